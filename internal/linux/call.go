@@ -1,0 +1,140 @@
+package linux
+
+import "syscall"
+
+// Call is one row of the system call table.
+type Call struct {
+	Name string
+	// Args has one letter per argument: d int, l long, u unsigned long, x hex,
+	// o octal, f descriptor, p pointer, s path or other C string.
+	Args string
+	// Out lists the memory that the kernel may write.
+	Out []Out
+	// Block says whether the call can wait for another thread or process.
+	Block Block
+	// Timeout is the argument that holds the timeout, under BlockEpoll and BlockPoll.
+	Timeout int
+	// Sink is set if the call writes to, or resizes, the file behind a descriptor.
+	Sink *Sink
+	// Fast lets the agent record the call with no stop. Such a call has at most
+	// three outputs, all of kind Fixed, Result, Counted or Sized, and no Role but RoleClose or RoleDup.
+	Fast bool
+	// Role selects work that the recorder does beyond copying outputs.
+	Role Role
+	// Refuse, if not zero, is the error that the program gets without the call being made.
+	Refuse syscall.Errno
+	// Mux selects a more exact row by the value of one argument.
+	Mux *Mux
+	// Opaque marks a request whose outputs are unknown; the recorder looks for changed memory.
+	Opaque bool
+	// Note states a limit, or the reason for a refusal, for the manual.
+	Note string
+}
+
+// Mux describes a call such as ioctl, whose behaviour depends on an argument.
+// The row that holds the Mux applies when no case does.
+type Mux struct {
+	Arg   int
+	Mask  uint32
+	Cases map[uint32]*Call
+}
+
+// Block says when a call can wait indefinitely.
+type Block uint8
+
+// The ways to block.
+const (
+	BlockNever  Block = iota
+	BlockAlways       // waiting is its purpose: futex, nanosleep, wait4, flock
+	BlockRarely       // open of a FIFO, close of a lingering socket, fsync
+	BlockRead         // until the descriptor in argument 0 is readable
+	BlockWrite        // until the Sink's descriptor is writable
+	BlockEpoll        // unless the int in argument Timeout is 0; an empty result writes nothing
+	BlockPoll         // unless the int in argument Timeout is 0
+)
+
+// Out describes memory that a call writes through argument Arg. A null pointer writes nothing.
+type Out struct {
+	Kind OutKind
+	Arg  int
+	Size int // bytes, or bytes per element
+	Len  int // the argument that bounds the output
+	// Always is set if the call can write this output and still fail.
+	Always bool
+	// Find lists the ranges of a Custom output. It runs before the call.
+	Find func(m Memory, args Args) []Range
+}
+
+// OutKind says how the size of an output is found.
+type OutKind uint8
+
+// The kinds of output.
+const (
+	Fixed   OutKind = iota // Size bytes
+	Result                 // result elements of Size bytes, and at most argument Len of them
+	Counted                // argument Len elements of Size bytes
+	Sized                  // up to the socklen_t that argument Len points to, which is an output too
+	FdSet                  // an fd_set of as many bits as argument Len says
+	Iovec                  // result bytes, scattered over argument Len iovecs
+	Msghdr                 // what recvmsg writes
+	Mmsghdr                // what recvmmsg writes, for at most argument Len messages
+	Custom                 // what Find says; the call keeps its thread's turn
+)
+
+// Memory reads a traced process. It returns the readable prefix of the range.
+type Memory interface {
+	Peek(a Addr, n int) []byte
+}
+
+// Sink describes a call that changes a file.
+type Sink struct {
+	Fd   int // argument holding the descriptor, or the path under SinkPath
+	Kind SinkKind
+	// Offset is the argument holding the file offset, or 0 if the call uses the descriptor's.
+	Offset int
+}
+
+// SinkKind says where the written bytes come from.
+type SinkKind uint8
+
+// The kinds of sink. The first three find their data in argument 1, and its count in argument 2.
+const (
+	SinkBuffer SinkKind = iota
+	SinkIovec
+	SinkMsghdr
+	SinkKernel // from another descriptor, never passing through the process
+	SinkResize // ftruncate, fallocate, cloning: any byte may change
+	SinkPath   // truncate
+)
+
+// Role names work that only the recorder can do.
+type Role uint8
+
+// The roles.
+const (
+	RoleNone        Role = iota
+	RoleMmap             // mmap
+	RoleMunmap           // munmap
+	RoleMprotect         // mprotect
+	RoleMremap           // mremap
+	RoleMadvise          // advice that drops contents: DONTNEED, DONTNEED_LOCKED, REMOVE
+	RoleWipeOnFork       // MADV_WIPEONFORK
+	RoleBrk              // brk
+	RoleShmat            // shmat
+	RoleShmdt            // shmdt
+	RoleClone            // clone, fork, vfork
+	RoleExec             // execve, execveat
+	RoleExit             // exit, exit_group
+	RoleSigreturn        // rt_sigreturn
+	RoleSigaction        // rt_sigaction for SIGSEGV and SIGTRAP, whose handlers our own traps can reset
+	RoleTidAddress       // set_tid_address
+	RoleClose            // close: frees the descriptor in argument 0
+	RoleDup              // dup2, dup3: replaces the descriptor in argument 1
+	RoleDescriptors      // close_range, unshare: may change any descriptor
+	RoleYield            // sched_yield
+	RoleStackLimit       // setrlimit and prlimit64 for RLIMIT_STACK
+	RoleGetAffinity      // sched_getaffinity
+	RoleSetAffinity      // sched_setaffinity
+	RolePoke             // process_vm_writev
+	RolePretend          // succeeds with result 0 without being made
+)

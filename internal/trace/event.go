@@ -1,0 +1,208 @@
+// Package trace is the format on disk. It knows nothing of ptrace, and it
+// treats every trace as input that may be damaged.
+//
+// An event says "run this thread up to this point, then apply these effects".
+// Replay needs no knowledge of what any system call does.
+package trace
+
+import "github.com/reprise-dev/reprise/internal/linux"
+
+// Seq numbers events across the whole recording, from 1. Each call recorded by
+// the agent has a number too: those in Event.Calls precede their event's.
+type Seq uint64
+
+// Tid is a thread or process id as the recorder saw it. It never goes to the kernel in a replay.
+type Tid int32
+
+// SpaceID numbers address spaces from 1. Each fork and each exec makes one,
+// and each has its own stream of events.
+type SpaceID uint32
+
+// ObjectID numbers pieces of shared memory from 1.
+type ObjectID uint32
+
+// FileID names a file in the trace's folder: 32 hex digits of its contents' hash.
+type FileID string
+
+// Point says how far the thread runs before an event's effects apply.
+type Point uint8
+
+// The kinds of point.
+const (
+	Here       Point = iota // it does not run
+	AtSyscall               // to its next system call that is not in Calls
+	AtFault                 // until an instruction traps
+	AfterCalls              // until the last of Calls has returned
+	AtMoment                // until its state is the one in Moment
+)
+
+// Kind says what happened, for people. Replay acts on the point and the effects.
+type Kind uint8
+
+// The kinds of event.
+const (
+	KindExec        Kind = iota // the first event of a new program: its image
+	KindStart                   // the first event of a new thread or forked process
+	KindEnter                   // a system call began, and other events come before its end
+	KindSyscall                 // a system call ended; the point is Here if a KindEnter preceded it
+	KindInstruction             // cpuid, rdtsc or the like was emulated
+	KindSignal                  // a signal was delivered
+	KindPause                   // the thread was stopped, for a switch, a signal or a flush
+	KindMemory                  // another process changed this address space
+	KindExit                    // the thread ended, or left this address space by exec
+)
+
+// Event is one step of one thread.
+type Event struct {
+	Seq   Seq
+	Space SpaceID // the stream that holds it
+	Time  int64   // nanoseconds since the recording began
+	Tid   Tid
+	Kind  Kind
+	Point Point
+
+	// Calls holds NumCalls records of the agent, which the thread consumes on its way to the point.
+	Calls    []byte
+	NumCalls uint32
+	// Regs are the registers at the point, if they were seen.
+	Regs   *linux.Regs
+	Moment *Moment
+
+	// Ops are applied in order; then After and Xstate, if present, replace the thread's registers.
+	Ops    []Op
+	After  *linux.Regs
+	Xstate []byte
+
+	Syscall *Syscall // for KindEnter and KindSyscall
+	Siginfo []byte   // for KindSignal: a 128-byte siginfo_t
+	Fatal   bool     // for KindSignal: the process dies of it
+	Status  int32    // for KindExit: a wait status, or StatusExec
+
+	// Check, under record --checksum, describes all writable memory after the effects.
+	Check []Page
+}
+
+// StatusExec is the Status of a thread that left its address space by exec.
+const StatusExec = -1
+
+// Syscall describes a system call for people.
+type Syscall struct {
+	Nr      uint32
+	Args    linux.Args
+	Result  int64
+	Strings []string // the values of its string arguments, in order
+}
+
+// Moment names a point by the state there; the event's Regs are part of that state.
+type Moment struct {
+	Code   []byte // the instruction at the point
+	Words  []Word // memory that tells one visit from another, the most telling first
+	Lanes  []Word // likewise for vector and x87 registers; Addr is an offset into the XSAVE layout
+	Vector uint64 // hash of the vector registers
+	Pages  []Page
+	Nanos  int64 // how long the thread had run since its previous event
+}
+
+// Word is eight bytes at an address.
+type Word struct {
+	Addr  linux.Addr
+	Value uint64
+}
+
+// Page is the hash of one page, and sometimes its contents.
+type Page struct {
+	Addr linux.Addr
+	Hash uint64
+	Data []byte
+}
+
+// OpKind selects an effect.
+type OpKind uint8
+
+// The effects, and the fields of Op that each uses.
+const (
+	OpWrite       OpKind = iota // Addr, Data
+	OpMap                       // Addr, Len, Prot, Name; anonymous, or File at Offset, or shared Object at Offset
+	OpUnmap                     // Addr, Len
+	OpProtect                   // Addr, Len, Prot
+	OpRemap                     // Addr, Len become To, Offset (the new length); Prot holds mremap's flags
+	OpAdvise                    // Addr, Len; Prot holds the advice
+	OpObject                    // creates Object with Len bytes, from File if that is set
+	OpObjectWrite               // Object, Offset, Data; zeroes Len bytes if Data is empty
+	OpSpawn                     // thread Tid of process Pid begins, in this address space or in its fork Space
+	OpOutput                    // Len bytes at Addr went to stdout (Prot 1) or stderr (Prot 2)
+	OpStubs                     // maps Addr, Len for our own code
+	OpPatch                     // Data replaces the program's code Old at Addr; a Len above 0 is the reach of a detour
+)
+
+// Op is one effect of an event.
+type Op struct {
+	Kind   OpKind
+	Addr   linux.Addr
+	Len    uint64
+	Prot   uint32
+	To     linux.Addr
+	Offset uint64
+	File   FileID
+	Object ObjectID
+	Name   string // the path or label in the process's memory map
+	Data   []byte
+	Old    []byte
+	Tid    Tid
+	Pid    Tid
+	Space  SpaceID
+}
+
+// Header describes the recording as a whole.
+type Header struct {
+	Version  string // of reprise
+	Argv     []string
+	Dir      string
+	Started  int64 // Unix time in nanoseconds
+	CPU      CPU
+	Agent    []byte // the agent's machine code
+	Checksum bool
+}
+
+// CPU describes the recording machine's processor.
+type CPU struct {
+	Model         string
+	XCR0          uint64
+	CPUIDFaulting bool
+	Leaves        []Leaf // what the program was told
+}
+
+// Leaf is one answer of the cpuid instruction.
+type Leaf struct {
+	Leaf, Subleaf      uint32
+	Eax, Ebx, Ecx, Edx uint32
+}
+
+// Space describes one address space.
+type Space struct {
+	ID     SpaceID
+	Pid    Tid     // the process that it was made for
+	Parent SpaceID // the space that forked it or called exec; 0 for the first
+	Forked bool    // it began as a copy of Parent, not from an image
+	First  Seq     // its first event
+	Exe    string
+	File   FileID // the trace's copy of Exe
+	Argv   []string
+	// Shares lists other spaces that it must be replayed together with.
+	Shares []SpaceID
+	// Core is the core that it was pinned to, plus one; 0 if it was not.
+	Core int
+}
+
+// Process describes one process. Ids can be reused, so First tells processes apart.
+type Process struct {
+	Pid, Parent Tid // Parent is 0 for the first process
+	First, Last Seq // Last is 0 until it ends
+	// Spaces lists where it ran, in order. A vfork child begins in its parent's.
+	Spaces []SpaceID
+	Execed bool
+	Argv   []string // of its latest exec
+	Status int32    // a wait status, valid once Last is set
+	// Survivor is set if reprise killed it because the first process had ended.
+	Survivor bool
+}
