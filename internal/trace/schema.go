@@ -1,0 +1,184 @@
+package trace
+
+import "github.com/reprise-dev/reprise/internal/linux"
+
+// To add a field, add a line with an unused tag (below 128) at the end of its
+// struct here, and to docs/trace-format.md. Old traces then read it as zero.
+// Once a release is out, raise formatVersion too, so that it refuses new traces.
+
+// history is what a stream's next event is delta-coded against.
+type history struct {
+	seq  Seq
+	time int64
+	tid  Tid
+	regs linux.Regs
+}
+
+func (c coder) event(e *Event, prev *history) {
+	// A writer forgets a stream at EndSpace, and says so if it takes it up again.
+	if c.field(1, prev.seq == 0) {
+		*prev = history{}
+	}
+	delta(c, 2, &e.Seq, &prev.seq)
+	delta(c, 3, &e.Time, &prev.time)
+	delta(c, 4, &e.Tid, &prev.tid)
+	num(c, 5, &e.Kind)
+	num(c, 6, &e.Point)
+	c.bytes(7, &e.Calls)
+	num(c, 8, &e.NumCalls)
+	c.regs(9, &e.Regs, &prev.regs)
+	if optional(c, 10, &e.Moment) {
+		c.moment(e.Moment)
+	}
+	for i := 0; element(c, 11, &e.Ops, i); i++ {
+		c.op(&e.Ops[i])
+	}
+	c.regs(12, &e.After, &prev.regs)
+	c.bytes(13, &e.Xstate)
+	if optional(c, 14, &e.Syscall) {
+		c.syscall(e.Syscall)
+	}
+	c.bytes(15, &e.Siginfo)
+	c.flag(16, &e.Fatal)
+	num(c, 17, &e.Status)
+	c.pages(18, &e.Check)
+	c.end()
+}
+
+func (c coder) syscall(s *Syscall) {
+	num(c, 1, &s.Nr)
+	for i := range s.Args {
+		num(c, byte(2+i), &s.Args[i])
+	}
+	num(c, 8, &s.Result)
+	c.strings(9, &s.Strings)
+	c.end()
+}
+
+func (c coder) moment(m *Moment) {
+	c.bytes(1, &m.Code)
+	c.words(2, &m.Words)
+	c.words(3, &m.Lanes)
+	num(c, 4, &m.Vector)
+	c.pages(5, &m.Pages)
+	num(c, 6, &m.Nanos)
+	c.end()
+}
+
+func (c coder) words(tag byte, words *[]Word) {
+	for i := 0; element(c, tag, words, i); i++ {
+		w := &(*words)[i]
+		num(c, 1, &w.Addr)
+		num(c, 2, &w.Value)
+		c.end()
+	}
+}
+
+func (c coder) pages(tag byte, pages *[]Page) {
+	var prev linux.Addr
+	for i := 0; element(c, tag, pages, i); i++ {
+		p := &(*pages)[i]
+		delta(c, 1, &p.Addr, &prev)
+		num(c, 2, &p.Hash)
+		c.bytes(3, &p.Data)
+		c.end()
+	}
+}
+
+func (c coder) op(o *Op) {
+	num(c, 1, &o.Kind)
+	num(c, 2, &o.Addr)
+	num(c, 3, &o.Len)
+	num(c, 4, &o.Prot)
+	num(c, 5, &o.To)
+	num(c, 6, &o.Offset)
+	str(c, 7, &o.File)
+	num(c, 8, &o.Object)
+	str(c, 9, &o.Name)
+	c.bytes(10, &o.Data)
+	c.bytes(11, &o.Old)
+	num(c, 12, &o.Tid)
+	num(c, 13, &o.Pid)
+	num(c, 14, &o.Space)
+	c.end()
+}
+
+// metadata is one record of the metadata stream.
+type metadata struct {
+	header  *Header
+	space   *Space
+	process *Process
+}
+
+func (c coder) metadata(m *metadata) {
+	if optional(c, 1, &m.header) {
+		c.header(m.header)
+	}
+	if optional(c, 2, &m.space) {
+		c.space(m.space)
+	}
+	if optional(c, 3, &m.process) {
+		c.process(m.process)
+	}
+	c.end()
+}
+
+func (c coder) header(h *Header) {
+	str(c, 1, &h.Version)
+	c.strings(2, &h.Argv)
+	str(c, 3, &h.Dir)
+	num(c, 4, &h.Started)
+	if c.field(5, true) {
+		c.cpu(&h.CPU)
+	}
+	c.bytes(6, &h.Agent)
+	c.flag(7, &h.Checksum)
+	c.end()
+}
+
+func (c coder) cpu(p *CPU) {
+	str(c, 1, &p.Model)
+	num(c, 2, &p.XCR0)
+	c.flag(3, &p.CPUIDFaulting)
+	for i := 0; element(c, 4, &p.Leaves, i); i++ {
+		c.leaf(&p.Leaves[i])
+	}
+	c.end()
+}
+
+func (c coder) leaf(l *Leaf) {
+	num(c, 1, &l.Leaf)
+	num(c, 2, &l.Subleaf)
+	num(c, 3, &l.Eax)
+	num(c, 4, &l.Ebx)
+	num(c, 5, &l.Ecx)
+	num(c, 6, &l.Edx)
+	c.end()
+}
+
+func (c coder) space(s *Space) {
+	num(c, 1, &s.ID)
+	num(c, 2, &s.Pid)
+	num(c, 3, &s.Parent)
+	c.flag(4, &s.Forked)
+	num(c, 5, &s.First)
+	str(c, 6, &s.Exe)
+	str(c, 7, &s.File)
+	c.strings(8, &s.Argv)
+	nums(c, 9, &s.Shares)
+	num(c, 10, &s.Core)
+	c.end()
+}
+
+func (c coder) process(p *Process) {
+	num(c, 1, &p.Pid)
+	num(c, 2, &p.Parent)
+	num(c, 3, &p.First)
+	num(c, 4, &p.Last)
+	nums(c, 5, &p.Spaces)
+	c.flag(6, &p.Execed)
+	c.strings(7, &p.Argv)
+	num(c, 8, &p.Status)
+	c.flag(9, &p.Survivor)
+	c.end()
+}

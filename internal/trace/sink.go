@@ -1,0 +1,181 @@
+package trace
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"sync/atomic"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/zeebo/xxh3"
+)
+
+const (
+	// The queue holds at most 10 MB in large chunks and 4 MB in small ones.
+	maxQueued      = 256
+	maxQueuedLarge = 40
+
+	minCompressed = 512 // a shorter chunk would save less than its header costs
+	maxSkipped    = 16  // chunks stored raw before compression is tried again
+)
+
+// A pool recycles buffers of one size between the two goroutines.
+type pool struct {
+	size int
+	free chan []byte
+}
+
+func (p pool) get() []byte {
+	select {
+	case b := <-p.free:
+		return b
+	default:
+		return make([]byte, 0, p.size)
+	}
+}
+
+func (p pool) put(b []byte) {
+	select {
+	case p.free <- b[:0]:
+	default:
+	}
+}
+
+// A job is a chunk or a marker that waits to be written.
+type job struct {
+	kind   chunkKind
+	stream SpaceID
+	seq    Seq
+	data   []byte
+}
+
+// A sink compresses and writes chunks, in order, on its own goroutine.
+type sink struct {
+	queue        chan job
+	queuedLarge  chan struct{} // a semaphore
+	done         chan struct{}
+	small, large pool
+	err          atomic.Pointer[error]
+
+	// Only the goroutine uses these.
+	out        *bufio.Writer
+	offset     int64
+	header     [chunkHeaderSize]byte
+	encoder    *zstd.Encoder
+	compressed []byte
+	noisy      SpaceID // the stream that last proved incompressible
+	skip, wait int     // how many of its chunks to leave raw: still, and in all
+}
+
+func startSink(f *os.File) *sink {
+	s := &sink{
+		queue:       make(chan job, maxQueued),
+		queuedLarge: make(chan struct{}, maxQueuedLarge),
+		done:        make(chan struct{}),
+		small:       pool{smallChunk, make(chan []byte, 2*maxQueued)},
+		large:       pool{maxChunk, make(chan []byte, maxQueuedLarge+maxHeldLarge)},
+		out:         bufio.NewWriterSize(f, 2*smallChunk),
+	}
+	s.emit(le.AppendUint32([]byte(magic), formatVersion))
+	go s.run()
+	return s
+}
+
+func (s *sink) send(j job) {
+	if cap(j.data) == maxChunk {
+		s.queuedLarge <- struct{}{}
+	}
+	s.queue <- j
+}
+
+// stop waits until everything sent has been written.
+func (s *sink) stop() {
+	close(s.queue)
+	<-s.done
+}
+
+func (s *sink) fail(err error) { s.err.CompareAndSwap(nil, &err) }
+
+func (s *sink) check(err error) {
+	if err != nil {
+		s.fail(writeError(err))
+	}
+}
+
+func writeError(err error) error {
+	return fmt.Errorf("cannot write the trace: %w; free some space, or record elsewhere with -o or REPRISE_TRACE_DIR", err)
+}
+
+func (s *sink) run() {
+	defer close(s.done)
+	for j := range s.queue {
+		// After an error, no marker may vouch for what was lost.
+		if s.err.Load() == nil {
+			s.write(j)
+		}
+		switch cap(j.data) {
+		case smallChunk:
+			s.small.put(j.data)
+		case maxChunk:
+			s.large.put(j.data)
+			<-s.queuedLarge
+		}
+	}
+}
+
+func (s *sink) write(j job) {
+	h := chunkHeader{kind: j.kind, stream: j.stream, seq: j.seq, size: uint32(len(j.data))}
+	payload := j.data
+	if s.compress(j) {
+		h.kind, payload = chunkZstd, s.compressed
+	}
+	h.stored, h.sum = uint32(len(payload)), xxh3.Hash(payload)
+	h.put(&s.header, s.offset)
+	s.emit(s.header[:])
+	s.emit(payload)
+	if j.kind == chunkCommit || j.kind == chunkEnd {
+		s.check(s.out.Flush())
+	}
+}
+
+func (s *sink) emit(b []byte) {
+	_, err := s.out.Write(b)
+	s.check(err)
+	s.offset += int64(len(b))
+}
+
+// backedUp reports whether the recording is about to wait for the queue.
+func (s *sink) backedUp() bool {
+	return len(s.queuedLarge) > maxQueuedLarge*3/4 || len(s.queue) > maxQueued*3/4
+}
+
+// compress fills s.compressed, if that is worth the time.
+func (s *sink) compress(j job) bool {
+	if len(j.data) < minCompressed || s.backedUp() {
+		return false
+	}
+	if j.stream == s.noisy && s.skip > 0 {
+		s.skip--
+		return false
+	}
+	if s.encoder == nil {
+		var err error
+		s.encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(maxChunk),
+			zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false))
+		if err != nil {
+			s.fail(err)
+			return false
+		}
+	}
+	s.compressed = s.encoder.EncodeAll(j.data, s.compressed[:0])
+	if len(s.compressed) < len(j.data)*15/16 {
+		if j.stream == s.noisy {
+			s.wait = 0
+		}
+		return true
+	}
+	s.wait = min(2*s.wait+1, maxSkipped)
+	s.noisy, s.skip = j.stream, s.wait
+	return false
+}

@@ -1,0 +1,156 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Writer makes a trace. Only Err may be called from more than one goroutine.
+type Writer struct {
+	dir       string
+	file      *os.File // nil once closed
+	sink      *sink
+	streams   map[SpaceID]*streamWriter
+	heldLarge int // streams that hold a large buffer
+	last      Seq
+	dirty     bool // there is something to commit
+
+	store store
+	known map[statKey]FileID
+
+	// CreateIn moves the latest-trace link, and Discard moves it back.
+	linked   bool
+	previous string
+}
+
+// Create makes a trace in dir, which must not exist; if it does, the error is fs.ErrExist.
+func Create(dir string, h Header) (*Writer, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(dir, 0o700); errors.Is(err, fs.ErrExist) {
+		return nil, fmt.Errorf("cannot record into %s: %w; remove it or choose another name", dir, fs.ErrExist)
+	} else if err != nil {
+		return nil, createError(err)
+	}
+	f, err := os.OpenFile(filepath.Join(dir, eventsName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		_ = os.Remove(dir)
+		return nil, createError(err)
+	}
+	// The lock only informs ls and rm, so a file system without locks will do.
+	_ = unix.Flock(int(f.Fd()), unix.LOCK_EX)
+	w := &Writer{
+		dir:     dir,
+		file:    f,
+		sink:    startSink(f),
+		streams: map[SpaceID]*streamWriter{},
+		store:   storeFor(dir),
+		known:   map[statKey]FileID{},
+	}
+	w.put(metadata{header: &h})
+	w.Commit()
+	return w, nil
+}
+
+func createError(err error) error {
+	return fmt.Errorf("cannot create the trace: %w; choose another place with -o or REPRISE_TRACE_DIR", err)
+}
+
+// Dir is the trace's folder, as an absolute path.
+func (w *Writer) Dir() string { return w.dir }
+
+func (w *Writer) stream(id SpaceID) *streamWriter {
+	w.dirty = true
+	s := w.streams[id]
+	if s == nil {
+		s = &streamWriter{w: w, id: id}
+		w.streams[id] = s
+	}
+	return s
+}
+
+// Append adds e to the stream of e.Space. Its Seq must exceed that of every
+// earlier event. The caller may reuse e and its slices at once.
+func (w *Writer) Append(e *Event) {
+	if e.Seq <= w.last || e.Space == metaStream {
+		w.sink.fail(fmt.Errorf("internal error: event %d of address space %d follows event %d", e.Seq, e.Space, w.last))
+		return
+	}
+	w.last = e.Seq
+	s := w.stream(e.Space)
+	coder{out: s}.event(e, &s.prev)
+}
+
+func (w *Writer) put(m metadata) { coder{out: w.stream(metaStream)}.metadata(&m) }
+
+// PutSpace records s, in place of any earlier record with its ID.
+func (w *Writer) PutSpace(s Space) { w.put(metadata{space: &s}) }
+
+// PutProcess records p, in place of any earlier record with its Pid and First.
+func (w *Writer) PutProcess(p Process) { w.put(metadata{process: &p}) }
+
+// EndSpace flushes a stream and frees its memory.
+func (w *Writer) EndSpace(id SpaceID) {
+	if s := w.streams[id]; s != nil {
+		s.flush()
+		delete(w.streams, id)
+	}
+}
+
+// Commit makes everything so far readable even if the recorder is killed
+// later. It does not wait for the writing.
+func (w *Writer) Commit() {
+	if w.dirty {
+		w.mark(chunkCommit)
+	}
+}
+
+func (w *Writer) mark(kind chunkKind) {
+	for _, s := range w.streams {
+		s.flush()
+	}
+	w.sink.send(job{kind: kind, seq: w.last})
+	w.dirty = false
+}
+
+// Err returns the first failure to write. Nothing is written after one.
+func (w *Writer) Err() error {
+	if err := w.sink.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Close marks the trace complete and waits until it is written.
+func (w *Writer) Close() error { return w.finish(chunkEnd) }
+
+// Abort is Close for a recording that failed: it keeps every event, but leaves the trace incomplete.
+func (w *Writer) Abort() error { return w.finish(chunkCommit) }
+
+func (w *Writer) finish(kind chunkKind) error {
+	if w.file != nil {
+		w.mark(kind)
+		w.sink.stop()
+		w.sink.check(w.file.Close())
+		w.file = nil
+	}
+	return w.Err()
+}
+
+// Discard removes the trace, and puts the latest-trace link back if CreateIn
+// moved it. What cannot be removed is left for "reprise rm".
+func (w *Writer) Discard() {
+	_ = w.Abort()
+	root, name := filepath.Split(w.dir)
+	if w.linked && latest(root) == name {
+		_ = setLatest(root, w.previous)
+	}
+	_ = os.RemoveAll(w.dir)
+}
