@@ -1,0 +1,95 @@
+package patch
+
+import (
+	"fmt"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// Kind says how an instruction passes control on, or why its result may differ between runs.
+type Kind uint8
+
+// The kinds of instruction. Cached sites store these numbers: see ScanVersion.
+const (
+	Plain  Kind = iota
+	Jump        // direct and unconditional
+	Branch      // jcc, loop, jrcxz
+	Call
+	JumpIndirect
+	CallIndirect
+	Return
+	Syscall
+	Cpuid
+	Rdtsc
+	Rdtscp
+	Rdrand
+	Rdseed
+	Rdpid
+	Xgetbv
+	Pushf
+	Rep  // a string instruction with a repeat prefix
+	Trap // int3, int n, hlt, ud2, sysenter, xbegin, far transfers
+)
+
+var kindNames = [...]string{
+	"plain", "jump", "branch", "call", "indirect jump", "indirect call", "return", "syscall", "cpuid",
+	"rdtsc", "rdtscp", "rdrand", "rdseed", "rdpid", "xgetbv", "pushf", "rep", "trap",
+}
+
+func (k Kind) String() string {
+	if int(k) < len(kindNames) {
+		return kindNames[k]
+	}
+	return fmt.Sprintf("kind %d", uint8(k))
+}
+
+func (k Kind) isSite() bool   { return Syscall <= k && k <= Rdpid }
+func (k Kind) isDirect() bool { return Jump <= k && k <= Call }
+
+// fallsThrough reports whether the next instruction can run directly after this one.
+func (k Kind) fallsThrough() bool {
+	return k != Jump && k != JumpIndirect && k != Return && k != Trap
+}
+
+// Inst is a decoded instruction.
+type Inst struct {
+	Len           int
+	Reg           int // the destination of Rdrand, Rdseed and Rdpid, numbered as in encodings
+	Width         int // of that destination, in bytes
+	Kind          Kind
+	WideImmediate bool // mov r64, imm64
+
+	prefixes prefixSet
+	rex      byte
+	opcodeAt uint8  // the first byte after the prefixes
+	ripAt    uint8  // the displacement of a rip-relative operand, or 0
+	modrm    byte   // 0 if there is none
+	opcode   uint16 // 0x0fxx in the two-byte map; otherMap beyond it
+	rel      int32  // the displacement of a direct branch
+}
+
+// Target is where a Jump, Branch or Call that stands at pc leads.
+func (i Inst) Target(pc linux.Addr) linux.Addr {
+	return pc + linux.Addr(int64(i.Len)+int64(i.rel))
+}
+
+// digit is the reg field of ModRM, which extends the opcode in some groups.
+func (i *Inst) digit() byte { return i.modrm >> 3 & 7 }
+
+// reg and rm are the registers that ModRM names. rm needs a direct operand.
+func (i *Inst) reg() int { return int(i.digit() | i.rex&rexR<<1) }
+func (i *Inst) rm() int  { return int(i.modrm&7 | i.rex&rexB<<3) }
+
+// direct reports whether the r/m operand is a register.
+func (i *Inst) direct() bool { return i.modrm >= 0xc0 }
+
+// operandSize is the size in bytes of an operand that defaults to 32 bits.
+func (i *Inst) operandSize() int {
+	switch {
+	case i.rex&rexW != 0:
+		return 8
+	case i.prefixes&prefixOperand != 0:
+		return 2
+	}
+	return 4
+}
