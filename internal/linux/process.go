@@ -1,0 +1,80 @@
+package linux
+
+import "golang.org/x/sys/unix"
+
+// processCalls make, end, identify and schedule tasks. The ids that clone
+// stores, and the wait of a vfork parent, are left to RoleClone.
+var processCalls = rows{
+	unix.SYS_CLONE:           traced("clone", "xpppp").role(RoleClone),
+	unix.SYS_FORK:            traced("fork", "").role(RoleClone),
+	unix.SYS_VFORK:           traced("vfork", "").role(RoleClone),
+	unix.SYS_EXECVE:          traced("execve", "spp").role(RoleExec),
+	unix.SYS_EXECVEAT:        traced("execveat", "fsppx").role(RoleExec),
+	unix.SYS_EXIT:            traced("exit", "d").role(RoleExit),
+	unix.SYS_EXIT_GROUP:      traced("exit_group", "d").role(RoleExit),
+	unix.SYS_SET_TID_ADDRESS: traced("set_tid_address", "p").role(RoleTidAddress),
+	unix.SYS_WAIT4:           fast("wait4", "dpxp", fixed(1, sizeInt), fixed(3, sizeRusage)).waits(),
+	unix.SYS_WAITID:          fast("waitid", "ddpxp", fixed(2, sizeSiginfo).always(), fixed(4, sizeRusage)).waits(),
+	unix.SYS_UNSHARE:         traced("unshare", "x").role(RoleDescriptors),
+	unix.SYS_SETNS:           traced("setns", "fx"),
+	unix.SYS_PERSONALITY:     traced("personality", "x"),
+	unix.SYS_PRCTL:           traced("prctl", "dxxxx").only(0, prctlCases),
+	unix.SYS_ARCH_PRCTL:      traced("arch_prctl", "xp").only(0, archPrctlCases),
+	unix.SYS_SECCOMP:         traced("seccomp", "dxp").only(0, seccompCases),
+	unix.SYS_PIDFD_OPEN:      fast("pidfd_open", "dx"),
+	unix.SYS_PIDFD_GETFD:     traced("pidfd_getfd", "fdx"),
+	unix.SYS_KCMP:            fast("kcmp", "ddduu"),
+
+	unix.SYS_GETPID:  fast("getpid", ""),
+	unix.SYS_GETTID:  fast("gettid", ""),
+	unix.SYS_GETPPID: fast("getppid", ""),
+	unix.SYS_GETPGRP: fast("getpgrp", ""),
+	unix.SYS_GETPGID: fast("getpgid", "d"),
+	unix.SYS_GETSID:  fast("getsid", "d"),
+	unix.SYS_SETPGID: traced("setpgid", "dd"),
+	unix.SYS_SETSID:  traced("setsid", ""),
+
+	unix.SYS_GETUID:    fast("getuid", ""),
+	unix.SYS_GETEUID:   fast("geteuid", ""),
+	unix.SYS_GETGID:    fast("getgid", ""),
+	unix.SYS_GETEGID:   fast("getegid", ""),
+	unix.SYS_GETRESUID: fast("getresuid", "ppp", fixed(0, sizeInt), fixed(1, sizeInt), fixed(2, sizeInt)),
+	unix.SYS_GETRESGID: fast("getresgid", "ppp", fixed(0, sizeInt), fixed(1, sizeInt), fixed(2, sizeInt)),
+	unix.SYS_GETGROUPS: fast("getgroups", "dp", resultItems(1, 0, sizeInt)),
+	unix.SYS_SETUID:    traced("setuid", "d"),
+	unix.SYS_SETGID:    traced("setgid", "d"),
+	unix.SYS_SETREUID:  traced("setreuid", "dd"),
+	unix.SYS_SETREGID:  traced("setregid", "dd"),
+	unix.SYS_SETRESUID: traced("setresuid", "ddd"),
+	unix.SYS_SETRESGID: traced("setresgid", "ddd"),
+	unix.SYS_SETFSUID:  traced("setfsuid", "d"),
+	unix.SYS_SETFSGID:  traced("setfsgid", "d"),
+	unix.SYS_SETGROUPS: traced("setgroups", "dp"),
+	// A wrong version in the header is replaced by the kernel's.
+	unix.SYS_CAPGET: traced("capget", "pp", fixed(0, sizeCapHeader).always(), fixed(1, sizeCapData)),
+	unix.SYS_CAPSET: traced("capset", "pp", fixed(0, sizeCapHeader).always()),
+
+	unix.SYS_GETRUSAGE: fast("getrusage", "dp", fixed(1, sizeRusage)),
+	unix.SYS_GETRLIMIT: fast("getrlimit", "dp", fixed(1, sizeRlimit)),
+	unix.SYS_SETRLIMIT: fast("setrlimit", "dp").mux(0, cases{unix.RLIMIT_STACK: tracedCase().role(RoleStackLimit)}),
+	unix.SYS_PRLIMIT64: fast("prlimit64", "ddpp", fixed(3, sizeRlimit)).
+		mux(1, cases{unix.RLIMIT_STACK: tracedCase(fixed(3, sizeRlimit)).role(RoleStackLimit)}),
+
+	unix.SYS_SCHED_YIELD:            traced("sched_yield", "").role(RoleYield),
+	unix.SYS_SCHED_GETAFFINITY:      traced("sched_getaffinity", "ddp", resultBytes(2, 1)).role(RoleGetAffinity),
+	unix.SYS_SCHED_SETAFFINITY:      traced("sched_setaffinity", "ddp").role(RoleSetAffinity),
+	unix.SYS_GETCPU:                 fast("getcpu", "ppp", fixed(0, sizeInt), fixed(1, sizeInt)),
+	unix.SYS_GETPRIORITY:            fast("getpriority", "dd"),
+	unix.SYS_IOPRIO_GET:             fast("ioprio_get", "dd"),
+	unix.SYS_SCHED_GETPARAM:         fast("sched_getparam", "dp", fixed(1, sizeInt)),
+	unix.SYS_SCHED_GETSCHEDULER:     fast("sched_getscheduler", "d"),
+	unix.SYS_SCHED_GET_PRIORITY_MAX: fast("sched_get_priority_max", "d"),
+	unix.SYS_SCHED_GET_PRIORITY_MIN: fast("sched_get_priority_min", "d"),
+	unix.SYS_SCHED_RR_GET_INTERVAL:  fast("sched_rr_get_interval", "dp", fixed(1, sizeTime)),
+	unix.SYS_SCHED_GETATTR:          traced("sched_getattr", "dpdx", counted(1, 2, 1)),
+	unix.SYS_SETPRIORITY:            traced("setpriority", "ddd"),
+	unix.SYS_IOPRIO_SET:             traced("ioprio_set", "ddx"),
+	unix.SYS_SCHED_SETPARAM:         traced("sched_setparam", "dp"),
+	unix.SYS_SCHED_SETSCHEDULER:     traced("sched_setscheduler", "ddp"),
+	unix.SYS_SCHED_SETATTR:          traced("sched_setattr", "dpx", fixed(1, sizeInt).always()), // E2BIG reports the kernel's size
+}
