@@ -30,7 +30,7 @@ var memoryCalls = rows{
 	unix.SYS_PROCESS_MRELEASE:  traced("process_mrelease", "fx"),
 }
 
-const guardPages = "Guard pages fault with no mapping to show for it."
+const guardPages = "Replay does not reproduce MADV_GUARD_INSTALL pages."
 
 var madviseCases = cases{
 	unix.MADV_NORMAL:         fastCase(),
