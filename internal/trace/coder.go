@@ -64,7 +64,10 @@ func num[T integer](c coder, tag byte, p *T) {
 
 // delta codes *p as its difference from *prev, and then updates *prev.
 func delta[T integer](c coder, tag byte, p, prev *T) {
-	d := *p - *prev
+	var d T
+	if c.in == nil {
+		d = *p - *prev
+	}
 	num(c, tag, &d)
 	*prev += d
 	if c.in != nil {
@@ -112,26 +115,36 @@ func optional[T any](c coder, tag byte, p **T) bool {
 	return ok
 }
 
-// element reports whether (*p)[i] is coded next, and appends it when reading.
+// A list steps through the elements of a slice, making them when reading.
 // Each element repeats the tag, so there is no count to trust.
-func element[T any](c coder, tag byte, p *[]T, i int) bool {
-	ok := c.field(tag, i < len(*p))
-	if ok && c.in != nil {
-		var zero T
-		*p = append(*p, zero)
+type list[T any] struct {
+	i, n int
+	read []T // appending to the slice itself would make a written event escape to the heap
+}
+
+// next reports whether another element of *p, number l.i, is coded next.
+func (l *list[T]) next(c coder, tag byte, p *[]T) bool {
+	if !c.field(tag, l.n < len(*p)) {
+		return false
 	}
-	return ok
+	if c.in != nil {
+		var zero T
+		l.read = append(l.read, zero)
+		*p = l.read
+	}
+	l.i, l.n = l.n, l.n+1
+	return true
 }
 
 func (c coder) strings(tag byte, p *[]string) {
-	for i := 0; element(c, tag, p, i); i++ {
-		text(c, &(*p)[i])
+	for l := (list[string]{}); l.next(c, tag, p); {
+		text(c, &(*p)[l.i])
 	}
 }
 
 func nums[T integer](c coder, tag byte, p *[]T) {
-	for i := 0; element(c, tag, p, i); i++ {
-		number(c, &(*p)[i])
+	for l := (list[T]{}); l.next(c, tag, p); {
+		number(c, &(*p)[l.i])
 	}
 }
 

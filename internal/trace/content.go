@@ -80,8 +80,9 @@ func (s *contentSum) addNumber(n int64) {
 
 // add takes in the blocks of b that are not all zero, and writes each run of them to dst.
 func (s *contentSum) add(b []byte, offset int64, dst *os.File) error {
-	for start, end := 0, 0; start < len(b); start = end + blockSize {
-		for end = start; end < len(b); {
+	for start := 0; start < len(b); {
+		end := start
+		for end < len(b) {
 			block := b[end:min(end+blockSize, len(b))]
 			if bytes.Equal(block, zeroBlock[:len(block)]) {
 				break
@@ -95,6 +96,7 @@ func (s *contentSum) add(b []byte, offset int64, dst *os.File) error {
 				return err
 			}
 		}
+		start = end + blockSize
 	}
 	return nil
 }

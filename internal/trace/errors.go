@@ -16,3 +16,8 @@ func (e *Error) Error() string {
 func damaged(dir, format string, args ...any) error {
 	return &Error{dir, "it is damaged: " + fmt.Sprintf(format, args...), "restore it from a copy or record again"}
 }
+
+// Damaged returns the error for an event that decodes but makes no sense.
+func (t *Trace) Damaged(at Seq, cause string) error {
+	return damaged(t.Dir, "event %d: %s", at, cause)
+}

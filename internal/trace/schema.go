@@ -30,8 +30,8 @@ func (c coder) event(e *Event, prev *history) {
 	if optional(c, 10, &e.Moment) {
 		c.moment(e.Moment)
 	}
-	for i := 0; element(c, 11, &e.Ops, i); i++ {
-		c.op(&e.Ops[i])
+	for l := (list[Op]{}); l.next(c, 11, &e.Ops); {
+		c.op(&e.Ops[l.i])
 	}
 	c.regs(12, &e.After, &prev.regs)
 	c.bytes(13, &e.Xstate)
@@ -66,8 +66,8 @@ func (c coder) moment(m *Moment) {
 }
 
 func (c coder) words(tag byte, words *[]Word) {
-	for i := 0; element(c, tag, words, i); i++ {
-		w := &(*words)[i]
+	for l := (list[Word]{}); l.next(c, tag, words); {
+		w := &(*words)[l.i]
 		num(c, 1, &w.Addr)
 		num(c, 2, &w.Value)
 		c.end()
@@ -76,8 +76,8 @@ func (c coder) words(tag byte, words *[]Word) {
 
 func (c coder) pages(tag byte, pages *[]Page) {
 	var prev linux.Addr
-	for i := 0; element(c, tag, pages, i); i++ {
-		p := &(*pages)[i]
+	for l := (list[Page]{}); l.next(c, tag, pages); {
+		p := &(*pages)[l.i]
 		delta(c, 1, &p.Addr, &prev)
 		num(c, 2, &p.Hash)
 		c.bytes(3, &p.Data)
@@ -140,8 +140,8 @@ func (c coder) cpu(p *CPU) {
 	str(c, 1, &p.Model)
 	num(c, 2, &p.XCR0)
 	c.flag(3, &p.CPUIDFaulting)
-	for i := 0; element(c, 4, &p.Leaves, i); i++ {
-		c.leaf(&p.Leaves[i])
+	for l := (list[Leaf]{}); l.next(c, 4, &p.Leaves); {
+		c.leaf(&p.Leaves[l.i])
 	}
 	c.end()
 }
