@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+func init() { commands = append(commands, newDumpCommand) }
+
+type dumpOptions struct {
+	pids, tids            []int
+	syscalls, kinds       []string
+	from, to              uint64
+	failed, verbose, json bool
+}
+
+func newDumpCommand() *cobra.Command {
+	var o dumpOptions
+	cmd := &cobra.Command{
+		Use:   "dump [TRACE] [N | FROM-TO | FROM-]",
+		Short: "Print a trace's events, like strace -f",
+		Long: `Print the events of a trace, by default the latest. Each line gives the event's
+number, the thread, and what happened.
+
+A call that other events interrupt takes two lines, marked <unfinished ...> and
+<... resumed>. An event must pass every filter; lists are separated by commas.`,
+		Example: `  reprise dump --syscall openat --failed
+  reprise dump make-0 1200-1300 -v
+  reprise dump --kind exec,signal --json`,
+		Args: atMostArgs(2),
+		RunE: o.run,
+	}
+	flags := cmd.Flags()
+	flags.IntSliceVar(&o.pids, "pid", nil, "only these `processes`")
+	flags.IntSliceVar(&o.tids, "tid", nil, "only these `threads`")
+	flags.StringSliceVar(&o.syscalls, "syscall", nil, "only system calls with these `names`")
+	flags.StringSliceVar(&o.kinds, "kind", nil, "only these `kinds`: "+strings.Join(eventKindNames, ", "))
+	flags.Uint64Var(&o.from, "from", 0, "start at this `event`")
+	flags.Uint64Var(&o.to, "to", 0, "end with this `event`")
+	flags.BoolVar(&o.failed, "failed", false, "only system calls that returned an error")
+	flags.BoolVarP(&o.verbose, "verbose", "v", false, "also show registers and effects")
+	flags.BoolVar(&o.json, "json", false, "print one JSON object per event")
+	return cmd
+}
+
+func (o *dumpOptions) run(cmd *cobra.Command, args []string) error {
+	if !cmd.Flags().Changed("to") {
+		o.to = math.MaxUint64
+	}
+	args, err := o.takeRange(args)
+	if err == nil {
+		err = o.validate()
+	}
+	if err != nil {
+		return usageError(cmd, err)
+	}
+	t, err := openTrace(args)
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
+	if err := cmp.Or(o.print(out, t), out.Flush()); err != nil {
+		return err
+	}
+	warnIfIncomplete(cmd.ErrOrStderr(), t)
+	return nil
+}
+
+// takeRange narrows the filter by a final argument such as 10-20, and returns the other arguments.
+func (o *dumpOptions) takeRange(args []string) ([]string, error) {
+	if len(args) == 0 {
+		return nil, nil
+	}
+	last := args[len(args)-1]
+	m := regexp.MustCompile(`^(\d{1,19})(-(\d{0,19}))?$`).FindStringSubmatch(last)
+	if len(args) == 1 {
+		if _, err := trace.Find(last); m == nil || err == nil {
+			return args, nil
+		}
+	}
+	if m == nil {
+		return nil, fmt.Errorf("%q is not an event number or a range such as 10-20", last)
+	}
+	// Nineteen digits always fit.
+	from, _ := strconv.ParseUint(m[1], 10, 64)
+	o.from = max(o.from, from)
+	if m[2] != "-" {
+		to, _ := strconv.ParseUint(cmp.Or(m[3], m[1]), 10, 64)
+		o.to = min(o.to, to)
+	}
+	return args[:len(args)-1], nil
+}
+
+func (o *dumpOptions) validate() error {
+	if o.from > o.to {
+		return fmt.Errorf("the range starts at event %d, after its end at %d", o.from, o.to)
+	}
+	for _, kind := range o.kinds {
+		if !slices.Contains(eventKindNames, kind) {
+			return fmt.Errorf("unknown kind of event %q", kind)
+		}
+	}
+	for _, name := range o.syscalls {
+		if !isSyscallName(name) {
+			return fmt.Errorf("unknown system call %q", name)
+		}
+	}
+	return nil
+}
+
+func isSyscallName(name string) bool {
+	for nr := range uint64(1024) {
+		if linux.CallName(nr) == name {
+			return true
+		}
+	}
+	return false
+}
+
+func (o *dumpOptions) matches(s *dumpStep) bool {
+	call := s.event.Syscall
+	switch {
+	case uint64(s.event.Seq) < o.from || uint64(s.event.Seq) > o.to:
+	case len(o.pids) > 0 && !slices.Contains(o.pids, int(s.pid)):
+	case len(o.tids) > 0 && !slices.Contains(o.tids, int(s.event.Tid)):
+	case len(o.kinds) > 0 && !slices.Contains(o.kinds, s.kind()):
+	case len(o.syscalls) > 0 && (call == nil || !slices.Contains(o.syscalls, s.callName())):
+	case o.failed && !s.failed():
+	default:
+		return true
+	}
+	return false
+}
+
+func (o *dumpOptions) print(out *bufio.Writer, t *trace.Trace) error {
+	write := writeStepText
+	if o.json {
+		write = writeStepJSON
+	}
+	for s, err := range dumpSteps(t, trace.Seq(o.from)) {
+		if err != nil {
+			return err
+		}
+		if o.matches(s) {
+			if err := write(out, s, o.verbose); err != nil {
+				return err
+			}
+		}
+		if uint64(s.event.Seq) >= o.to {
+			break
+		}
+	}
+	return nil
+}

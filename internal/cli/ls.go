@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+func init() { commands = append(commands, newLsCommand) }
+
+type lsOptions struct{ long, byTime, reverse, json bool }
+
+func newLsCommand() *cobra.Command {
+	var o lsOptions
+	cmd := &cobra.Command{
+		Use:   "ls [FOLDER]",
+		Short: "List traces",
+		Long: `List the traces in a folder. The default is the first of $REPRISE_TRACE_DIR,
+$_RR_TRACE_DIR, $XDG_DATA_HOME/reprise and ~/.local/share/reprise.
+
+A trace's size includes the files that it shares with other traces.`,
+		Args: atMostArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			entries, err := o.list(args)
+			if err != nil {
+				return err
+			}
+			return o.print(bufio.NewWriter(cmd.OutOrStdout()), entries)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&o.long, "long", "l", false, "also show the size, date, outcome and command")
+	flags.BoolVarP(&o.byTime, "time", "t", false, "sort by time, newest first")
+	flags.BoolVarP(&o.reverse, "reverse", "r", false, "reverse the order")
+	flags.BoolVar(&o.json, "json", false, "print one JSON object per trace")
+	return cmd
+}
+
+type lsEntry struct {
+	Name    string    `json:"name"`
+	Path    string    `json:"path"`
+	Size    int64     `json:"size"`
+	Started time.Time `json:"started,omitzero"`
+	State   string    `json:"state"` // complete, incomplete, recording or unreadable
+	Events  trace.Seq `json:"events"`
+	ending
+	Argv  []string `json:"argv,omitempty"`
+	Error string   `json:"error,omitempty"`
+}
+
+func (o lsOptions) list(args []string) ([]lsEntry, error) {
+	root := trace.Root()
+	if len(args) > 0 {
+		root = args[0]
+	}
+	root, err := filepath.Abs(root)
+	if err != nil {
+		return nil, err
+	}
+	dirs, err := trace.List(root)
+	nothingRecorded := len(args) == 0 && errors.Is(err, fs.ErrNotExist)
+	if err != nil && !nothingRecorded {
+		return nil, fmt.Errorf("cannot list traces: %w", err)
+	}
+	entries := make([]lsEntry, len(dirs))
+	for i, dir := range dirs {
+		entries[i] = lsEntry{Name: filepath.Base(dir), Path: dir}
+		if o.long || o.byTime || o.json {
+			entries[i].inspect()
+		}
+	}
+	slices.SortFunc(entries, func(a, b lsEntry) int {
+		if o.byTime && !a.Started.Equal(b.Started) {
+			return b.Started.Compare(a.Started)
+		}
+		return compareTraceNames(a.Name, b.Name)
+	})
+	if o.reverse {
+		slices.Reverse(entries)
+	}
+	return entries, nil
+}
+
+// compareTraceNames puts make-9 before make-10.
+func compareTraceNames(a, b string) int {
+	const digits = "0123456789"
+	return cmp.Or(cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)),
+		cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
+}
+
+func (e *lsEntry) inspect() {
+	e.Size = folderSize(e.Path)
+	t, err := trace.Open(e.Path)
+	if err != nil {
+		e.State, e.Error = "unreadable", err.Error()
+		return
+	}
+	defer t.Close()
+	e.Started, e.Events, e.Argv = time.Unix(0, t.Header.Started), t.Last, t.Header.Argv
+	switch {
+	case t.Complete:
+		e.State = "complete"
+	case trace.Recording(e.Path):
+		e.State = "recording"
+	default:
+		e.State = "incomplete"
+	}
+	if len(t.Processes) > 0 && t.Processes[0].Last != 0 {
+		e.ending = endingOf(t.Processes[0].Status)
+	}
+}
+
+// folderSize adds up the sizes of the files in dir, less their holes.
+func folderSize(dir string) (size int64) {
+	files, _ := os.ReadDir(dir)
+	for _, f := range files {
+		var st syscall.Stat_t
+		if syscall.Lstat(filepath.Join(dir, f.Name()), &st) == nil {
+			size += min(st.Size, st.Blocks*512)
+		}
+	}
+	return size
+}
+
+func (o lsOptions) print(out *bufio.Writer, entries []lsEntry) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, e := range entries {
+		switch {
+		case o.json:
+			if err := writeJSON(out, e); err != nil {
+				return err
+			}
+		case o.long:
+			fmt.Fprintln(table, e.longLine())
+		default:
+			fmt.Fprintln(out, printable(e.Name))
+		}
+	}
+	return cmp.Or(table.Flush(), out.Flush())
+}
+
+func (e lsEntry) longLine() string {
+	date, outcome := "-", e.State
+	if !e.Started.IsZero() {
+		date = e.Started.Format(time.DateTime)
+	}
+	if e.State == "complete" && e.ending != (ending{}) {
+		outcome = e.outcome()
+	}
+	return fmt.Sprintf("%s\t%7s\t%s\t%s\t%s", printable(e.Name), humanSize(e.Size), date, outcome, cmp.Or(commandLine(e.Argv), "-"))
+}

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+func init() { commands = append(commands, newRmCommand) }
+
+func newRmCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "rm TRACE...",
+		Short: "Remove traces",
+		Long: `Remove traces, and free the stored copies of files that no trace uses any more.
+
+A folder that reprise did not make is never removed, even with -f.`,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			// An empty name, as from an unset shell variable, would mean the latest trace.
+			if len(names) == 0 || slices.Contains(names, "") {
+				return usageError(cmd, errors.New("name the traces to remove"))
+			}
+			defer trace.Prune()
+			status := 0
+			for _, name := range names {
+				dir, err := trace.Find(name)
+				if err == nil {
+					err = trace.Remove(dir, force)
+				}
+				status = max(status, reportError(cmd.ErrOrStderr(), err))
+			}
+			return exitError{status: status}
+		},
+	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "also remove traces that are damaged")
+	return cmd
+}

@@ -1,0 +1,139 @@
+// Package cli is the command line. A failure is one line on stderr and an exit
+// status, and no text from a trace reaches a terminal as a control sequence.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Exit statuses, which match rr's.
+const (
+	statusFailure  = 1
+	statusBadTrace = 65 // EX_DATAERR in <sysexits.h>
+)
+
+// commands lists the subcommands' constructors. Each file adds its own in init.
+var commands []func() *cobra.Command
+
+// exitError chooses the exit status. With a nil err, nothing is printed.
+type exitError struct {
+	status int
+	err    error
+}
+
+func (e exitError) Error() string {
+	if e.err == nil {
+		return fmt.Sprintf("exit status %d", e.status)
+	}
+	return e.err.Error()
+}
+
+func (e exitError) Unwrap() error { return e.err }
+
+// Main runs reprise with the arguments after its name, and returns its exit status.
+func Main(args []string) int { return execute(args, os.Stdout, os.Stderr) }
+
+func execute(args []string, stdout, stderr io.Writer) int {
+	root := newRootCommand()
+	// Given nil, cobra would read os.Args.
+	root.SetArgs(append([]string{}, args...))
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	return reportError(stderr, root.Execute())
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "reprise",
+		Short: "Record a program's execution and replay it exactly",
+		// Cobra's own message for an unknown command takes several lines.
+		Args:                       rejectUnknownCommand,
+		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		SuggestionsMinimumDistance: 2,
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+	}
+	root.SetFlagErrorFunc(usageError)
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand())
+	}
+	return root
+}
+
+func rejectUnknownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return usageError(cmd, fmt.Errorf("unknown command %q", args[0]))
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf(`%w; see "%s --help"`, err, cmd.CommandPath())
+}
+
+// atMostArgs is cobra.MaximumNArgs with an error that names the culprit.
+func atMostArgs(n int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) > n {
+			return usageError(cmd, fmt.Errorf("unexpected argument %q", args[n]))
+		}
+		return nil
+	}
+}
+
+// reportError prints err and returns the exit status that goes with it.
+func reportError(stderr io.Writer, err error) int {
+	if err == nil {
+		return 0
+	}
+	status := statusFailure
+	if exit, ok := errors.AsType[exitError](err); ok {
+		if exit.err == nil {
+			return exit.status
+		}
+		status = exit.status
+	} else if _, ok := errors.AsType[*trace.Error](err); ok {
+		status = statusBadTrace
+	}
+	notify(stderr, "%v", err)
+	return status
+}
+
+// notify prints one line of reprise's own.
+func notify(stderr io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintf(stderr, "reprise: %s\n", printable(fmt.Sprintf(format, args...)))
+}
+
+// openTrace opens the trace named by the first of args, or else the latest.
+func openTrace(args []string) (*trace.Trace, error) {
+	name := ""
+	if len(args) > 0 {
+		name = args[0]
+	}
+	dir, err := trace.Find(name)
+	if err != nil {
+		return nil, err
+	}
+	return trace.Open(dir)
+}
+
+func warnIfIncomplete(stderr io.Writer, t *trace.Trace) {
+	switch {
+	case t.Complete:
+	case trace.Recording(t.Dir):
+		notify(stderr, "this trace is still being recorded; it has %d events so far", t.Last)
+	default:
+		notify(stderr, "this recording was cut short after event %d", t.Last)
+	}
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"syscall"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// printable escapes whatever a terminal would act on rather than show.
+func printable(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
+	var b strings.Builder
+	for len(s) > 0 {
+		r, n := utf8.DecodeRuneInString(s)
+		if r != utf8.RuneError && strconv.IsPrint(r) {
+			b.WriteString(s[:n])
+		} else {
+			quoted := strconv.Quote(s[:n])
+			b.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[n:]
+	}
+	return b.String()
+}
+
+func commandLine(argv []string) string { return printable(strings.Join(argv, " ")) }
+
+// writeJSON writes v on one line. It also escapes DEL, C1 controls and the
+// like, which JSON allows as they are.
+func writeJSON(w io.Writer, v any) error {
+	var raw bytes.Buffer
+	enc := json.NewEncoder(&raw)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(v); err != nil {
+		return err
+	}
+	safe := make([]byte, 0, raw.Len())
+	for _, r := range raw.String() {
+		if r < 0x7f || strconv.IsPrint(r) {
+			safe = utf8.AppendRune(safe, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		}
+	}
+	_, err := w.Write(safe)
+	return err
+}
+
+// ending is a wait status as JSON shows it. Both fields are absent for a process that has not ended.
+type ending struct {
+	ExitCode *int   `json:"exit_code,omitempty"`
+	Signal   string `json:"signal,omitempty"`
+}
+
+func endingOf(status int32) ending {
+	ws := syscall.WaitStatus(status)
+	if ws.Signaled() {
+		return ending{Signal: linux.SignalName(int(ws.Signal()))}
+	}
+	return ending{ExitCode: new(ws.ExitStatus())}
+}
+
+func (e ending) outcome() string {
+	if e.ExitCode != nil {
+		return fmt.Sprintf("exited with %d", *e.ExitCode)
+	}
+	return "killed by " + e.Signal
+}
+
+func humanSize(n int64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%dB", n)
+	}
+	size, units := float64(n)/1024, "KMGTPE"
+	for size >= 1024 {
+		size, units = size/1024, units[1:]
+	}
+	return fmt.Sprintf("%.1f%c", size, units[0])
+}
