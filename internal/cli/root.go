@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -58,6 +59,8 @@ func newRootCommand() *cobra.Command {
 		Args:                       rejectUnknownCommand,
 		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 		SuggestionsMinimumDistance: 2,
+		PersistentPreRunE:          func(*cobra.Command, []string) error { return diag.Configure(os.Getenv("REPRISE_LOG")) },
+		Version:                    version(),
 		SilenceErrors:              true,
 		SilenceUsage:               true,
 	}

@@ -1,5 +1,7 @@
 package patch
 
+import "bytes"
+
 // glibc's lazy-binding trampolines save the vector registers at 0x40(%rsp). What
 // xsave writes depends on which registers the processor considers in use, and so on
 // timing; fxsave always writes the same bytes, and needs no more room or alignment.
@@ -9,6 +11,8 @@ const (
 	xrstor  = "\x0f\xae\x6c\x24\x40"
 	fxsave  = "\x0f\xae\x44\x24\x40"
 	fxrstor = "\x0f\xae\x4c\x24\x40"
+
+	jumpToR11 = "\x41\xff\xe3"
 )
 
 var trampolineSwaps = map[string]string{xsave: fxsave, xsavec: fxsave, xrstor: fxrstor}
@@ -29,7 +33,13 @@ func (f *function) trampoline() []int {
 	if save != xsave && save != xsavec || restore != xrstor {
 		return nil
 	}
-	return pair
+	// The TLS descriptor helpers have this shape too, but return, and need all of xsave.
+	for n := pair[1]; n < len(f.steps); n++ {
+		if bytes.HasSuffix(f.bytes(&f.steps[n]), []byte(jumpToR11)) {
+			return pair
+		}
+	}
+	return nil
 }
 
 // setsFeatureMask reports whether mov $imm,%eax; xor %edx,%edx comes before step n,

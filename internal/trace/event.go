@@ -48,7 +48,7 @@ const (
 	KindInstruction             // cpuid, rdtsc or the like was emulated
 	KindSignal                  // a signal was delivered
 	KindPause                   // the thread was stopped, for a switch, a signal or a flush
-	KindMemory                  // another process changed this address space
+	KindMemory                  // a call in progress, perhaps in another process, changed this address space
 	KindExit                    // the thread ended, or left this address space by exec
 )
 
@@ -132,7 +132,7 @@ const (
 	OpSpawn                     // thread Tid of process Pid begins, in this address space or in its fork Space
 	OpOutput                    // Len bytes at Addr went to stdout (Prot 1) or stderr (Prot 2)
 	OpStubs                     // maps Addr, Len for our own code
-	OpPatch                     // Data replaces the program's code Old at Addr; a Len above 0 is the reach of a detour
+	OpPatch                     // Data replaces the program's code Old at Addr; if To is set, Data jumps to a stub of Len bytes there
 )
 
 // Op is one effect of an event.

@@ -1,0 +1,81 @@
+// Package agent is the machine code that every traced process carries, and the
+// tracer's side of its interface. The agent's memory is ours, not the
+// program's: it differs between recording and replay, and no hash covers it.
+package agent
+
+import (
+	_ "embed"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+//go:generate c/build agent.bin
+
+// Code is the agent, built from the sources in c/ to run at Base.
+//
+//go:embed agent.bin
+var Code []byte
+
+// The agent's memory; c/abi.h mirrors this. It lies below 2 GiB so that code
+// can address it without a register, and below AddressSanitizer's shadow.
+const (
+	Base linux.Addr = 0x70000000
+
+	tables  = Base + 0x5000
+	watched = Base + 0xc000
+	fds     = Base + 0xe000
+	numFds  = 2048
+
+	// ProbeData is where probes save registers and count.
+	ProbeData = Base + 0x10000
+	// Work holds the lists and strings of calls that the tracer injects.
+	Work     = Base + 0x20000
+	WorkSize = 0x10000
+
+	control    = Base + 0x30000
+	buffer     = control + 0x100
+	bufferSize = 0x100000 - 0x100
+
+	// Stubs serves code in the low 2 GiB.
+	Stubs = Base + 0x130000
+	// Scratch receives the outputs of blocked calls, while recording.
+	Scratch = Base + 0x200000
+	End     = Base + 0x8000000
+)
+
+// Region is all of the agent's memory.
+var Region = linux.Range{Start: Base, End: End}
+
+// Places in c/entry.S.
+const (
+	// CallOne makes the system call in the registers; CallList makes a list of them.
+	CallOne  = Base
+	CallList = Base + 0x10
+	// UntracedEnd bounds the code whose system calls seccomp lets through.
+	UntracedEnd = Base + 0x100
+	// Trap stops for the tracer, which then sees the thread at Trapped.
+	Trap    = Base + 0x100
+	Trapped = Base + 0x107
+
+	callTest     = Base + 0xa0
+	callReturned = Base + 0xac
+	entries      = Base + 0x110
+	entryTable   = Base + 0x150
+	leaveTest    = Base + 0x1c0
+	leaveEnd     = Base + 0x210
+)
+
+// Offsets into struct control.
+const (
+	offUsed     = 0
+	offLimit    = 4
+	offUntil    = 8
+	offStop     = 12
+	offCompany  = 13
+	offReplay   = 14
+	offSite     = 16
+	offTarget   = 24
+	offMismatch = 36
+	offFrame    = 64
+	controlSize = offFrame + 17*8
+)

@@ -1,0 +1,29 @@
+/* The agent's memory, as the tracer sees it. abi.go mirrors these numbers, and
+ * traces hold the agent's code, so what replay uses must never move. */
+#define BASE 0x70000000
+#define STACK_TOP (BASE + 0x5000)
+#define TABLES (BASE + 0x5000)
+#define WATCHED (BASE + 0xc000)
+#define FDS (BASE + 0xe000)
+#define NUM_FDS 2048
+#define CONTROL (BASE + 0x30000)
+#define BUFFER (CONTROL + 0x100)
+#define BUFFER_SIZE (0x100000 - 0x100)
+
+/* Offsets into struct control. */
+#define C_USED 0
+#define C_STOP 12
+#define C_DONE 15
+#define C_SITE 16
+#define C_TARGET 24
+#define C_KIND 32
+#define C_FRAME 64
+#define C_RSP (C_FRAME + 16 * 8)
+
+#define KIND_SYSCALL 0
+#define KIND_CPUID 0xff00
+#define KIND_RDTSC 0xff01
+#define KIND_RDTSCP 0xff02
+
+/* What call_unless_stopped returns in place of making the call: -ERESTARTSYS. */
+#define ABANDONED (-512)

@@ -1,0 +1,356 @@
+/* The agent records and replays common calls inside the process. It either
+ * completes a call, or declines it and returns to the original instruction,
+ * which then stops for the tracer. No signal or thread switch lands inside it,
+ * so one stack and one buffer serve a whole address space. */
+#include "abi.h"
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long u64;
+typedef u64 __attribute__((aligned(1), may_alias)) any64;
+
+struct frame {
+	u64 rax, rcx, rdx, rbx, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, rflags, rsp;
+};
+
+struct control {
+	volatile u32 used; /* bytes of records written, or consumed */
+	u32 limit;         /* replay: bytes of records present */
+	u32 until;         /* replay: stop when this many are consumed */
+	volatile u8 stop;  /* the tracer wants the thread */
+	volatile u8 company; /* other threads wait for this one's turn to end */
+	u8 replay;
+	u8 done; /* the call was completed, not declined */
+	u64 site, target;
+	u32 kind;
+	u32 mismatch; /* replay: the call is not the recorded one */
+	u64 unused[3];
+	struct frame frame;
+};
+_Static_assert(__builtin_offsetof(struct control, stop) == C_STOP, "abi.h");
+_Static_assert(__builtin_offsetof(struct control, done) == C_DONE, "abi.h");
+_Static_assert(__builtin_offsetof(struct control, kind) == C_KIND, "abi.h");
+_Static_assert(__builtin_offsetof(struct control, frame.rsp) == C_RSP, "abi.h");
+
+struct record {
+	u32 size;
+	u16 nr;
+	u8 nargs, nparts;
+	long result;
+	u64 args[];
+};
+
+struct part {
+	u64 addr;
+	u32 len, is_string;
+};
+
+/* These follow linux.OutKind and linux.Block. */
+enum { FIXED, RESULT, COUNTED, SIZED };
+enum { NEVER, ALWAYS, RARELY, READ, WRITE, EPOLL, POLL };
+
+struct out {
+	u8 kind, arg, len, always;
+	u32 size;
+};
+
+struct rule {
+	u8 fast, block, timeout, nargs;
+	signed char sink, frees; /* arguments that hold descriptors, or -1 */
+	u8 strings, nout;
+	struct out out[3];
+	u8 mux_arg, ncases;
+	u16 first_case;
+	u32 mux_mask;
+};
+
+struct mux_case {
+	u32 value, rule;
+};
+
+struct leaf {
+	u32 leaf, subleaf;
+	u64 ab, cd;
+};
+
+/* Offsets are from TABLES. */
+struct tables {
+	u32 rules, cases, leaves, nleaves;
+	u16 index[512];
+};
+
+#define control ((struct control *)CONTROL)
+#define tables ((const struct tables *)TABLES)
+#define table(type, field) ((const struct type *)((u64)TABLES + tables->field))
+#define fds ((u32 *)FDS)
+#define watched ((volatile u8 *)WATCHED)
+
+enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_CLOCK_GETTIME = 228 };
+enum { EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
+enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048 };
+
+long own_call(long nr, u64 a, u64 b, u64 c);
+long call_unless_stopped(long nr, const u64 *args);
+
+static void copy(void *to, const void *from, u64 n)
+{
+	u8 *t = to;
+	const u8 *f = from;
+	if (n > 256) {
+		__asm__ volatile("rep movsb" : "+D"(t), "+S"(f), "+c"(n) : : "memory");
+		return;
+	}
+	for (; n >= 8; n -= 8, t += 8, f += 8)
+		*(volatile any64 *)t = *(const any64 *)f;
+	while (n--)
+		*(volatile u8 *)t++ = *f++;
+}
+
+static u64 padded(u64 n) { return (n + 7) & ~7ul; }
+
+static struct record *next_record(void) { return (struct record *)((u64)BUFFER + control->used); }
+
+static struct record *begin(u16 nr, const u64 *args, u8 nargs)
+{
+	struct record *r = next_record();
+	r->nr = nr;
+	r->nargs = nargs;
+	r->nparts = 0;
+	r->size = sizeof *r + 8 * nargs;
+	copy(r->args, args, 8 * nargs);
+	return r;
+}
+
+static void add_part(struct record *r, u64 addr, u64 len, u32 is_string)
+{
+	struct part *p = (struct part *)((u8 *)r + r->size);
+	*p = (struct part){addr, len, is_string};
+	if (len & 7)
+		((u64 *)(p + 1))[len / 8] = 0;
+	copy(p + 1, (void *)addr, len);
+	r->size += sizeof *p + padded(len);
+	r->nparts++;
+}
+
+/* The tracer may read the buffer at any time, so the length moves last. */
+static struct record *commit(struct record *r, long result)
+{
+	r->result = result;
+	__asm__ volatile("" : : : "memory");
+	control->used += r->size;
+	return r;
+}
+
+/* Returns whether a descriptor can block, and the bit of WATCHED for its file. */
+static u32 classify(u32 fd)
+{
+	if (fd < NUM_FDS && fds[fd])
+		return fds[fd];
+	u64 st[18];
+	if (own_call(SYS_FSTAT, fd, (u64)st, 0))
+		return FD_PROMPT;
+	u32 type = st[3] >> 12 & 15, major = st[5] >> 8 & 0xfff;
+	int prompt = type == 8 || type == 4 || (type == 2 && major == 1);
+	u32 class = (prompt ? FD_PROMPT : FD_SLOW) | (st[1] % 65535 + 1);
+	if (fd < NUM_FDS)
+		fds[fd] = class;
+	return class;
+}
+
+/* A wrong guess costs time only: the tracer interrupts a call that blocks. */
+static int is_ready(u32 fd, int events, int whole)
+{
+	if (classify(fd) & FD_PROMPT || own_call(SYS_FCNTL, fd, F_GETFL, 0) & O_NONBLOCK)
+		return 1;
+	int poll[2] = {fd, events};
+	return whole && own_call(SYS_POLL, (u64)poll, 1, 0) == 1;
+}
+
+static int would_wait(const struct rule *rule, const u64 *args)
+{
+	switch (rule->block) {
+	case ALWAYS:
+		return 1;
+	case READ:
+		return !is_ready(args[0], POLLIN, 1);
+	case WRITE:
+		return !is_ready(args[rule->sink], POLLOUT, args[2] <= PIPE_BUF);
+	case POLL:
+		return (int)args[rule->timeout] != 0;
+	}
+	return 0;
+}
+
+static const struct rule *find_rule(u64 nr, const u64 *args)
+{
+	if (nr >= 512)
+		return 0;
+	const struct rule *rule = table(rule, rules) + tables->index[nr];
+	const struct mux_case *c = table(mux_case, cases) + rule->first_case;
+	for (int i = 0; i < rule->ncases; i++)
+		if (c[i].value == (args[rule->mux_arg] & rule->mux_mask)) {
+			rule = table(rule, rules) + c[i].rule;
+			break;
+		}
+	return rule->fast ? rule : 0;
+}
+
+/* Returns the most that an output can hold. A bad pointer must fault here,
+ * before the call, where the tracer can still decline it for us. */
+static u64 bound(const struct out *o, const u64 *args)
+{
+	u64 p = args[o->arg], n = o->size;
+	if (!p)
+		return 0;
+	if (o->kind == SIZED)
+		n = args[o->len] ? *(u32 *)args[o->len] : 0;
+	else if (o->kind != FIXED)
+		n = args[o->len] > BUFFER_SIZE ? BUFFER_SIZE : n * args[o->len];
+	if (o->kind != RESULT && n < BUFFER_SIZE)
+		for (u64 at = p; at < p + n; at = (at | 4095) + 1)
+			(void)*(volatile u8 *)at;
+	return n;
+}
+
+static void add_output(struct record *r, const struct out *o, const u64 *args, u64 n, long result)
+{
+	if (!args[o->arg] || (result < 0 && !o->always))
+		return;
+	if (o->kind == RESULT && result >= 0 && (u64)result * o->size < n)
+		n = result * o->size;
+	if (o->kind == SIZED && args[o->len]) {
+		add_part(r, args[o->len], 4, 0);
+		if (*(u32 *)args[o->len] < n)
+			n = *(u32 *)args[o->len];
+	}
+	if (n)
+		add_part(r, args[o->arg], n, 0);
+}
+
+static struct record *record_syscall(u64 nr, const u64 *args)
+{
+	const struct rule *rule = find_rule(nr, args);
+	if (!rule)
+		return 0;
+	if (rule->sink >= 0) {
+		u16 bit = classify(args[rule->sink]);
+		if (watched[bit / 8] >> bit % 8 & 1)
+			return 0;
+	}
+	u64 live[6], most[3], room = MAX_HEADERS;
+	copy(live, args, sizeof live);
+	int only_peek = 0;
+	if (control->company) {
+		if (would_wait(rule, args))
+			return 0;
+		if (rule->block == EPOLL && (int)args[rule->timeout]) {
+			live[rule->timeout] = 0;
+			only_peek = 1;
+		}
+	}
+	for (int i = 0; i < rule->nout; i++)
+		room += most[i] = bound(&rule->out[i], args);
+	if (control->used + room > BUFFER_SIZE)
+		return 0;
+
+	struct record *r = begin(nr, args, rule->nargs);
+	for (int i = 0; rule->strings >> i; i++)
+		if (rule->strings >> i & 1) {
+			const volatile char *s = (const char *)args[i];
+			u64 n = 0;
+			while (s && n < MAX_STRING && s[n])
+				n++;
+			add_part(r, args[i], n, 1);
+		}
+	if (rule->frees >= 0 && (u32)args[rule->frees] < NUM_FDS)
+		fds[(u32)args[rule->frees]] = 0;
+	long result = call_unless_stopped(nr, live);
+	/* After EFAULT the tracer repeats the call, and sees how far the kernel wrote. */
+	if (result == ABANDONED || (result == -EFAULT && rule->nout) || (only_peek && !result))
+		return 0;
+	for (int i = 0; i < rule->nout; i++)
+		add_output(r, &rule->out[i], args, most[i], result);
+	return commit(r, result);
+}
+
+static struct record *record_instruction(u16 kind, u64 *args)
+{
+	if (control->used + MAX_HEADERS > BUFFER_SIZE)
+		return 0;
+	if (kind != KIND_CPUID) {
+		u64 now[2];
+		own_call(SYS_CLOCK_GETTIME, 1, (u64)now, 0);
+		return commit(begin(kind, args, 0), now[0] * 1000000000 + now[1]);
+	}
+	const struct leaf *l = table(leaf, leaves);
+	for (u32 i = 0; i < tables->nleaves; i++)
+		if (l[i].leaf == args[0] && (l[i].subleaf == args[1] || l[i].subleaf == ~0u)) {
+			args[2] = l[i].cd;
+			return commit(begin(kind, args, 3), l[i].ab);
+		}
+	return 0;
+}
+
+static struct record *replay(u64 nr, const u64 *args)
+{
+	if (control->used >= control->limit)
+		return 0;
+	struct record *r = next_record();
+	u32 differs = r->nr != nr;
+	for (int i = 0; i < (nr == KIND_CPUID ? 2 : r->nargs); i++)
+		differs |= r->args[i] != args[i];
+	if (differs) {
+		control->mismatch = control->stop = 1;
+		control->done = 1;
+		return 0;
+	}
+	struct part *p = (struct part *)(r->args + r->nargs);
+	for (int i = 0; i < r->nparts; i++) {
+		if (!p->is_string)
+			copy((void *)p->addr, p + 1, p->len);
+		p = (struct part *)((u8 *)(p + 1) + padded(p->len));
+	}
+	control->used += r->size;
+	if (control->used == control->until)
+		control->stop = 1;
+	return r;
+}
+
+void agent_main(void)
+{
+	struct frame *f = &control->frame;
+	u32 kind = control->kind;
+	u64 args[6] = {f->rdi, f->rsi, f->rdx, f->r10, f->r8, f->r9};
+	if (kind == KIND_CPUID) {
+		args[0] = (u32)f->rax;
+		args[1] = (u32)f->rcx;
+	}
+	control->done = 0;
+	control->target = control->site;
+
+	struct record *r = 0;
+	if (control->replay)
+		r = replay(kind ? kind : f->rax, args);
+	else if (!control->stop)
+		r = kind ? record_instruction(kind, args) : record_syscall(f->rax, args);
+	if (!r)
+		return;
+
+	control->done = 1;
+	control->target += kind == KIND_RDTSCP ? 3 : 2;
+	u64 result = r->result;
+	f->rax = kind ? (u32)result : result;
+	if (kind == KIND_SYSCALL) {
+		f->rcx = control->target;
+		f->r11 = f->rflags;
+	} else if (kind == KIND_CPUID) {
+		f->rbx = result >> 32;
+		f->rcx = (u32)r->args[2];
+		f->rdx = r->args[2] >> 32;
+	} else {
+		f->rdx = result >> 32;
+		if (kind == KIND_RDTSCP)
+			f->rcx = 0;
+	}
+}

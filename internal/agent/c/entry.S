@@ -1,0 +1,112 @@
+/* The agent's entry points. Each stands at a fixed offset, listed in abi.go. */
+#include "abi.h"
+	.section .text.entry, "ax"
+
+/* Seccomp lets through the system calls in the first 0x100 bytes, and no others. */
+
+/* Makes the call in the registers for the tracer, and leaves its result in r13. */
+	.org 0x00
+	syscall
+	mov %rax, %r13
+	jmp trap
+
+/* Makes the r12 calls listed at rbx, up to the first that fails. */
+	.org 0x10
+1:	mov (%rbx), %rax
+	mov 8(%rbx), %rdi
+	mov 16(%rbx), %rsi
+	mov 24(%rbx), %rdx
+	mov 32(%rbx), %r10
+	mov 40(%rbx), %r8
+	mov 48(%rbx), %r9
+	syscall
+	mov %rax, %r13
+	cmp $-4096, %rax
+	ja trap
+	add $56, %rbx
+	dec %r12
+	jnz 1b
+	jmp trap
+
+/* long own_call(nr, a, b, c): a call of the agent's own, which never blocks. */
+	.org 0x60
+	.globl own_call
+own_call:
+	mov %rdi, %rax
+	mov %rsi, %rdi
+	mov %rdx, %rsi
+	mov %rcx, %rdx
+	syscall
+	ret
+
+/* long call_unless_stopped(nr, args): the program's call. A tracer that finds a
+ * thread between the test and the call moves it back to the test. */
+	.org 0x80
+	.globl call_unless_stopped
+call_unless_stopped:
+	mov %rdi, %rax
+	mov (%rsi), %rdi
+	mov 16(%rsi), %rdx
+	mov 24(%rsi), %r10
+	mov 32(%rsi), %r8
+	mov 40(%rsi), %r9
+	mov 8(%rsi), %rsi
+	.org 0xa0, 0x90
+	cmpb $0, CONTROL + C_STOP
+	jne 1f
+	syscall
+	.org 0xac
+	ret
+1:	mov $ABANDONED, %rax
+	ret
+
+/* Stops for the tracer. A breakpoint would reset a blocked SIGTRAP's handler. */
+	.org 0x100
+trap:
+	mov $39, %eax
+	syscall
+	hlt
+
+/* Stubs jump to one of these, having stored their instruction's address. */
+	.macro entry offset, kind
+	.org \offset
+	movl $\kind, CONTROL + C_KIND
+	jmp enter
+	.endm
+	entry 0x110, KIND_SYSCALL
+	entry 0x120, KIND_CPUID
+	entry 0x130, KIND_RDTSC
+	entry 0x140, KIND_RDTSCP
+
+	.org 0x150
+	.quad BASE + 0x110, BASE + 0x120, BASE + 0x130, BASE + 0x140
+
+enter:
+	mov %rsp, CONTROL + C_RSP
+	mov $CONTROL + C_RSP, %esp
+	pushfq
+	.irp r, r15, r14, r13, r12, r11, r10, r9, r8, rdi, rsi, rbp, rbx, rdx, rcx, rax
+	push %\r
+	.endr
+	mov $STACK_TOP, %esp
+	cld
+	call agent_main
+	jmp leave
+
+/* From here on the frame holds the program's registers, so a tracer may move
+ * the thread back to this test. */
+	.org 0x1c0
+leave:
+	movzbl CONTROL + C_STOP, %eax
+	test %al, CONTROL + C_DONE
+	jnz trap
+	mov $CONTROL + C_FRAME, %esp
+	.irp r, rax, rcx, rdx, rbx, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
+	pop %\r
+	.endr
+	popfq
+	mov CONTROL + C_RSP, %rsp
+	jmp *CONTROL + C_TARGET
+	.org 0x210
+
+	.section .note.GNU-stack, "", @progbits

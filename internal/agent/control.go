@@ -1,0 +1,156 @@
+package agent
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+)
+
+var le = binary.LittleEndian
+
+// Memory is a traced address space.
+type Memory interface {
+	Read(a linux.Addr, b []byte) error
+	Write(a linux.Addr, b []byte) error
+}
+
+// ErrOverwritten means that the agent's memory no longer makes sense.
+var ErrOverwritten = errors.New("the program overwrote reprise's memory at " + Base.String())
+
+// Control drives the agent of one address space.
+type Control struct{ Mem Memory }
+
+func (c Control) setFlag(offset linux.Addr, on bool) error {
+	b := [1]byte{}
+	if on {
+		b[0] = 1
+	}
+	return c.Mem.Write(control+offset, b[:])
+}
+
+// SetStop asks for the thread, or withdraws the request. A call in progress
+// ends at Trapped; while recording, later ones are declined.
+func (c Control) SetStop(on bool) error { return c.setFlag(offStop, on) }
+
+// SetCompany tells the agent whether blocking would hold up other threads.
+func (c Control) SetCompany(on bool) error { return c.setFlag(offCompany, on) }
+
+// Records reads the records from offset from onwards into buf, which it may grow.
+// It is safe while the thread runs.
+func (c Control) Records(from uint32, buf []byte) (records []byte, count uint32, err error) {
+	used, err := c.Used()
+	if err != nil {
+		return buf[:0], 0, err
+	}
+	if used < from || used > bufferSize {
+		return buf[:0], 0, ErrOverwritten
+	}
+	n := int(used - from)
+	if cap(buf) < n {
+		buf = make([]byte, bufferSize)
+	}
+	records = buf[:n]
+	if err := c.Mem.Read(buffer+linux.Addr(from), records); err != nil {
+		return buf[:0], 0, err
+	}
+	for rest := records; len(rest) > 0; count++ {
+		if len(rest) < 16 || le.Uint32(rest) < 16 || int(le.Uint32(rest)) > len(rest) {
+			return buf[:0], 0, ErrOverwritten
+		}
+		rest = rest[le.Uint32(rest):]
+	}
+	return records, count, nil
+}
+
+// Used is the number of bytes of records written or consumed.
+func (c Control) Used() (uint32, error) {
+	var b [4]byte
+	err := c.Mem.Read(control+offUsed, b[:])
+	return le.Uint32(b[:]), err
+}
+
+// Reset empties the buffer and withdraws any request to stop. No thread may be in the agent.
+func (c Control) Reset() error {
+	var zero [offStop + 1]byte
+	return c.Mem.Write(control, zero[:])
+}
+
+// Load gives a replaying agent its next records.
+func (c Control) Load(records []byte) error {
+	if len(records) > bufferSize {
+		return errors.New("an event holds more calls than the agent's buffer")
+	}
+	var b [offReplay + 1]byte
+	le.PutUint32(b[offLimit:], uint32(len(records)))
+	b[offReplay] = 1
+	if err := c.Mem.Write(control, b[:]); err != nil {
+		return err
+	}
+	return c.Mem.Write(buffer, records)
+}
+
+// StopAt makes a replaying agent stop once it has consumed this many bytes; 0 means never.
+func (c Control) StopAt(offset uint32) error {
+	var b [offStop + 1 - offUntil]byte
+	le.PutUint32(b[:], offset)
+	return c.Mem.Write(control+offUntil, b[:])
+}
+
+// Frame is what the agent knows of the program while it handles a call.
+type Frame struct {
+	Site     linux.Addr // the instruction that it stands in for
+	Used     uint32
+	Mismatch bool // the call is not the recorded one
+}
+
+// Leave replaces the agent's registers in regs by the program's. The thread
+// is then past the call if that was completed, and before it otherwise.
+func (c Control) Leave(regs *linux.Regs) (Frame, error) {
+	var b [controlSize]byte
+	if err := c.Mem.Read(control, b[:]); err != nil {
+		return Frame{}, err
+	}
+	saved := b[offFrame:]
+	for n := range 16 {
+		if n != 4 { // rsp comes last
+			*regs.GPR(n) = le.Uint64(saved)
+			saved = saved[8:]
+		}
+	}
+	regs.Eflags, regs.Rsp = le.Uint64(saved), le.Uint64(saved[8:])
+	regs.Rip = le.Uint64(b[offTarget:])
+	return Frame{linux.Addr(le.Uint64(b[offSite:])), le.Uint32(b[offUsed:]), b[offMismatch] != 0}, nil
+}
+
+// Enter points regs, which stand at an instruction of the given kind, into the agent.
+func (c Control) Enter(regs *linux.Regs, kind patch.Kind) error {
+	err := c.Mem.Write(control+offSite, le.AppendUint64(nil, regs.Rip))
+	regs.Rip = uint64(entries) + 16*uint64(entryIndex[kind])
+	return err
+}
+
+var entryIndex = map[patch.Kind]int{patch.Syscall: 0, patch.Cpuid: 1, patch.Rdtsc: 2, patch.Rdtscp: 3}
+
+// Handles reports whether the agent can stand in for this kind of instruction.
+func Handles(kind patch.Kind) bool {
+	_, ok := entryIndex[kind]
+	return ok
+}
+
+// InCall reports whether a thread at pc is in, or just back from, the program's own call.
+func InCall(pc linux.Addr) bool { return pc == callReturned }
+
+// Retest moves a thread that has just passed a test of the stop request back to that test.
+func Retest(regs *linux.Regs) (moved bool) {
+	switch pc := regs.PC(); {
+	case pc > callTest && pc < callReturned:
+		regs.Rip = uint64(callTest)
+	case pc > leaveTest && pc < leaveEnd:
+		regs.Rip = uint64(leaveTest)
+	default:
+		return false
+	}
+	return true
+}

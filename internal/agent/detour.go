@@ -1,0 +1,67 @@
+package agent
+
+import (
+	"bytes"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+)
+
+// MaxStub bounds the size of one stub.
+const MaxStub = 256
+
+// Serves reports whether a detour at this site could ever spare a stop.
+func Serves(s *patch.Site) bool {
+	if s.Cover == 0 || !Handles(s.Kind) {
+		return false
+	}
+	if s.Kind != patch.Syscall || s.Nr < 0 {
+		return true
+	}
+	row := linux.Row(uint64(s.Nr))
+	return row != nil && (row.Fast || row.Mux != nil)
+}
+
+// Detour returns the jump that replaces the first bytes of a site at address
+// at, and the stub that it leads to. The stub runs the instructions before the
+// site's own, and then enters the agent with no register changed.
+func Detour(s *patch.Site, at, stubAt linux.Addr) (jump, stub []byte, ok bool) {
+	jump, ok = patch.Jmp(at, stubAt)
+	moved, err := patch.Move(s.Code[:s.At], at, stubAt)
+	if !ok || err != nil {
+		return nil, nil, false
+	}
+	site := uint64(at) + uint64(s.At)
+	stub = moved.Code
+	for half := range uint32(2) {
+		stub = le.AppendUint32(append(stub, 0xc7, 0x04, 0x25), uint32(control+offSite)+4*half) // movl $imm, abs
+		stub = le.AppendUint32(stub, uint32(site>>(32*half)))
+	}
+	stub = le.AppendUint32(append(stub, 0xff, 0x24, 0x25), uint32(entryTable)+8*uint32(entryIndex[s.Kind])) // jmp *abs
+	return append(jump, bytes.Repeat([]byte{0xcc}, s.Cover-len(jump))...), stub, len(stub) <= MaxStub
+}
+
+const (
+	escape = 0x0f
+	hlt    = 0xf4
+)
+
+// Disarm returns a copy of an instruction that cannot be trapped, such as
+// cpuid, with its opcode's escape byte changed so that it faults.
+func Disarm(inst []byte) []byte { return bytes.Replace(inst, []byte{escape}, []byte{hlt}, 1) }
+
+// Trapping decodes code that faulted, and reports whether it is an instruction
+// that reads a hidden input, disarmed or not.
+func Trapping(code []byte) (patch.Inst, bool) {
+	inst, ok := patch.Decode(code)
+	if ok && inst.Kind == patch.Trap && code[inst.Len-1] == hlt {
+		code = bytes.Clone(code)
+		code[inst.Len-1] = escape
+		inst, ok = patch.Decode(code)
+	}
+	switch inst.Kind {
+	case patch.Cpuid, patch.Rdtsc, patch.Rdtscp, patch.Rdrand, patch.Rdseed, patch.Rdpid:
+		return inst, ok
+	}
+	return inst, false
+}

@@ -1,0 +1,71 @@
+package agent
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// Call is a system call that the tracer has a thread make.
+type Call struct {
+	Nr   uint64
+	Args linux.Args
+}
+
+// CallError is the failure of an injected call.
+type CallError struct {
+	Call  Call
+	Errno syscall.Errno
+}
+
+func (e *CallError) Error() string {
+	return fmt.Sprintf("%s: %v", linux.FormatCall(e.Call.Nr, e.Call.Args, nil), e.Errno)
+}
+
+func (e *CallError) Unwrap() error { return e.Errno }
+
+// Strings is the half of Work that callers may fill with their calls' data.
+const (
+	Strings     = Work + WorkSize/2
+	StringsSize = WorkSize / 2
+	callSize    = 7 * 8
+)
+
+// Inject has the stopped thread make calls, up to the first that fails, and
+// returns the last result. It then gives the thread the registers in restore.
+// No call may be waiting to be restarted.
+func (c Control) Inject(t *tracee.Thread, restore *linux.Regs, calls ...Call) (result uint64, err error) {
+	for len(calls) > 0 && err == nil {
+		n := min(len(calls), (WorkSize-StringsSize)/callSize)
+		regs := *restore
+		regs.Rip, regs.Rax, regs.R12 = uint64(CallOne), calls[0].Nr, 1
+		regs.SetArgs(calls[0].Args)
+		if n > 1 {
+			list := make([]byte, 0, n*callSize)
+			for _, call := range calls[:n] {
+				list = le.AppendUint64(list, call.Nr)
+				for _, arg := range call.Args {
+					list = le.AppendUint64(list, arg)
+				}
+			}
+			if err := c.Mem.Write(Work, list); err != nil {
+				return 0, err
+			}
+			regs.Rip, regs.Rbx, regs.R12 = uint64(CallList), uint64(Work), uint64(n)
+		}
+		if _, err := t.RunOurs(&regs); err != nil {
+			return 0, err
+		}
+		if result = regs.R13; linux.Failed(int64(result)) {
+			err = &CallError{calls[n-int(regs.R12)], syscall.Errno(-result)}
+		}
+		calls = calls[n:]
+	}
+	back := *restore
+	if err := t.Park(&back); err != nil {
+		return 0, err
+	}
+	return result, err
+}

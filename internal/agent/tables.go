@@ -1,0 +1,110 @@
+package agent
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// rule is struct rule in c/agent.c.
+type rule [40]byte
+
+// Tables is the part of the system call table that the agent needs, and the answers to cpuid.
+type Tables []byte
+
+// NewTables lays out struct tables of c/agent.c.
+func NewTables(leaves []trace.Leaf) Tables {
+	rules := []rule{{}}
+	numbers := map[rule]int{{}: 0}
+	number := func(r rule) int {
+		if _, ok := numbers[r]; !ok {
+			numbers[r] = len(rules)
+			rules = append(rules, r)
+		}
+		return numbers[r]
+	}
+	out := make([]byte, 16+2*linux.NumCalls)
+	var cases []byte
+	for nr := range uint64(linux.NumCalls) {
+		row := linux.Row(nr)
+		if row == nil {
+			continue
+		}
+		r := ruleFor(row)
+		if mux := row.Mux; mux != nil {
+			otherwise, first := r, len(cases)/8
+			for _, value := range slices.Sorted(maps.Keys(mux.Cases)) {
+				if c := ruleFor(mux.Cases[value]); c != otherwise {
+					cases = le.AppendUint32(le.AppendUint32(cases, value), uint32(number(c)))
+				}
+			}
+			r[32], r[33] = byte(mux.Arg), byte(len(cases)/8-first)
+			le.PutUint16(r[34:], uint16(first))
+			le.PutUint32(r[36:], mux.Mask)
+		}
+		le.PutUint16(out[16+2*nr:], uint16(number(r)))
+	}
+	le.PutUint32(out, uint32(len(out)))
+	for _, r := range rules {
+		out = append(out, r[:]...)
+	}
+	le.PutUint32(out[4:], uint32(len(out)))
+	out = append(out, cases...)
+	le.PutUint32(out[8:], uint32(len(out)))
+	le.PutUint32(out[12:], uint32(len(leaves)))
+	for _, l := range leaves {
+		for _, v := range []uint32{l.Leaf, l.Subleaf, l.Eax, l.Ebx, l.Ecx, l.Edx} {
+			out = le.AppendUint32(out, v)
+		}
+	}
+	return out
+}
+
+func ruleFor(c *linux.Call) (r rule) {
+	if !c.Fast {
+		return r
+	}
+	const none = 0xff
+	r = rule{1, byte(c.Block), byte(c.Timeout), byte(len(c.Args)), none, none, 0, byte(len(c.Out))}
+	if c.Sink != nil {
+		r[4] = byte(c.Sink.Fd)
+	}
+	if fd, ok := FreedArgument(c); ok {
+		r[5] = byte(fd)
+	}
+	for i, letter := range c.Args {
+		if letter == 's' {
+			r[6] |= 1 << i
+		}
+	}
+	for i, o := range c.Out {
+		b := r[8+8*i:]
+		b[0], b[1], b[2] = byte(o.Kind), byte(o.Arg), byte(o.Len)
+		if o.Always {
+			b[3] = 1
+		}
+		le.PutUint32(b[4:], uint32(o.Size))
+	}
+	return r
+}
+
+// FreedArgument says which argument of c is a descriptor that the call closes.
+func FreedArgument(c *linux.Call) (int, bool) {
+	switch c.Role {
+	case linux.RoleClose:
+		return 0, true
+	case linux.RoleDup:
+		return 1, true
+	}
+	return 0, false
+}
+
+// Install writes the agent into its newly mapped memory.
+func (c Control) Install(t Tables) error {
+	if err := c.Mem.Write(Base, Code); err != nil {
+		return err
+	}
+	return c.Mem.Write(tables, t)
+}

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/cpu"
+	"github.com/reprise-dev/reprise/internal/record"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+const (
+	statusCannotStart = 69 // EX_UNAVAILABLE in <sysexits.h>
+	statusRecorder    = 70 // EX_SOFTWARE
+)
+
+func init() { commands = append(commands, newRecordCommand) }
+
+type recordOptions struct {
+	record.Options
+	dir        string
+	noFaulting bool
+	printStats bool
+}
+
+func newRecordCommand() *cobra.Command {
+	var o recordOptions
+	cmd := &cobra.Command{
+		Use:   "record [flags] PROGRAM [ARGUMENT...]",
+		Short: "Run a program and record it",
+		Long: "Run a program and record it, with all its threads and children. The program keeps\n" +
+			"its terminal, descriptors and environment, and reprise exits as it did.",
+		DisableFlagsInUseLine: true,
+		RunE:                  o.run,
+	}
+	f := cmd.Flags()
+	f.SetInterspersed(false)
+	f.StringVarP(&o.dir, "output-trace-dir", "o", "", "write the trace to this new `folder`")
+	f.BoolVarP(&o.Wait, "wait", "w", false, "wait for every process, not only the first")
+	f.BoolVarP(&o.NoAgent, "no-syscall-buffer", "n", false, "stop at every system call (slow)")
+	f.BoolVar(&o.Checksum, "checksum", false, "hash memory at each event, so that replay finds the first wrong byte (slow)")
+	f.BoolVar(&o.Untracked, "no-userfaultfd", false, "find written pages as on a machine without userfaultfd")
+	f.BoolVar(&o.noFaulting, "disable-cpuid-faulting", false, "record as on a machine that cannot trap cpuid")
+	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")
+	return cmd
+}
+
+func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
+	if len(args) == 0 {
+		return usageError(cmd, errors.New("name a program to record"))
+	}
+	stderr := cmd.ErrOrStderr()
+	if o.Path, err = findProgram(args[0]); err != nil {
+		return cannotStart(args[0], err)
+	}
+	o.Argv, o.Env, o.CPU = args, os.Environ(), cpu.Describe()
+	o.CPU.CPUIDFaulting = o.CPU.CPUIDFaulting && !o.noFaulting
+	o.Warn = func(message string) { notify(stderr, "%s", message) }
+	o.Started = forwardSignals()
+	out, err := o.createTrace()
+	if err != nil {
+		return err
+	}
+	result, err := record.Run(o.Options, out)
+	if failure, ok := errors.AsType[record.StartError](err); ok {
+		out.Discard()
+		return cannotStart(args[0], failure.Err)
+	}
+	if err != nil {
+		_ = out.Abort() // err says more
+	} else {
+		err = out.Close()
+	}
+	if err != nil {
+		return exitError{statusRecorder, fmt.Errorf("recording stopped, and the program was ended: %w; what came before replays from %s", err, out.Dir())}
+	}
+	if o.printStats {
+		printStats(stderr, &result.Stats)
+	}
+	return exitLike(result.Status)
+}
+
+func (o *recordOptions) createTrace() (*trace.Writer, error) {
+	dir, _ := os.Getwd()
+	header := trace.Header{Version: version(), Argv: o.Argv, Dir: dir, Started: time.Now().UnixNano(),
+		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum}
+	if o.dir != "" {
+		return trace.Create(o.dir, header)
+	}
+	return trace.CreateIn(o.Argv[0], header)
+}
+
+// findProgram searches PATH as a shell would.
+func findProgram(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	path, err := exec.LookPath(name)
+	if err == nil || errors.Is(err, exec.ErrDot) {
+		return path, nil
+	}
+	if _, err := os.Stat(name); err == nil {
+		return "", fmt.Errorf("it is not in PATH; write ./%s for the file here", filepath.Base(name))
+	}
+	return "", errors.New("it is not in PATH; check the name, or give its path")
+}
+
+func cannotStart(name string, err error) error {
+	if refusal, ok := errors.AsType[tracee.ExecError](err); ok {
+		info, statErr := os.Stat(name)
+		switch {
+		case refusal.Errno == unix.ENOENT && (statErr == nil || !strings.Contains(name, "/")):
+			err = errors.New("its interpreter or loader is missing; check its #! line, and that it is built for x86-64")
+		case refusal.Errno == unix.ENOENT:
+			err = errors.New("there is no such file; check the path")
+		case statErr == nil && info.IsDir():
+			err = errors.New("it is a folder; name a program")
+		case refusal.Errno == unix.EACCES:
+			err = errors.New("it may not be executed; check its permissions (chmod +x)")
+		case refusal.Errno == unix.ENOEXEC:
+			err = errors.New("it is neither an x86-64 program nor a script with a #! line")
+		}
+	}
+	return exitError{statusCannotStart, fmt.Errorf("cannot record %s: %w", name, err)}
+}
+
+func printStats(w io.Writer, s *record.Stats) {
+	notify(w, "%d stops, %d calls recorded with no stop, %d signals, %d moments", s.Stops, s.AgentCalls, s.Signals, s.Moments)
+	for _, call := range s.Busiest(12) {
+		notify(w, "%9d traced %s", call.Count, call.Name)
+	}
+}

@@ -1,0 +1,103 @@
+package moment
+
+import (
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// SameRegs reports whether a and b agree in all that a program computes with.
+func SameRegs(a, b *linux.Regs) bool {
+	for n := range 16 {
+		if *a.GPR(n) != *b.GPR(n) {
+			return false
+		}
+	}
+	return a.Rip == b.Rip && (a.Eflags^b.Eflags)&linux.ProgramFlags == 0 && a.FsBase == b.FsBase
+}
+
+// Filter returns a probe's test for the given state, to run inside the process.
+func Filter(regs *linux.Regs, words, lanes []trace.Word) []byte {
+	var test probe.Test
+	first := min(len(words), 1)
+	for _, w := range words[:first] {
+		test.Word(w.Addr, w.Value)
+	}
+	for n := range 16 {
+		test.Reg(n, *regs.GPR(n))
+	}
+	for _, w := range words[first:] {
+		test.Word(w.Addr, w.Value)
+	}
+	for _, l := range lanes {
+		test.Lane(int(l.Addr), l.Value)
+	}
+	return test.Code()
+}
+
+// Seeker recognises one moment.
+type Seeker struct {
+	Moment *trace.Moment
+	Regs   *linux.Regs
+	// Near counts the visits that only a hash told from the moment, and Differs is the last page that did.
+	Near    int
+	Differs linux.Addr
+	suspect int
+}
+
+// Probe returns a probe that stops t at the moment.
+func (s *Seeker) Probe(t *tracee.Thread, mem *tracee.Memory) *probe.Probe {
+	return &probe.Probe{
+		At: s.Regs.PC(), Code: s.Moment.Code, Test: Filter(s.Regs, s.Moment.Words, s.Moment.Lanes),
+		Confirm: func(regs *linux.Regs) (bool, error) { return s.Arrived(t, mem, regs) },
+	}
+}
+
+// Arrived reports whether the stopped thread is at the moment. No patch may be in place.
+func (s *Seeker) Arrived(t *tracee.Thread, mem *tracee.Memory, regs *linux.Regs) (bool, error) {
+	if !SameRegs(regs, s.Regs) {
+		return false, nil
+	}
+	xstate, err := t.Xstate()
+	if err != nil {
+		return false, err
+	}
+	s.Near++
+	if HashVector(xstate) != s.Moment.Vector {
+		return false, nil
+	}
+	// The page that differed last time is the likeliest to differ again.
+	pages := s.Moment.Pages
+	if len(pages) > 0 && FirstDifferent(mem, pages[s.suspect:][:1]) == 0 {
+		s.Differs = pages[s.suspect].Addr
+		return false, nil
+	}
+	if i := FirstDifferent(mem, pages); i >= 0 {
+		s.suspect, s.Differs = i, pages[i].Addr
+		return false, nil
+	}
+	return true, nil
+}
+
+// FirstDifferent returns the index of the first page whose hash is not the one given, or -1.
+func FirstDifferent(mem *tracee.Memory, pages []trace.Page) int {
+	const batch = 256
+	list := make([]linux.Addr, 0, batch)
+	for done := 0; done < len(pages); done += batch {
+		list = list[:0]
+		for _, p := range pages[done:min(done+batch, len(pages))] {
+			list = append(list, p.Addr)
+		}
+		same := 0
+		mem.Pages(list, func(i int, data []byte) {
+			if i == same && Hash(data) == pages[done+i].Hash {
+				same++
+			}
+		})
+		if same < len(list) {
+			return done + same
+		}
+	}
+	return -1
+}

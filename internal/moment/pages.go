@@ -1,0 +1,150 @@
+package moment
+
+import (
+	"unsafe"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// Hash is the hash of a page's contents.
+func Hash(data []byte) uint64 { return xxh3.Hash(data) }
+
+// HashPages hashes those of the listed pages that can be read.
+func HashPages(mem *tracee.Memory, list []linux.Addr) []trace.Page {
+	pages := make([]trace.Page, 0, len(list))
+	mem.Pages(list, func(i int, data []byte) { pages = append(pages, trace.Page{Addr: list[i], Hash: Hash(data)}) })
+	return pages
+}
+
+// writable lists the program's writable mappings.
+func writable(tid tracee.Tid) ([]linux.Range, error) {
+	maps, err := tid.Mappings()
+	var ranges []linux.Range
+	for _, m := range maps {
+		if m.Prot&unix.PROT_WRITE == 0 {
+			continue
+		}
+		// The kernel may have merged a neighbour with the agent's mapping.
+		if m.Start < agent.Base {
+			ranges = append(ranges, linux.Range{Start: m.Start, End: min(m.End, agent.Base)})
+		}
+		if m.End > agent.End {
+			ranges = append(ranges, linux.Range{Start: max(m.Start, agent.End), End: m.End})
+		}
+	}
+	return ranges, err
+}
+
+// Resident lists every writable page that the program has touched.
+func Resident(tid tracee.Tid) ([]linux.Addr, error) {
+	ranges, err := writable(tid)
+	if err != nil {
+		return nil, err
+	}
+	pagemap, err := tracee.OpenPagemap(tid)
+	if err != nil {
+		return nil, err
+	}
+	defer pagemap.Close()
+	var pages []linux.Addr
+	for _, r := range ranges {
+		pages = pagemap.Resident(pages, r)
+	}
+	return pages, nil
+}
+
+// From <linux/userfaultfd.h>.
+const (
+	uffdUserModeOnly = 1
+	uffdVersion      = 0xaa
+	uffdAsync        = 1<<15 | 1<<13 // UFFD_FEATURE_WP_ASYNC, UFFD_FEATURE_WP_UNPOPULATED
+	uffdAPI          = 0xc018aa3f
+	uffdRegister     = 0xc020aa00
+	uffdModeProtect  = 2
+)
+
+func uffdControl(fd int, request uintptr, arg [4]uint64) bool {
+	_, _, e := unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&arg)))
+	return e == 0
+}
+
+// CanTrackWrites reports whether this machine lets us learn which pages were written.
+func CanTrackWrites() bool {
+	fd, _, e := unix.RawSyscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC|uffdUserModeOnly, 0, 0)
+	if e != 0 {
+		return false
+	}
+	defer unix.Close(int(fd)) //nolint:errcheck // a probe
+	return uffdControl(int(fd), uffdAPI, [4]uint64{uffdVersion, uffdAsync})
+}
+
+// openTracker makes a userfaultfd for the thread's address space, and moves
+// it to us so that the program has no extra descriptor. It returns -1 on failure.
+func openTracker(t *tracee.Thread, pid tracee.Tid, mem *tracee.Memory, regs *linux.Regs) int {
+	control := agent.Control{Mem: mem}
+	theirs, err := control.Inject(t, regs, agent.Call{Nr: unix.SYS_USERFAULTFD, Args: linux.Args{unix.O_CLOEXEC | uffdUserModeOnly}})
+	if err != nil {
+		return -1
+	}
+	defer control.Inject(t, regs, agent.Call{Nr: unix.SYS_CLOSE, Args: linux.Args{theirs}}) //nolint:errcheck // fails only by death
+	pidfd, err := unix.PidfdOpen(int(pid), 0)
+	if err != nil {
+		return -1
+	}
+	defer unix.Close(pidfd) //nolint:errcheck // nothing is lost
+	fd, err := unix.PidfdGetfd(pidfd, int(theirs), 0)
+	if err != nil {
+		return -1
+	}
+	if !uffdControl(fd, uffdAPI, [4]uint64{uffdVersion, uffdAsync}) {
+		_ = unix.Close(fd)
+		return -1
+	}
+	return fd
+}
+
+// survey finds written pages while the address space's layout stands still.
+type survey struct {
+	mem       *tracee.Memory
+	pagemap   *tracee.Pagemap
+	tracked   []linux.Range
+	untracked []linux.Range
+	hashes    map[linux.Addr]uint64
+}
+
+// written returns the tracked pages that were written since anyone last asked.
+func (s *survey) written() (pages []linux.Addr) {
+	for _, r := range s.tracked {
+		var err error
+		if pages, err = s.pagemap.Written(pages, r); err != nil {
+			pages = s.pagemap.Resident(pages, r)
+		}
+	}
+	return pages
+}
+
+// resident returns the untracked pages, any of which may have been written.
+func (s *survey) resident() (pages []linux.Addr) {
+	for _, r := range s.untracked {
+		pages = s.pagemap.Resident(pages, r)
+	}
+	return pages
+}
+
+// changed returns the untracked pages whose hashes differ from those at the last call.
+func (s *survey) changed() (pages []linux.Addr) {
+	list := s.resident()
+	for _, p := range HashPages(s.mem, list[:min(len(list), maxHashed)]) {
+		if s.hashes[p.Addr] != p.Hash {
+			s.hashes[p.Addr] = p.Hash
+			pages = append(pages, p.Addr)
+		}
+	}
+	return pages
+}

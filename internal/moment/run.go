@@ -1,0 +1,119 @@
+package moment
+
+import (
+	"time"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// ownTrap reads the registers after a stop that we caused, and makes any other stop an error.
+func (n *naming) ownTrap(stop tracee.Stop) error {
+	var info tracee.Siginfo
+	if stop.IsTrap() {
+		if err := n.t.Siginfo(&info); err != nil {
+			return err
+		}
+	}
+	if byUs := info.IsFault() && info.Code() != tracee.CodeKernel; !byUs {
+		return Diverted{stop}
+	}
+	return n.t.Regs(n.regs)
+}
+
+// run resumes the thread for a time, and reports whether a trigger stopped it sooner.
+func (n *naming) run(limit time.Duration) (triggered bool, err error) {
+	stop, err := n.t.RunUntil(tracee.Now() + limit)
+	switch {
+	case err != nil:
+		return false, err
+	case stop.Kind == tracee.Interrupted:
+		return false, n.t.Regs(n.regs)
+	}
+	return true, n.ownTrap(stop)
+}
+
+// runStretch lets the thread run for a stretch, however busy the machine is.
+func (n *naming) runStretch() error {
+	for limit := stretch; ; limit *= 2 {
+		before := n.t.CPUTime()
+		if _, err := n.run(limit); err != nil || n.t.CPUTime()-before > stretch*2/3 || limit > time.Second {
+			return err
+		}
+	}
+}
+
+// runTo runs the thread to its next arrival at pc, and reports whether that came in time.
+func (n *naming) runTo(pc linux.Addr, limit time.Duration) (bool, error) {
+	if n.regs.PC() == pc {
+		n.regs.Eflags |= linux.FlagResume // or the trigger fires at once
+		if err := n.t.Park(n.regs); err != nil {
+			return false, err
+		}
+	}
+	if err := n.t.SetTriggers(tracee.Trigger{Access: tracee.Execute, Addr: pc, Len: 1}); err != nil {
+		return false, err
+	}
+	for ; ; limit *= 2 {
+		before := n.t.CPUTime()
+		arrived, err := n.run(limit)
+		if err != nil {
+			return false, err
+		}
+		if arrived || n.t.CPUTime()-before > min(limit, longestLap)/2 || limit > time.Second {
+			return arrived, n.t.SetTriggers()
+		}
+	}
+}
+
+// step runs one instruction, by other means where a single step would leave a mark or take too long.
+func (n *naming) step(inst patch.Inst, decoded bool) error {
+	switch {
+	case !decoded || n.inAgent() || inst.Kind == patch.Syscall || inst.Kind == patch.Trap:
+		_, err := n.run(stretch)
+		return err
+	case probe.RunsWhole(inst):
+		_, err := n.runTo(n.regs.PC()+linux.Addr(inst.Len), 10*time.Millisecond)
+		return err
+	}
+	stop, err := n.t.Step(0)
+	if err != nil {
+		return err
+	}
+	return n.ownTrap(stop)
+}
+
+// reachAnchor steps to an instruction that replay can put a jump on, and
+// returns the bytes that the jump would displace.
+func (n *naming) reachAnchor() ([]byte, error) {
+	// After this many steps, settle for short instructions; after four times as many, for anything.
+	const patience = 12
+	entered := map[linux.Addr]bool{} // by a branch
+	for steps := 0; ; steps++ {
+		pc := n.regs.PC()
+		code := n.Mem.Peek(pc, 32)
+		inst, decoded := patch.Decode(code)
+		span, fits := probe.Displaced(code)
+		size := max(span.Len, 5)
+		if decoded && len(code) >= size && !n.inAgent() && !n.Ours(linux.Span(pc, uint64(size))) {
+			// Collectors read and rewrite the addresses within compiled code.
+			stable := inst.Kind == patch.Plain && !inst.WideImmediate
+			quiet := fits
+			for _, offset := range span.Interior {
+				quiet = quiet && !entered[pc+linux.Addr(offset)]
+			}
+			if fits && stable && inst.Len >= 5 || quiet && steps >= patience && (stable || entered[pc]) ||
+				probe.Movable(inst) && steps >= 4*patience {
+				return code[:size], nil
+			}
+		}
+		if err := n.step(inst, decoded); err != nil {
+			return nil, err
+		}
+		if n.regs.PC() != pc+linux.Addr(inst.Len) {
+			entered[n.regs.PC()] = true
+		}
+	}
+}

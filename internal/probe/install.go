@@ -1,0 +1,166 @@
+package probe
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// hot is the number of stops after which another way in is worth its risks.
+const hot = 32
+
+// session is a set of probes while it is in place.
+type session struct {
+	*Engine
+	probes   []*Probe
+	regions  []*region
+	triggers []tracee.Trigger // the caller's watches, then ours
+	watches  int
+}
+
+func (s *session) addTrigger(at linux.Addr) bool {
+	if len(s.triggers) == tracee.NumTriggers {
+		return false
+	}
+	s.triggers = append(s.triggers, tracee.Trigger{Access: tracee.Execute, Addr: at, Len: 1})
+	return true
+}
+
+// plan groups the probes into regions.
+func (s *session) plan() {
+	var order []int
+	for i, p := range s.probes {
+		if p.Code == nil || bytes.Equal(s.Mem.Peek(p.At, len(p.Code)), p.Code) {
+			order = append(order, i)
+		} else if !s.addTrigger(p.At) { // a JIT has yet to write it
+			s.triggers, s.watches = s.triggers[1:], max(s.watches-1, 0)
+			s.addTrigger(p.At)
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(s.probes[a].At, s.probes[b].At) })
+	for len(order) > 0 {
+		r := &region{at: s.probes[order[0]].At}
+		r.code = s.Mem.Peek(r.at, 32)
+		within := func(n int) (count int) {
+			for count < len(order) && s.probes[order[count]].At < r.at+linux.Addr(n) {
+				count++
+			}
+			return count
+		}
+		span, fits := Displaced(r.code)
+		r.probes = order[:within(jumpLen)]
+		cautious := true
+		for _, i := range r.probes {
+			offset := int(s.probes[i].At - r.at)
+			fits = fits && (offset == 0 || offset < span.Len && slices.Contains(span.Interior, offset))
+			cautious = cautious && s.probes[i].Cautious
+		}
+		cautious = cautious && s.visits[r.at] < hot
+		if r.span = span; !fits || cautious || s.sideEntries[r.at] >= hot {
+			r.probes, r.span, r.entry = order[:within(1)], Span{Len: 1}, byBreakpoint
+			if cautious && s.addTrigger(r.at) {
+				r.entry = byTrigger
+			}
+		}
+		order = order[len(r.probes):]
+		if len(r.code) > 0 { // or it is not mapped, and cannot be before the next system call
+			s.regions = append(s.regions, r)
+		}
+	}
+}
+
+// prepare writes the copies and loads the counters.
+func (s *session) prepare(regs *linux.Regs) error {
+	if len(s.homes) > maxHomes+len(s.probes) {
+		if _, err := (agent.Control{Mem: s.Mem}).Inject(s.Thread, regs, s.Evict(linux.Range{End: ^linux.Addr(0)})...); err != nil {
+			return err
+		}
+	}
+	for _, r := range s.regions {
+		size := uint64(256)
+		for _, i := range r.probes {
+			size += uint64(len(s.probes[i].Test)) + 128
+		}
+		at, err := s.house(r, size, regs)
+		if err != nil && r.entry == byJump && !tracee.Gone(err) {
+			s.sideEntries[r.at] = hot
+			s.regions, s.triggers = nil, s.triggers[:s.watches]
+			s.plan()
+			return s.prepare(regs)
+		}
+		if err != nil {
+			return err
+		}
+		if !r.build(at, s.probes) {
+			return fmt.Errorf("cannot move the code at %v aside", r.at)
+		}
+		if err := s.Mem.Write(at, r.copied); err != nil {
+			return err
+		}
+	}
+	data := make([]byte, 8, 8+8*len(s.probes))
+	for _, p := range s.probes {
+		data = le.AppendUint64(data, p.Skip+1)
+	}
+	return s.Mem.Write(lastPassed, data)
+}
+
+// arm patches the program's code.
+func (s *session) arm() error {
+	for _, r := range s.regions {
+		switch r.entry {
+		case byJump:
+			r.written, _ = patch.Jmp(r.at, r.copyAt)
+		case byBreakpoint:
+			r.written = []byte{int3}
+		}
+		if err := s.Mem.Write(r.at, r.written); err != nil {
+			// Even a tracer cannot write to a shared mapping that is read-only.
+			if r.written, r.entry = nil, byTrigger; !s.addTrigger(r.at) {
+				return fmt.Errorf("cannot patch the code at %v, and no debug register is free: %w", r.at, err)
+			}
+		}
+	}
+	return s.Thread.SetTriggers(s.triggers...)
+}
+
+// disarm restores the program's code, unless the program has replaced it.
+func (s *session) disarm() error {
+	for _, r := range s.regions {
+		if n := len(r.written); n > 0 && bytes.Equal(s.Mem.Peek(r.at, n), r.written) {
+			if err := s.Mem.Write(r.at, r.code[:n]); err != nil {
+				return err
+			}
+		}
+		r.written = nil
+	}
+	return nil
+}
+
+// collect reads the counters back, and returns the probe that passed last, if any did.
+func (s *session) collect() (last *Probe, err error) {
+	if len(s.regions) == 0 {
+		return nil, nil
+	}
+	data := make([]byte, 8+8*len(s.probes))
+	if err := s.Mem.Read(lastPassed, data); err != nil {
+		return nil, err
+	}
+	for i, p := range s.probes {
+		left := le.Uint64(data[8+8*i:])
+		if p.Confirm == nil {
+			p.Passes += p.Skip + 1 - left
+		}
+		p.Skip = max(left, 1) - 1
+	}
+	if i := int(le.Uint32(data)); i > 0 && i <= len(s.probes) {
+		last = s.probes[i-1]
+	}
+	return last, nil
+}

@@ -1,0 +1,140 @@
+package probe
+
+import (
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+)
+
+const (
+	jumpLen = 5
+	int3    = 0xcc
+)
+
+// Movable reports whether an instruction can run from a copy.
+func Movable(inst patch.Inst) bool {
+	switch inst.Kind {
+	case patch.Plain, patch.Jump, patch.Branch, patch.Call, patch.JumpIndirect, patch.CallIndirect, patch.Return, patch.Xgetbv:
+		return true
+	}
+	return false
+}
+
+// RunsWhole reports whether an instruction must be run to a breakpoint, not
+// stepped: pushf would store the trap flag, rep steps once per byte, and under
+// KVM a step of cpuid can take the next instruction too.
+func RunsWhole(inst patch.Inst) bool {
+	return inst.Kind == patch.Pushf || inst.Kind == patch.Rep || inst.Kind == patch.Cpuid
+}
+
+// Span is what a jump at the start of some code displaces.
+type Span struct {
+	Len      int   // bytes of instructions to move
+	Interior []int // offsets within the jump where other code may enter
+}
+
+// Displaced works out the Span of code, and reports whether a jump can go there.
+func Displaced(code []byte) (s Span, ok bool) {
+	for s.Len < jumpLen {
+		if s.Len > 0 {
+			s.Interior = append(s.Interior, s.Len)
+		}
+		inst, ok := patch.Decode(code[s.Len:])
+		if !ok || !Movable(inst) {
+			return s, false
+		}
+		s.Len += inst.Len
+		switch inst.Kind {
+		case patch.Call, patch.CallIndirect:
+			return s, s.Len >= jumpLen // or every return would trap
+		case patch.Jump, patch.JumpIndirect, patch.Return:
+			for offset := s.Len; offset < jumpLen; offset++ { // what follows may not be code
+				s.Interior = append(s.Interior, offset)
+			}
+			return s, len(code) >= jumpLen
+		}
+	}
+	return s, true
+}
+
+// entry is how a thread gets from the program's code to a region's copy.
+type entry uint8
+
+const (
+	byJump entry = iota
+	byBreakpoint
+	byTrigger
+)
+
+// region is a few instructions that run from a copy, with probes between them.
+type region struct {
+	at      linux.Addr
+	code    []byte // the program's bytes from at
+	span    Span
+	entry   entry
+	probes  []int // indexes, by address and then by priority
+	written []byte
+
+	copyAt linux.Addr
+	copied []byte
+	places []patch.Place // where the copy's state is the program's
+	traps  []trap
+}
+
+// trap is an int3 in a copy.
+type trap struct {
+	after linux.Addr // where the thread then stands
+	pc    linux.Addr // where the program stands
+	probe int        // or -1, before an instruction that must run in place
+}
+
+func (r *region) here() linux.Addr { return r.copyAt + linux.Addr(len(r.copied)) }
+
+func (r *region) holds(pc linux.Addr) bool { return r.copyAt <= pc && pc <= r.here() }
+
+// build lays out the copy at address at.
+func (r *region) build(at linux.Addr, probes []*Probe) bool {
+	r.copyAt, r.copied, r.places, r.traps = at, nil, nil, nil
+	for offset := 0; ; {
+		pc := r.at + linux.Addr(offset)
+		r.places = append(r.places, patch.Place{Old: pc, New: r.here()})
+		if offset >= r.span.Len {
+			back, ok := patch.Jmp(r.here(), pc)
+			r.copied = append(r.copied, back...)
+			return ok
+		}
+		for _, i := range r.probes {
+			if probes[i].At == pc {
+				r.hook(i, probes[i])
+			}
+		}
+		inst, ok := patch.Decode(r.code[offset:])
+		if ok && Movable(inst) {
+			if moved, err := patch.Move(r.code[offset:][:inst.Len], pc, r.here()); err == nil {
+				r.copied = append(r.copied, moved.Code...)
+				offset += inst.Len
+				continue
+			}
+		}
+		r.copied = append(r.copied, int3)
+		r.traps = append(r.traps, trap{r.here(), pc, -1})
+		return true
+	}
+}
+
+// hook appends a probe's test, counter and trap.
+func (r *region) hook(index int, p *Probe) {
+	restore := Load(Load(nil, rax, SavedRax), rcx, SavedRcx)
+	counter := counters + linux.Addr(8*index)
+	count := le.AppendUint32(le.AppendUint32([]byte{0xc7, 0x04, 0x25}, uint32(lastPassed)), uint32(index+1)) // movl
+	count = Store(append(Load(count, rcx, counter), 0x48, 0x8d, 0x49, 0xff), rcx, counter)                   // lea -1(%rcx), %rcx
+	count = append(count, 0xe3, 0x02, 0xeb, byte(len(restore)+1))                                            // jrcxz trap; jmp on
+	count = append(append(count, restore...), int3)
+
+	code := Store(Store(r.copied, rax, SavedRax), rcx, SavedRcx)
+	if p.Test != nil {
+		code = append(append(code, p.Test...), 0xe3, 0x02, 0xeb, byte(len(count)))
+	}
+	r.copied = append(code, count...)
+	r.traps = append(r.traps, trap{r.here(), p.At, index})
+	r.copied = append(r.copied, restore...)
+}

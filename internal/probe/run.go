@@ -1,0 +1,296 @@
+// Package probe runs a replayed thread with tests and counters on any of its
+// instructions. They run inside the process, at nanoseconds a visit, from
+// copies of the code. Whenever a run ends, the thread stands at an instruction
+// of the original code, which it has not yet visited, and no patch remains.
+package probe
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// Probe looks at the thread each time that it is about to run the instruction at At.
+// Probes on one instruction do so in the order given.
+type Probe struct {
+	At linux.Addr
+	// Code, if set, must stand at At for a visit to matter.
+	Code []byte
+	// Test, if set, is code that leaves 0 in rcx if a visit passes. It may change rax and rcx only.
+	Test []byte
+	// Skip is the number of passes still to be let through without a stop.
+	Skip uint64
+	// Confirm, if set, has the last word on a pass. It sees the program's memory unpatched.
+	Confirm func(*linux.Regs) (bool, error)
+	// Cautious prefers a debug register to a patch, for code that may be read or rewritten.
+	Cautious bool
+	// Passes counts the passes of a probe that has no Confirm.
+	Passes uint64
+	// Latest orders probes by their last pass: the highest passed last.
+	Latest uint64
+}
+
+// Forever is a Skip that never runs out.
+const Forever = 1 << 62
+
+// Reason says why a run ended.
+type Reason uint8
+
+// The reasons.
+const (
+	Hit     Reason = iota + 1 // Probe passed
+	Stepped                   // one instruction ran
+	Watched                   // the last instruction set off Triggers
+	Called                    // the thread entered a system call
+	Faulted                   // an instruction raised Signal
+	Paused                    // the deadline came, or the tracer was woken
+)
+
+// Outcome is how a run ended.
+type Outcome struct {
+	Reason   Reason
+	Probe    *Probe
+	Triggers uint8 // a bit for each watch
+	Signal   unix.Signal
+	Patched  bool // the program's code held patches at the time
+}
+
+// again tells Run to put the probes in place anew, after one unpatched step if step is set.
+type again struct{ step bool }
+
+func (again) Error() string { return "the probes must be put in place again" }
+
+// Run resumes the thread from regs, which it keeps current.
+func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger, deadline time.Duration) (Outcome, error) {
+	if len(probes) > MaxProbes {
+		return Outcome{}, fmt.Errorf("more than %d breakpoints", MaxProbes)
+	}
+	for {
+		s := &session{Engine: e, probes: probes, triggers: watches[:len(watches):len(watches)], watches: len(watches)}
+		if s.plan(); len(s.regions) > 0 {
+			if err := s.prepare(regs); err != nil {
+				return Outcome{}, err
+			}
+		}
+		out, err := s.run(regs, deadline)
+		out.Patched = slices.ContainsFunc(s.regions, func(r *region) bool { return r.entry != byTrigger })
+		last, collectErr := s.collect()
+		if last != nil {
+			for _, p := range probes {
+				last.Latest = max(last.Latest, p.Latest+1)
+			}
+		}
+		if err := errors.Join(s.disarm(), collectErr); err != nil {
+			return Outcome{}, err
+		}
+		var redo again
+		if !errors.As(err, &redo) {
+			if err == nil && (out.Reason == Paused || out.Reason == Watched) {
+				return e.finishRep(regs, out)
+			}
+			return out, err
+		}
+		if redo.step {
+			if out, err := e.Step(regs, watches); err != nil || out.Reason != Stepped {
+				return out, err
+			}
+		}
+	}
+}
+
+// finishRep completes a rep instruction that may be half done, since its visit has been counted.
+func (e *Engine) finishRep(regs *linux.Regs, out Outcome) (Outcome, error) {
+	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
+	// The processor sets the resume flag when it interrupts a rep between rounds.
+	if !ok || inst.Kind != patch.Rep || out.Reason == Watched && regs.Eflags&linux.FlagResume == 0 {
+		return out, nil
+	}
+	if stepped, err := e.Step(regs, nil); err != nil || stepped.Reason != Stepped {
+		return stepped, err
+	}
+	return out, nil
+}
+
+// enter moves a thread that stands within a region to the same place in its copy.
+func (s *session) enter(regs *linux.Regs) error {
+	pc := regs.PC()
+	for _, r := range s.regions {
+		for _, place := range r.places {
+			if place.Old == pc && pc < r.at+linux.Addr(r.span.Len) {
+				regs.Rip = uint64(place.New)
+				return nil
+			}
+		}
+		if r.entry == byJump && pc > r.at && pc < r.at+jumpLen {
+			return again{step: true}
+		}
+	}
+	return nil
+}
+
+// leave moves a thread out of a copy if it can, and reports whether it is then outside all of them.
+// After a fault, the thread is within the instruction that follows a place.
+func (s *session) leave(regs *linux.Regs, faulted bool) bool {
+	for _, r := range s.regions {
+		if !r.holds(regs.PC()) {
+			continue
+		}
+		for i := len(r.places) - 1; i >= 0; i-- {
+			if place := r.places[i]; place.New == regs.PC() || faulted && place.New < regs.PC() {
+				regs.Rip = uint64(place.Old)
+				return true
+			}
+		}
+		return false
+	}
+	return true
+}
+
+// resume lets the thread go, by one step if it must stop as soon as it can.
+func (s *session) resume(regs *linux.Regs, stepping bool, deadline time.Duration) (stop tracee.Stop, err error) {
+	t := s.Thread
+	if err := t.Park(regs); err != nil {
+		return stop, err
+	}
+	if stepping {
+		stop, err = t.Step(0)
+	} else {
+		stop, err = t.RunUntil(deadline)
+	}
+	if err == nil && stop.Dying() {
+		err = errors.New("a replayed process was killed from outside, perhaps for lack of memory")
+	}
+	if err != nil {
+		return stop, err
+	}
+	return stop, t.Regs(regs)
+}
+
+func (s *session) run(regs *linux.Regs, deadline time.Duration) (Outcome, error) {
+	if err := s.enter(regs); err != nil {
+		return Outcome{}, err
+	}
+	if err := s.arm(); err != nil {
+		return Outcome{}, err
+	}
+	regs.Eflags |= linux.FlagResume // a trigger here has been dealt with
+	var due Outcome                 // to report once the thread is out of a copy
+	for {
+		stop, err := s.resume(regs, due.Reason != 0, deadline)
+		switch {
+		case err != nil:
+			return due, err
+		case stop.Kind == tracee.CallEntered:
+			return Outcome{Reason: Called}, nil
+		case stop.Kind == tracee.Interrupted:
+			due.Reason = Paused
+		case stop.Kind == tracee.Signalled:
+			out, err := s.onSignal(regs, &due)
+			if out.Triggers |= due.Triggers; err != nil || out.Reason != 0 {
+				return out, err
+			}
+		}
+		if due.Reason != 0 && s.leave(regs, false) {
+			return due, nil
+		}
+	}
+}
+
+func (s *session) onSignal(regs *linux.Regs, due *Outcome) (Outcome, error) {
+	var info tracee.Siginfo
+	if err := s.Thread.Siginfo(&info); err != nil || !info.IsFault() {
+		return Outcome{}, err // a signal from outside is no part of the replay
+	}
+	pc, sig := regs.PC(), info.Signal()
+	if sig == unix.SIGTRAP && info.Code() != tracee.CodeKernel {
+		fired, err := s.Thread.Triggered()
+		if watched := fired & (1<<s.watches - 1); watched != 0 {
+			due.Reason, due.Triggers = Watched, due.Triggers|watched
+		}
+		if err == nil && fired>>s.watches != 0 && due.Reason == 0 {
+			s.visits[pc]++
+			err = again{}
+		}
+		return Outcome{}, err
+	}
+	for _, r := range s.regions {
+		switch {
+		case sig == unix.SIGILL && r.entry == byJump && pc > r.at && pc < r.at+jumpLen:
+			s.sideEntries[r.at]++
+			return Outcome{}, again{}
+		case sig == unix.SIGTRAP && r.entry == byBreakpoint && pc == r.at+1:
+			s.visits[r.at]++
+			regs.Rip = uint64(r.copyAt)
+			return Outcome{}, nil
+		}
+		for _, trap := range r.traps {
+			if sig == unix.SIGTRAP && trap.after == pc {
+				return s.onTrap(regs, trap)
+			}
+		}
+	}
+	s.leave(regs, true)
+	return Outcome{Reason: Faulted, Signal: sig}, nil
+}
+
+func (s *session) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
+	regs.Rip = uint64(trap.pc)
+	if trap.probe < 0 {
+		return Outcome{}, again{step: true}
+	}
+	p := s.probes[trap.probe]
+	if p.Confirm != nil {
+		if err := s.disarm(); err != nil {
+			return Outcome{}, err
+		}
+		sure, err := p.Confirm(regs)
+		if err != nil {
+			return Outcome{}, err
+		}
+		if !sure {
+			regs.Rip = uint64(trap.after)
+			return Outcome{}, errors.Join(s.Mem.Write(counters+linux.Addr(8*trap.probe), le.AppendUint64(nil, 1)), s.arm())
+		}
+	}
+	return Outcome{Reason: Hit, Probe: p}, nil
+}
+
+// Step runs one instruction with no probe in place. A rep instruction counts as one.
+func (e *Engine) Step(regs *linux.Regs, watches []tracee.Trigger) (out Outcome, err error) {
+	s := &session{Engine: e, triggers: watches, watches: len(watches)}
+	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
+	stepping := !ok || !RunsWhole(inst) && inst.Kind != patch.Syscall
+	if ok && RunsWhole(inst) {
+		s.triggers = append(watches[:min(len(watches), tracee.NumTriggers-1):min(len(watches), tracee.NumTriggers-1)],
+			tracee.Trigger{Access: tracee.Execute, Addr: regs.PC() + linux.Addr(inst.Len), Len: 1})
+		s.watches = len(s.triggers) - 1
+	}
+	if err := e.Thread.SetTriggers(s.triggers...); err != nil {
+		return out, err
+	}
+	for start := regs.PC(); ; {
+		stop, err := s.resume(regs, stepping, tracee.Never)
+		if err != nil || stop.Kind == tracee.CallEntered {
+			return Outcome{Reason: Called}, err
+		}
+		if stop.Kind != tracee.Signalled || !tracee.Faults.Has(stop.Signal) {
+			continue
+		}
+		if fault, err := s.onSignal(regs, &out); fault.Reason != 0 || err != nil && !errors.As(err, &again{}) {
+			return fault, err
+		}
+		if stepping || regs.PC() != start {
+			if out.Reason == 0 {
+				out.Reason = Stepped
+			}
+			return out, nil
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package record
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+func (t *task) inAgent() bool { return agent.Region.Contains(t.regs.PC()) && t.regs.PC() < agent.Stubs }
+
+// atPoint reports whether t has run nothing since its last event.
+func (t *task) atPoint() bool { return t.regs.OrigRax != tracee.Ran && !t.inAgent() }
+
+// wokenInAgent reports whether t was blocked in an untraced call, which has done nothing yet.
+func (t *task) wokenInAgent() bool {
+	return t.regs.OrigRax != tracee.Ran && agent.InCall(t.regs.PC()) && linux.IsRestart(int64(t.regs.Rax))
+}
+
+// hideWakeUp has a call start again if it failed only because we are tracing:
+// natively, no ignored signal and no interrupt would have woken it.
+func (t *task) hideWakeUp() (changed bool) {
+	if int64(t.regs.OrigRax) < 0 || t.regs.OrigRax == unix.SYS_CLOSE || int64(t.regs.Rax) != -int64(unix.EINTR) {
+		return false
+	}
+	restart := int64(linux.RestartNoHand)
+	t.regs.Rax = uint64(restart)
+	return true
+}
+
+// adoptCall takes an interrupted call out of the agent, and records it as if it had been traced.
+func (r *recorder) adoptCall(t *task) error {
+	result := t.regs.Rax
+	if _, err := t.space.agent.Leave(&t.regs); err != nil {
+		return err
+	}
+	regs, noCall := &t.regs, -int64(unix.ENOSYS)
+	regs.Rip += syscallLen
+	regs.OrigRax, regs.Rax, regs.Rcx, regs.R11 = regs.Rax, uint64(noCall), regs.Rip, regs.Eflags
+	c := r.newCall(t)
+	c.outputs.plan(t.space, c.row, c.Args, false)
+	regs.Rax = result
+	if err := t.SetRegs(regs); err != nil {
+		return err
+	}
+	return r.finishCall(t)
+}
+
+// hasten gets a task that is somewhere in the program, or in the agent, to stop soon.
+func (r *recorder) hasten(t *task) error {
+	if err := r.ask(t); err != nil {
+		return err
+	}
+	if agent.Retest(&t.regs) {
+		if err := t.SetRegs(&t.regs); err != nil {
+			return err
+		}
+	}
+	return r.resume(t)
+}
+
+func (r *recorder) onInterrupt(t *task) error {
+	t.nudged = false
+	if err := t.Regs(&t.regs); err != nil {
+		return err
+	}
+	if agent.InCall(t.regs.PC()) && t.hideWakeUp() || t.wokenInAgent() {
+		if err := r.adoptCall(t); err != nil {
+			return err
+		}
+	}
+	if t.atPoint() {
+		return r.proceed(t)
+	}
+	raised, err := t.FaultPending()
+	switch {
+	case err != nil:
+		return err
+	case !t.asked || raised:
+		return r.resume(t)
+	case t.inAgent():
+		return r.hasten(t)
+	}
+	return r.preempt(t)
+}
+
+// preempt stops t at a moment, unless a better point turns up first.
+func (r *recorder) preempt(t *task) error {
+	d, began := t.space.domain, tracee.Now()
+	m, err := t.space.namer.Name(t.Thread, t.process.pid, &t.regs)
+	t.nudged = true
+	if restoreErr := t.restoreIgnoredTrap(err == nil); restoreErr != nil {
+		return restoreErr
+	}
+	if diverted, ok := errors.AsType[moment.Diverted](err); ok {
+		t.mode = inProgram
+		return r.dispatch(diverted.Stop)
+	}
+	if err != nil {
+		return err
+	}
+	now := tracee.Now()
+	d.namingCost = (d.namingCost + now - began) / 2
+	r.Stats.Moments++
+	m.Nanos = int64(now - t.resumed)
+	e := r.begin(trace.KindPause, trace.AtMoment)
+	e.Regs, e.Moment = &t.regs, m
+	return r.pause(t, e)
+}

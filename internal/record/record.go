@@ -1,0 +1,212 @@
+// Package record runs a program under ptrace and writes its trace.
+//
+// Threads that can change each other's memory form a domain, and only the one
+// that has the domain's turn runs the program's code or has its memory written.
+// A turn ends only at a point that replay can find, and with an event for it.
+package record
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/diag"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// commitInterval bounds what is lost if the recorder is killed.
+const commitInterval = 400 * time.Millisecond
+
+// Options says what to record, and how.
+type Options struct {
+	Path      string
+	Argv, Env []string
+	CPU       trace.CPU
+
+	Wait      bool // for every process, not only the first
+	Checksum  bool
+	NoAgent   bool
+	Untracked bool // do without userfaultfd
+
+	// Started is called with the first process's id.
+	Started func(pid int)
+	// Warn tells the user of something that the recording survives.
+	Warn func(message string)
+}
+
+// Result is how a recording ended.
+type Result struct {
+	Status unix.WaitStatus // of the first process
+	Stats  Stats
+}
+
+// StartError means that the program never ran.
+type StartError struct{ Err error }
+
+func (e StartError) Error() string { return e.Err.Error() }
+func (e StartError) Unwrap() error { return e.Err }
+
+type recorder struct {
+	Options
+	Result
+	tracer *tracee.Tracer
+	out    *trace.Writer
+	began  time.Duration
+	seq    trace.Seq
+	event  trace.Event // reused
+	calls  []byte      // reused
+
+	tasks     map[tracee.Tid]*task
+	processes map[tracee.Tid]*process
+	spaces    map[*space]bool
+	strangers map[tracee.Tid]tracee.Stop
+	root      *process
+	lastSpace trace.SpaceID
+	ending    bool // the survivors are being killed
+
+	hurried  map[*task]bool // runners that have a deadline
+	deadline time.Duration  // no later than any of theirs
+
+	tables     agent.Tables
+	vdso       *vdso
+	watched    agent.Watched
+	sites      map[trace.FileID][]patch.Site
+	files      map[tracee.Inode]*mappedFile
+	lastObject trace.ObjectID
+	streams    []*stream
+	nextCore   int
+	warned     map[string]bool
+}
+
+// Run records a program to out. It takes over the calling goroutine's thread for good.
+func Run(opts Options, out *trace.Writer) (Result, error) {
+	tracer, err := tracee.NewTracer()
+	if err != nil {
+		return Result{}, StartError{err}
+	}
+	defer tracer.Close()
+	r := &recorder{
+		Options: opts, tracer: tracer, out: out, began: tracee.Now(), deadline: tracee.Never,
+		tasks: map[tracee.Tid]*task{}, processes: map[tracee.Tid]*process{}, spaces: map[*space]bool{},
+		hurried: map[*task]bool{}, sites: map[trace.FileID][]patch.Site{}, files: map[tracee.Inode]*mappedFile{},
+		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, tables: agent.NewTables(opts.CPU.Leaves),
+	}
+	r.findStreams()
+	if err := r.start(); err != nil {
+		return Result{}, StartError{err}
+	}
+	err = r.loop()
+	r.Stats.Stops = tracer.Stops
+	return r.Result, err
+}
+
+func (r *recorder) start() error {
+	thread, err := r.tracer.Start(&tracee.Launch{
+		Path: r.Path, Argv: r.Argv, Env: r.Env, FileLimit: inheritedFileLimit(),
+		Filter: tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd}),
+	})
+	if err != nil {
+		return err
+	}
+	r.root = r.newProcess(thread.Tid, nil)
+	t := r.newTask(thread, r.root)
+	if err := r.beginProgram(t, 0); err != nil {
+		return err
+	}
+	r.Started(int(thread.Tid))
+	return nil
+}
+
+func (r *recorder) loop() error {
+	nextCommit := tracee.Now() + commitInterval
+	for len(r.processes) > 0 {
+		stop, err := r.tracer.Wait(min(r.deadline, nextCommit))
+		if err == nil {
+			err = r.dispatch(stop)
+		}
+		now := tracee.Now()
+		if tolerable(err) && now >= r.deadline {
+			err = r.hurry(now)
+		}
+		if tolerable(err) && now >= nextCommit {
+			nextCommit = now + commitInterval
+			err = r.commit()
+		}
+		if !tolerable(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// tolerable reports whether recording goes on after err. A task's death arrives as a stop of its own.
+func tolerable(err error) bool {
+	return err == nil || errors.Is(err, tracee.ErrTimeout) || tracee.Gone(err)
+}
+
+// commit makes everything so far replayable, whatever happens to the recorder.
+func (r *recorder) commit() error {
+	for _, t := range r.tasks {
+		if t.mode == inProgram {
+			if err := r.flushRunning(t); !tolerable(err) {
+				return err
+			}
+		}
+	}
+	r.out.Commit()
+	return r.out.Err()
+}
+
+func (r *recorder) dispatch(stop tracee.Stop) error {
+	t := r.tasks[stop.Tid]
+	if diag.Stops {
+		diag.Printf("thread %d stopped for %v", stop.Tid, stop)
+	}
+	switch {
+	case stop.Kind == tracee.Execed:
+		return r.onExec(stop.Tid)
+	case t == nil:
+		return r.onStranger(stop)
+	case stop.Kind == tracee.Exiting:
+		return r.onExiting(t)
+	case stop.Kind == tracee.Exited:
+		return r.onExited(t, stop.Status)
+	case stop.Kind == tracee.GroupStopped:
+		return r.onGroupStop(t, stop.Signal)
+	case !t.hasTurn():
+		t.parked = stop
+		return r.enqueue(t)
+	}
+	return r.handle(t, stop)
+}
+
+// handle deals with the stop of a task that has the turn.
+func (r *recorder) handle(t *task, stop tracee.Stop) error {
+	t.mode = stopped
+	switch stop.Kind {
+	case tracee.CallEntered:
+		return r.onEntry(t)
+	case tracee.CallReturned:
+		return r.onReturn(t)
+	case tracee.Spawned:
+		return r.onSpawn(t)
+	case tracee.Signalled:
+		return r.onSignal(t)
+	case tracee.Interrupted:
+		return r.onInterrupt(t)
+	}
+	return r.dispatch(stop)
+}
+
+func (r *recorder) warnOnce(format string, args ...any) {
+	if message := fmt.Sprintf(format, args...); !r.warned[message] {
+		r.warned[message] = true
+		r.Warn(message)
+	}
+}

@@ -1,0 +1,131 @@
+package record
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// prepareSink sees to a call that changes a file, which may be mapped or be the recording's output.
+func (r *recorder) prepareSink(t *task, c *call) error {
+	sink := c.row.Sink
+	fd := int32(c.Args[sink.Fd])
+	path := t.Tid.FdPath(fd)
+	if sink.Kind == linux.SinkPath {
+		if path = t.Tid.Path("cwd/") + c.Strings[0]; len(c.Strings[0]) > 0 && c.Strings[0][0] == '/' {
+			path = t.Tid.Path("root") + c.Strings[0]
+		}
+	}
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil {
+		return nil //nolint:nilerr // the kernel refuses it
+	}
+	if sink.Kind <= linux.SinkKernel {
+		if err := r.prepareOutput(t, c, fd, &st); err != nil {
+			return err
+		}
+	}
+	views := r.viewsOf(inodeOf(&st))
+	if len(views) == 0 {
+		return nil
+	}
+	if err := r.exclude(t, views); err != nil {
+		return err
+	}
+	// The views change during the call, so the turn must not.
+	holding := *c.row
+	holding.Block, c.row = linux.BlockNever, &holding
+	c.onSuccess(func(*trace.Event) error {
+		changed := changedBy(t, c, fd, uint64(st.Size), path)
+		if changed.Len() == 0 {
+			return nil
+		}
+		return r.updateViews(t, r.files[inodeOf(&st)], path, views, changed)
+	})
+	return nil
+}
+
+// changedBy returns the offsets that a successful call may have changed in a file of the given size.
+func changedBy(t *task, c *call, fd int32, oldSize uint64, path string) linux.Range {
+	var st unix.Stat_t
+	_ = unix.Stat(path, &st)
+	size, sink := uint64(st.Size), c.row.Sink
+	switch {
+	case c.Nr == unix.SYS_FTRUNCATE || c.Nr == unix.SYS_TRUNCATE:
+		return linux.Range{Start: linux.Addr(min(size, oldSize)), End: linux.Addr(max(size, oldSize))}
+	case c.Nr == unix.SYS_FALLOCATE && c.Args[1]&^unix.FALLOC_FL_KEEP_SIZE == 0:
+		return linux.Range{Start: linux.Addr(oldSize), End: linux.Addr(max(size, oldSize))}
+	case sink.Kind >= linux.SinkKernel:
+		return linux.Span(0, max(size, oldSize))
+	}
+	info, _ := t.Tid.Read("fdinfo/" + strconv.Itoa(int(fd)))
+	flags, _ := strconv.ParseUint(tracee.Field(info, "flags"), 8, 64)
+	end, _ := strconv.ParseUint(tracee.Field(info, "pos"), 10, 64)
+	if offset := int64(c.Args[sink.Offset]); flags&unix.O_APPEND != 0 {
+		end = size
+	} else if sink.Offset != 0 && offset >= 0 {
+		end = uint64(offset + c.Result)
+	}
+	return linux.Range{Start: linux.Addr(min(end-uint64(c.Result), oldSize)), End: linux.Addr(end)}
+}
+
+// updateViews records what a change to a file did to its mappings.
+func (r *recorder) updateViews(t *task, f *mappedFile, path string, views []view, changed linux.Range) error {
+	if err := r.arrive(t); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(views, func(v view) bool { return v.Shared }); i >= 0 && f.object == 0 {
+		if err := r.makeObject(t, f, path, views); err != nil {
+			return err
+		}
+	} else if i >= 0 {
+		ops, err := copyToObject(f.object, path, changed)
+		if err != nil {
+			return err
+		}
+		r.change(views[i].space, ops...)
+	}
+	for _, v := range views {
+		if v.Shared {
+			continue
+		}
+		// The pages that a private mapping has not written follow the file. They
+		// become plain memory in replay, as they may lie past the end of the trace's copy.
+		base := v.Start - linux.Addr(v.Offset)
+		for _, m := range within([]tracee.Mapping{v.Mapping}, linux.Range{Start: base + changed.Start.PageDown(), End: base + changed.End.PageUp()}) {
+			if ops := v.space.capture(nil, m.Start, m.Len()); len(ops) > 0 {
+				op := rangeOp(trace.OpMap, linux.Span(m.Start, uint64(len(ops[0].Data))), m.Prot)
+				r.change(v.space, op, ops[0])
+			}
+		}
+	}
+	return nil
+}
+
+func copyToObject(object trace.ObjectID, path string, changed linux.Range) ([]trace.Op, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read a file that the program has mapped: %w", err)
+	}
+	defer file.Close() //nolint:errcheck // read-only
+	ops := []trace.Op{{Kind: trace.OpObjectWrite, Object: object, Offset: uint64(changed.Start), Len: changed.Len()}}
+	for at := int64(changed.Start); ; {
+		if at, err = file.Seek(at, unix.SEEK_DATA); err != nil || at >= int64(changed.End) {
+			return ops, nil //nolint:nilerr // only holes are left
+		}
+		data := make([]byte, min(int64(changed.End)-at, 1<<20))
+		n, _ := file.ReadAt(data, at)
+		if n == 0 {
+			return ops, nil
+		}
+		ops = append(ops, trace.Op{Kind: trace.OpObjectWrite, Object: object, Offset: uint64(at), Data: data[:n]})
+		at += int64(n)
+	}
+}

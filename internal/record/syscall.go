@@ -1,0 +1,292 @@
+package record
+
+import (
+	"bytes"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+const (
+	syscallLen = 2
+	maxString  = 512 // of a path, as kept for dump
+)
+
+// call is a traced system call in progress.
+type call struct {
+	trace.Syscall
+	row     *linux.Call
+	entry   linux.Regs
+	arrived bool // its KindEnter is in the trace
+	outputs outputs
+	// effects adds to the call's event what its role, or its sink, has done.
+	effects []func(e *trace.Event) error
+}
+
+func (c *call) then(effect func(e *trace.Event) error) { c.effects = append(c.effects, effect) }
+
+// onSuccess is then, for a call that does nothing when it fails.
+func (c *call) onSuccess(effect func(e *trace.Event) error) {
+	c.then(func(e *trace.Event) error {
+		if linux.Failed(c.Result) {
+			return nil
+		}
+		return effect(e)
+	})
+}
+
+// answer is how the recorder completes a call without making it.
+type answer int64
+
+func (a answer) Error() string { return "answered by the recorder" }
+
+func refusal(errno syscall.Errno) answer { return answer(-int64(errno)) }
+
+// later is returned by a role that has put its call off.
+type later struct{}
+
+func (later) Error() string { return "put off" }
+
+var unknownCall = &linux.Call{Refuse: unix.ENOSYS}
+
+func (r *recorder) newCall(t *task) *call {
+	nr := uint64(uint32(t.regs.OrigRax))
+	c := &call{entry: t.regs, row: linux.Lookup(nr, t.regs.Args())}
+	c.Nr, c.Args = uint32(nr), t.regs.Args()
+	if c.row == nil {
+		c.row = unknownCall
+		r.warnOnce("the program made system call %d, which reprise does not know; it got ENOSYS", nr)
+	} else {
+		r.Stats.Traced[nr]++
+	}
+	for i, letter := range c.row.Args {
+		if letter == 's' {
+			text, _, _ := bytes.Cut(t.space.mem.Peek(linux.Addr(c.Args[i]), maxString), []byte{0})
+			c.Strings = append(c.Strings, string(text))
+		}
+	}
+	t.call = c
+	return c
+}
+
+func (r *recorder) onEntry(t *task) error {
+	if t.call != nil { // it was put off
+		return r.startCall(t)
+	}
+	if err := t.Regs(&t.regs); err != nil {
+		return err
+	}
+	switch {
+	case t.regs.PC() == agent.Trapped:
+		if _, err := t.space.agent.Leave(&t.regs); err != nil {
+			return err
+		}
+		e := r.begin(trace.KindPause, trace.AfterCalls)
+		e.Regs = &t.regs
+		return r.pause(t, e)
+	case len(t.held) > 0: // the signal comes first, and then the call again
+		entry := t.regs
+		t.regs.Rip, t.regs.Rax = t.regs.Rip-syscallLen, t.regs.OrigRax
+		e := r.begin(trace.KindPause, trace.AtSyscall)
+		e.Regs, e.After = &entry, &t.regs
+		return r.pause(t, e)
+	}
+	r.newCall(t)
+	return r.startCall(t)
+}
+
+func (r *recorder) startCall(t *task) error {
+	c, d := t.call, t.space.domain
+	c.effects = c.effects[:0]
+	switch err := r.prepare(t, c).(type) { //nolint:errorlint // roles return these bare
+	case nil:
+	case later:
+		return nil
+	case answer:
+		t.regs.Rax = uint64(err)
+		if err := t.Park(&t.regs); err != nil {
+			return err
+		}
+		return r.completeCall(t)
+	default:
+		return err
+	}
+
+	blocks := c.row.Block != linux.BlockNever && !c.row.Opaque
+	if previous := t.interrupted; previous != nil && c.Nr == unix.SYS_RESTART_SYSCALL {
+		// The kernel still has the pointers that it was given at first.
+		c.outputs, previous.outputs = previous.outputs, outputs{}
+	} else if live, ok := c.outputs.plan(t.space, c.row, c.Args, blocks && d.crowded()); !ok {
+		blocks = false
+	} else {
+		t.regs.SetArgs(live)
+	}
+	t.dropInterrupted()
+	if t.regs != c.entry {
+		if err := t.SetRegs(&t.regs); err != nil {
+			return err
+		}
+	}
+	if !blocks {
+		t.mode = inKernel
+		return t.FinishCall()
+	}
+	if err := r.arrive(t); err != nil {
+		return err
+	}
+	if err := r.settle(t); err != nil {
+		return err
+	}
+	if err := t.FinishCall(); err != nil {
+		return err
+	}
+	r.yield(t)
+	return r.schedule(d)
+}
+
+// prepare does what a call needs before it is made. It may answer the call, or put it off.
+func (r *recorder) prepare(t *task, c *call) error {
+	if c.row.Refuse != 0 {
+		return refusal(c.row.Refuse)
+	}
+	if c.row.Sink != nil {
+		if err := r.prepareSink(t, c); err != nil {
+			return err
+		}
+	}
+	if c.row.Opaque {
+		return r.prepareOpaque(t, c)
+	}
+	if role := roles[c.row.Role]; role != nil {
+		return role(r, t, c)
+	}
+	return nil
+}
+
+// arrive records that t has reached its call, before other events or the call's own effects can hide that.
+func (r *recorder) arrive(t *task) error {
+	c := t.call
+	if c.arrived {
+		return nil
+	}
+	e := r.begin(trace.KindEnter, trace.AtSyscall)
+	e.Regs, e.Syscall = &c.entry, &c.Syscall
+	err := r.emit(t, e)
+	c.arrived = err == nil
+	return err
+}
+
+func (r *recorder) onReturn(t *task) error {
+	if err := t.Regs(&t.regs); err != nil {
+		return err
+	}
+	return r.completeCall(t)
+}
+
+func (r *recorder) completeCall(t *task) error {
+	c, live := t.call, t.regs
+	if c.row.Role != linux.RoleSigreturn {
+		t.regs.SetArgs(c.Args)
+		if t.nudged {
+			t.hideWakeUp()
+		}
+	}
+	t.nudged = false
+	if err := r.finishCall(t); err != nil {
+		return err
+	}
+	var err error
+	if t.regs.OrigRax == tracee.Ran {
+		err = t.Park(&t.regs)
+	} else if t.regs != live {
+		err = t.SetRegs(&t.regs)
+	}
+	if err != nil {
+		return err
+	}
+	if err := r.releaseStreams(t); !tolerable(err) {
+		return err
+	}
+	if c.row.Role == linux.RoleYield {
+		t.space.domain.since = 0
+	}
+	return r.proceed(t)
+}
+
+// finishCall records the end of t's call, whose result is in t.regs.
+func (r *recorder) finishCall(t *task) error {
+	c := t.call
+	c.Result = int64(t.regs.Rax)
+	// Effects can emit events of their own, so this one cannot be the shared one.
+	e := &trace.Event{Kind: trace.KindSyscall, Syscall: &c.Syscall}
+	e.Ops, c.Result = c.outputs.collect(c.Result)
+	t.regs.Rax = uint64(c.Result)
+	for _, effect := range c.effects {
+		if err := effect(e); err != nil {
+			return err
+		}
+	}
+	if !c.arrived {
+		e.Point, e.Regs = trace.AtSyscall, &c.entry
+	}
+	if e.After = &t.regs; c.row.Role != linux.RoleSigreturn {
+		e.After = resumeRegs(t.regs)
+	}
+	if err := r.emit(t, e); err != nil {
+		return err
+	}
+	t.dropInterrupted()
+	if t.call, t.interrupted = nil, c; c.Result != linux.RestartBlock {
+		t.dropInterrupted()
+	}
+	return nil
+}
+
+// resumeRegs returns the registers with which a thread comes out of a call if no handler runs.
+func resumeRegs(regs linux.Regs) *linux.Regs {
+	if result := int64(regs.Rax); linux.IsRestart(result) {
+		regs.Rip, regs.Rax = regs.Rip-syscallLen, regs.OrigRax
+		if result == linux.RestartBlock {
+			regs.Rax = unix.SYS_RESTART_SYSCALL
+		}
+	}
+	return &regs
+}
+
+func (t *task) dropInterrupted() {
+	if t.interrupted != nil {
+		t.interrupted.outputs.free()
+		t.interrupted = nil
+	}
+}
+
+func (r *recorder) dropCalls(t *task) {
+	t.dropInterrupted()
+	t.interrupted, t.call = t.call, nil
+	t.dropInterrupted()
+}
+
+// prepareOpaque finds a call's outputs by comparing all memory before and after.
+func (r *recorder) prepareOpaque(t *task, c *call) error {
+	name, _, _ := strings.Cut(linux.FormatCall(uint64(c.Nr), c.Args, nil), "(")
+	r.warnOnce("%s request %#x is unknown to reprise, which records the memory that it changes; that is slow",
+		name, uint32(c.Args[linux.Row(uint64(c.Nr)).Mux.Arg]))
+	known := map[linux.Addr]uint64{}
+	_, err := t.space.changedPages(t, known)
+	c.then(func(e *trace.Event) error {
+		pages, err := t.space.changedPages(t, known)
+		for _, p := range pages {
+			if p.Data != nil {
+				e.Ops = append(e.Ops, trace.Op{Kind: trace.OpWrite, Addr: p.Addr, Data: p.Data})
+			}
+		}
+		return err
+	})
+	return err
+}

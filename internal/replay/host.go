@@ -1,0 +1,152 @@
+// Package replay runs a trace again. An address space is one real process with
+// one real thread, into which the recorded threads' registers are switched. It
+// holds no descriptor, handler or timer, so a fork of it is a whole checkpoint.
+package replay
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/cpu"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// userEnd is the top of the address space that programs get unasked.
+const userEnd = 1<<47 - linux.PageSize
+
+// Host owns the processes of any number of Machines. All belong to the
+// goroutine that made it, which stays locked to its thread.
+type Host struct {
+	Trace *trace.Trace
+	// Names gives the path under which each of the trace's files was mapped, once it has been.
+	Names  map[trace.FileID]string
+	tracer *tracee.Tracer
+	blank  *process // holds nothing but the agent
+	paths  map[trace.FileID]string
+	hints  map[trace.Seq]hint
+}
+
+// NewHost prepares to replay t.
+func NewHost(t *trace.Trace) (*Host, error) {
+	if err := cpu.CanReplay(&t.Header.CPU); err != nil {
+		return nil, err
+	}
+	tracer, err := tracee.NewTracer()
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{Trace: t, tracer: tracer, Names: map[trace.FileID]string{},
+		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}}
+	if err := h.startBlank(); err != nil {
+		tracer.Close()
+		return nil, fmt.Errorf("cannot start a process to replay in: %w", err)
+	}
+	return h, nil
+}
+
+// Close ends every process.
+func (h *Host) Close() { h.tracer.Close() }
+
+// Interrupt makes the current or next run return Paused. Any goroutine may call it.
+func (h *Host) Interrupt() { h.tracer.Wake() }
+
+// blankProgram is an executable that holds only the agent.
+func blankProgram(code []byte) []byte {
+	const headerSize, segmentSize = 64, 56
+	var b bytes.Buffer
+	header := elf.Header64{Type: uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64), Version: 1, Entry: uint64(agent.Trap),
+		Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: 2}
+	copy(header.Ident[:], elf.ELFMAG+"\x02\x01\x01")
+	_ = binary.Write(&b, binary.LittleEndian, header)
+	_ = binary.Write(&b, binary.LittleEndian, []elf.Prog64{
+		{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_W | elf.PF_X), Off: linux.PageSize,
+			Vaddr: uint64(agent.Base), Filesz: uint64(len(code)), Memsz: linux.PageSize * 4, Align: linux.PageSize},
+		{Type: uint32(elf.PT_GNU_STACK), Flags: uint32(elf.PF_R | elf.PF_W)},
+	})
+	b.Write(make([]byte, linux.PageSize-b.Len()))
+	b.Write(code)
+	return b.Bytes()
+}
+
+// filter lets the agent's code make the calls that replay injects, and stops at all others.
+func filter() []unix.SockFilter {
+	allowed := []uint32{unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_MREMAP, unix.SYS_MADVISE,
+		unix.SYS_OPEN, unix.SYS_CLOSE, unix.SYS_CLONE, unix.SYS_ARCH_PRCTL}
+	inner := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
+	for i, nr := range allowed {
+		inner = append(inner, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: nr, Jt: uint8(len(allowed) - i)})
+	}
+	inner = append(inner, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_TRACE})
+	return tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd}, inner...)
+}
+
+func (h *Host) startBlank() error {
+	fd, err := unix.MemfdCreate("reprise", unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	program := os.NewFile(uintptr(fd), "reprise")
+	defer program.Close() //nolint:errcheck // in memory
+	if _, err := program.Write(blankProgram(h.Trace.Header.Agent)); err != nil {
+		return err
+	}
+	thread, err := h.tracer.Start(&tracee.Launch{Path: fmt.Sprintf("/proc/self/fd/%d", fd),
+		Argv: []string{"reprise-replay"}, Filter: filter(), OwnSession: true})
+	if err != nil {
+		return err
+	}
+	if err := thread.Continue(0); err != nil {
+		return err
+	}
+	if err := thread.Expect(tracee.CallEntered); err != nil {
+		return err
+	}
+	if h.blank, err = newProcess(thread, nil); err != nil {
+		return err
+	}
+	if err := thread.Regs(&h.blank.idle); err != nil {
+		return err
+	}
+	// One call at a time, since there is no memory yet for a list.
+	data := linux.Range{Start: agent.Base + 4*linux.PageSize, End: agent.Scratch}
+	calls := []agent.Call{unmap(linux.Range{End: agent.Base}), unmap(linux.Range{Start: data.Start, End: userEnd}),
+		mapAnonymous(data, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC)}
+	inherited, _ := os.ReadDir(thread.Tid.Path("fd"))
+	for _, entry := range inherited {
+		var fd uint64
+		_, _ = fmt.Sscan(entry.Name(), &fd)
+		calls = append(calls, agent.Call{Nr: unix.SYS_CLOSE, Args: linux.Args{fd}})
+	}
+	if h.Trace.Header.CPU.CPUIDFaulting && cpu.CanFault() {
+		calls = append(calls, agent.Call{Nr: unix.SYS_ARCH_PRCTL, Args: linux.Args{cpu.SetCPUID, 0}})
+	}
+	for _, call := range calls {
+		if err := h.blank.inject(call); err != nil {
+			return err
+		}
+	}
+	return h.blank.agent.Load(nil)
+}
+
+// path locates one of the trace's files, and checks it the first time.
+func (h *Host) path(id trace.FileID) (string, error) {
+	if path, ok := h.paths[id]; ok {
+		return path, nil
+	}
+	path, err := h.Trace.Path(id)
+	if err == nil {
+		err = h.Trace.Verify(id)
+	}
+	if err == nil {
+		h.paths[id] = path
+	}
+	return path, err
+}

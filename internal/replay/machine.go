@@ -1,0 +1,139 @@
+package replay
+
+import (
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// stream is the unread part of one space's events.
+type stream struct {
+	head   *trace.Event
+	cursor trace.Cursor
+}
+
+// Machine is the state of a replay: some address spaces, and a place in the trace.
+// Run takes a thread to the next event's point, and Apply then makes the event happen.
+type Machine struct {
+	*Host
+	Spaces map[trace.SpaceID]*Space
+	// Next is the event to come, or nil at the end.
+	Next *trace.Event
+	// Output, if set, receives what the program wrote to stdout (1) and stderr (2).
+	Output func(e *trace.Event, fd int, data []byte)
+
+	plan     Plan
+	unopened []trace.SpaceID
+	streams  []stream
+	objects  map[trace.ObjectID]*os.File
+	pruneAt  int
+	progress
+}
+
+// progress is how far a machine has come towards its next event.
+type progress struct {
+	// Arrived is set once the thread stands at the event's point.
+	Arrived bool
+	// Consumed is the number of bytes of the event's calls that the thread has made.
+	Consumed uint32
+
+	started  bool
+	seeker   moment.Seeker
+	accesses int           // to the code at the moment, while seeking it
+	spent    time.Duration // running
+}
+
+// NewMachine returns a machine before the first event of a plan.
+func (h *Host) NewMachine(plan Plan) (*Machine, error) {
+	m := &Machine{Host: h, Spaces: map[trace.SpaceID]*Space{}, plan: plan, unopened: plan.ordered(h.Trace),
+		objects: map[trace.ObjectID]*os.File{}, pruneAt: 32}
+	return m, m.advance()
+}
+
+// Close ends the machine's processes.
+func (m *Machine) Close() {
+	for _, s := range m.Spaces {
+		s.kill()
+	}
+	for _, object := range m.objects {
+		_ = object.Close()
+	}
+	m.Spaces, m.objects = nil, nil
+}
+
+// Fork returns an independent copy.
+func (m *Machine) Fork() (*Machine, error) {
+	c := *m
+	c.streams, c.Spaces, c.objects = slices.Clone(m.streams), map[trace.SpaceID]*Space{}, map[trace.ObjectID]*os.File{}
+	for id, s := range m.Spaces {
+		child, err := s.fork(m.Host)
+		if err != nil {
+			c.Close()
+			return nil, err
+		}
+		c.Spaces[id] = child
+	}
+	if err := c.unshare(m.objects); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return &c, nil
+}
+
+// Current returns the space and thread of the next event. They are nil before an exec's.
+func (m *Machine) Current() (*Space, *Thread) {
+	if m.Next == nil || m.Spaces[m.Next.Space] == nil {
+		return nil, nil
+	}
+	s := m.Spaces[m.Next.Space]
+	return s, s.Threads[m.Next.Tid]
+}
+
+func (m *Machine) damaged(cause string) error { return m.Trace.Damaged(m.Next.Seq, cause) }
+
+// read moves stream i on by one event, and drops it, with its space, when no more are needed.
+func (m *Machine) read(i int, id trace.SpaceID) error {
+	e, err := m.streams[i].cursor.Next()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if m.streams[i].head = e; err == nil && e.Seq <= m.plan[id] {
+		return nil
+	}
+	m.streams = slices.Delete(m.streams, i, i+1)
+	if s := m.Spaces[id]; s != nil && (len(s.Threads) == 0 || m.plan[id] != forever) {
+		s.kill()
+		delete(m.Spaces, id)
+	}
+	return nil
+}
+
+// advance makes the earliest unread event the next.
+func (m *Machine) advance() error {
+	if done := m.Next; done != nil {
+		if err := m.read(slices.IndexFunc(m.streams, func(s stream) bool { return s.head == done }), done.Space); err != nil {
+			return err
+		}
+	}
+	for m.progress = (progress{}); ; {
+		m.Next = nil
+		for _, s := range m.streams {
+			if m.Next == nil || s.head.Seq < m.Next.Seq {
+				m.Next = s.head
+			}
+		}
+		if len(m.unopened) == 0 || m.Next != nil && m.Next.Seq < m.Trace.Space(m.unopened[0]).First {
+			return nil
+		}
+		id := m.unopened[0]
+		m.unopened, m.streams = m.unopened[1:], append(m.streams, stream{cursor: m.Trace.Events(id)})
+		if err := m.read(len(m.streams)-1, id); err != nil {
+			return err
+		}
+	}
+}

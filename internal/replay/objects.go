@@ -1,0 +1,156 @@
+package replay
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+const (
+	objectPrefix = "reprise-object-"
+	// objectSize makes room for any growth of the file that an object stands for. Holes cost nothing.
+	objectSize = 1 << 46
+)
+
+// newObject makes a piece of shared memory with the contents of from, if that is not nil.
+func newObject(id trace.ObjectID, from *os.File) (*os.File, error) {
+	fd, err := unix.MemfdCreate(objectPrefix+strconv.Itoa(int(id)), unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("cannot make shared memory: %w", err)
+	}
+	object := os.NewFile(uintptr(fd), "shared memory")
+	if err = object.Truncate(objectSize); err == nil && from != nil {
+		err = copyData(object, from)
+	}
+	if err != nil {
+		_ = object.Close()
+		return nil, err
+	}
+	return object, nil
+}
+
+// copyData copies all of from but its holes.
+func copyData(to, from *os.File) error {
+	for end := int64(0); ; {
+		start, err := from.Seek(end, unix.SEEK_DATA)
+		if err != nil {
+			return nil //nolint:nilerr // no data is left
+		}
+		if end, err = from.Seek(start, unix.SEEK_HOLE); err != nil {
+			return err
+		}
+		if _, err := io.Copy(io.NewOffsetWriter(to, start), io.NewSectionReader(from, start, end-start)); err != nil {
+			return err
+		}
+	}
+}
+
+func objectPath(object *os.File) string { return tracee.Tid(os.Getpid()).FdPath(int32(object.Fd())) }
+
+// objectOf says which object a mapping is of, or 0.
+func objectOf(m tracee.Mapping) trace.ObjectID {
+	name, ok := strings.CutPrefix(m.Name, "/memfd:"+objectPrefix)
+	id, _ := strconv.Atoi(strings.TrimSuffix(name, " (deleted)"))
+	if !ok {
+		return 0
+	}
+	return trace.ObjectID(id)
+}
+
+func (m *Machine) createObject(op *trace.Op) error {
+	if len(m.objects) >= m.pruneAt {
+		m.pruneObjects()
+	}
+	var from *os.File
+	if op.File != "" {
+		path, err := m.path(op.File)
+		if err != nil {
+			return err
+		}
+		if from, err = os.Open(path); err != nil {
+			return err
+		}
+		defer from.Close() //nolint:errcheck // read-only
+	}
+	object, err := newObject(op.Object, from)
+	if err == nil {
+		m.objects[op.Object] = object
+	}
+	return err
+}
+
+// pruneObjects frees the objects that nothing maps. The recorder never uses such an object again.
+func (m *Machine) pruneObjects() {
+	mapped := map[trace.ObjectID]bool{}
+	for _, s := range m.Spaces {
+		mappings, _ := s.live.Tid.Mappings()
+		for _, mapping := range mappings {
+			mapped[objectOf(mapping)] = true
+		}
+	}
+	for id, object := range m.objects {
+		if !mapped[id] {
+			_ = object.Close()
+			delete(m.objects, id)
+		}
+	}
+	m.pruneAt = 2*len(m.objects) + 32
+}
+
+func (m *Machine) object(id trace.ObjectID) (*os.File, error) {
+	if object := m.objects[id]; object != nil {
+		return object, nil
+	}
+	return nil, m.damaged("it names shared memory that does not exist")
+}
+
+func (m *Machine) writeObject(op *trace.Op) error {
+	object, err := m.object(op.Object)
+	if err != nil {
+		return err
+	}
+	if len(op.Data) == 0 {
+		return unix.Fallocate(int(object.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(op.Offset), int64(op.Len))
+	}
+	_, err = object.WriteAt(op.Data, int64(op.Offset))
+	return err
+}
+
+// unshare gives a forked machine its own copy of each object that its spaces map.
+func (m *Machine) unshare(originals map[trace.ObjectID]*os.File) error {
+	if len(originals) == 0 {
+		return nil
+	}
+	for id, original := range originals {
+		object, err := newObject(id, original)
+		if err != nil {
+			return err
+		}
+		m.objects[id] = object
+	}
+	for _, s := range m.Spaces {
+		mappings, err := s.live.Tid.Mappings()
+		if err != nil {
+			return err
+		}
+		change := layoutChange{process: s.process}
+		for _, mapping := range mappings {
+			if object := m.objects[objectOf(mapping)]; object != nil {
+				if err := change.mapFile(mapping.Range, mapping.Prot, objectPath(object), mapping.Offset, true); err != nil {
+					return err
+				}
+			}
+		}
+		if err := change.flush(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,283 @@
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/diag"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+const (
+	syscallLen = 2
+	// A thread that runs this much longer than it did when recorded has lost its way.
+	patienceFactor = 50
+	leastPatience  = 30 * time.Second
+	// maxRewinds is how often a seek starts over before it stops patching.
+	maxRewinds = 3
+)
+
+// Control says what, short of the next event, ends a run.
+type Control struct {
+	Probes  []*probe.Probe
+	Watches []tracee.Trigger
+	Step    bool
+	// UntilCall, if not 0, ends the run when this many bytes of the event's calls are consumed.
+	UntilCall uint32
+	// Deadline is on tracee.Now's clock; 0 means none.
+	Deadline time.Duration
+}
+
+// ErrRewind means that the program read or wrote code while a seek had it
+// patched. The machine is spoilt, but an earlier one will now get past this.
+var ErrRewind = errors.New("the replay must resume from an earlier state")
+
+// hint is what earlier attempts have learned about seeking one moment.
+type hint struct {
+	accesses int // to its code, that come before it
+	rewinds  int
+}
+
+// run is one call of Machine.Run.
+type run struct {
+	*Machine
+	*Control
+	space  *Space
+	thread *Thread
+	// due is to be reported once the thread is out of the agent and its stubs.
+	due probe.Outcome
+}
+
+// AtPoint reports whether the next event's thread needs to run no further.
+func (m *Machine) AtPoint() (bool, error) {
+	e := m.Next
+	if m.Arrived = m.Arrived || e.Point == trace.Here; m.Arrived {
+		return true, nil
+	}
+	s, t := m.Current()
+	if t == nil || e.Point != trace.AfterCalls && e.Regs == nil || e.Point == trace.AtMoment && e.Moment == nil {
+		return false, m.damaged("it is incomplete")
+	}
+	if err := s.load(t); err != nil {
+		return false, err
+	}
+	if !m.started {
+		m.started, m.seeker = true, moment.Seeker{Moment: e.Moment, Regs: e.Regs}
+		if s.hasCalls || len(e.Calls) > 0 {
+			s.hasCalls = len(e.Calls) > 0
+			if err := s.agent.Load(e.Calls); err != nil {
+				return false, err
+			}
+		}
+	}
+	var err error
+	switch {
+	case int(m.Consumed) < len(e.Calls):
+	case e.Point == trace.AfterCalls:
+		m.Arrived, err = true, m.checkRegs(t)
+	case e.Point == trace.AtMoment:
+		m.Arrived, err = m.seeker.Arrived(s.live, s.mem, &t.Regs)
+	}
+	return m.Arrived, err
+}
+
+// Run takes the next event's thread to the event's point, where it sets
+// Arrived, unless c ends the run sooner. The zero Outcome means that nothing else happened.
+func (m *Machine) Run(c *Control) (probe.Outcome, error) {
+	r := run{Machine: m, Control: c}
+	r.space, r.thread = m.Current()
+	for {
+		if at, err := m.AtPoint(); at || err != nil {
+			return r.due, err
+		}
+		if r.due.Reason != 0 && !r.inAgent() {
+			return r.due, nil
+		}
+		if err := r.once(); err != nil {
+			return probe.Outcome{}, err
+		}
+	}
+}
+
+func (r *run) inAgent() bool {
+	return r.thread.Regs.PC() >= agent.Base && r.thread.Regs.PC() < agent.Stubs
+}
+
+// once resumes the thread until it next stops.
+func (r *run) once() (err error) {
+	e, s, regs := r.Next, r.space, &r.thread.Regs
+	if left := uint32(len(e.Calls)); r.Consumed < left && !r.inAgent() {
+		until := uint32(0)
+		if r.UntilCall > r.Consumed {
+			until = r.UntilCall
+		} else if e.Point == trace.AfterCalls || e.Point == trace.AtMoment {
+			until = left
+		}
+		if err := s.agent.StopAt(until); err != nil {
+			return err
+		}
+	}
+	var out probe.Outcome
+	began := tracee.Now()
+	switch {
+	case r.inAgent():
+		out, err = r.runAgent()
+	case r.Step || diag.Steps(uint64(e.Seq)):
+		if diag.Steps(uint64(e.Seq)) {
+			diag.Printf("event %d, thread %d: %s", e.Seq, e.Tid, diag.Regs(regs))
+		}
+		if err = s.lift(linux.Span(regs.PC(), 1)); err == nil {
+			out, err = s.engine.Step(regs, r.Watches)
+		}
+	default:
+		out, err = r.runProbed()
+	}
+	if err != nil {
+		return err
+	}
+	if len(r.Probes) == 0 && !r.Step {
+		r.spent += min(tracee.Now()-began, 2*time.Second) // the rest was job control
+	}
+	return r.interpret(out)
+}
+
+// runAgent lets the agent finish its call, and stop.
+func (r *run) runAgent() (probe.Outcome, error) {
+	agent.Retest(&r.thread.Regs)
+	if err := r.space.agent.SetStop(true); err != nil {
+		return probe.Outcome{}, err
+	}
+	return r.space.engine.Run(&r.thread.Regs, nil, r.Watches, tracee.Never)
+}
+
+func (r *run) runProbed() (out probe.Outcome, err error) {
+	e, s := r.Next, r.space
+	probes, watches, deadline := r.Probes, r.Watches, tracee.Now()+time.Second
+	if r.Deadline != 0 {
+		deadline = min(deadline, r.Deadline)
+	}
+	var goal *probe.Probe
+	if e.Point == trace.AtMoment && int(r.Consumed) == len(e.Calls) {
+		goal = r.seeker.Probe(s.live, s.mem)
+		h := r.hints[e.Seq]
+		if goal.Cautious = h.rewinds >= maxRewinds; !goal.Cautious {
+			guards := tracee.Cover(linux.Span(goal.At, patch.JmpLen), tracee.ReadOrWrite)
+			watches = append(watches[:len(watches):len(watches)], guards[:min(len(guards), tracee.NumTriggers-len(watches))]...)
+		}
+		if r.accesses >= h.accesses || goal.Cautious {
+			probes = append([]*probe.Probe{goal}, probes...)
+		}
+	}
+	for _, p := range r.Probes {
+		if err := s.lift(linux.Span(p.At, patch.JmpLen)); err != nil {
+			return out, err
+		}
+	}
+	if out, err = s.engine.Run(&r.thread.Regs, probes, watches, deadline); err != nil {
+		return out, err
+	}
+	if out.Triggers>>len(r.Watches) != 0 {
+		if r.accesses++; out.Patched && len(probes) > len(r.Probes) {
+			r.hints[e.Seq] = hint{r.accesses, r.hints[e.Seq].rewinds + 1}
+			return out, ErrRewind
+		}
+		if out.Triggers &= 1<<len(r.Watches) - 1; out.Triggers == 0 && out.Reason == probe.Watched {
+			out.Reason = probe.Stepped
+		}
+	}
+	if out.Reason == probe.Hit && out.Probe == goal {
+		r.Arrived, out.Reason, out.Probe = true, probe.Stepped, nil
+		if out.Triggers != 0 {
+			out.Reason = probe.Watched
+		}
+	}
+	if now := tracee.Now(); out.Reason == probe.Paused && now >= deadline && deadline != r.Deadline {
+		if recorded := time.Duration(e.Time - s.lastTime); r.spent > leastPatience+patienceFactor*recorded {
+			return out, r.diverged("kept running")
+		}
+		out.Reason = probe.Stepped // our own tick
+	}
+	return out, nil
+}
+
+// interpret acts on why the thread stopped.
+func (r *run) interpret(out probe.Outcome) (err error) {
+	e, s, regs := r.Next, r.space, &r.thread.Regs
+	if len(e.Calls) > 0 {
+		if r.Consumed, err = s.agent.Used(); err != nil {
+			return err
+		}
+	}
+	if out.Triggers != 0 {
+		r.due = probe.Outcome{Reason: probe.Watched, Triggers: r.due.Triggers | out.Triggers}
+	}
+	if r.Step && r.due.Reason == 0 {
+		r.due.Reason = probe.Stepped
+	}
+	switch out.Reason {
+	case probe.Called:
+		return r.onCall()
+	case probe.Faulted:
+		return r.onFault(out)
+	case probe.Hit:
+		r.due = out
+	case probe.Paused:
+		if r.due.Reason == 0 {
+			r.due = out
+		}
+	}
+	for r.due.Reason != 0 && !r.inAgent() {
+		if left, err := s.leaveStub(regs); left || err != nil {
+			return err
+		}
+		if _, err := s.engine.Step(regs, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) onCall() error {
+	e, s, regs := r.Next, r.space, &r.thread.Regs
+	switch {
+	case regs.PC() == agent.Trapped:
+		frame, err := s.agent.Leave(regs)
+		if err != nil {
+			return err
+		}
+		if frame.Mismatch {
+			return r.diverged(fmt.Sprintf("made %s at %v", linux.FormatCall(regs.Rax, regs.Args(), nil), frame.Site))
+		}
+		if r.Consumed == r.UntilCall && r.due.Reason == 0 {
+			r.due.Reason = probe.Stepped
+		}
+		return nil
+	case int(r.Consumed) < len(e.Calls): // its detour has been lifted
+		regs.Rip, regs.Rax = regs.Rip-syscallLen, regs.OrigRax
+		return s.agent.Enter(regs, patch.Syscall)
+	case e.Point != trace.AtSyscall || regs.OrigRax != e.Regs.OrigRax:
+		return r.diverged(fmt.Sprintf("made %s at %v", linux.FormatCall(regs.OrigRax, regs.Args(), nil), regs.PC()-syscallLen))
+	}
+	r.Arrived = true
+	return r.checkRegs(r.thread)
+}
+
+func (r *run) onFault(out probe.Outcome) error {
+	e, s, regs := r.Next, r.space, &r.thread.Regs
+	if int(r.Consumed) < len(e.Calls) {
+		if inst, ok := agent.Trapping(s.mem.Peek(regs.PC(), patch.MaxLen)); ok && agent.Handles(inst.Kind) {
+			return s.agent.Enter(regs, inst.Kind)
+		}
+	} else if e.Point == trace.AtFault {
+		r.Arrived = true
+		return r.checkRegs(r.thread)
+	}
+	return r.diverged(fmt.Sprintf("raised %s at %v", linux.SignalName(int(out.Signal)), regs.PC()))
+}

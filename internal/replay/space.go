@@ -1,0 +1,167 @@
+package replay
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// Thread is a recorded thread.
+type Thread struct {
+	Tid, Pid trace.Tid
+	Regs     linux.Regs
+	// Call is the system call that the thread is in, if it is in one.
+	Call   *trace.Syscall
+	xstate []byte // unless the real thread has them
+}
+
+// Space is a recorded address space.
+type Space struct {
+	*trace.Space
+	*process
+	Threads map[trace.Tid]*Thread
+	// Auxv is the auxiliary vector that exec gave it.
+	Auxv []byte
+
+	loaded   trace.Tid // whose vector registers the real thread has
+	hasCalls bool      // the agent's buffer is not empty
+	lastTime int64
+	patches  []trace.Op // shared with forks, so never changed in place
+	labels   []trace.Op // likewise: named anonymous mappings, and our stubs
+}
+
+func (s *Space) fork(h *Host) (*Space, error) {
+	p, err := s.process.fork(h.tracer)
+	if err != nil {
+		return nil, err
+	}
+	child := *s
+	child.process, child.Threads = p, maps.Clone(s.Threads)
+	for tid, t := range child.Threads {
+		clone := *t
+		child.Threads[tid] = &clone
+	}
+	child.patches, child.labels = slices.Clip(s.patches), slices.Clip(s.labels)
+	return &child, nil
+}
+
+// pin keeps the space on the core that it was recorded on, where its generated code may have run cpuid.
+func (s *Space) pin() error {
+	if s.Core == 0 {
+		return nil
+	}
+	var only unix.CPUSet
+	only.Set(s.Core - 1)
+	if err := unix.SchedSetaffinity(int(s.live.Tid), &only); err != nil {
+		return fmt.Errorf("process %d was recorded on core %d of a machine that cannot trap cpuid, and must replay there; "+
+			"allow reprise that core: %w", s.Pid, s.Core-1, err)
+	}
+	return nil
+}
+
+// load gives the real thread t's vector registers.
+func (s *Space) load(t *Thread) (err error) {
+	if s.loaded == t.Tid {
+		return nil
+	}
+	if previous := s.Threads[s.loaded]; previous != nil {
+		if previous.xstate, err = s.live.Xstate(); err != nil {
+			return err
+		}
+	}
+	s.loaded = t.Tid
+	return s.live.SetXstate(t.xstate)
+}
+
+// Xstate returns t's vector and x87 registers, in the standard XSAVE layout.
+func (s *Space) Xstate(t *Thread) ([]byte, error) {
+	if s.loaded == t.Tid {
+		return s.live.Xstate()
+	}
+	return t.xstate, nil
+}
+
+// SetXstate replaces what Xstate returns.
+func (s *Space) SetXstate(t *Thread, xstate []byte) error {
+	if t.xstate = xstate; s.loaded == t.Tid {
+		return s.live.SetXstate(xstate)
+	}
+	return nil
+}
+
+// Raw is the real process's memory, patches and all.
+func (s *Space) Raw() *tracee.Memory { return s.mem }
+
+// Peek returns the readable prefix of n bytes at a, as the program wrote them.
+func (s *Space) Peek(a linux.Addr, n int) []byte {
+	if agent.Region.Contains(a) {
+		return nil
+	}
+	data := s.mem.Peek(a, n)
+	want := linux.Span(a, uint64(len(data)))
+	for _, p := range s.patches {
+		if at := linux.Span(p.Addr, uint64(min(len(p.Data), len(p.Old)))); at.Overlaps(want) {
+			from := max(at.Start, a)
+			copy(data[from-a:], p.Old[from-at.Start:at.Len()])
+		}
+	}
+	return data
+}
+
+// without returns ops less those that touch r, copying the list if it must.
+func without(ops []trace.Op, r linux.Range) []trace.Op {
+	inside := func(op trace.Op) bool { return r.Contains(op.Addr) }
+	if !slices.ContainsFunc(ops, inside) {
+		return ops
+	}
+	return slices.DeleteFunc(slices.Clone(ops), inside)
+}
+
+// lift removes the detours that bypass or overwrite any of r. Their calls then
+// stop for us, and we hand them to the agent, so only speed changes.
+func (s *Space) lift(r linux.Range) error {
+	for _, p := range s.patches {
+		if p.To == 0 || !linux.Span(p.Addr, uint64(len(p.Old))+1).Overlaps(r) {
+			continue
+		}
+		s.patches = without(s.patches, linux.Span(p.Addr, 1))
+		if n := min(len(p.Data), len(p.Old)); bytes.Equal(s.mem.Peek(p.Addr, n), p.Data[:n]) {
+			if err := s.mem.Write(p.Addr, p.Old[:n]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// leaveStub moves a thread within a stub to the same point in the program's
+// code. It reports false if the thread is between two such points.
+func (s *Space) leaveStub(regs *linux.Regs) (bool, error) {
+	pc := regs.PC()
+	for _, p := range s.patches {
+		if p.To == 0 || !linux.Span(p.To, p.Len).Contains(pc) {
+			continue
+		}
+		moved, err := patch.Move(p.Old, p.Addr, p.To)
+		if err != nil {
+			return false, err
+		}
+		for i, place := range moved.Map {
+			if place.New == pc || i == len(moved.Map)-1 && place.New < pc {
+				regs.Rip = uint64(place.Old)
+				return true, s.lift(linux.Span(p.Addr, 1))
+			}
+		}
+		return false, nil
+	}
+	return true, nil
+}

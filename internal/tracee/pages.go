@@ -1,0 +1,90 @@
+package tracee
+
+import (
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// Pagemap tells which pages of an address space exist, or were written.
+type Pagemap struct {
+	fd int
+	// NoScan forces the way of kernels before 6.7.
+	NoScan bool
+}
+
+// OpenPagemap opens the page map of the address space that tid is in now.
+func OpenPagemap(tid Tid) (*Pagemap, error) {
+	fd, err := unix.Open(tid.Path("pagemap"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return &Pagemap{fd: fd}, err
+}
+
+// Close releases the descriptor.
+func (p *Pagemap) Close() { _ = unix.Close(p.fd) }
+
+// From <linux/fs.h>.
+const (
+	pagemapScan  = 0xc0606610
+	pageWritten  = 1 << 1
+	pagePresent  = 1 << 3
+	pageSwapped  = 1 << 4
+	scanProtects = 1 << 0
+)
+
+func (p *Pagemap) scan(pages []linux.Addr, r linux.Range, flags, required uint64) ([]linux.Addr, error) {
+	found := make([][3]linux.Addr, 256)
+	for r.Start < r.End {
+		arg := [12]uint64{0: 96, 1: flags, 2: uint64(r.Start), 3: uint64(r.End),
+			5: uint64(uintptr(unsafe.Pointer(&found[0]))), 6: uint64(len(found)),
+			9: required, 10: pagePresent | pageSwapped, 11: required}
+		n, _, e := unix.RawSyscall(unix.SYS_IOCTL, uintptr(p.fd), pagemapScan, uintptr(unsafe.Pointer(&arg)))
+		runtime.KeepAlive(found)
+		if e != 0 {
+			return pages, e
+		}
+		for _, f := range found[:n] {
+			for a := f[0]; a < f[1]; a += linux.PageSize {
+				pages = append(pages, a)
+			}
+		}
+		r.Start = linux.Addr(arg[4])
+	}
+	return pages, nil
+}
+
+// Written appends the pages in r that were written since the last call, and
+// protects them again. r must be registered with an asynchronous userfaultfd.
+func (p *Pagemap) Written(pages []linux.Addr, r linux.Range) ([]linux.Addr, error) {
+	return p.scan(pages, r, scanProtects, pageWritten)
+}
+
+// Resident appends the pages in r that have ever been touched.
+func (p *Pagemap) Resident(pages []linux.Addr, r linux.Range) []linux.Addr {
+	if !p.NoScan {
+		if all, err := p.scan(pages, r, 0, 0); err == nil {
+			return all
+		}
+		p.NoScan = true
+	}
+	// A sanitizer's terabytes of shadow would take minutes to list.
+	const mostListed = 64 << 30
+	if r.Len() > mostListed {
+		return pages
+	}
+	buf := make([]byte, min(r.Len()/linux.PageSize, 8192)*8)
+	for at := r.Start; at < r.End; {
+		n, err := unix.Pread(p.fd, buf[:min(len(buf), int(r.End-at)/linux.PageSize*8)], int64(at/linux.PageSize*8))
+		if err != nil || n == 0 {
+			break
+		}
+		for i := 0; i < n; i, at = i+8, at+linux.PageSize {
+			if le.Uint64(buf[i:])>>62 != 0 { // present or swapped
+				pages = append(pages, at)
+			}
+		}
+	}
+	return pages
+}

@@ -1,0 +1,144 @@
+package tracee
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// Path names a file in the thread's /proc folder.
+func (tid Tid) Path(name string) string { return "/proc/" + strconv.Itoa(int(tid)) + "/" + name }
+
+// FdPath names the thread's descriptor fd.
+func (tid Tid) FdPath(fd int32) string { return tid.Path("fd/" + strconv.Itoa(int(fd))) }
+
+// Read returns a file from the thread's /proc folder.
+func (tid Tid) Read(name string) ([]byte, error) {
+	fd, err := unix.Open(tid.Path(name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", tid.Path(name), err)
+	}
+	defer unix.Close(fd) //nolint:errcheck // read-only
+	b := make([]byte, 0, 4096)
+	for {
+		n, err := unix.Read(fd, b[len(b):cap(b)])
+		switch {
+		case err == unix.EINTR:
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", tid.Path(name), err)
+		case n == 0:
+			return b, nil
+		default:
+			if b = b[:len(b)+n]; len(b) == cap(b) {
+				b = append(b, 0)[:len(b)]
+			}
+		}
+	}
+}
+
+// Field returns the value on the line "name: value" of a /proc file's text.
+func Field(text []byte, name string) string {
+	for line := range bytes.Lines(text) {
+		if value, ok := bytes.CutPrefix(line, []byte(name+":")); ok {
+			return string(bytes.TrimSpace(value))
+		}
+	}
+	return ""
+}
+
+// Stat returns the fields of /proc/tid/stat, numbered as in proc(5).
+func (tid Tid) Stat() ([]string, error) {
+	text, err := tid.Read("stat")
+	if err != nil {
+		return nil, err
+	}
+	fields := append(make([]string, 3), strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))...)
+	if len(fields) < 48 {
+		return nil, unix.ESRCH
+	}
+	return fields, nil
+}
+
+// Dead reports whether the thread has finished exiting, whether or not it can be reaped.
+func (t *Thread) Dead() bool {
+	fields, err := t.Tid.Stat()
+	return err != nil || fields[3] == "Z" || fields[3] == "X"
+}
+
+// CPUTime is the time for which the thread's process has run.
+func (t *Thread) CPUTime() time.Duration {
+	var ts unix.Timespec
+	const schedClock = 2 // CPUCLOCK_SCHED
+	_ = unix.ClockGettime(int32(^t.Tid<<3|schedClock), &ts)
+	return time.Duration(ts.Nano())
+}
+
+// Handlers returns the signals that the thread's process catches, and those that it ignores.
+func (t *Thread) Handlers() (caught, ignored Sigset, err error) {
+	text, err := t.Tid.Read("status")
+	c, _ := strconv.ParseUint(Field(text, "SigCgt"), 16, 64)
+	i, _ := strconv.ParseUint(Field(text, "SigIgn"), 16, 64)
+	return Sigset(c), Sigset(i), err
+}
+
+// Inode identifies a file.
+type Inode struct{ Dev, Ino uint64 }
+
+// Mapping is one line of /proc/pid/maps.
+type Mapping struct {
+	linux.Range
+	Prot   uint32
+	Shared bool
+	Offset uint64
+	Inode  Inode
+	Name   string
+}
+
+// Mappings lists the thread's address space.
+func (tid Tid) Mappings() ([]Mapping, error) {
+	text, err := tid.Read("maps")
+	if err != nil {
+		return nil, err
+	}
+	var maps []Mapping
+	for line := range strings.Lines(string(text)) {
+		maps = append(maps, ParseMapping(line))
+	}
+	if len(maps) == 0 {
+		return nil, unix.ESRCH
+	}
+	return maps, nil
+}
+
+// ParseMapping decodes one line of /proc/pid/maps.
+func ParseMapping(line string) (m Mapping) {
+	next := func(sep string) (field string) {
+		field, line, _ = strings.Cut(line, sep)
+		return field
+	}
+	number := func(sep string, base int) uint64 {
+		n, _ := strconv.ParseUint(next(sep), base, 64)
+		return n
+	}
+	m.Start = linux.Addr(number("-", 16))
+	m.End = linux.Addr(number(" ", 16))
+	perms := next(" ")
+	for i, letter := range "rwx" {
+		if strings.ContainsRune(perms, letter) {
+			m.Prot |= 1 << i
+		}
+	}
+	m.Shared = strings.HasSuffix(perms, "s")
+	m.Offset = number(" ", 16)
+	major := number(":", 16)
+	m.Inode.Dev = unix.Mkdev(uint32(major), uint32(number(" ", 16)))
+	m.Inode.Ino = number(" ", 10)
+	m.Name = strings.TrimSpace(line)
+	return m
+}

@@ -1,0 +1,116 @@
+package tracee
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+var le = binary.LittleEndian
+
+// Sigset is a set of signals.
+type Sigset uint64
+
+// Signals returns the set of the given signals.
+func Signals(sigs ...unix.Signal) (set Sigset) {
+	for _, sig := range sigs {
+		set |= 1 << (sig - 1)
+	}
+	return set
+}
+
+// Has reports whether sig is in the set.
+func (s Sigset) Has(sig unix.Signal) bool { return s&Signals(sig) != 0 }
+
+// Faults are the signals that an instruction can raise.
+var Faults = Signals(unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE, unix.SIGILL, unix.SIGTRAP)
+
+// Siginfo is a siginfo_t.
+type Siginfo [128]byte
+
+// Values of si_code, from <asm-generic/siginfo.h>.
+const (
+	CodeKernel   = 0x80 // also int3, and a privileged instruction
+	CodeHardware = 4    // TRAP_HWBKPT
+	codeQueue    = -1
+)
+
+// Signal is si_signo.
+func (s *Siginfo) Signal() unix.Signal { return unix.Signal(le.Uint32(s[0:])) }
+
+// Code is si_code.
+func (s *Siginfo) Code() int32 { return int32(le.Uint32(s[8:])) }
+
+// Addr is si_addr, for a fault.
+func (s *Siginfo) Addr() linux.Addr { return linux.Addr(le.Uint64(s[16:])) }
+
+// Sender is si_pid, for a signal that a process sent.
+func (s *Siginfo) Sender() Tid { return Tid(le.Uint32(s[16:])) }
+
+// IsFault reports whether an instruction raised the signal, rather than kill.
+func (s *Siginfo) IsFault() bool { return s.Code() > 0 && Faults.Has(s.Signal()) }
+
+// ticketMark, in si_errno, tells our signals from the program's.
+const ticketMark = 0x72707273
+
+// Ticket returns the number that Send put in the signal, if it came from Send.
+func (s *Siginfo) Ticket() (uint64, bool) {
+	return le.Uint64(s[24:]), s.Code() == codeQueue && le.Uint32(s[4:]) == ticketMark
+}
+
+// Send queues sig for the thread, which belongs to process pid. Only the kernel
+// may send most kinds of siginfo, so the signal carries a ticket for one.
+func (t *Thread) Send(pid Tid, sig unix.Signal, ticket uint64) error {
+	var s Siginfo
+	code := int32(codeQueue)
+	le.PutUint32(s[0:], uint32(sig))
+	le.PutUint32(s[4:], ticketMark)
+	le.PutUint32(s[8:], uint32(code))
+	le.PutUint64(s[24:], ticket)
+	_, _, e := unix.RawSyscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(pid), uintptr(t.Tid), uintptr(sig),
+		uintptr(unsafe.Pointer(&s)), 0, 0)
+	if e != 0 {
+		return e
+	}
+	return nil
+}
+
+// sigaction is the kernel's struct sigaction.
+type sigaction struct {
+	handler, flags, restorer uint64
+	mask                     Sigset
+}
+
+const (
+	sigIgnore = 1
+	saNoStop  = 1 // SA_NOCLDSTOP
+	saRestart = 0x10000000
+)
+
+// editAction changes the flags of one of our own handlers.
+func editAction(sig unix.Signal, set, clear uint64) {
+	var a sigaction
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&a)), 8, 0, 0)
+	a.flags = a.flags&^clear | set
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&a)), 0, 8, 0, 0)
+}
+
+// FaultPending reports whether the thread has raised a signal that it has not yet stopped for.
+func (t *Thread) FaultPending() (bool, error) {
+	var queue [8]Siginfo
+	args := [4]int32{3: int32(len(queue))} // struct ptrace_peeksiginfo_args
+	n, _, e := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.Tid),
+		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&queue)), 0, 0)
+	if e != 0 {
+		return false, e
+	}
+	for i := range queue[:n] {
+		if queue[i].IsFault() {
+			return true, nil
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,187 @@
+package tracee
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// Launch describes a process to start.
+type Launch struct {
+	Path       string
+	Argv, Env  []string
+	Filter     []unix.SockFilter
+	FileLimit  *unix.Rlimit // RLIMIT_NOFILE, if it is not ours
+	OwnSession bool         // keeps the terminal's signals away
+}
+
+// ErrForbidden means that this machine or container does not let us trace a child.
+var ErrForbidden = errors.New("ptrace is not permitted here; allow it with " +
+	"kernel.yama.ptrace_scope=1 or, in a container, --cap-add=SYS_PTRACE, and run under no other tracer")
+
+// TraceAllBut returns a filter that stops at every system call made outside
+// the code in r, which lies below 4 GiB. Inside, inner decides.
+func TraceAllBut(r linux.Range, inner ...unix.SockFilter) []unix.SockFilter {
+	const (
+		load = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+		jump = unix.BPF_JMP | unix.BPF_K
+		ret  = unix.BPF_RET | unix.BPF_K
+	)
+	return append(append([]unix.SockFilter{
+		{Code: load, K: 4}, // seccomp_data.arch: int 0x80 uses another table
+		{Code: jump | unix.BPF_JEQ, K: unix.AUDIT_ARCH_X86_64, Jf: 2},
+		{Code: load, K: 12}, // the halves of the instruction pointer; the vsyscall page allows no stop
+		{Code: jump | unix.BPF_JEQ, K: 0xffffffff, Jf: 1},
+		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
+		{Code: jump | unix.BPF_JEQ, K: 0, Jf: 3},
+		{Code: load, K: 8},
+		{Code: jump | unix.BPF_JGE, K: uint32(r.Start), Jf: 1},
+		{Code: jump | unix.BPF_JGE, K: uint32(r.End), Jf: 1},
+		{Code: ret, K: unix.SECCOMP_RET_TRACE},
+	}, inner...), unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ALLOW})
+}
+
+// childPlan is all that the child needs between fork and exec, where Go's runtime is unusable.
+type childPlan struct {
+	launch     *Launch
+	path       *byte
+	argv, env  []*byte
+	filter     unix.SockFprog
+	gate       [2]int
+	mask       Sigset
+	action     sigaction
+	everything Sigset
+	previous   Sigset
+}
+
+// Exit statuses of a child that could not set itself up.
+const (
+	failedCounter = 125
+	failedFilter  = 126
+)
+
+//go:nosplit
+//go:norace
+func raw(nr, a, b, c, d uintptr) (uintptr, syscall.Errno) {
+	r, _, e := syscall.RawSyscall6(nr, a, b, c, d, 0, 0)
+	return r, e
+}
+
+// fork starts the child. os/exec cannot be used: it attaches with
+// PTRACE_TRACEME, which rules out interrupts and job control, and it renumbers descriptors.
+//
+//go:nosplit
+//go:norace
+func (p *childPlan) fork() (uintptr, syscall.Errno) {
+	_, _ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.everything)), uintptr(unsafe.Pointer(&p.previous)), 8)
+	pid, e := raw(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0, 0)
+	if pid != 0 || e != 0 {
+		_, _ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.previous)), 0, 8)
+		return pid, e
+	}
+	for sig := uintptr(1); sig <= 64; sig++ {
+		_, _ = raw(unix.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&p.action)), 8)
+		if p.action.handler > sigIgnore {
+			p.action = sigaction{}
+			_, _ = raw(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&p.action)), 0, 8)
+		}
+	}
+	if p.launch.OwnSession {
+		_, _ = raw(unix.SYS_SETSID, 0, 0, 0, 0)
+	}
+	if p.launch.FileLimit != nil {
+		_, _ = raw(unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(p.launch.FileLimit)), 0, 0)
+	}
+	_, _ = raw(unix.SYS_CLOSE, uintptr(p.gate[1]), 0, 0, 0)
+	if n, _ := raw(unix.SYS_READ, uintptr(p.gate[0]), uintptr(unsafe.Pointer(&p.action)), 1, 0); n != 1 {
+		_, _ = raw(unix.SYS_EXIT_GROUP, 1, 0, 0, 0)
+	}
+	if _, e = raw(unix.SYS_PRCTL, unix.PR_SET_TSC, unix.PR_TSC_SIGSEGV, 0, 0); e != 0 {
+		_, _ = raw(unix.SYS_EXIT_GROUP, failedCounter, 0, 0, 0)
+	}
+	_, _ = raw(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
+	_, _ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.mask)), 0, 8)
+	if _, e = raw(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&p.filter)), 0); e != 0 {
+		_, _ = raw(unix.SYS_EXIT_GROUP, failedFilter, 0, 0, 0)
+	}
+	_, _ = raw(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.path)), uintptr(unsafe.Pointer(&p.argv[0])), uintptr(unsafe.Pointer(&p.env[0])), 0)
+	for {
+		_, _ = raw(unix.SYS_EXIT_GROUP, 127, 0, 0, 0)
+	}
+}
+
+// ExecError is the kernel's refusal to run a program.
+type ExecError struct{ Errno syscall.Errno }
+
+func (e ExecError) Error() string { return e.Errno.Error() }
+
+// Start runs a program, with rdtsc trapped, up to the Execed stop.
+func (tr *Tracer) Start(l *Launch) (t *Thread, err error) {
+	p := &childPlan{launch: l, mask: tr.inherited, everything: ^Sigset(0),
+		filter: unix.SockFprog{Len: uint16(len(l.Filter)), Filter: &l.Filter[0]}}
+	var errs [3]error
+	p.path, errs[0] = syscall.BytePtrFromString(l.Path)
+	p.argv, errs[1] = syscall.SlicePtrFromStrings(l.Argv)
+	p.env, errs[2] = syscall.SlicePtrFromStrings(l.Env)
+	if err := errors.Join(append(errs[:], unix.Pipe2(p.gate[:], unix.O_CLOEXEC))...); err != nil {
+		return nil, err
+	}
+	defer unix.Close(p.gate[0]) //nolint:errcheck // nothing is lost
+	defer unix.Close(p.gate[1]) //nolint:errcheck // nothing is lost
+	pid, e := p.fork()
+	if e != 0 {
+		return nil, fmt.Errorf("cannot start a process: %w", e)
+	}
+	t = tr.Thread(Tid(pid))
+	const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_EXITKILL |
+		unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK |
+		unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT
+	if t.command(unix.PTRACE_SEIZE, 0, options) != nil {
+		err = ErrForbidden
+	} else if _, err = unix.Write(p.gate[1], []byte{0}); err == nil {
+		err = t.awaitExec()
+	}
+	if err != nil {
+		t.Kill()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *Thread) awaitExec() error {
+	for {
+		stop, err := t.Wait()
+		if err != nil {
+			return err
+		}
+		switch stop.Kind {
+		case Execed:
+			return nil
+		case CallEntered:
+			err = t.FinishCall()
+		case CallReturned:
+			var regs linux.Regs
+			return errors.Join(t.Regs(&regs), ExecError{syscall.Errno(-regs.Rax)})
+		case Signalled:
+			err = t.Continue(stop.Signal)
+		case Exited:
+			switch stop.Status.ExitStatus() {
+			case failedCounter:
+				return errors.New("this kernel or container forbids prctl(PR_SET_TSC), which reprise needs")
+			case failedFilter:
+				return errors.New("this kernel or container forbids seccomp filters, which reprise needs")
+			}
+			return errors.New("the program was killed before it started")
+		default:
+			err = t.Continue(0)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

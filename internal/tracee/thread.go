@@ -1,0 +1,163 @@
+// Package tracee controls processes through ptrace. The kernel takes requests
+// only from the thread that attached, so a Tracer and all its Threads belong to
+// one locked goroutine. A tracee can die at any time: every request can fail
+// with an error for which Gone is true, and the death then arrives as a stop.
+package tracee
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// Tid is a live thread.
+type Tid int32
+
+// Gone reports whether err means that a tracee died under us.
+func Gone(err error) bool {
+	return errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT) || errors.Is(err, io.EOF)
+}
+
+// Values of orig_rax.
+const (
+	// Ran is what every interrupt and fault stores there. Any other value means
+	// that the thread has run no instruction since its last system call or Park.
+	Ran = ^uint64(0)
+	// NoCall makes the kernel skip a pending system call.
+	NoCall = ^uint64(1)
+)
+
+// Thread is one traced thread.
+type Thread struct {
+	Tid    Tid
+	tracer *Tracer
+	// atEntry is set while the thread is stopped on its way into a system call.
+	atEntry bool
+	debug   [NumTriggers]Trigger
+}
+
+func (t *Thread) request(req int, addr uintptr, data unsafe.Pointer) error {
+	if _, _, e := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(req), uintptr(t.Tid), addr, uintptr(data), 0, 0); e != 0 {
+		return fmt.Errorf("ptrace request %#x on thread %d: %w", req, t.Tid, e)
+	}
+	return nil
+}
+
+func (t *Thread) command(req int, addr, data uintptr) error {
+	if _, _, e := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(req), uintptr(t.Tid), addr, data, 0, 0); e != 0 {
+		return fmt.Errorf("ptrace request %#x on thread %d: %w", req, t.Tid, e)
+	}
+	return nil
+}
+
+// Continue resumes the thread, delivering sig if it stopped for a signal and sig is not 0.
+func (t *Thread) Continue(sig unix.Signal) error { return t.command(unix.PTRACE_CONT, 0, uintptr(sig)) }
+
+// FinishCall resumes the thread until its system call returns.
+func (t *Thread) FinishCall() error { return t.command(unix.PTRACE_SYSCALL, 0, 0) }
+
+// Listen leaves the thread in its group stop, and reports when that ends.
+func (t *Thread) Listen() error { return t.command(unix.PTRACE_LISTEN, 0, 0) }
+
+// Interrupt asks for an Interrupted stop. If the thread has stopped already, that comes after its next resume.
+func (t *Thread) Interrupt() error { return t.command(unix.PTRACE_INTERRUPT, 0, 0) }
+
+// Step runs one instruction, or enters the handler of sig, and waits for the next stop.
+func (t *Thread) Step(sig unix.Signal) (Stop, error) {
+	for skipping := t.atEntry; ; sig = 0 {
+		if err := t.command(unix.PTRACE_SINGLESTEP, 0, uintptr(sig)); err != nil {
+			return Stop{}, err
+		}
+		switch stop, err := t.Wait(); {
+		case stop.Kind == Interrupted: // a late one
+		case stop.IsTrap() && skipping:
+			skipping = false // leaving a skipped call counts as a step, though nothing has run
+		default:
+			return stop, err
+		}
+	}
+}
+
+// Regs reads the general registers.
+func (t *Thread) Regs(r *linux.Regs) error {
+	return t.request(unix.PTRACE_GETREGS, 0, unsafe.Pointer(r))
+}
+
+// SetRegs writes the general registers.
+func (t *Thread) SetRegs(r *linux.Regs) error {
+	return t.request(unix.PTRACE_SETREGS, 0, unsafe.Pointer(r))
+}
+
+// Park writes the general registers, and cancels any system call that is
+// about to be made or restarted.
+func (t *Thread) Park(r *linux.Regs) error {
+	r.OrigRax = NoCall
+	if linux.IsRestart(int64(r.Rax)) {
+		r.OrigRax = Ran // anything else would have the kernel restart a call
+	}
+	return t.SetRegs(r)
+}
+
+func (t *Thread) regset(req int, b []byte) (int, error) {
+	iov := unix.Iovec{Base: &b[0], Len: uint64(len(b))}
+	err := t.request(req, unix.NT_X86_XSTATE, unsafe.Pointer(&iov))
+	runtime.KeepAlive(b)
+	return int(iov.Len), err
+}
+
+// Xstate reads the vector and x87 registers, in the standard XSAVE layout.
+func (t *Thread) Xstate() ([]byte, error) {
+	if t.tracer.xstateSize == 0 {
+		n, err := t.regset(unix.PTRACE_GETREGSET, make([]byte, 64<<10))
+		if err != nil {
+			return nil, err
+		}
+		t.tracer.xstateSize = n
+	}
+	b := make([]byte, t.tracer.xstateSize)
+	_, err := t.regset(unix.PTRACE_GETREGSET, b)
+	return b, err
+}
+
+// SetXstate writes what Xstate read.
+func (t *Thread) SetXstate(b []byte) error {
+	if len(b) == 0 {
+		return errors.New("empty vector register state")
+	}
+	_, err := t.regset(unix.PTRACE_SETREGSET, b)
+	return err
+}
+
+// Siginfo reads the signal that the thread stopped for.
+func (t *Thread) Siginfo(info *Siginfo) error {
+	return t.request(unix.PTRACE_GETSIGINFO, 0, unsafe.Pointer(info))
+}
+
+// SetSiginfo replaces the signal that the thread stopped for.
+func (t *Thread) SetSiginfo(info *Siginfo) error {
+	return t.request(unix.PTRACE_SETSIGINFO, 0, unsafe.Pointer(info))
+}
+
+// Blocked reads the signal mask.
+func (t *Thread) Blocked() (set Sigset, err error) {
+	err = t.request(unix.PTRACE_GETSIGMASK, 8, unsafe.Pointer(&set))
+	return set, err
+}
+
+// Block sets the signal mask.
+func (t *Thread) Block(set Sigset) error {
+	return t.request(unix.PTRACE_SETSIGMASK, 8, unsafe.Pointer(&set))
+}
+
+// Message is the detail of a Spawned, Execed or Exiting stop: the new thread,
+// the thread's former id, or the wait status.
+func (t *Thread) Message() (msg uint64, err error) {
+	err = t.request(unix.PTRACE_GETEVENTMSG, 0, unsafe.Pointer(&msg))
+	return msg, err
+}

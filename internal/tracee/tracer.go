@@ -1,0 +1,241 @@
+package tracee
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// alarmSignal breaks the tracer's wait. Go has a handler for it that does nothing.
+const alarmSignal = unix.Signal(62)
+
+// Never is a deadline that does not come.
+const Never = time.Duration(1<<63 - 1)
+
+var epoch = time.Now()
+
+// Now reads the monotonic clock that deadlines are set on.
+func Now() time.Duration { return time.Since(epoch) }
+
+// ErrTimeout means that the deadline came, or Wake was called, before a stop.
+var ErrTimeout = errors.New("no stop before the deadline")
+
+// Tracer waits for the threads that it traces.
+type Tracer struct {
+	threads    map[Tid]*Thread
+	early      []Stop // collected while waiting for another thread
+	timer      int32
+	armed      time.Duration
+	woken      atomic.Bool
+	xstateSize int
+	inherited  Sigset
+	// Stops counts the stops so far.
+	Stops uint64
+}
+
+// NewTracer makes the calling goroutine a tracer, and locks it to its thread
+// for good: when the goroutine ends, the kernel kills every tracee left.
+func NewTracer() (*Tracer, error) {
+	runtime.LockOSThread()
+	editAction(alarmSignal, 0, saRestart)
+	editAction(unix.SIGCHLD, saNoStop, 0)
+	tr := &Tracer{threads: map[Tid]*Thread{}, armed: Never}
+	alarm := Signals(alarmSignal)
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_UNBLOCK,
+		uintptr(unsafe.Pointer(&alarm)), uintptr(unsafe.Pointer(&tr.inherited)), 8, 0, 0)
+	const toThread = 4 // SIGEV_THREAD_ID
+	event := [16]int32{2: int32(alarmSignal), 3: toThread, 4: int32(unix.Gettid())}
+	if _, _, e := unix.RawSyscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC,
+		uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&tr.timer))); e != 0 {
+		return nil, fmt.Errorf("cannot create a timer: %w", e)
+	}
+	return tr, nil
+}
+
+// Close kills and reaps every thread that is left.
+func (tr *Tracer) Close() {
+	for tid := range tr.threads {
+		_ = unix.Kill(int(tid), unix.SIGKILL)
+	}
+	for {
+		stop, err := tr.Wait(Never)
+		if err != nil && !errors.Is(err, ErrTimeout) {
+			break
+		}
+		if err == nil && stop.Kind != Exited {
+			_ = unix.Kill(int(stop.Tid), unix.SIGKILL)
+			_ = tr.Thread(stop.Tid).Continue(0)
+		}
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_TIMER_DELETE, uintptr(tr.timer), 0, 0)
+}
+
+// Thread returns the traced thread tid.
+func (tr *Tracer) Thread(tid Tid) *Thread {
+	t := tr.threads[tid]
+	if t == nil {
+		t = &Thread{Tid: tid, tracer: tr}
+		tr.threads[tid] = t
+	}
+	return t
+}
+
+// Forget drops a thread id that exec retired without an Exited stop.
+func (tr *Tracer) Forget(tid Tid) { delete(tr.threads, tid) }
+
+// ring starts the alarm. It repeats, in case it goes off just before a wait begins.
+func (tr *Tracer) ring(after time.Duration) {
+	spec := [2]unix.Timespec{unix.NsecToTimespec(int64(500 * time.Microsecond)), unix.NsecToTimespec(int64(after))}
+	_, _, _ = unix.RawSyscall6(unix.SYS_TIMER_SETTIME, uintptr(tr.timer), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0)
+}
+
+// Wake makes the current or next wait with a deadline return ErrTimeout. Any goroutine may call it.
+func (tr *Tracer) Wake() {
+	tr.woken.Store(true)
+	tr.ring(1)
+}
+
+func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
+	for {
+		now := Now()
+		if tr.armed <= now || deadline < tr.armed {
+			tr.armed = min(max(deadline, now+1), now+time.Second)
+			tr.ring(tr.armed - now)
+		}
+		if wakeable && tr.woken.Swap(false) {
+			tr.armed = 0
+			return Stop{}, ErrTimeout
+		}
+		options := unix.WALL | unix.WNOTHREAD
+		if deadline <= now {
+			options |= unix.WNOHANG
+		}
+		var status unix.WaitStatus
+		tid, _, e := unix.Syscall6(unix.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&status)), uintptr(options), 0, 0, 0)
+		switch {
+		case e == unix.EINTR:
+			tr.armed = 0
+		case e != 0:
+			return Stop{}, fmt.Errorf("waiting for traced threads: %w", e)
+		case tid == 0:
+			return Stop{}, ErrTimeout
+		default:
+			stop := decode(Tid(tid), status)
+			tr.Stops++
+			tr.Thread(stop.Tid).atEntry = stop.Kind == CallEntered
+			if stop.Kind == Exited {
+				delete(tr.threads, stop.Tid)
+			}
+			return stop, nil
+		}
+	}
+}
+
+// Wait returns the next stop of any thread.
+func (tr *Tracer) Wait(deadline time.Duration) (Stop, error) {
+	if len(tr.early) > 0 {
+		stop := tr.early[0]
+		tr.early = slices.Delete(tr.early, 0, 1)
+		return stop, nil
+	}
+	return tr.collect(deadline, true)
+}
+
+// Unwait puts a stop back, to be returned again.
+func (tr *Tracer) Unwait(stop Stop) { tr.early = slices.Insert(tr.early, 0, stop) }
+
+// wait returns the thread's next stop, or ErrTimeout. Other threads' stops keep.
+func (t *Thread) wait(deadline time.Duration, wakeable bool) (Stop, error) {
+	tr := t.tracer
+	if i := slices.IndexFunc(tr.early, func(s Stop) bool { return s.Tid == t.Tid }); i >= 0 {
+		stop := tr.early[i]
+		tr.early = slices.Delete(tr.early, i, i+1)
+		return stop, nil
+	}
+	for {
+		stop, err := tr.collect(deadline, wakeable)
+		if err != nil || stop.Tid == t.Tid {
+			return stop, err
+		}
+		tr.early = append(tr.early, stop)
+	}
+}
+
+// Wait returns the next stop of a thread that is sure to stop or die soon.
+func (t *Thread) Wait() (Stop, error) {
+	for {
+		stop, err := t.wait(Now()+time.Second, false)
+		if !errors.Is(err, ErrTimeout) {
+			return stop, err
+		}
+		// A killed leader reports nothing until its other threads are reaped.
+		if t.Dead() {
+			return Stop{}, unix.ESRCH
+		}
+	}
+}
+
+// RunUntil resumes the thread and returns its next stop. If the deadline comes
+// first, or Wake is called, that is an Interrupted stop.
+func (t *Thread) RunUntil(deadline time.Duration) (Stop, error) {
+	for {
+		if err := t.Continue(0); err != nil {
+			return Stop{}, err
+		}
+		stop, err := t.wait(deadline, true)
+		if !errors.Is(err, ErrTimeout) {
+			if stop.Kind == Interrupted {
+				continue // left over from an earlier request
+			}
+			return stop, err
+		}
+		if err := t.Interrupt(); err != nil {
+			return Stop{}, err
+		}
+		if stop, err = t.Wait(); stop.Kind != Interrupted {
+			return stop, err
+		}
+		// The interrupt can overtake a signal that an instruction has just raised.
+		if raised, err := t.FaultPending(); err != nil || !raised {
+			return stop, err
+		}
+	}
+}
+
+// Expect waits for a stop of the given kind. A death is put back, and returned as an error.
+func (t *Thread) Expect(kind StopKind) error {
+	stop, err := t.Wait()
+	if err != nil || stop.Kind == kind {
+		return err
+	}
+	return t.Unexpected(stop)
+}
+
+// Unexpected turns a stop into an error. A death is put back for the main loop to see.
+func (t *Thread) Unexpected(stop Stop) error {
+	if stop.Dying() {
+		t.tracer.Unwait(stop)
+		return unix.ESRCH
+	}
+	return fmt.Errorf("thread %d stopped unexpectedly for %v", t.Tid, stop)
+}
+
+// Kill ends the thread's process, which must have no other thread, and reaps it.
+func (t *Thread) Kill() {
+	if t.tracer.threads[t.Tid] != t {
+		return
+	}
+	_ = unix.Kill(int(t.Tid), unix.SIGKILL)
+	for {
+		_ = t.Continue(0)
+		if stop, err := t.Wait(); err != nil || stop.Kind == Exited {
+			return
+		}
+	}
+}
