@@ -78,6 +78,7 @@ type region struct {
 	copied []byte
 	places []patch.Place // where the copy's state is the program's
 	traps  []trap
+	risky  []linux.Range // conditions, each followed by its rescue
 }
 
 // trap is an int3 in a copy.
@@ -93,7 +94,7 @@ func (r *region) holds(pc linux.Addr) bool { return r.copyAt <= pc && pc <= r.he
 
 // build lays out the copy at address at.
 func (r *region) build(at linux.Addr, probes []*Probe) bool {
-	r.copyAt, r.copied, r.places, r.traps = at, nil, nil, nil
+	r.copyAt, r.copied, r.places, r.traps, r.risky = at, nil, nil, nil, nil
 	for offset := 0; ; {
 		pc := r.at + linux.Addr(offset)
 		r.places = append(r.places, patch.Place{Old: pc, New: r.here()})
@@ -131,6 +132,9 @@ func (r *region) hook(index int, p *Probe) {
 	count = append(append(count, restore...), int3)
 
 	code := Store(Store(r.copied, rax, SavedRax), rcx, SavedRcx)
+	if p.mayFault {
+		r.risky = append(r.risky, linux.Span(r.copyAt+linux.Addr(len(code)), uint64(len(p.Test)-len(rescue))))
+	}
 	if p.Test != nil {
 		code = append(append(code, p.Test...), 0xe3, 0x02, 0xeb, byte(len(count)))
 	}

@@ -35,6 +35,8 @@ type Probe struct {
 	Passes uint64
 	// Latest orders probes by their last pass: the highest passed last.
 	Latest uint64
+
+	mayFault bool
 }
 
 // Forever is a Skip that never runs out.
@@ -229,6 +231,12 @@ func (s *session) onSignal(regs *linux.Regs, due *Outcome) (Outcome, error) {
 			s.visits[r.at]++
 			regs.Rip = uint64(r.copyAt)
 			return Outcome{}, nil
+		}
+		for _, condition := range r.risky {
+			if condition.Contains(pc) {
+				regs.Rip, regs.Rcx = uint64(condition.End), 0
+				return Outcome{}, nil
+			}
 		}
 		for _, trap := range r.traps {
 			if sig == unix.SIGTRAP && trap.after == pc {
