@@ -1,0 +1,77 @@
+package testkit
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// builds maps a build command to the function that runs it once.
+var builds sync.Map
+
+// Reprise returns the path of reprise, built once per test run, or else $REPRISE_TEST_BINARY.
+func Reprise(t testing.TB) string {
+	t.Helper()
+	if path := os.Getenv("REPRISE_TEST_BINARY"); path != "" {
+		return path
+	}
+	return build(t, "reprise", []string{"go", "build", "-buildvcs=false"}, "github.com/reprise-dev/reprise/cmd/reprise")
+}
+
+// Compile builds a .c, .cc, .go or .rs file once per test run and returns the executable's path.
+// C and C++ get -g -O1 -pthread, which later flags override.
+func Compile(t testing.TB, source string, flags ...string) string {
+	t.Helper()
+	compiler, ok := map[string]string{".c": "gcc", ".cc": "g++", ".go": "go", ".rs": "rustc"}[filepath.Ext(source)]
+	if !ok {
+		t.Fatalf("no compiler for %s", source)
+	}
+	return CompileWith(t, compiler, source, flags...)
+}
+
+// CompileWith is Compile with a chosen compiler, such as musl-gcc.
+func CompileWith(t testing.TB, compiler, source string, flags ...string) string {
+	t.Helper()
+	source, err := filepath.Abs(source)
+	check(t, err)
+	name := strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
+	switch compiler {
+	case "go":
+		return build(t, name, append([]string{"go", "build", "-buildvcs=false"}, flags...), source)
+	case "rustc":
+		return build(t, name, append([]string{"rustc", "-g"}, flags...), source)
+	}
+	// Libraries among the flags must follow the source.
+	return build(t, name, []string{compiler, "-g", "-O1", "-pthread"}, append([]string{source}, flags...)...)
+}
+
+func build(t testing.TB, name string, command []string, inputs ...string) string {
+	t.Helper()
+	if root == "" {
+		t.Fatal("TestMain must call testkit.Main")
+	}
+	if _, err := exec.LookPath(command[0]); err != nil {
+		missing(t, command[0])
+	}
+	once, _ := builds.LoadOrStore(fmt.Sprint(command, inputs), sync.OnceValues(func() (string, error) {
+		dir, err := os.MkdirTemp(root, "bin-")
+		if err != nil {
+			return "", err
+		}
+		path := filepath.Join(dir, name)
+		cmd := exec.Command(command[0], slices.Concat(command[1:], []string{"-o", path}, inputs)...)
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("%v: %w\n%s", cmd, err, out)
+		}
+		return path, os.Chmod(dir, 0o755)
+	}))
+	path, err := once.(func() (string, error))()
+	check(t, err)
+	return path
+}
