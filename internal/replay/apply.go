@@ -238,7 +238,9 @@ func (m *Machine) mapMemory(s *Space, change *layoutChange, op *trace.Op) error 
 		if err != nil {
 			return err
 		}
-		m.Names[op.File] = op.Name
+		if m.Names[op.File] = op.Name; op.Prot&(unix.PROT_EXEC|unix.PROT_WRITE) == unix.PROT_EXEC {
+			s.labels = append(s.labels, *op)
+		}
 		return change.mapFile(at, op.Prot, path, op.Offset, false)
 	case op.Name == "[vdso]" || op.Name == "[stack]":
 		s.labels = append(s.labels, *op)

@@ -32,6 +32,7 @@ type Machine struct {
 	streams  []stream
 	objects  map[trace.ObjectID]*os.File
 	pruneAt  int
+	applied  trace.Seq
 	progress
 }
 
@@ -116,6 +117,7 @@ func (m *Machine) read(i int, id trace.SpaceID) error {
 // advance makes the earliest unread event the next.
 func (m *Machine) advance() error {
 	if done := m.Next; done != nil {
+		m.applied = done.Seq
 		if err := m.read(slices.IndexFunc(m.streams, func(s stream) bool { return s.head == done }), done.Space); err != nil {
 			return err
 		}

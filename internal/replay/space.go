@@ -36,7 +36,7 @@ type Space struct {
 	hasCalls bool      // the agent's buffer is not empty
 	lastTime int64
 	patches  []trace.Op // shared with forks, so never changed in place
-	labels   []trace.Op // likewise: named anonymous mappings, and our stubs
+	labels   []trace.Op // likewise: files' code, named anonymous mappings, and our stubs
 }
 
 func (s *Space) fork(h *Host) (*Space, error) {

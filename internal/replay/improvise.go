@@ -1,0 +1,119 @@
+package replay
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/cpu"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+var le = binary.LittleEndian
+
+// Improvise runs a thread with no regard to the trace, after which the machine
+// can replay no more. The outcome is Called only if the thread tries to exit.
+func (m *Machine) Improvise(s *Space, t *Thread, c *Control, print func(fd int, data []byte)) (out probe.Outcome, err error) {
+	// With no detours, every call comes here, and the thread is never in our code.
+	if err := errors.Join(s.load(t), s.lift(linux.Range{End: userEnd})); err != nil {
+		return out, err
+	}
+	for {
+		if c.Step {
+			out, err = s.engine.Step(&t.Regs, nil)
+		} else {
+			out, err = s.engine.Run(&t.Regs, c.Probes, nil, tracee.Never)
+		}
+		switch {
+		case err != nil:
+			return out, err
+		case out.Reason == probe.Called && t.Regs.OrigRax != unix.SYS_EXIT && t.Regs.OrigRax != unix.SYS_EXIT_GROUP:
+			t.Regs.Rax = uint64(m.improviseCall(s, t, print))
+		case out.Reason == probe.Faulted && m.improviseInstruction(s, &t.Regs):
+		default:
+			return out, nil
+		}
+		if c.Step {
+			return probe.Outcome{Reason: probe.Stepped}, nil
+		}
+	}
+}
+
+func (m *Machine) improviseCall(s *Space, t *Thread, print func(fd int, data []byte)) int64 {
+	const mostPrinted = 1 << 20
+	nr, args := t.Regs.OrigRax, t.Regs.Args()
+	switch nr {
+	case unix.SYS_WRITE, unix.SYS_WRITEV:
+		if args[0] != 1 && args[0] != 2 {
+			return -int64(unix.EBADF)
+		}
+		list := le.AppendUint64(le.AppendUint64(nil, args[1]), args[2])
+		if nr == unix.SYS_WRITEV {
+			list = s.Peek(linux.Addr(args[1]), 16*int(min(args[2], 1024)))
+		}
+		var data []byte
+		for ; len(list) >= 16; list = list[16:] {
+			data = append(data, s.Peek(linux.Addr(le.Uint64(list)), int(min(le.Uint64(list[8:]), mostPrinted)))...)
+		}
+		print(int(args[0]), data)
+		return int64(len(data))
+	case unix.SYS_GETPID:
+		return int64(t.Pid)
+	case unix.SYS_GETTID:
+		return int64(t.Tid)
+	case unix.SYS_CLOCK_GETTIME:
+		now := m.Trace.Header.Started + s.lastTime
+		if s.mem.Store(linux.Addr(args[1]), le.AppendUint64(le.AppendUint64(nil, uint64(now/1e9)), uint64(now%1e9))) == 0 {
+			return -int64(unix.EFAULT)
+		}
+		return 0
+	case unix.SYS_FUTEX, unix.SYS_SCHED_YIELD, unix.SYS_RT_SIGPROCMASK, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP:
+		return 0
+	case unix.SYS_BRK:
+		return 0 // allocators then use mmap
+	case unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_MREMAP, unix.SYS_MADVISE:
+		if linux.Span(linux.Addr(args[0]), args[1]).Overlaps(agent.Region) && args[0] != 0 {
+			return -int64(unix.ENOMEM)
+		}
+		result, err := s.agent.Inject(s.live, &s.idle, agent.Call{Nr: nr, Args: args})
+		if err != nil && !linux.Failed(int64(result)) {
+			return -int64(unix.ENOMEM)
+		}
+		return int64(result)
+	}
+	return -int64(unix.ENOSYS)
+}
+
+// improviseInstruction stands in for an instruction that we have made fault.
+func (m *Machine) improviseInstruction(s *Space, regs *linux.Regs) bool {
+	inst, ok := agent.Trapping(s.mem.Peek(regs.PC(), patch.MaxLen))
+	if !ok {
+		return false
+	}
+	switch regs.Rip += uint64(inst.Len); inst.Kind {
+	case patch.Cpuid:
+		l := cpu.Answer(&m.Trace.Header.CPU, uint32(regs.Rax), uint32(regs.Rcx))
+		regs.Rax, regs.Rbx, regs.Rcx, regs.Rdx = uint64(l.Eax), uint64(l.Ebx), uint64(l.Ecx), uint64(l.Edx)
+	case patch.Rdtsc, patch.Rdtscp:
+		regs.Rax, regs.Rdx = uint64(uint32(s.lastTime)), uint64(s.lastTime>>32)
+	}
+	return true
+}
+
+// Fault describes the signal that ended the last run.
+func (s *Space) Fault() (info tracee.Siginfo, err error) {
+	err = s.live.Siginfo(&info)
+	return info, err
+}
+
+// Allocate maps memory that the recording never had, in a machine that will only improvise.
+func (s *Space) Allocate(size uint64, prot uint32) (linux.Addr, error) {
+	at, err := s.agent.Inject(s.live, &s.idle, agent.Call{Nr: unix.SYS_MMAP,
+		Args: linux.Args{0, size, uint64(prot), unix.MAP_PRIVATE | unix.MAP_ANONYMOUS, ^uint64(0)}})
+	return linux.Addr(at), err
+}

@@ -1,0 +1,253 @@
+package timeline
+
+import (
+	"errors"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// hotWatch is how many changes of watched memory a scan sits through, at 30 µs
+// each, before it skips ahead by counting visits of the instruction instead.
+const hotWatch = 200
+
+// find says how to reach something that a scan saw, from the checkpoint before it.
+type find struct {
+	Stop // Stepped means that the thread to be stepped ran
+	base *checkpoint
+	seq  trace.Seq
+	// count says which hit it is since the event began, or since base if that is later.
+	count uint64
+	probe int
+}
+
+// hotInstruction ends a scan that a watchpoint is slowing down. The changes are made just before pc.
+type hotInstruction struct {
+	pc  linux.Addr
+	seq trace.Seq
+}
+
+func (hotInstruction) Error() string { return "a watchpoint is hot" }
+
+// backward moves the present back to the last stop, or by one step of stepper if that is not 0.
+func (tl *Timeline) backward(stepper trace.Tid, stops *Stops) (stop Stop, err error) {
+	before := tl.newWalk(tl.now, 0, stops)
+	if t := tl.runner(tl.now); tl.trail > 0 && t != nil && t.Tid == stepper {
+		stop, err = Stop{Reason: Stepped, Tid: stepper}, tl.land(tl.trail-1)
+	} else {
+		stop, err = tl.search(stepper, stops)
+	}
+	if errors.Is(err, errInterrupted) {
+		return Stop{Reason: Interrupted}, nil
+	}
+	if before.m = tl.now; err == nil && stop.Reason == Stepped {
+		if watched := before.checkWatches(0); watched != nil {
+			stop.Reason, stop.Watchpoint = AtWatchpoint, *watched
+		}
+	}
+	return stop, err
+}
+
+// search scans ever earlier intervals until one holds a stop. The present
+// moves back to the start of each interval that has none.
+func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
+	defer func() { tl.chain.pinned = nil }()
+	for skip := uint64(2); ; {
+		start, g := tl.chain.top(), goalAt(tl.now)
+		found, err := tl.scan(g, stepper, stops)
+		if hot, ok := errors.AsType[hotInstruction](err); ok {
+			err = tl.skipAhead(g, hot, skip)
+			skip *= 2
+		} else if err == nil && found != nil {
+			return tl.goBackTo(found, g, stops)
+		} else if err == nil {
+			if tl.chain.cutAfter(start); len(tl.chain.list) == 1 {
+				return Stop{Reason: AtBegin}, tl.fallBack()
+			}
+			tl.chain.pop()
+			tl.become(start.machine, start.clock)
+		}
+		if err != nil && !errors.Is(err, replay.ErrRewind) {
+			return Stop{}, err
+		}
+		if err != nil { // what the scan saw before its last checkpoint would be lost
+			tl.chain.cutAfter(start)
+		}
+	}
+}
+
+// scan runs from the last checkpoint to g, and returns the last thing on the way that would stop us.
+func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *find, err error) {
+	w, err := tl.retrace(g, stops)
+	if err != nil {
+		return nil, err
+	}
+	defer w.m.Close()
+	w.period, tl.chain.pinned = tl.chain.period(), tl.chain.top()
+	var (
+		base           *checkpoint
+		seq            trace.Seq
+		changes, total uint64
+	)
+	note := func(stop Stop, count uint64, probe int) {
+		found, tl.chain.pinned = &find{stop, base, seq, count, probe}, base
+	}
+	err = w.toGoal(func(w *walk) error {
+		if base != tl.chain.top() || seq != w.m.Next.Seq {
+			base, seq, changes = tl.chain.top(), w.m.Next.Seq, 0
+			for _, p := range w.probes {
+				p.Passes = 0
+			}
+		}
+		if stop, ok := w.signal(); ok {
+			note(stop, 0, 0)
+		}
+		if t := w.runner(w.m); t != nil && t.Tid == stepper && !w.m.Arrived {
+			note(Stop{Reason: Stepped, Tid: stepper}, 0, 0)
+			return w.unwatched()
+		}
+		for _, p := range w.probes {
+			p.Skip, p.Latest = probe.Forever, 0
+		}
+		mv, err := w.next(false)
+		if i := latest(w.probes); i >= 0 {
+			note(Stop{Reason: AtBreakpoint, Tid: mv.tid, Breakpoint: w.probes[i].At}, w.probes[i].Passes, i)
+		}
+		if err != nil || mv.watched == nil || mv.tid == stepper && w.runner(w.m) != nil && found != nil && found.seq == seq {
+			return err
+		}
+		changes++
+		note(Stop{Reason: AtWatchpoint, Tid: mv.tid, Watchpoint: *mv.watched}, changes, 0)
+		if _, t := w.m.Current(); t != nil && changes > hotWatch && !w.m.Arrived {
+			if total++; total == 1 && tl.skipped != base {
+				return hotInstruction{t.Regs.PC(), seq}
+			}
+		}
+		return nil
+	})
+	return found, err
+}
+
+// unwatched makes one move with no breakpoint or watchpoint.
+func (w *walk) unwatched() error {
+	stops, probes := w.stops, w.probes
+	w.stops, w.probes = &Stops{}, nil
+	_, err := w.next(false)
+	w.stops, w.probes = stops, probes
+	w.checkWatches(0)
+	return err
+}
+
+// latest returns the index of the probe that passed last, or -1.
+func latest(probes []*probe.Probe) int {
+	last := -1
+	for i, p := range probes {
+		if p.Latest > 0 && (last < 0 || p.Latest > probes[last].Latest) {
+			last = i
+		}
+	}
+	return last
+}
+
+// skipAhead leaves a checkpoint a few visits before a hot instruction's last in its event.
+func (tl *Timeline) skipAhead(g *goal, hot hotInstruction, visits uint64) error {
+	if g.seq != hot.seq {
+		g = &goal{place: place{hot.seq, arrived}}
+	}
+	if err := tl.toEvent(hot.seq); err != nil {
+		return err
+	}
+	moved, err := tl.toLastVisit(g, []linux.Addr{hot.pc}, visits)
+	if !moved {
+		tl.skipped = tl.chain.top()
+	}
+	return err
+}
+
+// goBackTo makes what a scan towards g found the present.
+func (tl *Timeline) goBackTo(found *find, g *goal, stops *Stops) (Stop, error) {
+	tl.chain.cutAfter(found.base)
+	for {
+		err := tl.revisit(found, g, stops)
+		if !errors.Is(err, replay.ErrRewind) {
+			return found.Stop, err
+		}
+		if found.Reason != Stepped {
+			tl.chain.cutAfter(found.base)
+		}
+	}
+}
+
+func (tl *Timeline) revisit(found *find, g *goal, stops *Stops) error {
+	if found.Reason == Stepped {
+		if g.seq != found.seq {
+			g = &goal{place: place{found.seq, arrived}}
+		}
+		return tl.stepBefore(g)
+	}
+	if err := tl.toEvent(found.seq); err != nil {
+		return err
+	}
+	only := &Stops{}
+	if found.Reason == AtBreakpoint {
+		only.Breakpoints = stops.Breakpoints[found.probe:][:1]
+	} else if found.Reason == AtWatchpoint {
+		only.Watchpoints = stops.Watchpoints
+	}
+	w, err := tl.retrace(nil, only)
+	if err != nil {
+		return err
+	}
+	byEvent, err := w.toHit(found)
+	if err != nil {
+		w.m.Close()
+		return err
+	}
+	if tl.become(w.m, w.clock); found.Reason != AtWatchpoint {
+		return nil
+	}
+	if byEvent { // the instruction to undo is the system call, which may lie events back
+		_, err = tl.search(found.Tid, nil)
+		return err
+	}
+	return tl.stepBefore(goalAt(tl.now))
+}
+
+// toHit walks to what was found, and reports whether applying the event was the last move.
+func (w *walk) toHit(found *find) (byEvent bool, err error) {
+	for _, p := range w.probes {
+		p.Skip = found.count - 1
+	}
+	for changes := uint64(0); found.Reason != AtSignal || !w.m.Arrived; {
+		if w.m.Next == nil || w.m.Next.Seq != found.seq {
+			return false, errMissed
+		}
+		byEvent = w.m.Arrived
+		mv, err := w.next(false)
+		if mv.watched != nil {
+			changes++
+		}
+		if err != nil || mv.hit != nil || mv.watched != nil && changes == found.count {
+			return byEvent, err
+		}
+	}
+	return false, nil
+}
+
+// toEvent makes the last checkpoint one within the given event.
+func (tl *Timeline) toEvent(seq trace.Seq) error {
+	if placeOf(tl.chain.top().machine).seq >= seq {
+		return nil
+	}
+	w, err := tl.retrace(&goal{place: place{seq, 0}}, nil)
+	if err != nil {
+		return err
+	}
+	defer w.m.Close()
+	if err := w.toGoal(nil); err != nil {
+		return err
+	}
+	return tl.chain.push(w.m, w.clock)
+}

@@ -1,0 +1,141 @@
+package timeline
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Continue runs until one of the stops, or an end of history. Going forwards
+// from a breakpoint, it stops there at once, as a processor would.
+func (tl *Timeline) Continue(dir Direction, stops *Stops) (Stop, error) {
+	if dir == Backward {
+		return tl.arrive(tl.backward(0, stops))
+	}
+	return tl.arrive(tl.forward(0, stops, nil))
+}
+
+// Step runs one instruction of a thread, and whatever other threads run before it.
+func (tl *Timeline) Step(dir Direction, tid trace.Tid, stops *Stops) (Stop, error) {
+	if dir == Backward {
+		return tl.arrive(tl.backward(tid, stops))
+	}
+	return tl.arrive(tl.forward(tid, stops, nil))
+}
+
+// forward moves the present: by one step of stepper if that is not 0, or else up to g if that is set.
+func (tl *Timeline) forward(stepper trace.Tid, stops *Stops, g *goal) (Stop, error) {
+	origin, reported := placeOf(tl.now), tl.last.Reason
+	// A seek for a moment may have to start over, and must then find this state again.
+	if e := tl.now.Next; e != nil && e.Point == trace.AtMoment && !tl.now.Arrived && (stepper != e.Tid) {
+		if err := tl.chain.push(tl.now, tl.clock); err != nil {
+			return Stop{}, err
+		}
+	}
+	for {
+		w := tl.newWalk(tl.now, tl.clock, stops)
+		w.goal, w.m.Output = g, tl.echo(w.m)
+		stop, err := w.onwards(stepper, origin, reported)
+		tl.now.Output, tl.clock, tl.trail = nil, w.clock, -1
+		if err == nil && stop.Reason == Execed {
+			err = tl.enter(tl.program + 1)
+		}
+		if errors.Is(err, errInterrupted) {
+			return Stop{Reason: Interrupted}, nil
+		}
+		if err == nil {
+			return stop, nil
+		}
+		if recoverErr := tl.backToEventStart(); recoverErr != nil {
+			return Stop{}, errors.Join(err, recoverErr)
+		}
+		if !errors.Is(err, replay.ErrRewind) {
+			return Stop{Reason: Diverged, Err: err}, nil
+		}
+	}
+}
+
+func (tl *Timeline) echo(m *replay.Machine) func(*trace.Event, int, []byte) {
+	if tl.Output == nil {
+		return nil
+	}
+	return func(e *trace.Event, fd int, data []byte) {
+		_, t := m.Current()
+		_ = tl.Output(e.Seq, t.Pid, fd, data) // a closed terminal must not end the session
+	}
+}
+
+// backToEventStart replaces a spoilt present by the last good state before it.
+func (tl *Timeline) backToEventStart() error {
+	g := &goal{place: place{placeOf(tl.now).seq, 0}}
+	for {
+		w, err := tl.retrace(g, nil)
+		if err != nil {
+			return err
+		}
+		if err = w.toGoal(nil); err == nil {
+			tl.become(w.m, w.clock)
+			return nil
+		}
+		if w.m.Close(); !errors.Is(err, replay.ErrRewind) {
+			return tl.fallBack()
+		}
+	}
+}
+
+// onwards walks until there is something to report. A stop of the kind reported at origin is passed.
+func (w *walk) onwards(stepper trace.Tid, origin place, reported Reason) (Stop, error) {
+	for stepped := false; ; {
+		here := placeOf(w.m) == origin
+		stop, signalled := w.signal()
+		switch thread := w.spaceIn(w.m).Threads[stepper]; {
+		case signalled && (!here || reported != AtSignal):
+			return stop, nil
+		case w.ending():
+			return w.end(here && (reported == AtEnd || reported == Exited)), nil
+		// The step is over once the thread has something else to do, or a call of its has returned.
+		case stepped && thread != nil && thread.Call == nil && (!w.m.Arrived || w.m.Next.Tid != stepper || w.m.Next.Kind == trace.KindSignal):
+			return Stop{Reason: Stepped, Tid: stepper}, nil
+		}
+		if w.goal != nil {
+			if at, err := w.goal.reached(w.m); at || err != nil {
+				return Stop{Reason: Stepped}, err
+			}
+		}
+		w.period = w.chain.period()
+		if _, err := w.checkpoint(); err != nil {
+			return Stop{}, err
+		}
+		ours := w.m.Next.Tid == stepper && w.runner(w.m) != nil
+		step := ours && !w.m.Arrived
+		stepped = stepped || step || ours && w.m.Next.Kind == trace.KindSignal || ours && w.m.Next.Kind == trace.KindSyscall
+		mv, err := w.next(step)
+		switch {
+		case err != nil:
+			return Stop{}, err
+		case mv.watched != nil:
+			return Stop{Reason: AtWatchpoint, Tid: mv.tid, Watchpoint: *mv.watched}, nil
+		case mv.hit != nil:
+			return Stop{Reason: AtBreakpoint, Tid: mv.tid, Breakpoint: mv.hit.At}, nil
+		}
+	}
+}
+
+func (w *walk) end(again bool) Stop {
+	stop := Stop{Reason: AtEnd, Status: w.process.Status}
+	if e := w.m.Next; e != nil && e.Status == trace.StatusExec && w.program+1 < len(w.process.Spaces) {
+		return Stop{Reason: Execed}
+	}
+	if again {
+		stop.Reason = Exited
+	}
+	for _, t := range w.threadsIn(w.m) {
+		if t.Tid == w.last.Tid && w.last.Reason == AtSignal || t.Call != nil && t.Call.Nr == unix.SYS_EXIT_GROUP {
+			stop.Tid = t.Tid
+		}
+	}
+	return stop
+}

@@ -1,0 +1,94 @@
+package timeline
+
+import (
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Restart goes back to where Open stood.
+func (tl *Timeline) Restart() (Stop, error) {
+	return tl.arrive(Stop{Reason: Stepped}, tl.rewind(tl.first, place{}))
+}
+
+// rewind makes the present a checkpoint of the given program that comes before p, or else its first.
+func (tl *Timeline) rewind(program int, p place) error {
+	if program != tl.program {
+		return tl.enter(program)
+	}
+	n := len(tl.chain.list)
+	for n > 1 && !placeOf(tl.chain.list[n-1].machine).before(p) {
+		n--
+	}
+	tl.chain.truncate(n)
+	return tl.fallBack()
+}
+
+// Seek goes to just after an event, or as near as the process's history comes.
+func (tl *Timeline) Seek(seq trace.Seq) (Stop, error) {
+	program := 0
+	for i, id := range tl.process.Spaces {
+		if s := tl.host.Trace.Space(id); s != nil && s.First <= seq {
+			program = i
+		}
+	}
+	if program = max(program, tl.first); program != tl.program || tl.Event() >= seq {
+		// A checkpoint's event can begin with calls that have lower numbers.
+		for len(tl.chain.list) > 1 && tl.chain.top().machine.Completed() >= seq {
+			tl.chain.pop().machine.Close()
+		}
+		if err := tl.rewind(program, place{math.MaxUint64, arrived}); err != nil {
+			return Stop{}, err
+		}
+	}
+	tl.last = Stop{Tid: tl.last.Tid}
+	// The first pass stops at the start of the event that holds seq, if seq is one of its calls.
+	stop, err := tl.forward(0, nil, &goal{place: place{seq + 1, 0}})
+	if e := tl.now.Next; err == nil && stop.Reason == Stepped && e != nil && tl.Event() < seq {
+		stop, err = tl.forward(0, nil, &goal{place: place{e.Seq, replay.CallsEnd(e, seq)}})
+	}
+	return tl.arrive(stop, err)
+}
+
+// SeekEnd goes to the signal that killed the process, or else to its end.
+func (tl *Timeline) SeekEnd() (Stop, error) {
+	last := len(tl.process.Spaces) - 1
+	fatal := tl.fatalSignal(tl.process.Spaces[last])
+	if last != tl.program || fatal.before(placeOf(tl.now)) {
+		if err := tl.rewind(last, fatal); err != nil {
+			return Stop{}, err
+		}
+	}
+	tl.last = Stop{Tid: tl.last.Tid}
+	stop, err := tl.forward(0, nil, &goal{place: fatal})
+	if signal, ok := tl.newWalk(tl.now, 0, &Stops{}).signal(); ok && err == nil {
+		stop = signal
+	}
+	return tl.arrive(stop, err)
+}
+
+// fatalSignal finds the delivery that killed the process, or else returns a place beyond the end.
+func (tl *Timeline) fatalSignal(id trace.SpaceID) place {
+	fatal := place{math.MaxUint64, arrived}
+	if !unix.WaitStatus(tl.process.Status).Signaled() {
+		return fatal
+	}
+	guests := map[trace.Tid]bool{} // threads of other processes in this space
+	for cursor := tl.host.Trace.Events(id); ; {
+		e, err := cursor.Next()
+		if err != nil {
+			return fatal // replay reports damage when it gets there
+		}
+		for _, op := range e.Ops {
+			if op.Kind == trace.OpSpawn {
+				guests[op.Tid] = op.Pid != tl.process.Pid
+			}
+		}
+		if e.Kind == trace.KindSignal && e.Fatal && !guests[e.Tid] {
+			fatal = place{e.Seq, arrived}
+		}
+	}
+}

@@ -1,0 +1,160 @@
+package timeline
+
+import (
+	"slices"
+	"time"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/probe"
+)
+
+const (
+	// nearEnough is where timers stop helping: setting a run up takes a good part of it.
+	nearEnough = 2 * time.Millisecond
+	// legs is how many parts each pass cuts the remaining distance into.
+	legs = 6
+	// firstSteps is how far to single-step, at 25 µs each, before counting visits again.
+	firstSteps = 48
+	// sampled is how many of the stepped instructions have their visits counted.
+	sampled = 4
+)
+
+// stepBefore makes the present the state one instruction before g. The
+// thread of g's event must run at least one between the last checkpoint and g.
+func (tl *Timeline) stepBefore(g *goal) error {
+	if err := tl.toEvent(g.seq); err != nil {
+		return err
+	}
+	if err := tl.closeIn(g); err != nil {
+		return err
+	}
+	for limit := firstSteps; ; limit += limit / 2 {
+		pcs, reached, err := tl.stepTowards(g, limit)
+		if err != nil {
+			return err
+		}
+		if reached {
+			return tl.land(len(pcs) - 1)
+		}
+		// Stop some laps short in a small loop, so that the next steps back are cheap.
+		laps := 0
+		for _, pc := range pcs {
+			if pc == pcs[len(pcs)-1] {
+				laps++
+			}
+		}
+		var candidates []linux.Addr
+		if g.machine != nil {
+			_, t := g.machine.Current()
+			candidates = append(candidates, t.Regs.PC())
+		}
+		for i := range sampled {
+			if pc := pcs[len(pcs)-1-i*len(pcs)/sampled]; !slices.Contains(candidates, pc) {
+				candidates = append(candidates, pc)
+			}
+		}
+		if _, err := tl.toLastVisit(g, candidates, uint64(max(laps-2, 0))); err != nil {
+			return err
+		}
+	}
+}
+
+// closeIn runs towards g again and again, leaving checkpoints ever closer together.
+func (tl *Timeline) closeIn(g *goal) error {
+	for left := tl.clock - tl.chain.top().clock; left > nearEnough+2*tl.chain.forkCost || left < 0; {
+		w, err := tl.retrace(g, nil)
+		if err != nil {
+			return err
+		}
+		start := tl.chain.top()
+		w.period = max(min(left, tl.chain.period())/legs, nearEnough/2)
+		err = w.toGoal(nil)
+		w.m.Close()
+		was := w.clock - start.clock
+		if left = w.clock - tl.chain.top().clock; err != nil || left > was/2 {
+			return err
+		}
+	}
+	return nil
+}
+
+// stepTowards single-steps from the last checkpoint, and returns the instructions
+// that it ran. If it does not reach g within limit, it leaves a checkpoint.
+func (tl *Timeline) stepTowards(g *goal, limit int) (pcs []linux.Addr, reached bool, err error) {
+	w, err := tl.retrace(g, nil)
+	if err != nil {
+		return nil, false, err
+	}
+	defer w.m.Close()
+	for len(pcs) < limit {
+		_, t := w.m.Current()
+		pcs = append(pcs, t.Regs.PC())
+		if _, err := w.next(true); err != nil {
+			return nil, false, err
+		}
+		if reached, err := g.reached(w.m); reached || err != nil {
+			return pcs, reached, err
+		}
+	}
+	return pcs, false, tl.chain.push(w.m, tl.chain.top().clock+1)
+}
+
+// toLastVisit leaves a checkpoint at the last visit before g of any of pcs, or
+// short visits earlier, and reports whether there was one. All lie in one event.
+func (tl *Timeline) toLastVisit(g *goal, pcs []linux.Addr, short uint64) (bool, error) {
+	counting, err := tl.visiting(g, pcs, probe.Forever)
+	if err != nil {
+		return false, err
+	}
+	err = counting.toGoal(nil)
+	counting.m.Close()
+	last := latest(counting.probes)
+	if err != nil || last < 0 || counting.probes[last].Passes <= short {
+		return false, err
+	}
+	w, err := tl.visiting(nil, pcs[last:][:1], counting.probes[last].Passes-1-short)
+	if err != nil {
+		return false, err
+	}
+	defer w.m.Close()
+	for mv := (move{}); mv.hit == nil; {
+		if w.m.Arrived {
+			return false, errMissed
+		}
+		if mv, err = w.next(false); err != nil {
+			return false, err
+		}
+	}
+	return true, tl.chain.push(w.m, w.clock)
+}
+
+// visiting starts a walk that lets skip visits of each of pcs go by.
+func (tl *Timeline) visiting(g *goal, pcs []linux.Addr, skip uint64) (*walk, error) {
+	w, err := tl.retrace(g, nil)
+	if err != nil {
+		return nil, err
+	}
+	s, _ := w.m.Current()
+	for _, pc := range pcs {
+		w.probes = append(w.probes, &probe.Probe{At: pc, Skip: skip, Cautious: s.Generated(pc)})
+	}
+	w.anyThread = true
+	return w, nil
+}
+
+// land makes the present the state a number of steps after the last checkpoint.
+func (tl *Timeline) land(steps int) error {
+	w, err := tl.retrace(nil, nil)
+	if err != nil {
+		return err
+	}
+	for range steps {
+		if _, err := w.next(true); err != nil {
+			w.m.Close()
+			return err
+		}
+	}
+	tl.become(w.m, tl.chain.top().clock)
+	tl.trail = steps
+	return nil
+}

@@ -1,0 +1,213 @@
+// Package timeline moves one process of a recording forwards and backwards.
+//
+// It keeps a chain of checkpoints, none later than the present. Going backwards
+// is going forwards again from one of them, up to a state that is recognised by
+// its registers and memory. Everything runs on the goroutine that called Open.
+package timeline
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// defaultMemoryCap bounds what checkpoints hold, unless Options says otherwise.
+const defaultMemoryCap = 2 << 30
+
+// Options configures a timeline. The zero value will do.
+type Options struct {
+	// Output receives what the program writes while it is moved forwards.
+	Output replay.Echo
+	// Progress is called now and then during a long move.
+	Progress  func(at, of trace.Seq)
+	MemoryCap uint64
+	// FromFork starts history at the process's fork, not at its first exec.
+	FromFork bool
+}
+
+// Timeline is a replay of one process, with whatever it depends on.
+type Timeline struct {
+	Options
+	host    *replay.Host
+	process *trace.Process
+	first   int // the index among the process's spaces at which history starts
+	program int // the index of the present one
+
+	now   *replay.Machine
+	clock time.Duration // roughly how long it takes to replay up to now
+	chain chain
+	// trail, if not negative, says that now is this many steps after the last checkpoint.
+	trail int
+	// skipped is a checkpoint from which skipping ahead of a hot watchpoint gained nothing.
+	skipped *checkpoint
+	last    Stop
+
+	interrupted  atomic.Bool
+	lastProgress time.Duration
+}
+
+// Open starts a timeline for p, and locks the calling goroutine to its thread for good.
+func Open(t *trace.Trace, p *trace.Process, o Options) (*Timeline, error) {
+	if len(p.Spaces) == 0 {
+		return nil, fmt.Errorf("process %d never ran", p.Pid)
+	}
+	host, err := replay.NewHost(t)
+	if err != nil {
+		return nil, err
+	}
+	tl := &Timeline{Options: o, host: host, process: p, trail: -1, chain: chain{memoryCap: cmp.Or(o.MemoryCap, defaultMemoryCap)}}
+	if s := t.Space(p.Spaces[0]); !o.FromFork && len(p.Spaces) > 1 && s != nil && (s.Forked || s.Pid != p.Pid) {
+		tl.first = 1
+	}
+	if err := tl.enter(tl.first); err != nil {
+		host.Close()
+		return nil, err
+	}
+	return tl, nil
+}
+
+// Close ends every replayed process.
+func (tl *Timeline) Close() {
+	tl.chain.truncate(0)
+	tl.now.Close()
+	tl.host.Close()
+}
+
+// Interrupt ends the move in progress. Any goroutine may call it.
+func (tl *Timeline) Interrupt() {
+	tl.interrupted.Store(true)
+	tl.host.Interrupt()
+}
+
+// Process is the process being debugged.
+func (tl *Timeline) Process() *trace.Process { return tl.process }
+
+// Space is the process's address space, until the next move.
+func (tl *Timeline) Space() *replay.Space { return tl.spaceIn(tl.now) }
+
+func (tl *Timeline) spaceIn(m *replay.Machine) *replay.Space {
+	return m.Spaces[tl.process.Spaces[tl.program]]
+}
+
+// Threads lists the process's threads by id, until the next move.
+func (tl *Timeline) Threads() []*replay.Thread { return tl.threadsIn(tl.now) }
+
+func (tl *Timeline) threadsIn(m *replay.Machine) (threads []*replay.Thread) {
+	if s := tl.spaceIn(m); s != nil {
+		for _, t := range s.Threads {
+			if t.Pid == tl.process.Pid {
+				threads = append(threads, t)
+			}
+		}
+	}
+	slices.SortFunc(threads, func(a, b *replay.Thread) int { return cmp.Compare(a.Tid, b.Tid) })
+	return threads
+}
+
+// runner returns the thread of m's next event, if that is one of the process's.
+func (tl *Timeline) runner(m *replay.Machine) *replay.Thread {
+	if s, t := m.Current(); t != nil && t.Pid == tl.process.Pid && s == tl.spaceIn(m) {
+		return t
+	}
+	return nil
+}
+
+// Mappings lists the program's memory.
+func (tl *Timeline) Mappings() []replay.Mapping { return tl.now.Mappings(tl.Space()) }
+
+// Event is the last event that is complete.
+func (tl *Timeline) Event() trace.Seq { return tl.now.Completed() }
+
+// begin returns a machine at the start of the history of one of the process's programs.
+func (tl *Timeline) begin() (*replay.Machine, error) {
+	for {
+		m, err := tl.host.NewMachine(replay.PlanFor(tl.host.Trace, tl.process.Spaces[tl.program]))
+		if err != nil {
+			return nil, err
+		}
+		for err == nil && !tl.hasBegun(m) {
+			if m.Next == nil {
+				err = fmt.Errorf("the trace ends before process %d starts", tl.process.Pid)
+			} else if _, err = m.Run(&replay.Control{}); err == nil && m.Arrived {
+				tl.showProgress(m)
+				err = m.Apply()
+			}
+		}
+		if err == nil {
+			if err = settle(m); err == nil {
+				return m, nil
+			}
+		}
+		if m.Close(); !errors.Is(err, replay.ErrRewind) {
+			return nil, err
+		}
+	}
+}
+
+func (tl *Timeline) hasBegun(m *replay.Machine) bool {
+	return m.Completed() >= tl.process.First && len(tl.threadsIn(m)) > 0 && (m.Next == nil || m.Next.Kind != trace.KindStart)
+}
+
+// enter goes to the start of one of the process's programs, and drops all other history.
+func (tl *Timeline) enter(program int) error {
+	previous := tl.program
+	tl.program = program
+	m, err := tl.begin()
+	if err != nil {
+		tl.program = previous
+		return err
+	}
+	tl.chain.truncate(0)
+	tl.become(m, 0)
+	return tl.chain.push(m, 0)
+}
+
+// become makes m the present.
+func (tl *Timeline) become(m *replay.Machine, clock time.Duration) {
+	if tl.now != nil && tl.now != m {
+		tl.now.Close()
+	}
+	tl.now, tl.clock, tl.trail = m, clock, -1
+}
+
+// fallBack makes the last checkpoint the present.
+func (tl *Timeline) fallBack() error {
+	top := tl.chain.top()
+	m, err := top.machine.Fork()
+	if err == nil {
+		tl.become(m, top.clock)
+	}
+	return err
+}
+
+// arrive completes a stop, and remembers it.
+func (tl *Timeline) arrive(stop Stop, err error) (Stop, error) {
+	tl.interrupted.Store(false)
+	if err != nil {
+		return Stop{}, err
+	}
+	threads := tl.Threads()
+	if len(threads) == 0 {
+		return Stop{}, fmt.Errorf("process %d has no threads at event %d", tl.process.Pid, tl.Event())
+	}
+	exists := func(tid trace.Tid) bool {
+		return slices.ContainsFunc(threads, func(t *replay.Thread) bool { return t.Tid == tid })
+	}
+	switch runner := tl.runner(tl.now); {
+	case exists(stop.Tid):
+	case runner != nil:
+		stop.Tid = runner.Tid
+	case exists(tl.last.Tid):
+		stop.Tid = tl.last.Tid
+	default:
+		stop.Tid = threads[0].Tid
+	}
+	tl.last = stop
+	return stop, nil
+}

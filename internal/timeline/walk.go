@@ -1,0 +1,208 @@
+package timeline
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+var errInterrupted = errors.New("interrupted")
+
+// walk moves one machine forwards, and notices what the user stops for.
+type walk struct {
+	*Timeline
+	m     *replay.Machine
+	clock time.Duration
+	goal  *goal
+	// period is the time between the checkpoints that it leaves; 0 means none.
+	period time.Duration
+
+	stops  *Stops
+	probes []*probe.Probe // for stops.Breakpoints
+	values [][]byte       // of stops.Watchpoints
+	// anyThread applies the probes to whichever thread runs, as closing in on a goal needs.
+	anyThread bool
+}
+
+// move is what one call of walk.next came across.
+type move struct {
+	hit     *probe.Probe
+	watched *Watchpoint
+	tid     trace.Tid // that ran, or whose event was applied
+}
+
+func (tl *Timeline) newWalk(m *replay.Machine, clock time.Duration, stops *Stops) *walk {
+	if stops == nil {
+		stops = &Stops{Pass: ^tracee.Sigset(0)}
+	}
+	w := &walk{Timeline: tl, m: m, clock: clock, stops: stops, values: make([][]byte, len(stops.Watchpoints))}
+	w.probes = probesFor(tl.spaceIn(m), stops)
+	w.checkWatches(0)
+	return w
+}
+
+// retrace starts a walk from the last checkpoint. The caller closes or keeps its machine.
+func (tl *Timeline) retrace(g *goal, stops *Stops) (*walk, error) {
+	top := tl.chain.top()
+	m, err := top.machine.Fork()
+	if err != nil {
+		return nil, err
+	}
+	w := tl.newWalk(m, top.clock, stops)
+	w.goal = g
+	return w, nil
+}
+
+func probesFor(s *replay.Space, stops *Stops) (probes []*probe.Probe) {
+	for _, b := range stops.Breakpoints {
+		p := &probe.Probe{At: b.Addr, Cautious: s.Generated(b.Addr)}
+		if b.Condition != nil {
+			probe.Condition(p, b.Condition)
+		}
+		probes = append(probes, p)
+	}
+	return probes
+}
+
+// settle brings m.Arrived up to date.
+func settle(m *replay.Machine) error {
+	if m.Next == nil {
+		return nil
+	}
+	_, err := m.AtPoint()
+	return err
+}
+
+// next applies the event that the machine has arrived at, or else runs it: for one instruction, if step is set.
+func (w *walk) next(step bool) (mv move, err error) {
+	if w.interrupted.Load() {
+		return mv, errInterrupted
+	}
+	began := tracee.Now()
+	var out probe.Outcome
+	if mv.tid = w.m.Next.Tid; w.m.Arrived {
+		err = w.m.Apply()
+	} else {
+		out, err = w.m.Run(w.control(step))
+	}
+	if err == nil {
+		err = settle(w.m)
+	}
+	if err != nil {
+		return mv, err
+	}
+	w.clock += tracee.Now() - began
+	w.showProgress(w.m)
+	if mv.watched = w.checkWatches(out.Triggers); out.Reason == probe.Hit && slices.Contains(w.probes, out.Probe) {
+		mv.hit = out.Probe
+	}
+	return mv, nil
+}
+
+func (w *walk) control(step bool) *replay.Control {
+	c := &replay.Control{Step: step, Deadline: tracee.Now() + time.Second}
+	if w.period > 0 {
+		c.Deadline = tracee.Now() + max(w.chain.top().clock+w.period-w.clock, w.period/4)
+	}
+	if s, _ := w.m.Current(); s == w.spaceIn(w.m) {
+		c.Watches = w.stops.triggers()
+	}
+	if w.anyThread || w.runner(w.m) != nil {
+		c.Probes = w.probes
+	}
+	if w.goal != nil && !step {
+		w.goal.steer(w.m, c)
+	}
+	return c
+}
+
+// checkpoint leaves one if it is due, and reports whether it did.
+func (w *walk) checkpoint() (bool, error) {
+	if w.period == 0 || w.clock < w.chain.top().clock+w.period || w.m.Next == nil {
+		return false, nil
+	}
+	return true, w.chain.push(w.m, w.clock)
+}
+
+// checkWatches returns the first watchpoint that has changed, or was read by one of the triggers.
+func (w *walk) checkWatches(triggers uint8) (hit *Watchpoint) {
+	s := w.spaceIn(w.m)
+	for i := range w.stops.Watchpoints {
+		watch := &w.stops.Watchpoints[i]
+		n := len(watch.triggers())
+		accessed := watch.Reads && triggers&(1<<n-1) != 0
+		triggers >>= n
+		if s == nil {
+			continue
+		}
+		value := s.Peek(watch.Start, int(watch.Len()))
+		if hit == nil && (accessed || !bytes.Equal(value, w.values[i])) {
+			hit = watch
+		}
+		w.values[i] = value
+	}
+	return hit
+}
+
+// signal returns the stop for a signal that the machine has arrived at, if the user wants it.
+func (w *walk) signal() (Stop, bool) {
+	e := w.m.Next
+	if e == nil || !w.m.Arrived || e.Kind != trace.KindSignal || w.runner(w.m) == nil {
+		return Stop{}, false
+	}
+	stop := Stop{Reason: AtSignal, Tid: e.Tid}
+	copy(stop.Siginfo[:], e.Siginfo)
+	sig := stop.Siginfo.Signal()
+	return stop, sig >= 1 && sig <= 64 && !w.stops.Pass.Has(sig)
+}
+
+// ending reports whether the program can go no further: it is about to end or be replaced, or the trace is over.
+func (w *walk) ending() bool {
+	e := w.m.Next
+	if e == nil {
+		return true
+	}
+	if !w.m.Arrived || e.Kind != trace.KindExit || w.runner(w.m) == nil {
+		return false
+	}
+	threads := w.threadsIn(w.m)
+	return len(threads) == 1 || e.Status == trace.StatusExec || unix.WaitStatus(e.Status).Signaled() ||
+		slices.ContainsFunc(threads, func(t *replay.Thread) bool { return t.Call != nil && t.Call.Nr == unix.SYS_EXIT_GROUP })
+}
+
+// toGoal walks on until the goal. visit, if it is set, makes each move.
+func (w *walk) toGoal(visit func(w *walk) error) error {
+	for {
+		if at, err := w.goal.reached(w.m); at || err != nil {
+			return err
+		}
+		if _, err := w.checkpoint(); err != nil {
+			return err
+		}
+		var err error
+		if visit != nil {
+			err = visit(w)
+		} else {
+			_, err = w.next(false)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (tl *Timeline) showProgress(m *replay.Machine) {
+	const interval = 100 * time.Millisecond
+	if now := tracee.Now(); tl.Progress != nil && now > tl.lastProgress+interval {
+		tl.lastProgress = now
+		tl.Progress(m.Completed(), tl.host.Trace.Last)
+	}
+}
