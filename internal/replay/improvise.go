@@ -112,8 +112,8 @@ func (s *Space) Fault() (info tracee.Siginfo, err error) {
 }
 
 // Allocate maps memory that the recording never had, in a machine that will only improvise.
-func (s *Space) Allocate(size uint64, prot uint32) (linux.Addr, error) {
-	at, err := s.agent.Inject(s.live, &s.idle, agent.Call{Nr: unix.SYS_MMAP,
-		Args: linux.Args{0, size, uint64(prot), unix.MAP_PRIVATE | unix.MAP_ANONYMOUS, ^uint64(0)}})
-	return linux.Addr(at), err
+func (s *Space) Allocate(r linux.Range, prot uint32) error {
+	_, err := s.agent.Inject(s.live, &s.idle, agent.Call{Nr: unix.SYS_MMAP,
+		Args: linux.Args{uint64(r.Start), r.Len(), uint64(prot), unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED_NOREPLACE, ^uint64(0)}})
+	return err
 }

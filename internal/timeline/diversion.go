@@ -34,10 +34,8 @@ func (d *Diversion) Space() *replay.Space { return d.tl.spaceIn(d.m) }
 // Threads lists the copy's threads, whose registers may be changed.
 func (d *Diversion) Threads() []*replay.Thread { return d.tl.threadsIn(d.m) }
 
-// Allocate maps new memory.
-func (d *Diversion) Allocate(size uint64, prot uint32) (linux.Addr, error) {
-	return d.Space().Allocate(size, prot)
-}
+// Allocate maps new memory at r, which must be free.
+func (d *Diversion) Allocate(r linux.Range, prot uint32) error { return d.Space().Allocate(r, prot) }
 
 // Run runs one thread until a breakpoint or a fault, or for one instruction.
 func (d *Diversion) Run(tid trace.Tid, step bool, stops *Stops) (Stop, error) {
