@@ -62,6 +62,8 @@ func (m *Machine) improviseCall(s *Space, t *Thread, print func(fd int, data []b
 		}
 		print(int(args[0]), data)
 		return int64(len(data))
+	case unix.SYS_LSEEK:
+		return -int64(unix.ESPIPE) // the one failure that dprintf accepts
 	case unix.SYS_GETPID:
 		return int64(t.Pid)
 	case unix.SYS_GETTID:
