@@ -1,6 +1,6 @@
 // Package diag writes the diagnostics that REPRISE_LOG asks for.
 //
-// The variable holds comma-separated words: events, stops, moments, all,
+// The variable holds comma-separated words: events, stops, moments, packets, all,
 // steps=FIRST-LAST, and file=PATH.
 package diag
 
@@ -15,9 +15,9 @@ import (
 
 // Topics that are switched on. Test one before building a message.
 var (
-	Events, Stops, Moments bool
-	firstStep, lastStep    uint64
-	out                    io.Writer = os.Stderr
+	Events, Stops, Moments, Packets bool
+	firstStep, lastStep             uint64
+	out                             io.Writer = os.Stderr
 )
 
 // Configure reads the value of REPRISE_LOG.
@@ -25,13 +25,15 @@ func Configure(value string) error {
 	for word := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' }) {
 		switch name, arg, _ := strings.Cut(word, "="); name {
 		case "all", "1":
-			Events, Stops, Moments = true, true, true
+			Events, Stops, Moments, Packets = true, true, true, true
 		case "events":
 			Events = true
 		case "stops":
 			Stops = true
 		case "moments":
 			Moments = true
+		case "packets":
+			Packets = true
 		case "steps":
 			if n, _ := fmt.Sscanf(arg, "%d-%d", &firstStep, &lastStep); n == 0 {
 				return fmt.Errorf("REPRISE_LOG: %q names no events; write steps=120 or steps=120-130", word)
@@ -44,7 +46,7 @@ func Configure(value string) error {
 			}
 			out = f
 		default:
-			return fmt.Errorf("REPRISE_LOG: unknown word %q; use events, stops, moments, all, steps=FIRST-LAST or file=PATH", word)
+			return fmt.Errorf("REPRISE_LOG: unknown word %q; use events, stops, moments, packets, all, steps=FIRST-LAST or file=PATH", word)
 		}
 	}
 	return nil

@@ -1,0 +1,23 @@
+package cli
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/gdb"
+)
+
+func init() { commands = append(commands, newGdbinitCommand) }
+
+func newGdbinitCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "gdbinit",
+		Short: "Print the script that adds reprise's commands to a GDB that you start yourself",
+		Args:  atMostArgs(0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := io.WriteString(cmd.OutOrStdout(), gdb.InitScript)
+			return err
+		},
+	}
+}

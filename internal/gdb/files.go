@@ -1,0 +1,132 @@
+package gdb
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Files gives debuggers local paths that hold the recorded contents of files.
+// The original path serves while it does, so that debug files and scripts are
+// found beside it. Otherwise a link of the same name leads into the trace.
+type Files struct {
+	trace  *trace.Trace
+	dir    string // private, and made when first needed
+	paths  map[trace.FileID]string
+	given  map[string]trace.FileID
+	parsed map[trace.FileID]elfFacts
+}
+
+// NewFiles prepares to name t's files.
+func NewFiles(t *trace.Trace) *Files {
+	return &Files{trace: t, paths: map[trace.FileID]string{}, given: map[string]trace.FileID{}, parsed: map[trace.FileID]elfFacts{}}
+}
+
+// Close removes the links.
+func (f *Files) Close() {
+	if f.dir != "" {
+		_ = os.RemoveAll(f.dir) // it is a temporary folder
+	}
+}
+
+// Executable returns a path to an address space's program.
+func (f *Files) Executable(s *trace.Space) string { return f.Path(s.File, s.Exe) }
+
+// Path returns a path to a file that was recorded under any of the given names.
+func (f *Files) Path(id trace.FileID, names ...string) string {
+	if path, ok := f.paths[id]; ok {
+		return path
+	}
+	path, err := f.trace.Path(id)
+	if err != nil {
+		return ""
+	}
+	// The user's own files may be rebuilt while the debugger is open, which then reads them again.
+	stable := func(name string) bool {
+		return strings.HasPrefix(name, "/usr/") || strings.HasPrefix(name, "/lib") || f.facts(id).hasDebugLink
+	}
+	if i := slices.IndexFunc(names, func(name string) bool { return stable(name) && f.unchanged(id, name) }); i >= 0 {
+		path = names[i]
+	} else if link, err := f.tempPath(string(id[:8]), filepath.Base(names[0])); err == nil && os.Symlink(path, link) == nil {
+		path = link
+	}
+	f.paths[id], f.given[path] = path, id
+	return path
+}
+
+func (f *Files) tempPath(folder, name string) (path string, err error) {
+	if f.dir == "" {
+		if f.dir, err = os.MkdirTemp("", "reprise-"); err != nil {
+			return "", err
+		}
+	}
+	return filepath.Join(f.dir, folder, name), os.MkdirAll(filepath.Join(f.dir, folder), 0o700)
+}
+
+func (f *Files) facts(id trace.FileID) elfFacts {
+	if _, ok := f.parsed[id]; !ok {
+		if path, err := f.trace.Path(id); err == nil {
+			f.parsed[id] = readFacts(path)
+		}
+	}
+	return f.parsed[id]
+}
+
+// unchanged reports whether name still holds the recorded contents.
+func (f *Files) unchanged(id trace.FileID, name string) bool {
+	path, pathErr := f.trace.Path(id)
+	then, thenErr := os.Stat(path)
+	now, nowErr := os.Stat(name)
+	if errors.Join(pathErr, thenErr, nowErr) != nil || !filepath.IsAbs(name) || !now.Mode().IsRegular() || now.Size() != then.Size() {
+		return false
+	}
+	var files [2]*os.File
+	for i, path := range []string{path, name} {
+		file, err := os.Open(path)
+		if err != nil {
+			return false
+		}
+		defer file.Close() //nolint:errcheck // read-only
+		files[i] = file
+	}
+	for a, b := make([]byte, 1<<18), make([]byte, 1<<18); ; {
+		n, err := io.ReadFull(files[0], a)
+		if m, _ := io.ReadFull(files[1], b); !bytes.Equal(a[:n], b[:m]) {
+			return false
+		}
+		if err != nil {
+			return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+		}
+	}
+}
+
+// loadersUnchanged reports whether p's programs still have their dynamic loaders,
+// which GDB opens by the name in the executable and not by one that we give.
+func (f *Files) loadersUnchanged(p *trace.Process) bool {
+	for _, id := range p.Spaces {
+		s := f.trace.Space(id)
+		for hops := len(f.trace.Spaces); s != nil && s.Forked && hops > 0; hops-- {
+			s = f.trace.Space(s.Parent)
+		}
+		if s == nil {
+			continue
+		}
+		cursor := f.trace.Events(s.ID)
+		image, err := cursor.Next()
+		if err != nil {
+			continue // replay reports it
+		}
+		for _, op := range image.Ops {
+			if op.Kind == trace.OpMap && op.File != "" && op.File != s.File && op.Offset == 0 && filepath.IsAbs(op.Name) && !f.unchanged(op.File, op.Name) {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,157 @@
+package gdb
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Failures, with the errno values of GDB's File-I/O protocol.
+const (
+	noSuchFile   = "F-1,2"
+	badFile      = "F-1,9"
+	invalid      = "F-1,16"
+	tooManyFiles = "F-1,18"
+	readOnly     = "F-1,1e"
+)
+
+const maxOpenFiles = 8192
+
+type openFile struct {
+	*io.SectionReader
+	file *os.File // nil for text that we made up
+}
+
+// openFiles is indexed by descriptor.
+type openFiles struct{ open []openFile }
+
+func (o *openFiles) closeFiles() {
+	for fd := range o.open {
+		o.closeFile(fd)
+	}
+}
+
+func (o *openFiles) closeFile(fd int) {
+	_ = o.open[fd].file.Close() // read-only, or nil
+	o.open[fd] = openFile{}
+}
+
+// fileOperation handles vFile.
+func (s *session) fileOperation(f *fields) string {
+	operation := f.text(":")
+	switch operation {
+	case "setfs":
+		return "F0"
+	case "open":
+		return s.openFile(f)
+	case "pread", "fstat", "close":
+	default:
+		return replyUnknown
+	}
+	fd := f.number(",")
+	if f.bad || fd >= uint64(len(s.open)) || s.open[fd].SectionReader == nil {
+		return badFile
+	}
+	var data []byte
+	switch operation {
+	case "close":
+		s.closeFile(int(fd))
+		return "F0"
+	case "fstat":
+		const size, modeAt, sizeAt = 64, 8, 28 // the protocol's struct stat
+		data = make([]byte, size)
+		binary.BigEndian.PutUint32(data[modeAt:], 0o100500)
+		binary.BigEndian.PutUint64(data[sizeAt:], uint64(s.open[fd].Size()))
+	default:
+		data = make([]byte, min(f.number(","), maxPacket/2))
+		n, _ := s.open[fd].ReadAt(data, int64(f.number("")))
+		if data = data[:n]; f.bad {
+			return invalid
+		}
+	}
+	return fmt.Sprintf("F%x;%s", len(data), escape(data))
+}
+
+var mapsPath = regexp.MustCompile(`^/proc/\d+(/task/\d+)?/maps$`)
+
+func (s *session) openFile(f *fields) string {
+	name, flags := string(f.hex(",")), f.number(",")
+	fd := slices.IndexFunc(s.open, func(o openFile) bool { return o.SectionReader == nil })
+	switch {
+	case f.bad:
+		return invalid
+	case flags != 0:
+		return readOnly
+	case fd < 0 && len(s.open) == maxOpenFiles:
+		return tooManyFiles
+	case fd < 0:
+		fd, s.open = len(s.open), append(s.open, openFile{})
+	}
+	if text, ok := s.procFile(name); ok {
+		s.open[fd].SectionReader = io.NewSectionReader(bytes.NewReader(text), 0, int64(len(text)))
+		return fmt.Sprintf("F%x", fd)
+	}
+	path, err := s.Files.trace.Path(s.fileNamed(name))
+	if err != nil {
+		return noSuchFile
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return noSuchFile
+	}
+	size, _ := file.Seek(0, io.SeekEnd) // a regular file
+	s.open[fd] = openFile{io.NewSectionReader(file, 0, size), file}
+	return fmt.Sprintf("F%x", fd)
+}
+
+// fileNamed returns the recorded file that a debugger means by name, or "".
+func (s *session) fileNamed(name string) trace.FileID {
+	l, mappings := loader{s.Timeline.Space()}, s.Timeline.Mappings()
+	if id, ok := s.Files.given[name]; ok {
+		return id
+	}
+	if name == l.interpreter() {
+		return mappingAt(mappings, lookUp(l.Auxv, atBase)).File
+	}
+	if i := slices.IndexFunc(mappings, func(m replay.Mapping) bool { return m.Name == name }); i >= 0 {
+		return mappings[i].File
+	}
+	return ""
+}
+
+// procFile makes up the files in /proc that debuggers read.
+func (s *session) procFile(name string) (text []byte, ok bool) {
+	if name == fmt.Sprintf("/proc/%d/cmdline", s.Timeline.Process().Pid) {
+		return []byte(strings.Join(s.Timeline.Space().Argv, "\x00") + "\x00"), true
+	}
+	if !mapsPath.MatchString(name) {
+		return nil, false
+	}
+	for _, m := range s.Timeline.Mappings() {
+		sharing := 'p'
+		if m.Shared {
+			sharing = 's'
+		}
+		text = fmt.Appendf(text, "%08x-%08x %s%c %08x 00:00 0 %s\n", uint64(m.Start), uint64(m.End),
+			permissions(m.Prot), sharing, m.Offset, strings.ReplaceAll(m.Name, "\n", `\012`))
+	}
+	return text, true
+}
+
+func permissions(prot uint32) string {
+	text := []byte("rwx")
+	for bit := range text {
+		if prot>>bit&1 == 0 {
+			text[bit] = '-'
+		}
+	}
+	return string(text)
+}

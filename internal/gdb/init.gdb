@@ -1,0 +1,87 @@
+# Commands for debugging a reprise recording. They need no Python.
+define when
+  monitor when
+end
+document when
+Print the number of the last completed event.
+end
+
+define checkpoint
+  dont-repeat
+  if $argc == 0
+    monitor checkpoint
+  else
+    monitor checkpoint $arg0
+  end
+end
+document checkpoint
+Remember this point in the recording, for "restart".
+Usage: checkpoint [LABEL]
+end
+
+define info checkpoints
+  monitor info checkpoints
+end
+document info checkpoints
+List the checkpoints.
+end
+
+define delete checkpoint
+  monitor delete checkpoint $arg0
+end
+document delete checkpoint
+Delete a checkpoint.
+Usage: delete checkpoint N
+end
+
+define restart
+  dont-repeat
+  if $argc == 0
+    monitor goto
+  else
+    monitor goto c$arg0
+  end
+  run
+end
+document restart
+Go to a checkpoint, or to the beginning.
+Usage: restart [N]
+end
+
+define seek
+  dont-repeat
+  monitor goto $arg0
+  run
+end
+document seek
+Go to just after an event.
+Usage: seek EVENT
+end
+
+# A backward step names no thread. These make GDB read the selected one's registers first, which does.
+define hook-reverse-stepi
+  maintenance flush register-cache
+end
+define hook-reverse-nexti
+  maintenance flush register-cache
+end
+define hook-reverse-step
+  maintenance flush register-cache
+end
+define hook-reverse-next
+  maintenance flush register-cache
+end
+define hook-reverse-finish
+  maintenance flush register-cache
+end
+
+# Leaving a recording loses nothing.
+define hook-quit
+  set confirm off
+end
+
+set non-stop off
+set unwindonsignal on
+set breakpoint pending on
+# A long seek is one packet.
+set remotetimeout 100000

@@ -1,0 +1,54 @@
+package gdb
+
+import (
+	_ "embed"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// InitScript defines reprise's commands in GDB.
+//
+//go:embed init.gdb
+var InitScript string
+
+const lldbScript = `command alias when process plugin packet monitor when
+command alias checkpoint process plugin packet monitor checkpoint
+command alias monitor process plugin packet monitor
+settings set plugin.process.gdb-remote.packet-timeout 100000
+`
+
+// IsLLDB judges a debugger by its file name.
+func IsLLDB(debugger string) bool { return strings.Contains(filepath.Base(debugger), "lldb") }
+
+// Arguments returns those that open a debugger on the server. The user's come after the connection is made.
+func (srv *Server) Arguments(debugger, address string, user []string) ([]string, error) {
+	path, err := srv.Files.tempPath("", "commands")
+	if err != nil {
+		return nil, fmt.Errorf("cannot write the debugger's script: %w; check TMPDIR", err)
+	}
+	script, exe := InitScript, srv.Files.Executable(srv.Timeline.Space().Space)
+	// Redefining one of GDB's commands asks a question.
+	args := []string{"-l", "10000", "-ex", "with confirm off -- source " + path, "-ex", "set sysroot " + srv.sysroot(),
+		"-ex", "target extended-remote " + address, exe}
+	if IsLLDB(debugger) {
+		script, args = lldbScript, []string{"--source-quietly", "-S", path, "-o", "gdb-remote " + address, "-f", exe}
+	}
+	return append(args, user...), os.WriteFile(path, []byte(script), 0o600)
+}
+
+// LaunchLine tells how to connect, in rr's words, which Delve and editors parse.
+func (srv *Server) LaunchLine(address string) string {
+	quote := strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace
+	return fmt.Sprintf("Launch debugger with\n  'gdb' '-l' '10000' '-ex' 'set sysroot %s' '-ex' 'target extended-remote %s' '%s' \n",
+		srv.sysroot(), address, quote(srv.Files.Executable(srv.Timeline.Space().Space)))
+}
+
+// sysroot has GDB fetch files through the server only when it must, since that is slower.
+func (srv *Server) sysroot() string {
+	if srv.Files.loadersUnchanged(srv.Timeline.Process()) {
+		return "/"
+	}
+	return "target:"
+}

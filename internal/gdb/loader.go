@@ -1,0 +1,120 @@
+package gdb
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"html"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
+)
+
+// Keys of the auxiliary vector, from <elf.h>.
+const atPhdr, atPhnum, atBase = 3, 5, 7
+
+// The program may have damaged the loader's lists, so every walk is bounded.
+const maxLibraries, maxDynamic, maxSegments = 8192, 512, 256
+
+// loader reads the dynamic loader's data in a process.
+type loader struct{ *replay.Space }
+
+// library is a struct link_map, from <link.h>.
+type library struct {
+	at, bias, dynamic linux.Addr
+	name              string
+}
+
+// word returns 0 for what cannot be read.
+func (l loader) word(a linux.Addr) linux.Addr {
+	if b := l.Peek(a, 8); len(b) == 8 {
+		return linux.Addr(le.Uint64(b))
+	}
+	return 0
+}
+
+func (l loader) text(a linux.Addr) string {
+	text, _, _ := bytes.Cut(l.Peek(a, unix.PathMax), []byte{0})
+	return string(text)
+}
+
+func lookUp(pairs []byte, key uint64) linux.Addr {
+	for ; len(pairs) >= 16 && le.Uint64(pairs) != 0; pairs = pairs[16:] {
+		if le.Uint64(pairs) == key {
+			return linux.Addr(le.Uint64(pairs[8:]))
+		}
+	}
+	return 0
+}
+
+// segment finds a program header of the executable, and gives it its address in memory.
+func (l loader) segment(kind elf.ProgType) (found elf.Prog64, ok bool) {
+	at, headers := lookUp(l.Auxv, atPhdr), make([]elf.Prog64, min(lookUp(l.Auxv, atPhnum), maxSegments))
+	if _, err := binary.Decode(l.Peek(at, binary.Size(headers)), le, headers); err != nil {
+		return found, false
+	}
+	var bias uint64
+	for _, h := range slices.Backward(headers) {
+		switch {
+		case h.Type == uint32(kind):
+			found, ok = h, true
+		case h.Type == uint32(elf.PT_PHDR):
+			bias = uint64(at) - h.Vaddr
+		case h.Type == uint32(elf.PT_LOAD) && h.Off == 0: // static programs have no PT_PHDR
+			bias = uint64(at.PageDown()) - h.Vaddr
+		}
+	}
+	found.Vaddr += bias
+	return found, ok
+}
+
+func (l loader) interpreter() string {
+	if h, ok := l.segment(elf.PT_INTERP); ok {
+		return l.text(linux.Addr(h.Vaddr))
+	}
+	return ""
+}
+
+// debug locates the loader's struct r_debug, or returns 0.
+func (l loader) debug() linux.Addr {
+	if dynamic, ok := l.segment(elf.PT_DYNAMIC); ok {
+		return lookUp(l.Peek(linux.Addr(dynamic.Vaddr), 16*maxDynamic), uint64(elf.DT_DEBUG))
+	}
+	return 0
+}
+
+// libraries lists the loaded objects, the executable first.
+func (l loader) libraries() (list []library) {
+	for at := l.word(l.debug() + 8); at != 0 && len(list) < maxLibraries; at = l.word(at + 24) {
+		list = append(list, library{at, l.word(at), l.word(at + 16), l.text(l.word(at + 8))})
+	}
+	return list
+}
+
+func mappingAt(mappings []replay.Mapping, a linux.Addr) replay.Mapping {
+	if i := slices.IndexFunc(mappings, func(m replay.Mapping) bool { return m.Contains(a) }); i >= 0 {
+		return mappings[i]
+	}
+	return replay.Mapping{}
+}
+
+// libraryList names each library by a path that holds its recorded contents.
+func (s *session) libraryList() []byte {
+	l := loader{s.Timeline.Space()}
+	libraries, namespace, mappings := l.libraries(), l.debug(), s.Timeline.Mappings()
+	if len(libraries) == 0 {
+		return []byte(`<library-list-svr4 version="1.0"/>`)
+	}
+	text := fmt.Appendf(nil, `<library-list-svr4 version="1.0" main-lm="%v">`, libraries[0].at)
+	for _, lib := range libraries[1:] {
+		if m := mappingAt(mappings, lib.dynamic); m.File != "" && m.Name != "[vdso]" {
+			text = fmt.Appendf(text, `<library name="%s" lm="%v" l_addr="%v" l_ld="%v" lmid="%v"/>`,
+				html.EscapeString(s.Files.Path(m.File, lib.name, m.Name)), lib.at, lib.bias, lib.dynamic, namespace)
+		}
+	}
+	return append(text, "</library-list-svr4>"...)
+}
