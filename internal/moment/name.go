@@ -58,6 +58,7 @@ func (d Diverted) Error() string { return "stopped for " + d.Stop.String() }
 type naming struct {
 	*Namer
 	t    *tracee.Thread
+	pid  tracee.Tid
 	regs *linux.Regs
 }
 
@@ -74,14 +75,14 @@ func (n *Namer) Name(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) (m *tra
 	if err := t.Block((mask | ^tracee.Faults) &^ trap); err != nil {
 		return nil, err
 	}
-	m, err = (&naming{n, t, regs}).name(pid)
+	m, err = (&naming{n, t, pid, regs}).name()
 	if undo := errors.Join(t.SetTriggers(), t.Block(mask)); undo != nil && !errors.As(err, &Diverted{}) {
 		return nil, undo
 	}
 	return m, err
 }
 
-func (n *naming) startSurvey(pid tracee.Tid) (*survey, error) {
+func (n *naming) startSurvey() (*survey, error) {
 	ranges, err := writable(n.t.Tid)
 	if err != nil {
 		return nil, err
@@ -92,7 +93,7 @@ func (n *naming) startSurvey(pid tracee.Tid) (*survey, error) {
 	}
 	s.pagemap.NoScan = n.Untracked
 	if n.tracker == 0 && !n.Untracked && len(s.resident()) > fewPages {
-		n.tracker = openTracker(n.t, pid, n.Mem, n.regs)
+		n.tracker = openTracker(n.t, n.pid, n.Mem, n.regs)
 	}
 	if n.tracker > 0 {
 		s.untracked = nil
@@ -139,8 +140,8 @@ func union(limit int, lists ...[]linux.Addr) (pages []linux.Addr) {
 	return pages
 }
 
-func (n *naming) name(pid tracee.Tid) (*trace.Moment, error) {
-	s, err := n.startSurvey(pid)
+func (n *naming) name() (*trace.Moment, error) {
+	s, err := n.startSurvey()
 	if err != nil {
 		return nil, err
 	}

@@ -38,8 +38,8 @@ func (n *naming) run(limit time.Duration) (triggered bool, err error) {
 // runStretch lets the thread run for a stretch, however busy the machine is.
 func (n *naming) runStretch() error {
 	for limit := stretch; ; limit *= 2 {
-		before := n.t.CPUTime()
-		if _, err := n.run(limit); err != nil || n.t.CPUTime()-before > stretch*2/3 || limit > time.Second {
+		before := n.pid.CPUTime()
+		if _, err := n.run(limit); err != nil || n.pid.CPUTime()-before > stretch*2/3 || limit > time.Second {
 			return err
 		}
 	}
@@ -57,12 +57,12 @@ func (n *naming) runTo(pc linux.Addr, limit time.Duration) (bool, error) {
 		return false, err
 	}
 	for ; ; limit *= 2 {
-		before := n.t.CPUTime()
+		before := n.pid.CPUTime()
 		arrived, err := n.run(limit)
 		if err != nil {
 			return false, err
 		}
-		if arrived || n.t.CPUTime()-before > min(limit, longestLap)/2 || limit > time.Second {
+		if arrived || n.pid.CPUTime()-before > min(limit, longestLap)/2 || limit > time.Second {
 			return arrived, n.t.SetTriggers()
 		}
 	}

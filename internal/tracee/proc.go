@@ -71,11 +71,11 @@ func (t *Thread) Dead() bool {
 	return err != nil || fields[3] == "Z" || fields[3] == "X"
 }
 
-// CPUTime is the time for which the thread's process has run.
-func (t *Thread) CPUTime() time.Duration {
+// CPUTime is the time for which a process has run. The kernel has no answer for the id of any thread but the first.
+func (tid Tid) CPUTime() time.Duration {
 	var ts unix.Timespec
 	const schedClock = 2 // CPUCLOCK_SCHED
-	_ = unix.ClockGettime(int32(^t.Tid<<3|schedClock), &ts)
+	_ = unix.ClockGettime(int32(^tid<<3|schedClock), &ts)
 	return time.Duration(ts.Nano())
 }
 
