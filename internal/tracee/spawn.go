@@ -24,6 +24,12 @@ type Launch struct {
 var ErrForbidden = errors.New("ptrace is not permitted here; allow it with " +
 	"kernel.yama.ptrace_scope=1 or, in a container, --cap-add=SYS_PTRACE, and run under no other tracer")
 
+// Other things that a machine may forbid.
+var (
+	ErrNoCounterTrap = errors.New("this kernel or container forbids prctl(PR_SET_TSC), which reprise needs")
+	ErrNoFilters     = errors.New("this kernel or container forbids seccomp filters, which reprise needs")
+)
+
 // TraceAllBut returns a filter that stops at every system call made outside
 // the code in r, which lies below 4 GiB. Inside, inner decides.
 func TraceAllBut(r linux.Range, inner ...unix.SockFilter) []unix.SockFilter {
@@ -172,9 +178,9 @@ func (t *Thread) awaitExec() error {
 		case Exited:
 			switch stop.Status.ExitStatus() {
 			case failedCounter:
-				return errors.New("this kernel or container forbids prctl(PR_SET_TSC), which reprise needs")
+				return ErrNoCounterTrap
 			case failedFilter:
-				return errors.New("this kernel or container forbids seccomp filters, which reprise needs")
+				return ErrNoFilters
 			}
 			return errors.New("the program was killed before it started")
 		default:

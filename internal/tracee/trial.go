@@ -1,0 +1,49 @@
+package tracee
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// ErrNoTriggers means that hardware breakpoints cannot be set, or do not fire.
+var ErrNoTriggers = errors.New("hardware breakpoints do not work here; use a kernel or hypervisor that offers debug registers")
+
+// Trial traces a process up to its first instruction, and reports the first thing that this machine lacks.
+func Trial() error {
+	tr, err := NewTracer()
+	if err != nil {
+		return err
+	}
+	defer tr.Close()
+	t, err := tr.Start(&Launch{Path: "/proc/self/exe", Argv: []string{"reprise"}, Filter: TraceAllBut(linux.Range{})})
+	if err != nil {
+		return err
+	}
+	defer t.Kill()
+	var regs linux.Regs
+	if err := t.Regs(&regs); err != nil {
+		return err
+	}
+	if t.SetTriggers(Trigger{Access: Execute, Addr: regs.PC(), Len: 1}) != nil {
+		return ErrNoTriggers
+	}
+	stop, err := t.RunUntil(Now() + 10*time.Second)
+	if err == nil && !stop.IsTrap() {
+		return ErrNoTriggers
+	}
+	return err
+}
+
+// CanScanPages reports whether the kernel has PAGEMAP_SCAN.
+func CanScanPages() bool {
+	p, err := OpenPagemap(Tid(os.Getpid()))
+	if err != nil {
+		return false
+	}
+	defer p.Close()
+	_, err = p.scan(nil, linux.Span(1<<20, linux.PageSize), 0, 0)
+	return err == nil
+}
