@@ -61,11 +61,13 @@ func (s *session) plan() {
 			fits = fits && (offset == 0 || offset < span.Len && slices.Contains(span.Interior, offset))
 			cautious = cautious && s.probes[i].Cautious
 		}
-		cautious = cautious && s.visits[r.at] < hot
+		// A patch in code that the program reads would spoil the replay, so caution lasts long.
+		cautious = cautious && s.visits[r.at] < 256*hot || s.unwritable[r.at]
 		if r.span = span; !fits || cautious || s.sideEntries[r.at] >= hot {
 			r.probes, r.span, r.entry = order[:within(1)], Span{Len: 1}, byBreakpoint
 			if cautious && s.addTrigger(r.at) {
 				r.entry = byTrigger
+				s.widen(r)
 			}
 		}
 		order = order[len(r.probes):]
@@ -83,7 +85,7 @@ func (s *session) prepare(regs *linux.Regs) error {
 		}
 	}
 	for _, r := range s.regions {
-		size := uint64(256)
+		size := uint64(256 + 8*r.span.Len) // a moved instruction can grow that much
 		for _, i := range r.probes {
 			size += uint64(len(s.probes[i].Test)) + 128
 		}
@@ -122,9 +124,11 @@ func (s *session) arm() error {
 		}
 		if err := s.Mem.Write(r.at, r.written); err != nil {
 			// Even a tracer cannot write to a shared mapping that is read-only.
-			if r.written, r.entry = nil, byTrigger; !s.addTrigger(r.at) {
+			if r.written = nil; s.unwritable[r.at] {
 				return fmt.Errorf("cannot patch the code at %v, and no debug register is free: %w", r.at, err)
 			}
+			s.unwritable[r.at] = true
+			return again{}
 		}
 	}
 	return s.Thread.SetTriggers(s.triggers...)

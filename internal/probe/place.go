@@ -33,11 +33,12 @@ type Engine struct {
 	homes map[linux.Addr]home
 	// sideEntries counts arrivals in the middle of the jump at an address, and visits those at its start.
 	sideEntries, visits map[linux.Addr]int
+	unwritable          map[linux.Addr]bool
 }
 
 // NewEngine returns the engine for a process, which is a fork of parent's if that is not nil.
 func NewEngine(t *tracee.Thread, mem *tracee.Memory, parent *Engine) *Engine {
-	e := &Engine{t, mem, map[linux.Addr]home{}, map[linux.Addr]int{}, map[linux.Addr]int{}}
+	e := &Engine{t, mem, map[linux.Addr]home{}, map[linux.Addr]int{}, map[linux.Addr]int{}, map[linux.Addr]bool{}}
 	if parent != nil {
 		e.homes, e.sideEntries = maps.Clone(parent.homes), maps.Clone(parent.sideEntries)
 	}

@@ -20,7 +20,7 @@ func Movable(inst patch.Inst) bool {
 }
 
 // RunsWhole reports whether an instruction must be run to a breakpoint, not
-// stepped: pushf would store the trap flag, rep steps once per byte, and under
+// stepped: pushf and popf leak the trap flag, rep steps once per byte, and under
 // KVM a step of cpuid can take the next instruction too.
 func RunsWhole(inst patch.Inst) bool {
 	return inst.Kind == patch.Pushf || inst.Kind == patch.Rep || inst.Kind == patch.Cpuid
@@ -73,6 +73,7 @@ type region struct {
 	entry   entry
 	probes  []int // indexes, by address and then by priority
 	written []byte
+	looped  bool // it is a whole loop
 
 	copyAt linux.Addr
 	copied []byte
@@ -100,7 +101,9 @@ func (r *region) build(at linux.Addr, probes []*Probe) bool {
 		r.places = append(r.places, patch.Place{Old: pc, New: r.here()})
 		if offset >= r.span.Len {
 			back, ok := patch.Jmp(r.here(), pc)
-			r.copied = append(r.copied, back...)
+			if r.copied = append(r.copied, back...); r.looped {
+				r.closeLoop()
+			}
 			return ok
 		}
 		for _, i := range r.probes {

@@ -82,6 +82,13 @@ func (t *Test) Lane(offset int, value uint64) {
 		t.expect(rax, value)
 		return
 	}
+	if ymm := cpu.Parts()[cpu.AVX]; offset >= ymm.Offset && offset < ymm.Offset+ymm.Size {
+		n := byte((offset - ymm.Offset) / 16)
+		t.code = append(t.code, 0xc4, 0xe3^n>>3<<7, 0x7d, 0x19, n&7<<3|4, 0x25) // vextractf128 $1
+		t.code = append(le.AppendUint32(t.code, uint32(savedArea)+uint32(offset&^15)), 1)
+		t.Word(savedArea+linux.Addr(offset&^7), value)
+		return
+	}
 	if !t.saved {
 		t.saved = true
 		t.code = append(Store(t.code, rdx, savedRdx), 0xb8, 0xe7, 0, 0, 0, 0xba, 0, 0, 0, 0) // the mask, in edx:eax

@@ -1,0 +1,68 @@
+package probe
+
+import (
+	"slices"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
+)
+
+// longestLoop bounds the code on either side of a probe that is moved with it.
+const longestLoop = 512
+
+// loopAround finds the widest short loop that holds the instruction at pc and can run from a copy.
+func (s *session) loopAround(pc linux.Addr) (loop linux.Range, found bool) {
+	for at, inst := range s.movableFrom(pc, pc+longestLoop) {
+		if inst.Kind != patch.Jump && inst.Kind != patch.Branch {
+			continue
+		}
+		head := inst.Target(at)
+		if head > pc || pc-head > longestLoop {
+			continue
+		}
+		for start := range s.movableFrom(head, pc+1) {
+			if start == pc {
+				if found {
+					head = min(head, loop.Start)
+				}
+				loop, found = linux.Range{Start: head, End: at + linux.Addr(inst.Len)}, true
+			}
+		}
+	}
+	return loop, found
+}
+
+// movableFrom yields the instructions from start to end, up to the first that cannot be moved.
+func (s *session) movableFrom(start, end linux.Addr) func(func(linux.Addr, patch.Inst) bool) {
+	return func(yield func(linux.Addr, patch.Inst) bool) {
+		code := s.Mem.Peek(start, int(end-start)+patch.MaxLen)
+		for at := start; at < end; {
+			inst, ok := patch.Decode(code[at-start:])
+			if !ok || !Movable(inst) || !yield(at, inst) {
+				return
+			}
+			at += linux.Addr(inst.Len)
+		}
+	}
+}
+
+// widen makes a region that a debug register leads to take in the loop around
+// it. The program's code stays as it is, and yet the laps need no stop.
+func (s *session) widen(r *region) {
+	loop, ok := s.loopAround(r.at)
+	if ok && !slices.ContainsFunc(s.probes, func(p *Probe) bool { return p.At != r.at && loop.Contains(p.At) }) {
+		r.at, r.code, r.span, r.looped = loop.Start, s.Mem.Peek(loop.Start, int(loop.Len())), Span{Len: int(loop.Len())}, true
+	}
+}
+
+// closeLoop points the branches within a widened region at the copy.
+func (r *region) closeLoop() {
+	for i, place := range r.places[:len(r.places)-1] {
+		inst, _ := patch.Decode(r.code[place.Old-r.at:])
+		target := slices.IndexFunc(r.places, func(p patch.Place) bool { return p.Old == inst.Target(place.Old) })
+		if (inst.Kind == patch.Jump || inst.Kind == patch.Branch) && target >= 0 {
+			end := r.places[i+1].New // a moved branch ends in its 32-bit displacement
+			le.PutUint32(r.copied[end-r.copyAt-4:], uint32(r.places[target].New-end))
+		}
+	}
+}
