@@ -104,7 +104,7 @@ const (
 	SinkMsghdr
 	SinkKernel // from another descriptor, never passing through the process
 	SinkResize // ftruncate, fallocate, cloning: any byte may change
-	SinkPath   // truncate
+	SinkPath   // truncate, and open with O_TRUNC
 )
 
 // Role names work that only the recorder can do.

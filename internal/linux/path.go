@@ -4,10 +4,10 @@ import "golang.org/x/sys/unix"
 
 // pathCalls work on file names.
 var pathCalls = rows{
-	unix.SYS_OPEN:              fast("open", "sxo").rarelyWaits(),
-	unix.SYS_OPENAT:            fast("openat", "fsxo").rarelyWaits(),
-	unix.SYS_OPENAT2:           fast("openat2", "fspu").rarelyWaits(),
-	unix.SYS_CREAT:             fast("creat", "so").rarelyWaits(),
+	unix.SYS_OPEN:              fast("open", "sxo").rarelyWaits().muxBits(1, unix.O_TRUNC, truncating(0)),
+	unix.SYS_OPENAT:            fast("openat", "fsxo").rarelyWaits().muxBits(2, unix.O_TRUNC, truncating(1)),
+	unix.SYS_OPENAT2:           fast("openat2", "fspu").rarelyWaits().note("Truncating a file that is mapped is not replayed."),
+	unix.SYS_CREAT:             fast("creat", "so").sink(0, SinkPath).rarelyWaits(),
 	unix.SYS_OPEN_BY_HANDLE_AT: traced("open_by_handle_at", "fpx").rarelyWaits(),
 	// The mount id is a long under AT_HANDLE_MNT_ID_UNIQUE. EOVERFLOW reports the size needed.
 	unix.SYS_NAME_TO_HANDLE_AT: traced("name_to_handle_at", "fsppx", custom(2, fileHandle).always(), fixed(3, sizeLong).always()),
@@ -77,4 +77,9 @@ func fileHandle(m Memory, args Args) []Range {
 // xattrValue follows a struct xattr_args: a pointer, then a 32-bit size.
 func xattrValue(m Memory, args Args) []Range {
 	return buffer(peekUint(m, args[4], sizeLong), peekUint(m, args[4]+sizeLong, sizeInt))
+}
+
+// truncating is the case of an open that empties the file named by an argument.
+func truncating(path int) cases {
+	return cases{unix.O_TRUNC: fastCase().sink(path, SinkPath).rarelyWaits()}
 }

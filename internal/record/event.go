@@ -93,6 +93,16 @@ func (s *space) changedPages(t *task, known map[linux.Addr]uint64) (pages []trac
 	return pages, err
 }
 
+// pageWrites returns the effects that put the pages that have contents.
+func pageWrites(ops []trace.Op, pages []trace.Page) []trace.Op {
+	for _, p := range pages {
+		if p.Data != nil {
+			ops = append(ops, trace.Op{Kind: trace.OpWrite, Addr: p.Addr, Data: p.Data})
+		}
+	}
+	return ops
+}
+
 func (s *space) checksum(t *task, e *trace.Event) (err error) {
 	if s.checksums == nil {
 		s.checksums = map[linux.Addr]uint64{}

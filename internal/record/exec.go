@@ -3,6 +3,7 @@ package record
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"strconv"
 	"strings"
@@ -25,6 +26,11 @@ var Err32Bit = errors.New("it is a 32-bit program, and reprise records only x86-
 // prepareDeparture records a call after which the thread's memory may be gone.
 func (r *recorder) prepareDeparture(t *task, _ *call) error { return r.arrive(t) }
 
+func (r *recorder) prepareExec(t *task, c *call) error {
+	c.parting = t.farewell()
+	return r.prepareDeparture(t, c)
+}
+
 func (r *recorder) onExec(pid tracee.Tid) error {
 	thread := r.tracer.Thread(pid)
 	former, err := thread.Message()
@@ -37,11 +43,11 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 			return err
 		}
 	}
-	if t == nil || t.space == nil {
+	if t == nil || t.space == nil || t.call == nil {
 		return fmt.Errorf("thread %d, which reprise does not know, called exec", former)
 	}
 	old := t.space.ID
-	if err := r.depart(t, trace.StatusExec, nil); !tolerable(err) {
+	if err := r.depart(t, trace.StatusExec, t.call.parting); !tolerable(err) {
 		return err
 	}
 	if t.Tid != pid {
@@ -50,7 +56,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 		t.Thread, r.tasks[pid] = thread, t
 	}
 	t.clearTid = 0
-	clear(t.process.actions)
+	maps.DeleteFunc(t.process.actions, func(_ unix.Signal, action []byte) bool { return !ignores(action) })
 	t.unpin()
 	if err = r.beginProgram(t, old); errors.Is(err, Err32Bit) || errors.Is(err, unix.EACCES) {
 		exe, _ := os.Readlink(pid.Path("exe"))

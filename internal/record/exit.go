@@ -2,8 +2,8 @@ package record
 
 import (
 	"fmt"
+	"slices"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -21,81 +21,72 @@ func (r *recorder) onExiting(t *task) error {
 	if s == nil {
 		return t.Continue(0)
 	}
-	if t.call == nil || t.call.Nr != unix.SYS_EXIT || len(s.tasks) == 1 {
-		if err := r.depart(t, int32(status), nil); !tolerable(err) {
+	ops := t.farewell()
+	if len(ops) > 0 && slices.ContainsFunc(s.domain.runners, t.isForeign) {
+		t.parked = tracee.Stop{Tid: t.Tid, Kind: tracee.Exiting}
+		return r.enqueue(t)
+	}
+	e := r.lastEvent(t, int32(status))
+	if len(ops) == 0 {
+		if err := r.leaveWith(t, e); !tolerable(err) {
 			return err
 		}
 		return t.Continue(0)
 	}
-	// The kernel writes to the memory of a thread that ends, for those that remain.
-	// The turn stays here until it has.
-	words := t.robustLocks()
-	if t.clearTid != 0 {
-		words = append(words, t.clearTid)
-	}
-	if err := t.Continue(0); err != nil {
-		return err
-	}
-	if t.Tid != t.process.pid {
-		if stop, err := t.Wait(); err == nil {
-			r.tracer.Unwait(stop)
-		}
-	} else {
-		for !t.Dead() { // a leader's end is not reported before the others'
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-		}
-	}
-	var ops []trace.Op
-	for _, word := range words {
-		ops = s.capture(ops, word, 4)
-	}
-	return r.depart(t, int32(status), ops)
+	// Nothing in the domain runs until the kernel has written.
+	e.Ops = append(e.Ops, ops...)
+	t.finishDying(r.tracer)
+	return r.leaveWith(t, e)
 }
 
-// robustLocks lists the futex words that the kernel marks when t dies.
-func (t *task) robustLocks() (words []linux.Addr) {
-	const mostEntries = 2048 // ROBUST_LIST_LIMIT
-	var head, size uint64
-	_, _, e := unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, uintptr(t.Tid), uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size)))
-	if e != 0 || head == 0 {
-		return nil
+func (t *task) finishDying(tracer *tracee.Tracer) {
+	_ = t.Continue(0) // a second kill has the same effect
+	if t.Tid != t.process.pid {
+		if stop, err := t.Wait(); err == nil {
+			tracer.Unwait(stop)
+		}
+		return
 	}
-	word := func(a uint64) uint64 {
-		v, _ := t.space.mem.Word(linux.Addr(a))
-		return v
+	for !t.Dead() { // a leader's end is not reported before the others'
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
-	offset := word(head + 8)
-	if pending := word(head+16) &^ 1; pending != 0 {
-		words = append(words, linux.Addr(pending+offset))
-	}
-	for entry := word(head) &^ 1; entry != head && entry != 0 && len(words) < mostEntries; entry = word(entry) &^ 1 {
-		words = append(words, linux.Addr(entry+offset))
-	}
-	return words
 }
 
 // depart records the end of t in its space. Its memory may be gone already.
 func (r *recorder) depart(t *task, status int32, ops []trace.Op) error {
-	s := t.space
-	if s == nil {
+	if t.space == nil {
 		return nil
 	}
-	e := &trace.Event{Kind: trace.KindExit, Status: status, Ops: ops}
-	if t.hasTurn() && (t.call == nil || !t.call.arrived) {
-		if t.call != nil && r.arrive(t) == nil {
-			e.Point = trace.Here
-		} else if r.collectCalls(s, e); e.NumCalls > 0 { //nolint:errcheck // what cannot be read is lost with the process
-			e.Point = trace.AfterCalls
-		}
-		if t.call == nil && s.sharing && len(s.domain.spaces) > 1 {
-			e.Ops = s.captureShared(e.Ops, t.Tid)
-		}
-		if len(s.tasks) > 1 {
-			s.flushed = 0
-			_ = s.agent.Reset()
-		}
+	e := r.lastEvent(t, status)
+	e.Ops = append(e.Ops, ops...)
+	return r.leaveWith(t, e)
+}
+
+// lastEvent describes how far t came.
+func (r *recorder) lastEvent(t *task, status int32) *trace.Event {
+	s, e := t.space, &trace.Event{Kind: trace.KindExit, Status: status}
+	if !t.hasTurn() || t.call != nil && (t.call.arrived || r.arrive(t) == nil) {
+		return e
 	}
-	r.append(s, t, e)
+	if _ = r.collectCalls(s, e); e.NumCalls > 0 { // what cannot be read is lost with the process
+		e.Point = trace.AfterCalls
+	}
+	// Replay cannot follow it to where it died, so others must be given what it wrote.
+	if t.hasLodgers() {
+		pages, _ := s.changedPages(t, map[linux.Addr]uint64{})
+		e.Ops = pageWrites(e.Ops, pages)
+	} else if s.sharing && len(s.domain.spaces) > 1 {
+		e.Ops = s.captureShared(e.Ops, t.Tid)
+	}
+	if len(s.tasks) > 1 {
+		s.flushed = 0
+		_ = s.agent.Reset()
+	}
+	return e
+}
+
+func (r *recorder) leaveWith(t *task, e *trace.Event) error {
+	r.append(t.space, t, e)
 	return r.leave(t)
 }
 

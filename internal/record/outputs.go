@@ -100,6 +100,15 @@ func (o *outputs) place(user linux.Addr, size uint64, contents []byte) buffer {
 	return b
 }
 
+// lend puts an input of our own in scratch memory until the call ends.
+func (o *outputs) lend(contents []byte) (linux.Addr, bool) {
+	at, ok := o.space.scratch.take(uint64(len(contents)))
+	if ok {
+		o.scratch = append(o.scratch, at)
+	}
+	return at, ok && o.space.mem.Write(at, contents) == nil
+}
+
 // placeInOut is place, for a buffer that the kernel also reads or may leave alone.
 func (o *outputs) placeInOut(user linux.Addr, size uint64) buffer {
 	if !o.redirect || user == 0 {

@@ -22,17 +22,6 @@ func (t *task) wokenInAgent() bool {
 	return t.regs.OrigRax != tracee.Ran && agent.InCall(t.regs.PC()) && linux.IsRestart(int64(t.regs.Rax))
 }
 
-// hideWakeUp has a call start again if it failed only because we are tracing:
-// natively, no ignored signal and no interrupt would have woken it.
-func (t *task) hideWakeUp() (changed bool) {
-	if int64(t.regs.OrigRax) < 0 || t.regs.OrigRax == unix.SYS_CLOSE || int64(t.regs.Rax) != -int64(unix.EINTR) {
-		return false
-	}
-	restart := int64(linux.RestartNoHand)
-	t.regs.Rax = uint64(restart)
-	return true
-}
-
 // adoptCall takes an interrupted call out of the agent, and records it as if it had been traced.
 func (r *recorder) adoptCall(t *task) error {
 	result := t.regs.Rax

@@ -62,13 +62,14 @@ type recorder struct {
 	event  trace.Event // reused
 	calls  []byte      // reused
 
-	tasks     map[tracee.Tid]*task
-	processes map[tracee.Tid]*process
-	spaces    map[*space]bool
-	strangers map[tracee.Tid]tracee.Stop
-	root      *process
-	lastSpace trace.SpaceID
-	ending    bool // the survivors are being killed
+	tasks      map[tracee.Tid]*task
+	processes  map[tracee.Tid]*process
+	spaces     map[*space]bool
+	strangers  map[tracee.Tid]tracee.Stop
+	root       *process
+	lastSpace  trace.SpaceID
+	ending     bool // the survivors are being killed
+	suspending bool // Ctrl-Z was pressed
 
 	hurried  map[*task]bool // runners that have a deadline
 	deadline time.Duration  // no later than any of theirs

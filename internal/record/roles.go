@@ -29,7 +29,7 @@ func init() {
 		linux.RoleShmdt:       (*recorder).prepareShmdt,
 		linux.RolePoke:        (*recorder).preparePoke,
 		linux.RoleClone:       (*recorder).prepareClone,
-		linux.RoleExec:        (*recorder).prepareDeparture,
+		linux.RoleExec:        (*recorder).prepareExec,
 		linux.RoleExit:        (*recorder).prepareDeparture,
 		linux.RoleTidAddress:  (*recorder).prepareTidAddress,
 		linux.RoleSigreturn:   (*recorder).prepareSigreturn,
@@ -52,7 +52,6 @@ func (r *recorder) prepareSigreturn(t *task, c *call) error {
 }
 
 func (r *recorder) prepareSigaction(t *task, c *call) error {
-	const sigactionSize = 32
 	if action := bytes.Clone(t.space.mem.Peek(linux.Addr(c.Args[1]), sigactionSize)); len(action) == sigactionSize {
 		if le.Uint64(action[8:])&saResetHand != 0 {
 			action = nil // its loss would not show that we caused it
@@ -65,7 +64,7 @@ func (r *recorder) prepareSigaction(t *task, c *call) error {
 	return nil
 }
 
-const saResetHand = 0x80000000
+const sigactionSize, saResetHand = 32, 0x80000000
 
 // prepareClose keeps the agent's knowledge of descriptors true. Other threads
 // may run during the call, so it forgets both before and after.

@@ -126,6 +126,7 @@ func (r *recorder) prepareFileMapping(t *task, fd int32, shared bool) (*opened, 
 	if !f.shares {
 		return f, nil
 	}
+	t.call.atomic = true // or two that map it at once would not see each other
 	return f, r.exclude(t, f.views)
 }
 
@@ -231,6 +232,7 @@ const sysvDevice = ^uint64(0)
 func (r *recorder) prepareShmat(t *task, c *call) error {
 	inode := tracee.Inode{Dev: sysvDevice, Ino: uint64(uint32(c.Args[0]))}
 	views := r.viewsOf(inode)
+	c.atomic = true
 	c.onSuccess(func(e *trace.Event) error {
 		maps, err := t.Tid.Mappings()
 		for _, m := range maps {

@@ -43,6 +43,9 @@ func (r *recorder) onSignal(t *task) error {
 	if err != nil {
 		return err
 	}
+	if sig == unix.SIGTSTP && info.Code() == tracee.CodeKernel {
+		r.suspending = true
+	}
 	if sig == unix.SIGCONT {
 		t.held = slices.DeleteFunc(t.held, func(held tracee.Siginfo) bool { return stopping.Has(held.Signal()) })
 	}
@@ -68,7 +71,8 @@ func (r *recorder) onSignal(t *task) error {
 
 // ignore drops the signal that t stopped for.
 func (r *recorder) ignore(t *task) error {
-	if t.hideWakeUp() {
+	hidden := t.hideWakeUp()
+	if hidden {
 		if err := t.SetRegs(&t.regs); err != nil {
 			return err
 		}
@@ -80,7 +84,8 @@ func (r *recorder) ignore(t *task) error {
 			}
 		}
 	}
-	if t.asked && t.wokenInAgent() { // a restart would pass by the agent's test
+	// A restart within the agent would pass by its test, and wait the whole timeout again.
+	if (t.asked || hidden) && t.wokenInAgent() {
 		if err := r.adoptCall(t); err != nil {
 			return err
 		}
@@ -119,6 +124,7 @@ func (t *task) continuePending() bool {
 // deliver lets the signal through, and completes e with what the kernel then does.
 func (r *recorder) deliver(t *task, info *tracee.Siginfo, e *trace.Event, caught bool) error {
 	r.Stats.Signals++
+	t.retrying = false
 	e.Siginfo, e.Fatal = info[:], !caught
 	if err := t.SetSiginfo(info); err != nil {
 		return err
@@ -189,15 +195,17 @@ func (t *task) repairAction(sig unix.Signal) error {
 		return err
 	}
 	mask, err := t.Blocked()
-	if err != nil || le.Uint64(action) == 1 { // SIG_IGN
+	if err != nil || ignores(action) {
 		return err
 	}
 	return t.Block(mask | tracee.Signals(sig))
 }
 
+func ignores(action []byte) bool { return action != nil && le.Uint64(action) == 1 }
+
 // restoreIgnoredTrap repairs SIGTRAP after single steps, at a stop where a call can be injected.
 func (t *task) restoreIgnoredTrap(canInject bool) error {
-	if action := t.process.actions[unix.SIGTRAP]; !canInject || action == nil || le.Uint64(action) != 1 {
+	if !canInject || !ignores(t.process.actions[unix.SIGTRAP]) {
 		return nil
 	}
 	return t.repairAction(unix.SIGTRAP)
@@ -236,7 +244,9 @@ func (r *recorder) onGroupStop(t *task, sig unix.Signal) error {
 		return err
 	}
 	// The shell waits for us, so we stop with the program. Its SIGCONT goes to the whole job.
-	if t.process == r.root && t.Tid == r.root.pid && sig != unix.SIGSTOP {
+	// Whoever sends SIGSTOP may continue the program alone, unless it answers Ctrl-Z.
+	if t.Tid == r.root.pid && (sig != unix.SIGSTOP || r.suspending) {
+		r.suspending = false
 		return unix.Kill(os.Getpid(), unix.SIGSTOP)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,9 +20,7 @@ func (r *recorder) prepareSink(t *task, c *call) error {
 	fd := int32(c.Args[sink.Fd])
 	path := t.Tid.FdPath(fd)
 	if sink.Kind == linux.SinkPath {
-		if path = t.Tid.Path("cwd/") + c.Strings[0]; len(c.Strings[0]) > 0 && c.Strings[0][0] == '/' {
-			path = t.Tid.Path("root") + c.Strings[0]
-		}
+		path = t.pathArgument(c, sink.Fd)
 	}
 	var st unix.Stat_t
 	if unix.Stat(path, &st) != nil {
@@ -52,13 +51,25 @@ func (r *recorder) prepareSink(t *task, c *call) error {
 	return nil
 }
 
+// pathArgument names, for us, the file in a call's argument. One after the first is relative to a descriptor.
+func (t *task) pathArgument(c *call, arg int) string {
+	path, _, _ := strings.Cut(string(t.space.mem.Peek(linux.Addr(c.Args[arg]), unix.PathMax)), "\x00")
+	switch dir := int32(c.Args[0]); {
+	case strings.HasPrefix(path, "/"):
+		return t.Tid.Path("root") + path
+	case arg > 0 && dir != unix.AT_FDCWD:
+		return t.Tid.FdPath(dir) + "/" + path
+	}
+	return t.Tid.Path("cwd/") + path
+}
+
 // changedBy returns the offsets that a successful call may have changed in a file of the given size.
 func changedBy(t *task, c *call, fd int32, oldSize uint64, path string) linux.Range {
 	var st unix.Stat_t
 	_ = unix.Stat(path, &st)
 	size, sink := uint64(st.Size), c.row.Sink
 	switch {
-	case c.Nr == unix.SYS_FTRUNCATE || c.Nr == unix.SYS_TRUNCATE:
+	case c.Nr == unix.SYS_FTRUNCATE || sink.Kind == linux.SinkPath:
 		return linux.Range{Start: linux.Addr(min(size, oldSize)), End: linux.Addr(max(size, oldSize))}
 	case c.Nr == unix.SYS_FALLOCATE && c.Args[1]&^unix.FALLOC_FL_KEEP_SIZE == 0:
 		return linux.Range{Start: linux.Addr(oldSize), End: linux.Addr(max(size, oldSize))}
@@ -100,10 +111,17 @@ func (r *recorder) updateViews(t *task, f *mappedFile, path string, views []view
 		// become plain memory in replay, as they may lie past the end of the trace's copy.
 		base := v.Start - linux.Addr(v.Offset)
 		for _, m := range within([]tracee.Mapping{v.Mapping}, linux.Range{Start: base + changed.Start.PageDown(), End: base + changed.End.PageUp()}) {
-			if ops := v.space.capture(nil, m.Start, m.Len()); len(ops) > 0 {
-				op := rangeOp(trace.OpMap, linux.Span(m.Start, uint64(len(ops[0].Data))), m.Prot)
-				r.change(v.space, op, ops[0])
+			e := trace.Event{Ops: v.space.capture(nil, m.Start, m.Len())}
+			if len(e.Ops) > 0 {
+				present := linux.Span(m.Start, uint64(len(e.Ops[0].Data)))
+				e.Ops, m.Start = slices.Insert(e.Ops, 0, rangeOp(trace.OpMap, present, m.Prot)), present.End
 			}
+			if m.Len() > 0 { // past the end of the file, as it is of an empty object
+				op := rangeOp(trace.OpMap, m.Range, m.Prot)
+				op.Object = r.newObject(v.space, &e, trace.Op{})
+				e.Ops = append(e.Ops, op)
+			}
+			r.change(v.space, e.Ops...)
 		}
 	}
 	return nil
@@ -115,7 +133,14 @@ func copyToObject(object trace.ObjectID, path string, changed linux.Range) ([]tr
 		return nil, fmt.Errorf("cannot read a file that the program has mapped: %w", err)
 	}
 	defer file.Close() //nolint:errcheck // read-only
-	ops := []trace.Op{{Kind: trace.OpObjectWrite, Object: object, Offset: uint64(changed.Start), Len: changed.Len()}}
+	size, err := file.Seek(0, unix.SEEK_END)
+	if err != nil {
+		return nil, err
+	}
+	ops := []trace.Op{
+		{Kind: trace.OpObject, Object: object, Len: uint64(size)},
+		{Kind: trace.OpObjectWrite, Object: object, Offset: uint64(changed.Start), Len: changed.Len()},
+	}
 	for at := int64(changed.Start); ; {
 		if at, err = file.Seek(at, unix.SEEK_DATA); err != nil || at >= int64(changed.End) {
 			return ops, nil //nolint:nilerr // only holes are left

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +25,10 @@ type call struct {
 	row     *linux.Call
 	entry   linux.Regs
 	arrived bool // its KindEnter is in the trace
-	outputs outputs
+	atomic  bool // no call in any domain begins until it has ended
+	began   time.Duration
+	outputs *outputs   // its takers point back at it
+	parting []trace.Op // what a successful exec writes to the space that it leaves
 	// effects adds to the call's event what its role, or its sink, has done.
 	effects []func(e *trace.Event) error
 }
@@ -57,7 +61,7 @@ var unknownCall = &linux.Call{Refuse: unix.ENOSYS}
 
 func (r *recorder) newCall(t *task) *call {
 	nr := uint64(uint32(t.regs.OrigRax))
-	c := &call{entry: t.regs, row: linux.Lookup(nr, t.regs.Args())}
+	c := &call{entry: t.regs, began: tracee.Now(), outputs: &outputs{}, row: linux.Lookup(nr, t.regs.Args())}
 	c.Nr, c.Args = uint32(nr), t.regs.Args()
 	if c.row == nil {
 		c.row = unknownCall
@@ -121,13 +125,14 @@ func (r *recorder) startCall(t *task) error {
 	blocks := c.row.Block != linux.BlockNever && !c.row.Opaque
 	if previous := t.interrupted; previous != nil && c.Nr == unix.SYS_RESTART_SYSCALL {
 		// The kernel still has the pointers that it was given at first.
-		c.outputs, previous.outputs = previous.outputs, outputs{}
+		c.outputs, previous.outputs = previous.outputs, c.outputs
 	} else if live, ok := c.outputs.plan(t.space, c.row, c.Args, blocks && d.crowded()); !ok {
 		blocks = false
 	} else {
 		t.regs.SetArgs(live)
 	}
 	t.dropInterrupted()
+	t.shortenRetry(c)
 	if t.regs != c.entry {
 		if err := t.SetRegs(&t.regs); err != nil {
 			return err
@@ -135,7 +140,14 @@ func (r *recorder) startCall(t *task) error {
 	}
 	if !blocks {
 		t.mode = inKernel
-		return t.FinishCall()
+		if err := t.FinishCall(); err != nil || !c.atomic {
+			return err
+		}
+		stop, err := t.Wait()
+		if err == nil {
+			r.tracer.Unwait(stop)
+		}
+		return err
 	}
 	if err := r.arrive(t); err != nil {
 		return err
@@ -242,7 +254,7 @@ func (r *recorder) finishCall(t *task) error {
 		return err
 	}
 	t.dropInterrupted()
-	if t.call, t.interrupted = nil, c; c.Result != linux.RestartBlock {
+	if t.call, t.previous, t.interrupted = nil, c, c; c.Result != linux.RestartBlock {
 		t.dropInterrupted()
 	}
 	return nil
@@ -281,11 +293,7 @@ func (r *recorder) prepareOpaque(t *task, c *call) error {
 	_, err := t.space.changedPages(t, known)
 	c.then(func(e *trace.Event) error {
 		pages, err := t.space.changedPages(t, known)
-		for _, p := range pages {
-			if p.Data != nil {
-				e.Ops = append(e.Ops, trace.Op{Kind: trace.OpWrite, Addr: p.Addr, Data: p.Data})
-			}
-		}
+		e.Ops = pageWrites(e.Ops, pages)
 		return err
 	})
 	return err

@@ -39,6 +39,8 @@ type task struct {
 
 	call        *call // in progress
 	interrupted *call // which restart_syscall may resume
+	previous    *call // the last to end
+	retrying    bool  // it starts again, after a wake-up that we hid
 	nudged      bool  // an interrupt of ours may still wake a call
 
 	held    []tracee.Siginfo // taken from the kernel, and waiting for a point

@@ -13,20 +13,16 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-const (
-	objectPrefix = "reprise-object-"
-	// objectSize makes room for any growth of the file that an object stands for. Holes cost nothing.
-	objectSize = 1 << 46
-)
+const objectPrefix = "reprise-object-"
 
-// newObject makes a piece of shared memory with the contents of from, if that is not nil.
+// newObject makes a piece of shared memory: a copy of from, or an empty one if that is nil.
 func newObject(id trace.ObjectID, from *os.File) (*os.File, error) {
 	fd, err := unix.MemfdCreate(objectPrefix+strconv.Itoa(int(id)), unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("cannot make shared memory: %w", err)
 	}
 	object := os.NewFile(uintptr(fd), "shared memory")
-	if err = object.Truncate(objectSize); err == nil && from != nil {
+	if from != nil {
 		err = copyData(object, from)
 	}
 	if err != nil {
@@ -38,6 +34,13 @@ func newObject(id trace.ObjectID, from *os.File) (*os.File, error) {
 
 // copyData copies all of from but its holes.
 func copyData(to, from *os.File) error {
+	info, err := from.Stat()
+	if err != nil {
+		return err
+	}
+	if err := to.Truncate(info.Size()); err != nil {
+		return err
+	}
 	for end := int64(0); ; {
 		start, err := from.Seek(end, unix.SEEK_DATA)
 		if err != nil {
@@ -65,6 +68,9 @@ func objectOf(m tracee.Mapping) trace.ObjectID {
 }
 
 func (m *Machine) createObject(op *trace.Op) error {
+	if object := m.objects[op.Object]; object != nil {
+		return object.Truncate(int64(op.Len))
+	}
 	if len(m.objects) >= m.pruneAt {
 		m.pruneObjects()
 	}
@@ -80,8 +86,11 @@ func (m *Machine) createObject(op *trace.Op) error {
 		defer from.Close() //nolint:errcheck // read-only
 	}
 	object, err := newObject(op.Object, from)
-	if err == nil {
-		m.objects[op.Object] = object
+	if err != nil {
+		return err
+	}
+	if m.objects[op.Object] = object; from == nil {
+		err = object.Truncate(int64(op.Len))
 	}
 	return err
 }

@@ -127,7 +127,7 @@ const (
 	OpProtect                   // Addr, Len, Prot
 	OpRemap                     // Addr, Len become To, Offset (the new length); Prot holds mremap's flags
 	OpAdvise                    // Addr, Len; Prot holds the advice
-	OpObject                    // creates Object with Len bytes, from File if that is set
+	OpObject                    // gives Object, which may be new, Len bytes, or else the contents of File
 	OpObjectWrite               // Object, Offset, Data; zeroes Len bytes if Data is empty
 	OpSpawn                     // thread Tid of process Pid begins, in this address space or in its fork Space
 	OpOutput                    // Len bytes at Addr went to stdout (Prot 1) or stderr (Prot 2)

@@ -86,8 +86,8 @@ struct tables {
 #define fds ((u32 *)FDS)
 #define watched ((volatile u8 *)WATCHED)
 
-enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_CLOCK_GETTIME = 228 };
-enum { EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
+enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_CLOCK_GETTIME = 228, SYS_FSTATAT = 262 };
+enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
 enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048 };
 
 long own_call(long nr, u64 a, u64 b, u64 c);
@@ -142,6 +142,8 @@ static struct record *commit(struct record *r, long result)
 	return r;
 }
 
+static u16 watch_bit(const u64 *stat) { return stat[1] % 65535 + 1; }
+
 /* Returns whether a descriptor can block, and the bit of WATCHED for its file. */
 static u32 classify(u32 fd)
 {
@@ -152,10 +154,19 @@ static u32 classify(u32 fd)
 		return FD_PROMPT;
 	u32 type = st[3] >> 12 & 15, major = st[5] >> 8 & 0xfff;
 	int prompt = type == 8 || type == 4 || (type == 2 && major == 1);
-	u32 class = (prompt ? FD_PROMPT : FD_SLOW) | (st[1] % 65535 + 1);
+	u32 class = (prompt ? FD_PROMPT : FD_SLOW) | watch_bit(st);
 	if (fd < NUM_FDS)
 		fds[fd] = class;
 	return class;
+}
+
+/* Returns the bit of WATCHED for the file that a call changes; bit 0 is never set. */
+static u16 sink_bit(const struct rule *rule, const u64 *args)
+{
+	if (!(rule->strings >> rule->sink & 1))
+		return classify(args[rule->sink]);
+	u64 st[18];
+	return own_call(SYS_FSTATAT, rule->sink ? args[0] : (u64)AT_FDCWD, args[rule->sink], (u64)st) ? 0 : watch_bit(st);
 }
 
 /* A wrong guess costs time only: the tracer interrupts a call that blocks. */
@@ -234,7 +245,7 @@ static struct record *record_syscall(u64 nr, const u64 *args)
 	if (!rule)
 		return 0;
 	if (rule->sink >= 0) {
-		u16 bit = classify(args[rule->sink]);
+		u16 bit = sink_bit(rule, args);
 		if (watched[bit / 8] >> bit % 8 & 1)
 			return 0;
 	}

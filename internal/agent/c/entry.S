@@ -28,7 +28,7 @@
 	jnz 1b
 	jmp trap
 
-/* long own_call(nr, a, b, c): a call of the agent's own, which never blocks. */
+/* long own_call(nr, a, b, c): a call of the agent's own, which never blocks. A fourth argument is 0. */
 	.org 0x60
 	.globl own_call
 own_call:
@@ -36,6 +36,7 @@ own_call:
 	mov %rsi, %rdi
 	mov %rdx, %rsi
 	mov %rcx, %rdx
+	xor %r10d, %r10d
 	syscall
 	ret
 

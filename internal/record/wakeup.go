@@ -1,0 +1,52 @@
+package record
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// hideWakeUp has a call start again if it failed only because we are tracing:
+// natively, no ignored signal and no interrupt would have woken it.
+func (t *task) hideWakeUp() (changed bool) {
+	if int64(t.regs.OrigRax) < 0 || t.regs.OrigRax == unix.SYS_CLOSE || int64(t.regs.Rax) != -int64(unix.EINTR) {
+		return false
+	}
+	restart := int64(linux.RestartNoHand)
+	t.regs.Rax, t.retrying = uint64(restart), true
+	return true
+}
+
+// timespecArgument locates the relative timeout of the calls that the kernel never restarts itself.
+var timespecArgument = map[uint32]int{
+	unix.SYS_RT_SIGTIMEDWAIT: 2, unix.SYS_SEMTIMEDOP: 3, unix.SYS_EPOLL_PWAIT2: 3,
+}
+
+// shortenRetry takes the time already waited off the timeout of a call that
+// hideWakeUp started again. Otherwise a periodic signal would keep it waiting for ever.
+func (t *task) shortenRetry(c *call) {
+	retrying := t.retrying && t.previous != nil && t.previous.Nr == c.Nr
+	if t.retrying = false; !retrying {
+		return
+	}
+	c.began = t.previous.began
+	waited, live := tracee.Now()-c.began, t.regs.Args()
+	if c.Nr == unix.SYS_EPOLL_WAIT || c.Nr == unix.SYS_EPOLL_PWAIT {
+		if millis := int64(int32(live[3])); millis > 0 {
+			live[3] = uint64(max(millis-waited.Milliseconds(), 0))
+		}
+	} else if arg, ok := timespecArgument[c.Nr]; ok {
+		const mostSeconds = 1 << 32 // beyond this, nanoseconds overflow and nobody waits
+		if b := t.space.mem.Peek(linux.Addr(live[arg]), 16); len(b) == 16 && le.Uint64(b) < mostSeconds {
+			left := max(time.Duration(le.Uint64(b))*time.Second+time.Duration(le.Uint64(b[8:]))-waited, 0)
+			b = le.AppendUint64(le.AppendUint64(nil, uint64(left/time.Second)), uint64(left%time.Second))
+			if at, ok := c.outputs.lend(b); ok {
+				live[arg] = uint64(at)
+			}
+		}
+	}
+	t.regs.SetArgs(live)
+}
