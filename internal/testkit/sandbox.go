@@ -32,7 +32,7 @@ func New(t testing.TB) *Sandbox {
 	check(t, err)
 	s := &Sandbox{
 		Dir: filepath.Join(top, "work"), Traces: filepath.Join(top, "traces"),
-		Deadline: time.Minute, t: t, mark: "REPRISE_TEST_SANDBOX=" + top,
+		Deadline: deadline(), t: t, mark: "REPRISE_TEST_SANDBOX=" + top,
 	}
 	tmp := filepath.Join(top, "tmp")
 	s.own(top)
@@ -120,4 +120,12 @@ func Eventually(limit time.Duration, condition func() bool) bool {
 		}
 	}
 	return true
+}
+
+// deadline is a minute, or $REPRISE_TEST_DEADLINE.
+func deadline() time.Duration {
+	if limit, err := time.ParseDuration(os.Getenv("REPRISE_TEST_DEADLINE")); err == nil {
+		return limit
+	}
+	return time.Minute
 }

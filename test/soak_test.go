@@ -1,0 +1,48 @@
+package test
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"strconv"
+	"testing"
+
+	"github.com/reprise-dev/reprise/internal/testkit"
+)
+
+var rounds = flag.Int("soak", 2, "round trips of each program in TestSoak")
+
+func oneCase(subject, name string) workload {
+	return func(t *testing.T, _ *testkit.Sandbox) []string { return []string{compileCases(t, subject), name} }
+}
+
+// TestSoak repeats the round trips that depend most on timing, beside a busy loop.
+func TestSoak(t *testing.T) {
+	noise := testkit.New(t)
+	noise.Deadline = 1<<63 - 1
+	noise.Start(noise.Command("sh", "-c", "while :; do :; done"))
+	for name, prepare := range map[string]workload{
+		"racing-threads": oneCase("threads", "racing_threads"),
+		"timer-signals":  oneCase("signals", "timer_signals"),
+		"shared-memory":  oneCase("processes", "signal_each_other_over_shared_memory"),
+		"parallel":       oneCase("processes", "signal_each_other_in_parallel"),
+		"killed":         oneCase("processes", "killed_at_any_stage"),
+		"timeout":        shell(`timeout 1 sh -c 'trap "echo laps \$n; exit" TERM; while :; do n=$((n+1)); done' || test $? = 124`, "timeout"),
+		"go":             compiled("busy.go"),
+		"node":           interpreted("node", "recompile.js"),
+		"java":           java,
+	} {
+		t.Run(name, func(t *testing.T) {
+			box := testkit.New(t)
+			command := prepare(t, box)
+			for round := range *rounds {
+				dir := filepath.Join(box.Traces, strconv.Itoa(round))
+				flags := []string{"-o", dir, "--no-userfaultfd=" + strconv.FormatBool(round%4 == 1)}
+				recorded := box.Must("reprise", append(append([]string{"record"}, flags...), command...)...)
+				expect(t, recorded.Stdout, passed+"|"+laps)
+				replayMatches(t, box, recorded, dir)
+				must(t, os.RemoveAll(dir))
+			}
+		})
+	}
+}

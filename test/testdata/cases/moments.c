@@ -1,0 +1,84 @@
+/* Loops that make no call, and whose laps are hard to tell apart. A timer ends each of them three times. */
+#include "case.h"
+#include <ucontext.h>
+
+static volatile uint64_t counter, outer;
+
+static void look_and_leave(int sig, siginfo_t *info, void *p)
+{
+	mcontext_t *m = &((ucontext_t *)p)->uc_mcontext;
+	SEE(counter), SEE(outer), see(m->gregs, REG_EFL * 8), see(m->fpregs->_xmm, 32);
+	siglongjmp(escape, sig);
+}
+
+static void interrupt(void (*loop)(void))
+{
+	on(SIGALRM, look_and_leave, 0);
+	for (int i = 0; i < 3; i++)
+		CHECK(RAISED((ualarm(3000, 0), loop())) == SIGALRM);
+}
+
+#define LOOP(code) void loop(void) { __asm__ volatile(code : : "a"(&counter), "b"(&outer) : "memory", "rcx", "rsi", "rdi"); } interrupt(loop)
+
+CASE(nothing_changes) { LOOP("1: jmp 1b"); }
+CASE(counter_in_a_register) { LOOP("1: inc %%rcx; jmp 1b"); }
+CASE(short_instructions) { LOOP("1: incq (%%rax); jmp 1b"); }
+CASE(counter_in_memory) { LOOP("1: addq $0x1001, (%%rax); jmp 1b"); }
+CASE(branch_into_the_middle) { LOOP("1: incl (%%rbx); 2: incb (%%rax); jnz 2b; jmp 1b"); }
+CASE(counter_in_xmm) { LOOP("pcmpeqd %%xmm1, %%xmm1; 1: psubq %%xmm1, %%xmm0; jmp 1b"); }
+CASE(counter_in_x87) { LOOP("fninit; fld1; fldz; 1: fadd %%st(1), %%st; jmp 1b"); }
+CASE(calls_and_returns) { LOOP("sub $256, %%rsp; 1: call 2f; jmp 1b; 2: incq (%%rax); ret"); }
+CASE(pushed_flags) { LOOP("sub $256, %%rsp; 1: pushf; pop %%rcx; add %%rcx, (%%rax); jmp 1b"); }
+CASE(nested_loops) { LOOP("1: movq $0, (%%rax); 2: incq (%%rax); cmpq $1000, (%%rax); jne 2b; incq (%%rbx); jmp 1b"); }
+
+CASE(counter_in_the_upper_half_of_ymm)
+{
+	if (!__builtin_cpu_supports("avx2"))
+		SKIP("no AVX2");
+	LOOP("vpcmpeqd %%xmm1, %%xmm1, %%xmm1; vperm2i128 $8, %%ymm1, %%ymm1, %%ymm1; 1: vpsubq %%ymm1, %%ymm0, %%ymm0; jmp 1b");
+}
+
+CASE(rep_instructions)
+{
+	outer = (uint64_t)map(1 << 20, MAP_PRIVATE, -1);
+	LOOP("1: mov (%%rbx), %%rdi; lea 1(%%rdi), %%rsi; mov $1000000, %%ecx; rep movsb; incq (%%rax); jmp 1b");
+}
+
+static volatile uint64_t *heap;
+
+CASE(counter_deep_in_a_large_heap)
+{
+	heap = memset(map(16 << 20, MAP_PRIVATE, -1), 1, 16 << 20);
+	void loop(void) { for (;;) __asm__ volatile("mov %0, %%rax; incq 9000000(%%rax); xor %%eax, %%eax" : : "m"(heap) : "rax", "memory"); }
+	interrupt(loop);
+	SEE(heap[9000000 / 8]);
+}
+
+/* The hot function is: mov $n, %eax; 1: sub $1, %eax (long form); jnz 1b; ret */
+static const char hot[] = "\xb8\x00\x10\x00\x00\x2d\x01\x00\x00\x00\x75\xf9\xc3";
+static volatile char *written, *executed;
+
+static void recompile(void)
+{
+	for (;; counter++) {
+		for (int i = 0; i < sizeof hot; i++)
+			outer += written[i], written[i] = hot[i];
+		written[3] = counter % 4;
+		((void (*)(void))executed)();
+	}
+}
+
+CASE(code_that_is_read_and_rewritten)
+{
+	written = executed = mmap(0, PAGE, RW | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	interrupt(recompile);
+}
+
+CASE(code_in_a_dual_mapped_memfd)
+{
+	int fd = memfd_create("code", 0);
+	CHECK(!ftruncate(fd, PAGE));
+	written = map(PAGE, MAP_SHARED, fd);
+	executed = mmap(0, PAGE, PROT_READ | PROT_EXEC, MAP_SHARED, fd, 0);
+	interrupt(recompile);
+}
