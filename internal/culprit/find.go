@@ -35,15 +35,17 @@ func Last(t *trace.Trace, p *trace.Process) Match {
 }
 
 // Find returns the processes with a given id, at their first exec, or those
-// that ran a given program, at that exec. Those that failed come first.
+// that ran a given program, at that exec. A name that is no program's may be a
+// script's. Those that failed come first.
 func Find(t *trace.Trace, pidOrName string) ([]Match, error) {
 	pid, notNumber := strconv.Atoi(pidOrName)
+	scripts := !slices.ContainsFunc(t.Spaces, func(s trace.Space) bool { return runs(&s, pidOrName, false) })
 	var matches []Match
 	for i := range t.Processes {
 		m := Match{Process: &t.Processes[i]}
 		programs := Programs(t, m.Process)
 		if notNumber != nil {
-			programs = slices.DeleteFunc(programs, func(s *trace.Space) bool { return !runs(s, pidOrName) })
+			programs = slices.DeleteFunc(programs, func(s *trace.Space) bool { return !runs(s, pidOrName, scripts) })
 		}
 		if len(programs) > 0 {
 			m.Program = programs[0]
@@ -64,9 +66,11 @@ func Find(t *trace.Trace, pidOrName string) ([]Match, error) {
 	return matches, nil
 }
 
-func runs(s *trace.Space, name string) bool {
+func runs(s *trace.Space, name string, scripts bool) bool {
 	endsIn := func(path string) bool { return strings.HasSuffix("/"+path, "/"+name) }
-	return endsIn(s.Exe) || len(s.Argv) > 0 && endsIn(s.Argv[0])
+	// The kernel runs a script as INTERPRETER SCRIPT, and gives the interpreter by its full path.
+	script := len(s.Argv) > 1 && strings.HasPrefix(s.Argv[0], "/") && strings.Contains(s.Argv[1], "/") && endsIn(s.Argv[1])
+	return endsIn(s.Exe) || len(s.Argv) > 0 && endsIn(s.Argv[0]) || scripts && script
 }
 
 // At returns the process that an event belongs to.

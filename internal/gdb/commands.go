@@ -32,7 +32,11 @@ var commands = map[string]func(s *session, arg string) (string, error){
 	"when": func(s *session, _ string) (string, error) {
 		return fmt.Sprintf("Completed event: %d", s.Timeline.Event()), nil
 	},
-	"when-tid":          func(s *session, _ string) (string, error) { return fmt.Sprintf("Current tid: %d", s.current), nil },
+	"when-tid": func(s *session, _ string) (string, error) { return fmt.Sprintf("Current tid: %d", s.current), nil },
+	"pin-thread": func(s *session, _ string) (string, error) {
+		s.pinned = s.current
+		return "", nil
+	},
 	"checkpoint":        (*session).addCheckpoint,
 	"info checkpoints":  (*session).listCheckpoints,
 	"delete checkpoint": (*session).deleteCheckpoint,

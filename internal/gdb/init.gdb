@@ -58,21 +58,28 @@ Go to just after an event.
 Usage: seek EVENT
 end
 
-# A backward step names no thread. These make GDB read the selected one's registers first, which does.
-define hook-reverse-stepi
+define reprise-pin-thread
   maintenance flush register-cache
+  set $_reprise_segment = $cs
+  monitor pin-thread
+end
+document reprise-pin-thread
+Tell reprise which thread is selected, since a backward step names none.
+end
+define hook-reverse-stepi
+  reprise-pin-thread
 end
 define hook-reverse-nexti
-  maintenance flush register-cache
+  reprise-pin-thread
 end
 define hook-reverse-step
-  maintenance flush register-cache
+  reprise-pin-thread
 end
 define hook-reverse-next
-  maintenance flush register-cache
+  reprise-pin-thread
 end
 define hook-reverse-finish
-  maintenance flush register-cache
+  reprise-pin-thread
 end
 
 # Leaving a recording loses nothing.

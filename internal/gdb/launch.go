@@ -13,9 +13,9 @@ import (
 //go:embed init.gdb
 var InitScript string
 
-const lldbScript = `command alias when process plugin packet monitor when
-command alias checkpoint process plugin packet monitor checkpoint
-command alias monitor process plugin packet monitor
+const lldbScript = `command regex monitor 's/(.*)/process plugin packet monitor %1/'
+command alias when monitor when
+command alias checkpoint monitor checkpoint
 settings set plugin.process.gdb-remote.packet-timeout 100000
 `
 

@@ -29,6 +29,14 @@ func (s *session) processInfo(*fields) string {
 	return fmt.Sprintf("pid:%x;triple:%s;ostype:linux;endian:little;ptrsize:8;", s.Timeline.Process().Pid, toHex("x86_64-pc-linux-gnu"))
 }
 
+// loaderInfo keeps LLDB from taking the library list's main-lm for this address.
+func (s *session) loaderInfo(*fields) string {
+	if at := (loader{s.Timeline.Space()}).debugSlot(); at != 0 {
+		return fmt.Sprintf("%x", uint64(at))
+	}
+	return replyRefused
+}
+
 func (s *session) regionInfo(f *fields) string {
 	a := linux.Addr(f.number(""))
 	if f.bad {

@@ -79,13 +79,18 @@ func (l loader) interpreter() string {
 	return ""
 }
 
-// debug locates the loader's struct r_debug, or returns 0.
-func (l loader) debug() linux.Addr {
-	if dynamic, ok := l.segment(elf.PT_DYNAMIC); ok {
-		return lookUp(l.Peek(linux.Addr(dynamic.Vaddr), 16*maxDynamic), uint64(elf.DT_DEBUG))
+// debugSlot locates the executable's pointer to the loader's struct r_debug, or returns 0.
+func (l loader) debugSlot() linux.Addr {
+	dynamic, ok := l.segment(elf.PT_DYNAMIC)
+	for at := linux.Addr(dynamic.Vaddr); ok && l.word(at) != 0 && uint64(at)-dynamic.Vaddr < 16*maxDynamic; at += 16 {
+		if l.word(at) == linux.Addr(elf.DT_DEBUG) {
+			return at + 8
+		}
 	}
 	return 0
 }
+
+func (l loader) debug() linux.Addr { return l.word(l.debugSlot()) }
 
 // libraries lists the loaded objects, the executable first.
 func (l loader) libraries() (list []library) {

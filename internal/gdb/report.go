@@ -27,6 +27,7 @@ func (s *session) stopReply(tid trace.Tid, sig unix.Signal, detail string) strin
 		}
 		reply += "threads:" + s.threadIDs() + ";thread-pcs:" + strings.Join(pcs, ",") + ";"
 	}
+	s.exited, s.focus = false, t.Tid
 	s.current, s.stoppedThread, s.lastReply, s.siginfo = t.Tid, t.Tid, reply, tracee.Siginfo{}
 	return reply
 }
@@ -117,7 +118,8 @@ func (s *session) reportExit(stop timeline.Stop) string {
 		return s.stopReply(stop.Tid, unix.SIGKILL, "")
 	case stop.Reason == timeline.AtEnd || p.Last == 0:
 		return s.reportEnd(stop.Tid, fmt.Sprintf("the recording of process %d ends here; it %s", p.Pid, culprit.Outcome(p)))
-	case status.Signaled():
+	}
+	if s.exited = true; status.Signaled() {
 		return fmt.Sprintf("X%02x", s.wireSignal(status.Signal()))
 	}
 	return fmt.Sprintf("W%02x", status.ExitStatus())

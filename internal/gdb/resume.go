@@ -53,7 +53,9 @@ func (s *session) resumeThreads(f *fields) string {
 }
 
 func (s *session) resume(r request) string {
-	r.tid = s.threadOr(cmp.Or(r.tid, s.current)).Tid
+	if r.tid = s.threadOr(cmp.Or(r.tid, s.pinned, s.focus)).Tid; !r.alone || r.tid == s.pinned {
+		s.pinned = 0
+	}
 	if t := s.caller(r.tid); t != nil && r.dir == timeline.Forward && s.jump == nil {
 		stop, err := s.move(func() (timeline.Stop, error) { return s.runCall(t, r.step) })
 		if err != nil {

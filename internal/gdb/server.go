@@ -49,6 +49,7 @@ type session struct {
 	description map[string]string
 	listThreads bool
 	ended       bool
+	exited      bool // as far as the debugger knows, until it restarts the process
 	// lastReply is the latest stop reply, and stoppedThread the thread that it names.
 	lastReply     string
 	stoppedThread trace.Tid
@@ -56,8 +57,11 @@ type session struct {
 
 	// current is the thread that queries are about; resumed is the one that Hc named, or 0.
 	current, resumed trace.Tid
-	points           map[pointKey][]byte // with each breakpoint's condition
-	pass             tracee.Sigset
+	// GDB's backward step names no thread. It is pinned, if a hook in init.gdb has
+	// just set that, and otherwise focus, the last thread that either side named.
+	pinned, focus trace.Tid
+	points        map[pointKey][]byte // with each breakpoint's condition
+	pass          tracee.Sigset
 	// program is the address space that the debugger has symbols for.
 	program trace.SpaceID
 	// jump, if set, is where the next resume goes. With hold, the next resume stays in place.
@@ -113,6 +117,7 @@ var handlers = map[string]handler{
 	"qRcmd": (*session).monitor, "qRRCmd": (*session).rrCommand,
 
 	"QListThreadsInStopReply": forLLDB((*session).listThreadsInStops), "qProcessInfo": forLLDB((*session).processInfo),
+	"qShlibInfoAddr":    forLLDB((*session).loaderInfo),
 	"qMemoryRegionInfo": forLLDB((*session).regionInfo), "_": forLLDB((*session).allocation),
 	"QSaveRegisterState": forLLDB((*session).saveRegisters), "QRestoreRegisterState": forLLDB((*session).restoreRegisters),
 }

@@ -75,15 +75,17 @@ func (s *session) selectThread(f *fields) string {
 	case purpose == 'c':
 		s.resumed = tid
 	case tid != 0:
-		s.current = tid
+		s.current, s.focus = tid, tid
 	}
 	return replyOK
 }
 
 func (s *session) threadAlive(f *fields) string {
-	if s.thread(f.thread("")) == nil {
+	t := s.thread(f.thread(""))
+	if t == nil {
 		return replyRefused
 	}
+	s.focus = t.Tid
 	return replyOK
 }
 
@@ -97,7 +99,12 @@ func (s *session) threadIDs() string {
 	return strings.Join(ids, ",")
 }
 
-func (s *session) threadList(*fields) string { return "m" + s.threadIDs() }
+func (s *session) threadList(*fields) string {
+	if s.exited {
+		return "l"
+	}
+	return "m" + s.threadIDs()
+}
 
 func (s *session) threadExtra(f *fields) string {
 	if t := s.thread(f.thread("")); t != nil && t.Call != nil {
