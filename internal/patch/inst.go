@@ -26,9 +26,9 @@ const (
 	Rdseed
 	Rdpid
 	Xgetbv
-	Pushf
-	Rep  // a string instruction with a repeat prefix
-	Trap // int3, int n, hlt, ud2, sysenter, xbegin, far transfers
+	Pushf // or popf
+	Rep   // a string instruction with a repeat prefix
+	Trap  // int3, int n, hlt, ud2, sysenter, xbegin, far transfers
 )
 
 var kindNames = [...]string{
