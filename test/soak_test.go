@@ -33,6 +33,7 @@ func TestSoak(t *testing.T) {
 		"java":           java,
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			box := testkit.New(t)
 			command := prepare(t, box)
 			for round := range *rounds {

@@ -2,6 +2,7 @@ package record
 
 import (
 	"errors"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -80,7 +81,7 @@ func (r *recorder) onInterrupt(t *task) error {
 
 // preempt stops t at a moment, unless a better point turns up first.
 func (r *recorder) preempt(t *task) error {
-	d, began := t.space.domain, tracee.Now()
+	d, began := t.space.domain, ownCPUTime()
 	m, err := t.space.namer.Name(t.Thread, t.process.pid, &t.regs)
 	t.nudged = true
 	if restoreErr := t.restoreIgnoredTrap(err == nil); restoreErr != nil {
@@ -93,11 +94,18 @@ func (r *recorder) preempt(t *task) error {
 	if err != nil {
 		return err
 	}
-	now := tracee.Now()
-	d.namingCost = (d.namingCost + now - began) / 2
+	// Elapsed time would count the thread's own progress, and waits for a busy core.
+	d.namingCost = (d.namingCost + ownCPUTime() - began) / 2
 	r.Stats.Moments++
-	m.Nanos = int64(now - t.resumed)
+	m.Nanos = int64(tracee.Now() - t.resumed)
 	e := r.begin(trace.KindPause, trace.AtMoment)
 	e.Regs, e.Moment = &t.regs, m
 	return r.pause(t, e)
+}
+
+// ownCPUTime is the time for which the tracer's thread has run.
+func ownCPUTime() time.Duration {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &ts)
+	return time.Duration(ts.Nano())
 }

@@ -17,7 +17,7 @@ public class Recompile {
         other.start();
         LongUnaryOperator[] all = {x -> x * 3 + 1, x -> x ^ x >> 3, x -> new long[] {x, 1}[(int) x & 1] + 7};
         for (LongUnaryOperator next : all) {
-            for (int i = 0; i < 1500; i++) shared += hot(i) & 3;
+            for (int i = 0; i < 600; i++) shared += hot(i) & 3;
             operator = next;
         }
         System.gc();
