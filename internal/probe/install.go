@@ -158,9 +158,7 @@ func (s *session) collect() (last *Probe, err error) {
 	}
 	for i, p := range s.probes {
 		left := le.Uint64(data[8+8*i:])
-		if p.Confirm == nil {
-			p.Passes += p.Skip + 1 - left
-		}
+		p.Passes += p.Skip + 1 - left
 		p.Skip = max(left, 1) - 1
 	}
 	if i := int(le.Uint32(data)); i > 0 && i <= len(s.probes) {

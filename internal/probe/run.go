@@ -28,10 +28,11 @@ type Probe struct {
 	// Skip is the number of passes still to be let through without a stop.
 	Skip uint64
 	// Confirm, if set, has the last word on a pass. It sees the program's memory unpatched.
+	// Such a probe does not count.
 	Confirm func(*linux.Regs) (bool, error)
 	// Cautious prefers a debug register to a patch, for code that may be read or rewritten.
 	Cautious bool
-	// Passes counts the passes of a probe that has no Confirm.
+	// Passes counts its passes.
 	Passes uint64
 	// Latest orders probes by their last pass: the highest passed last.
 	Latest uint64
@@ -264,7 +265,7 @@ func (s *session) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 		}
 		if !sure {
 			regs.Rip = uint64(trap.after)
-			return Outcome{}, errors.Join(s.Mem.Write(counters+linux.Addr(8*trap.probe), le.AppendUint64(nil, 1)), s.arm())
+			return Outcome{}, s.arm()
 		}
 	}
 	return Outcome{Reason: Hit, Probe: p}, nil
