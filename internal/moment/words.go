@@ -15,8 +15,13 @@ import (
 
 var le = binary.LittleEndian
 
-// maxWords is the number of words kept of each kind.
-const maxWords = 8
+const (
+	// maxWords is the number of words kept of each kind.
+	maxWords = 8
+	// maxStretchWords is larger, since an interpreter's stack changes in dozens of
+	// words that only repeat. They are tested when all else is equal, so they cost little.
+	maxStretchWords = 128
+)
 
 // view is a thread's state at one instant.
 type view struct {
@@ -45,6 +50,10 @@ func HashVector(xstate []byte) (sum uint64) {
 // Telling returns the words that differ between two copies of memory, likely
 // counters first: those changed least. locate turns an offset into an address.
 func Telling(before, after []byte, locate func(offset int) linux.Addr) []trace.Word {
+	return telling(maxWords, before, after, locate)
+}
+
+func telling(limit int, before, after []byte, locate func(offset int) linux.Addr) []trace.Word {
 	type scored struct {
 		trace.Word
 		score int
@@ -59,7 +68,7 @@ func Telling(before, after []byte, locate func(offset int) linux.Addr) []trace.W
 		}
 	}
 	slices.SortStableFunc(found, func(a, b scored) int { return cmp.Compare(a.score, b.score) })
-	words := make([]trace.Word, min(len(found), maxWords))
+	words := make([]trace.Word, min(len(found), limit))
 	for i := range words {
 		words[i] = found[i].Word
 	}
@@ -88,7 +97,7 @@ func compare(m *trace.Moment, pages []linux.Addr, v [3]*view) bool {
 		at := slices.Index(pages, w.Addr.PageDown())*linux.PageSize + int(w.Addr%linux.PageSize)
 		le.PutUint64(v[0].memory[at:], w.Value)
 	}
-	m.Words = append(m.Words, Telling(v[0].memory, v[2].memory, locate)...)
+	m.Words = append(m.Words, telling(maxStretchWords, v[0].memory, v[2].memory, locate)...)
 	// Lanes are tested last, when all else is equal, so even slow ones cost little.
 	m.Lanes = TellingLanes(v[1].xstate, v[2].xstate, true)
 	told = told || len(m.Lanes) > 0

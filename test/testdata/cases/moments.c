@@ -44,6 +44,19 @@ CASE(rep_instructions)
 	LOOP("1: mov (%%rbx), %%rdi; lea 1(%%rdi), %%rsi; mov $1000000, %%ecx; rep movsb; incq (%%rax); jmp 1b");
 }
 
+/* Many words flip by little, and the one that tells the laps apart moves by much. */
+CASE(counter_among_noise)
+{
+	static volatile uint64_t noise[40];
+	void loop(void)
+	{
+		for (;; counter += 0x01010101)
+			for (int i = 0; i < 40; i++)
+				noise[i] = (noise[i] + 1) % 3;
+	}
+	interrupt(loop);
+}
+
 static volatile uint64_t *heap;
 
 CASE(counter_deep_in_a_large_heap)
