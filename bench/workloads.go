@@ -1,0 +1,57 @@
+package main
+
+import (
+	"embed"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+//go:embed programs
+var programs embed.FS
+
+// workload is a shell command that prepares a folder, and one that is measured there.
+// Both can read $SCALE and $GOROOT. Whatever the second creates goes under out.
+type workload struct {
+	name, prepare, run string
+	// onRequest leaves it out unless it is named.
+	onRequest bool
+	// oneCore compares it with a native run on one core.
+	oneCore bool
+}
+
+var workloads = []workload{
+	{name: "cp", run: `mkdir out; for i in $(seq $SCALE); do cp -a $GOROOT/src out/$i; done`},
+	{name: "make", prepare: `for i in $(seq $((60*SCALE))); do cp unit.c u$i.c; done`, run: `mkdir out; exec make -s -j$(nproc)`},
+	{name: "server", run: `exec /usr/bin/python3 programs/echo.py $((20000*SCALE))`},
+	{name: "syscalls", prepare: `gcc -O2 programs/calls.c -o calls`, run: `exec ./calls $((1000000*SCALE))`},
+	{name: "python", run: `exec /usr/bin/python3 programs/words.py $((150*SCALE))`},
+	{name: "gzip", prepare: `tar cf - -C $GOROOT src | head -c 40000000 >in`, run: `exec gzip -c $(yes in | head -$SCALE) >out`},
+	{name: "node", run: `exec node programs/words.js $((50*SCALE))`},
+	{name: "gotest", prepare: `go test -c -o flate.test compress/flate`,
+		run: `here=$PWD; cd $GOROOT/src/compress/flate; exec $here/flate.test -test.short -test.count=$((2*SCALE))`},
+	{name: "race", prepare: buildThreads, run: `exec ./threads 1 1 $((10000000*SCALE))`},
+	{name: "true", run: `exec /bin/true`},
+	{name: "heap", prepare: buildThreads, run: `exec ./threads 4096 10240 $((3000*SCALE))`, onRequest: true, oneCore: true},
+}
+
+const buildThreads = `gcc -O2 -pthread programs/threads.c -o threads`
+
+// populate writes the files that the workloads share.
+func populate(dir string) error {
+	var unit strings.Builder
+	unit.WriteString("#include <stdio.h>\n#include <string.h>\n")
+	for i := range 12 {
+		fmt.Fprintf(&unit, "void hash%d(const char *s) { unsigned h = 0; for (; *s; s++) h = h * %d ^ *s; printf(\"%%x\", h); }\n", i, 2*i+31)
+	}
+	for name, text := range map[string]string{
+		"unit.c":   unit.String(),
+		"Makefile": "all: $(patsubst %.c,out/%.o,$(wildcard u[0-9]*.c))\nout/%.o: %.c\n\tgcc -O2 -c $< -o $@\n",
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			return err
+		}
+	}
+	return os.CopyFS(dir, programs)
+}
