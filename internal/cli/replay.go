@@ -106,19 +106,29 @@ func (o *replayOptions) run(cmd *cobra.Command, args []string) error {
 	if !o.autopilot {
 		return o.debug(cmd, t, debuggerArgs)
 	}
-	plans := replay.Plans(t)
+	plans, echo := replay.Plans(t), o.echo(cmd.OutOrStdout(), cmd.ErrOrStderr())
 	if o.process != "" || o.fork != "" {
 		match, err := o.choose(cmd.ErrOrStderr(), t)
 		if err != nil {
 			return err
 		}
-		plans = []replay.Plan{replay.PlanFor(t, match.Spaces...)}
+		plans, echo = []replay.Plan{replay.PlanFor(t, match.Spaces...)}, echoOnly(match.Pid, echo)
 	}
-	if err := replay.All(t, plans, o.echo(cmd.OutOrStdout(), cmd.ErrOrStderr())); err != nil {
+	if err := replay.All(t, plans, echo); err != nil {
 		return err
 	}
 	warnIfIncomplete(cmd.ErrOrStderr(), t)
 	return nil
+}
+
+// echoOnly drops the output of the processes that one merely depends on.
+func echoOnly(wanted trace.Tid, echo replay.Echo) replay.Echo {
+	return func(seq trace.Seq, pid trace.Tid, fd int, data []byte) error {
+		if pid != wanted {
+			return nil
+		}
+		return echo(seq, pid, fd, data)
+	}
 }
 
 func (o *replayOptions) echo(stdout, stderr io.Writer) replay.Echo {

@@ -78,9 +78,6 @@ end
 define hook-reverse-next
   reprise-pin-thread
 end
-define hook-reverse-finish
-  reprise-pin-thread
-end
 
 # Leaving a recording loses nothing.
 define hook-quit

@@ -13,7 +13,9 @@ import (
 //go:embed init.gdb
 var InitScript string
 
-const lldbScript = `command regex monitor 's/(.*)/process plugin packet monitor %1/'
+// With its default platform, LLDB takes the recorded pid for that of a live process.
+const lldbScript = `platform select remote-linux
+command regex monitor 's/(.*)/process plugin packet monitor %1/'
 command alias when monitor when
 command alias checkpoint monitor checkpoint
 settings set plugin.process.gdb-remote.packet-timeout 100000

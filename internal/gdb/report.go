@@ -101,13 +101,14 @@ func (s *session) watchDetail(w timeline.Watchpoint) string {
 
 func (s *session) reportExec(tid trace.Tid) string {
 	space := s.Timeline.Space()
-	if s.client != clientLLDB && !s.offered["exec-events+"] {
+	// LLDB would look for the new program among this machine's live processes.
+	if s.client != clientGDB || !s.offered["exec-events+"] {
 		return s.reportEnd(tid, fmt.Sprintf("the process goes on to run %q, where this debugger cannot follow; open that with -p", space.Exe))
 	}
 	// The debugger forgets these without removing them.
-	s.program, s.blocks = space.ID, nil
+	s.program = space.ID
 	clear(s.points)
-	return s.stopReply(tid, sigTrap, s.reason("exec", "exec:"+toHex(s.Files.Executable(space.Space))+";"))
+	return s.stopReply(tid, sigTrap, "exec:"+toHex(s.Files.Executable(space.Space))+";")
 }
 
 // reportExit first stops short of the end, so that the debugger can still go back.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -73,7 +75,9 @@ func (s *session) resume(r request) string {
 	case s.Timeline.Space().ID != s.program:
 		return s.report(timeline.Stop{Reason: timeline.Execed, Tid: s.Stop.Tid})
 	case s.hold:
-		s.hold = false
+		if s.hold = false; s.client == clientLLDB { // which goes on after a stop with no signal
+			return s.stopReply(s.Stop.Tid, unix.SIGSTOP, "")
+		}
 		return s.stopReply(s.reporter(r, s.Stop.Tid), 0, "")
 	}
 	stop, err := s.travel(r, s.stops())

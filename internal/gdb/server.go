@@ -101,7 +101,7 @@ func always(reply string) handler { return func(*session, *fields) string { retu
 var handlers = map[string]handler{
 	"!": always(replyOK), "?": (*session).whyStopped, "D": (*session).detach, "k": (*session).kill,
 	"qSupported": (*session).supported, "QStartNoAckMode": (*session).stopAcks, "QThreadSuffixSupported": (*session).threadSuffix,
-	"qAttached": always("1"), "qSymbol": always(replyOK), "vKill": always(replyOK),
+	"qAttached": always("1"), "qSymbol": always(replyOK), "vKill": (*session).forget,
 
 	"H": (*session).selectThread, "T": (*session).threadAlive, "qC": (*session).currentThread,
 	"qfThreadInfo": (*session).threadList, "qsThreadInfo": always("l"), "qThreadExtraInfo": (*session).threadExtra,
@@ -183,6 +183,12 @@ func (s *session) threadSuffix(*fields) string {
 
 func (s *session) detach(*fields) string {
 	s.ended = true
+	return replyOK
+}
+
+// forget leaves the replay as it is, since a restart may follow.
+func (s *session) forget(*fields) string {
+	s.exited = true
 	return replyOK
 }
 
