@@ -37,7 +37,7 @@ func noError(t *testing.T, err error) {
 func outputOf(t *testing.T, status int, line string) (stdout, stderr string) {
 	t.Helper()
 	var out, errs strings.Builder
-	if got := execute(strings.Fields(line), &out, &errs); got != status {
+	if got := executeAs("reprise", strings.Fields(line), &out, &errs); got != status {
 		t.Errorf("%s: status %d, want %d; stderr: %s", line, got, status, &errs)
 	}
 	return out.String(), errs.String()

@@ -29,6 +29,7 @@ func init() { commands = append(commands, newRecordCommand) }
 
 type recordOptions struct {
 	record.Options
+	launch     launchOptions
 	dir        string
 	noFaulting bool
 	printStats bool
@@ -53,6 +54,7 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVar(&o.Untracked, "no-userfaultfd", false, "find written pages as on a machine without userfaultfd")
 	f.BoolVar(&o.noFaulting, "disable-cpuid-faulting", false, "record as on a machine that cannot trap cpuid")
 	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")
+	o.launch.addFlags(cmd)
 	return cmd
 }
 
@@ -64,7 +66,10 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if o.Path, err = findProgram(args[0]); err != nil {
 		return cannotStart(args[0], err)
 	}
-	o.Argv, o.Env, o.CPU = args, os.Environ(), cpu.Describe()
+	if o.Env, err = o.launch.prepare(cmd, o.Path, args); err != nil {
+		return err
+	}
+	o.Argv, o.CPU = args, cpu.Describe()
 	o.CPU.CPUIDFaulting = o.CPU.CPUIDFaulting && !o.noFaulting
 	o.Warn = func(message string) { notify(stderr, "%s", message) }
 	o.Started = forwardSignals()
@@ -72,6 +77,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
+	o.Started = o.launch.announcing(out.Dir(), o.Started, o.Warn)
 	result, err := record.Run(o.Options, out)
 	if failure, ok := errors.AsType[record.StartError](err); ok {
 		out.Discard()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reprise-dev/reprise/internal/delve"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -61,7 +62,7 @@ Unless -p, -f or -g says otherwise, it opens the process that made the run fail.
 	f.Uint16VarP(&o.port, "dbgport", "s", 0, "start no debugger, and wait for one on this `PORT`; 0 picks a free one")
 	f.StringVarP(&o.host, "dbghost", "h", "127.0.0.1", "start no debugger, and wait for one on this `ADDRESS`")
 	f.BoolVarP(&o.keep, "keep-listening", "k", false, "with -s, wait for another debugger when one leaves")
-	f.StringVarP(&o.debugger, "debugger", "d", "gdb", "the `PROGRAM` to start: a GDB or an LLDB")
+	f.StringVarP(&o.debugger, "debugger", "d", "gdb", "the `PROGRAM` to start: a GDB, an LLDB or dlv")
 	f.StringArrayVarP(&o.options, "debugger-option", "o", nil, "pass this `ARG` to the debugger")
 	f.StringArrayVarP(&o.scripts, "gdb-x", "x", nil, "have the debugger run the commands in `FILE`")
 	f.StringVarP(&o.interpreter, "interpreter", "i", "", "have GDB use the interpreter `NAME`, such as mi")
@@ -103,6 +104,9 @@ func (o *replayOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer t.Close()
+	if !o.autopilot && !o.serve && delve.Is(o.debugger) {
+		return o.debugInDelve(cmd, t, debuggerArgs)
+	}
 	if !o.autopilot {
 		return o.debug(cmd, t, debuggerArgs)
 	}

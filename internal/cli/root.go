@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -39,11 +40,14 @@ func (e exitError) Error() string {
 
 func (e exitError) Unwrap() error { return e.err }
 
-// Main runs reprise with the arguments after its name, and returns its exit status.
-func Main(args []string) int { return execute(args, os.Stdout, os.Stderr) }
+// Main runs reprise with its name and arguments, and returns its exit status.
+func Main(argv []string) int {
+	return executeAs(filepath.Base(argv[0]), argv[1:], os.Stdout, os.Stderr)
+}
 
-func execute(args []string, stdout, stderr io.Writer) int {
+func executeAs(name string, args []string, stdout, stderr io.Writer) int {
 	root := newRootCommand()
+	args = impersonate(root, name, args)
 	// Given nil, cobra would read os.Args.
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(stdout)
@@ -59,7 +63,7 @@ func newRootCommand() *cobra.Command {
 		Args:                       rejectUnknownCommand,
 		RunE:                       func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 		SuggestionsMinimumDistance: 2,
-		PersistentPreRunE:          func(*cobra.Command, []string) error { return diag.Configure(os.Getenv("REPRISE_LOG")) },
+		PersistentPreRunE:          beforeCommand,
 		Version:                    version(),
 		SilenceErrors:              true,
 		SilenceUsage:               true,
@@ -68,7 +72,15 @@ func newRootCommand() *cobra.Command {
 	for _, newCommand := range commands {
 		root.AddCommand(newCommand())
 	}
+	acceptRR(root)
 	return root
+}
+
+func beforeCommand(cmd *cobra.Command, _ []string) error {
+	if err := refuseRRFlags(cmd); err != nil {
+		return err
+	}
+	return diag.Configure(os.Getenv("REPRISE_LOG"))
 }
 
 func rejectUnknownCommand(cmd *cobra.Command, args []string) error {

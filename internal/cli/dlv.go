@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/delve"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+func init() { commands = append(commands, newDlvCommand, newMaskCommand) }
+
+func newDlvCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "dlv [ARGUMENT...]",
+		Short: "Run Delve with reprise as its rr backend",
+		Long: `Run Delve with reprise as its rr backend, as in "reprise dlv test --backend=rr" or
+"reprise dlv dap". Every argument goes to Delve, and reprise exits as Delve did.`,
+		DisableFlagParsing:    true,
+		DisableFlagsInUseLine: true,
+		RunE:                  func(_ *cobra.Command, args []string) error { return runDelve("dlv", args, os.Environ()) },
+	}
+}
+
+func newMaskCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                delve.MaskCommand,
+		Hidden:             true,
+		DisableFlagParsing: true,
+		Args:               cobra.MinimumNArgs(2),
+		RunE:               func(_ *cobra.Command, args []string) error { return delve.Mask(args[0], args[1:]) },
+	}
+}
+
+func runDelve(name string, args, env []string) error {
+	path, err := delve.Find(name)
+	if err != nil {
+		return err
+	}
+	caught, forwarded := make(chan os.Signal, 4), make(chan os.Signal, 4)
+	signal.Notify(caught, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP)
+	defer signal.Stop(caught)
+	go func() {
+		for sig := range caught {
+			if (sig != syscall.SIGINT && sig != syscall.SIGQUIT) || !inForeground() {
+				forwarded <- sig
+			}
+		}
+	}()
+	return debuggerStatus(delve.Run(append([]string{path}, args...), env, forwarded))
+}
+
+// debuggerStatus turns the way that a debugger ended into our own exit status.
+func debuggerStatus(err error) error {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if !ok {
+		return err
+	}
+	if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
+		return exitError{status: 128 + int(status.Signal())}
+	}
+	return exitError{status: exit.ExitCode()}
+}
+
+// debugInDelve has Delve start a second reprise, under the name rr, and hands that our flags.
+func (o *replayOptions) debugInDelve(cmd *cobra.Command, t *trace.Trace, afterDash []string) error {
+	if o.interpreter != "" || o.fullName || len(o.scripts) > 1 {
+		return exitError{statusBadChoice, errors.New("with Delve, -i and --fullname cannot be used, and -x only once")}
+	}
+	// Delve would report a bad choice as "EOF".
+	if _, err := o.choose(io.Discard, t); err != nil {
+		return err
+	}
+	const flagsVariable = "DELVE_RR_REPLAY_FLAGS"
+	flags, quote := os.Getenv(flagsVariable), strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace
+	for _, name := range []string{"onprocess", "onfork", "goto", "goto-exit", "no-redirect-output", "mark-stdio"} {
+		if f := cmd.Flags().Lookup(name); f.Changed {
+			flags += fmt.Sprintf(" '--%s=%s'", name, quote(f.Value.String()))
+		}
+	}
+	args := []string{"replay", t.Dir}
+	for _, script := range o.scripts {
+		args = append(args, "--init", script)
+	}
+	return runDelve(o.debugger, slices.Concat(args, o.options, afterDash), append(os.Environ(), flagsVariable+"="+flags))
+}
