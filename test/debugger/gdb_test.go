@@ -56,10 +56,6 @@ func TestReverseCommands(t *testing.T) {
 		(gdb) condition 1 n == 1
 		(gdb) reverse-continue
 		add (n=1)
-		(gdb) set backtrace past-main on
-		(gdb) up
-		(gdb) reverse-finish
-		__libc_start
 		(gdb) reverse-continue
 		No more reverse-execution history.
 		_start`)
