@@ -94,6 +94,10 @@ func (n *naming) startSurvey() (*survey, error) {
 	s.pagemap.NoScan = n.Untracked
 	if n.tracker == 0 && !n.Untracked && len(s.resident()) > fewPages {
 		n.tracker = openTracker(n.t, n.pid, n.Mem, n.regs)
+		if err := n.setRegs(); err != nil {
+			s.pagemap.Close()
+			return nil, err
+		}
 	}
 	if n.tracker > 0 {
 		s.untracked = nil

@@ -45,11 +45,17 @@ func (n *naming) runStretch() error {
 	}
 }
 
+// setRegs stands in for Park, which would make a stop before the next instruction look like a point in the trace.
+func (n *naming) setRegs() error {
+	n.regs.OrigRax = tracee.Ran
+	return n.t.SetRegs(n.regs)
+}
+
 // runTo runs the thread to its next arrival at pc, and reports whether that came in time.
 func (n *naming) runTo(pc linux.Addr, limit time.Duration) (bool, error) {
 	if n.regs.PC() == pc {
 		n.regs.Eflags |= linux.FlagResume // or the trigger fires at once
-		if err := n.t.Park(n.regs); err != nil {
+		if err := n.setRegs(); err != nil {
 			return false, err
 		}
 	}
