@@ -27,6 +27,8 @@ func TestSoak(t *testing.T) {
 		"shared-memory":  oneCase("processes", "signal_each_other_over_shared_memory"),
 		"parallel":       oneCase("processes", "signal_each_other_in_parallel"),
 		"killed":         oneCase("processes", "killed_at_any_stage"),
+		"robust-locks":   oneCase("threads", "robust_mutex_of_a_process"),
+		"job-control":    oneCase("processes", "job_control"),
 		"timeout":        shell(`timeout 1 sh -c 'trap "echo laps \$n; exit" TERM; while :; do n=$((n+1)); done' || test $? = 124`, "timeout"),
 		"go":             compiled("busy.go"),
 		"node":           interpreted("node", "recompile.js"),

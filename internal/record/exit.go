@@ -91,7 +91,12 @@ func (r *recorder) leaveWith(t *task, e *trace.Event) error {
 }
 
 func (r *recorder) onExited(t *task, status unix.WaitStatus) error {
-	err := r.depart(t, int32(status), nil)
+	var err error
+	if t.space != nil {
+		r.append(t.space, t, r.lastEvent(t, int32(status)))
+		r.recoverFarewell(t)
+		err = r.leave(t)
+	}
 	delete(r.tasks, t.Tid)
 	p := t.process
 	if t.Tid != p.pid {

@@ -33,6 +33,24 @@ func (t *task) farewell() (ops []trace.Op) {
 	return ops
 }
 
+// recoverFarewell records the memory that t shared, after a death with no stop.
+// That happens when we resume a task that has been killed meanwhile, and so in its turn.
+func (r *recorder) recoverFarewell(t *task) {
+	if !t.hasTurn() || len(t.space.domain.runners) > 1 {
+		return
+	}
+	for _, s := range t.space.domain.spaces {
+		switch i := slices.IndexFunc(s.tasks, t.isForeign); {
+		case i < 0:
+		case s == t.space:
+			pages, _ := s.changedPages(s.tasks[i], map[linux.Addr]uint64{})
+			r.append(s, s.tasks[i], &trace.Event{Kind: trace.KindMemory, Ops: pageWrites(nil, pages)})
+		default:
+			r.change(s, s.captureShared(nil, s.tasks[i].Tid)...)
+		}
+	}
+}
+
 // hasLodgers reports whether another process lives in t's space, as after vfork.
 func (t *task) hasLodgers() bool { return slices.ContainsFunc(t.space.tasks, t.isForeign) }
 
