@@ -1,6 +1,7 @@
 package record
 
 import (
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
@@ -18,7 +19,7 @@ func (r *recorder) begin(kind trace.Kind, point trace.Point) *trace.Event {
 func (r *recorder) emit(t *task, e *trace.Event) error {
 	s := t.space
 	if e.Point != trace.Here {
-		if err := r.collectCalls(s, e); err != nil {
+		if err := r.collectCalls(t, e); err != nil {
 			return err
 		}
 		if s.flushed > 0 || t.asked {
@@ -37,10 +38,19 @@ func (r *recorder) emit(t *task, e *trace.Event) error {
 	return nil
 }
 
-func (r *recorder) collectCalls(s *space, e *trace.Event) (err error) {
-	r.calls, e.NumCalls, err = s.agent.Records(s.flushed, r.calls)
-	e.Calls = r.calls
-	s.flushed += uint32(len(e.Calls))
+// collectCalls gives e the agent's new records, after making events of the deferred calls among them.
+func (r *recorder) collectCalls(t *task, e *trace.Event) (err error) {
+	s := t.space
+	r.calls, err = s.agent.Records(s.flushed, r.calls)
+	s.flushed += uint32(len(r.calls))
+	for rest := r.calls; err == nil; {
+		calls, count, deferred, after := agent.CutDeferred(rest)
+		if deferred == nil {
+			e.Calls, e.NumCalls = calls, count
+			break
+		}
+		rest, err = after, r.emitDeferred(t, deferred, calls, count)
+	}
 	return err
 }
 
@@ -62,7 +72,7 @@ func (r *recorder) append(s *space, t *task, e *trace.Event) {
 // flushRunning writes the calls that a running task has completed, without stopping it.
 func (r *recorder) flushRunning(t *task) error {
 	e := r.begin(trace.KindPause, trace.AfterCalls)
-	err := r.collectCalls(t.space, e)
+	err := r.collectCalls(t, e)
 	if e.NumCalls > 0 {
 		resumed := t.resumed // its last call may be long past
 		r.append(t.space, t, e)

@@ -141,6 +141,7 @@ func (r *recorder) installAgent(t *task) error {
 		func() error { return t.Block(mask) },
 		func() error { return s.agent.Install(r.tables) },
 		func() error { return s.agent.WatchAll(&r.watched) },
+		func() error { return s.agent.KnowAll(&r.copies.known) },
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -197,7 +198,7 @@ func (r *recorder) captureSegment(t *task, e *trace.Event, op trace.Op, m tracee
 		r.noteMapping(s, inodeOf(&st))
 	}
 	op.Offset = m.Offset
-	if err := r.mapCopy(t, e, op, path, true); err != nil {
+	if err := r.mapCopy(t, e, op, &opened{path: path, stat: st}, true); err != nil {
 		return err
 	}
 	if m.Name == s.Exe {

@@ -68,7 +68,7 @@ func (r *recorder) lastEvent(t *task, status int32) *trace.Event {
 	if !t.hasTurn() || t.call != nil && (t.call.arrived || r.arrive(t) == nil) {
 		return e
 	}
-	if _ = r.collectCalls(s, e); e.NumCalls > 0 { // what cannot be read is lost with the process
+	if _ = r.collectCalls(t, e); e.NumCalls > 0 { // what cannot be read is lost with the process
 		e.Point = trace.AfterCalls
 	}
 	// Replay cannot follow it to where it died, so others must be given what it wrote.

@@ -79,6 +79,7 @@ type recorder struct {
 	watched    agent.Watched
 	sites      map[trace.FileID][]patch.Site
 	files      map[tracee.Inode]*mappedFile
+	copies     copies
 	lastObject trace.ObjectID
 	streams    []*stream
 	nextCore   int

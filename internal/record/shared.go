@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -39,6 +40,11 @@ func inodeOf(st *unix.Stat_t) tracee.Inode { return tracee.Inode{Dev: st.Dev, In
 
 // viewsOf finds the mappings of a file, and forgets the spaces that have none.
 func (r *recorder) viewsOf(inode tracee.Inode) (views []view) {
+	if r.copies.unseen[inode] {
+		for s := range r.spaces {
+			r.noteMapping(s, inode)
+		}
+	}
 	f := r.files[inode]
 	if f == nil {
 		return nil
@@ -191,7 +197,7 @@ func (r *recorder) mapFile(t *task, e *trace.Event, op trace.Op, file *opened, s
 	}
 	f := r.noteMapping(t.space, inodeOf(&file.stat))
 	if !file.shares {
-		return r.mapCopy(t, e, op, file.path, !shared)
+		return r.mapCopy(t, e, op, file, !shared)
 	}
 	if f.object == 0 {
 		if err := r.makeObject(t, f, file.path, file.views); err != nil {
@@ -206,18 +212,23 @@ func (r *recorder) mapFile(t *task, e *trace.Event, op trace.Op, file *opened, s
 	return r.noteGeneratedCode(t, op.Prot)
 }
 
-// mapCopy completes op with the trace's copy of the file at path, and adds it to e.
-func (r *recorder) mapCopy(t *task, e *trace.Event, op trace.Op, path string, private bool) error {
-	file, err := os.Open(path)
-	if err != nil {
-		// The program may hold a file that its user can no longer open.
-		op.Offset = 0
-		e.Ops = t.space.capture(append(e.Ops, op), op.Addr, op.Len)
-		return nil //nolint:nilerr // the contents stand in for the file
-	}
-	defer file.Close() //nolint:errcheck // read-only
-	if op.File, err = r.out.AddFile(file); err != nil {
-		return err
+// mapCopy completes op with the trace's copy of a file, and adds it to e.
+func (r *recorder) mapCopy(t *task, e *trace.Event, op trace.Op, from *opened, private bool) error {
+	if op.File = r.copies.byStamp[agent.StampOf(&from.stat)].id; op.File == "" {
+		file, err := os.Open(from.path)
+		if err != nil {
+			// The program may hold a file that its user can no longer open.
+			op.Offset = 0
+			e.Ops = t.space.capture(append(e.Ops, op), op.Addr, op.Len)
+			return nil //nolint:nilerr // the contents stand in for the file
+		}
+		defer file.Close() //nolint:errcheck // read-only
+		if op.File, err = r.out.AddFile(file); err != nil {
+			return err
+		}
+		if err := r.copies.remember(t.space, &from.stat, op.File, op.Name); err != nil {
+			return err
+		}
 	}
 	e.Ops = append(e.Ops, op)
 	if op.Prot&unix.PROT_EXEC == 0 || !private {

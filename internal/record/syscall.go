@@ -94,7 +94,7 @@ func (r *recorder) onEntry(t *task) error {
 		e := r.begin(trace.KindPause, trace.AfterCalls)
 		e.Regs = &t.regs
 		return r.pause(t, e)
-	case len(t.held) > 0: // the signal comes first, and then the call again
+	case len(t.held) > 0 && !t.entersWait(): // the signal comes first, and then the call again
 		entry := t.regs
 		t.regs.Rip, t.regs.Rax = t.regs.Rip-syscallLen, t.regs.OrigRax
 		e := r.begin(trace.KindPause, trace.AtSyscall)
@@ -103,6 +103,15 @@ func (r *recorder) onEntry(t *task) error {
 	}
 	r.newCall(t)
 	return r.startCall(t)
+}
+
+// entersWait reports whether t is at a call that a held signal had better interrupt than
+// precede: programs test their handler's flag and then wait, and would miss it in between.
+func (t *task) entersWait() bool {
+	nr := uint64(uint32(t.regs.OrigRax))
+	row := linux.Lookup(nr, t.regs.Args())
+	// sigtimedwait would hand our ticket to the program.
+	return row != nil && row.Block != linux.BlockNever && !row.Opaque && nr != unix.SYS_RT_SIGTIMEDWAIT
 }
 
 func (r *recorder) startCall(t *task) error {

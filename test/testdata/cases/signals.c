@@ -138,9 +138,22 @@ CASE(interrupted_and_restarted_calls)
 	CHECK(read(ends[0], &c, 1) == 1);
 	on(SIGALRM, count, 0);
 	CHECK(read(ends[0], &c, 1) == -1 && errno == EINTR && nanosleep(&(struct timespec){50}, &left) == -1 && left.tv_sec > 0);
-	on(SIGALRM, leap, 0), tick(0);
+	tick(0), on(SIGALRM, leap, 0);
 	CHECK(RAISED((ualarm(2000, 0), read(ends[0], &c, 1))) == SIGALRM);
 	SEE(left);
+}
+
+/* A signal that comes in a long computation must not be put off to just before the wait that follows. */
+CASE(signal_is_not_lost_before_a_wait)
+{
+	on(SIGALRM, count, 0);
+	for (int i = 0; i < 3; i++) {
+		signals = 0, ualarm(200, 0);
+		for (volatile int n = 0; n < 500000; n++)
+			;
+		if (!signals)
+			pause();
+	}
 }
 
 static void *idle(void *arg) { return mask(SIG_BLOCK, SIGALRM), pause(), arg; }
