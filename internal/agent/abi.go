@@ -22,6 +22,7 @@ const (
 	Base linux.Addr = 0x70000000
 
 	tables  = Base + 0x5000
+	known   = Base + 0xb000
 	watched = Base + 0xc000
 	fds     = Base + 0xe000
 	numFds  = 2048

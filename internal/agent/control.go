@@ -39,13 +39,13 @@ func (c Control) SetCompany(on bool) error { return c.setFlag(offCompany, on) }
 
 // Records reads the records from offset from onwards into buf, which it may grow.
 // It is safe while the thread runs.
-func (c Control) Records(from uint32, buf []byte) (records []byte, count uint32, err error) {
+func (c Control) Records(from uint32, buf []byte) (records []byte, err error) {
 	used, err := c.Used()
 	if err != nil {
-		return buf[:0], 0, err
+		return buf[:0], err
 	}
 	if used < from || used > bufferSize {
-		return buf[:0], 0, ErrOverwritten
+		return buf[:0], ErrOverwritten
 	}
 	n := int(used - from)
 	if cap(buf) < n {
@@ -53,15 +53,15 @@ func (c Control) Records(from uint32, buf []byte) (records []byte, count uint32,
 	}
 	records = buf[:n]
 	if err := c.Mem.Read(buffer+linux.Addr(from), records); err != nil {
-		return buf[:0], 0, err
+		return buf[:0], err
 	}
-	for rest := records; len(rest) > 0; count++ {
+	for rest := records; len(rest) > 0; {
 		if len(rest) < 16 || le.Uint32(rest) < 16 || int(le.Uint32(rest)) > len(rest) {
-			return buf[:0], 0, ErrOverwritten
+			return buf[:0], ErrOverwritten
 		}
 		rest = rest[le.Uint32(rest):]
 	}
-	return records, count, nil
+	return records, nil
 }
 
 // Used is the number of bytes of records written or consumed.
@@ -112,14 +112,7 @@ func (c Control) Leave(regs *linux.Regs) (Frame, error) {
 	if err := c.Mem.Read(control, b[:]); err != nil {
 		return Frame{}, err
 	}
-	saved := b[offFrame:]
-	for n := range 16 {
-		if n != 4 { // rsp comes last
-			*regs.GPR(n) = le.Uint64(saved)
-			saved = saved[8:]
-		}
-	}
-	regs.Eflags, regs.Rsp = le.Uint64(saved), le.Uint64(saved[8:])
+	readFrame(regs, b[offFrame:])
 	regs.Rip = le.Uint64(b[offTarget:])
 	return Frame{linux.Addr(le.Uint64(b[offSite:])), le.Uint32(b[offUsed:]), b[offMismatch] != 0}, nil
 }
@@ -153,4 +146,16 @@ func Retest(regs *linux.Regs) (moved bool) {
 		return false
 	}
 	return true
+}
+
+// readFrame loads regs from a struct frame, and returns what follows it.
+func readFrame(regs *linux.Regs, saved []byte) []byte {
+	for n := range 16 {
+		if n != 4 { // rsp comes last
+			*regs.GPR(n) = le.Uint64(saved)
+			saved = saved[8:]
+		}
+	}
+	regs.Eflags, regs.Rsp = le.Uint64(saved), le.Uint64(saved[8:])
+	return saved[16:]
 }

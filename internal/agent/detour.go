@@ -19,7 +19,7 @@ func Serves(s *patch.Site) bool {
 		return true
 	}
 	row := linux.Row(uint64(s.Nr))
-	return row != nil && (row.Fast || row.Mux != nil)
+	return row != nil && (row.Fast || row.Mux != nil || deferrable[row.Role] != nil)
 }
 
 // Detour returns the jump that replaces the first bytes of a site at address

@@ -63,6 +63,9 @@ func NewTables(leaves []trace.Leaf) Tables {
 }
 
 func ruleFor(c *linux.Call) (r rule) {
+	if deferred, ok := deferredRule(c); ok && canDefer() {
+		return deferred
+	}
 	if !c.Fast {
 		return r
 	}

@@ -142,7 +142,11 @@ func cannotStart(name string, err error) error {
 }
 
 func printStats(w io.Writer, s *record.Stats) {
-	notify(w, "%d stops, %d calls recorded with no stop, %d signals, %d moments", s.Stops, s.AgentCalls, s.Signals, s.Moments)
+	status, _ := os.ReadFile("/proc/self/status")
+	var peakKB int
+	_, _ = fmt.Sscan(tracee.Field(status, "VmHWM"), &peakKB)
+	notify(w, "%d stops, %d calls recorded with no stop, %d signals, %d moments, %d MB of memory",
+		s.Stops, s.AgentCalls, s.Signals, s.Moments, peakKB>>10)
 	for _, call := range s.Busiest(12) {
 		notify(w, "%9d traced %s", call.Count, call.Name)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -18,7 +19,10 @@ const alarmSignal = unix.Signal(62)
 // Never is a deadline that does not come.
 const Never = time.Duration(1<<63 - 1)
 
-var epoch = time.Now()
+var (
+	epoch           = time.Now()
+	spareProcessors sync.Once
+)
 
 // Now reads the monotonic clock that deadlines are set on.
 func Now() time.Duration { return time.Since(epoch) }
@@ -44,6 +48,10 @@ type Tracer struct {
 func NewTracer() (*Tracer, error) {
 	runtime.LockOSThread()
 	editAction(alarmSignal, 0, saRestart)
+	// We wait without telling Go's scheduler, whose monitor would otherwise poll
+	// every 20 µs. So it needs spare processors, and its signal must end a wait.
+	editAction(unix.SIGURG, 0, saRestart)
+	spareProcessors.Do(func() { runtime.GOMAXPROCS(2*runtime.NumCPU() + 1) })
 	editAction(unix.SIGCHLD, saNoStop, 0)
 	tr := &Tracer{threads: map[Tid]*Thread{}, armed: Never}
 	alarm := Signals(alarmSignal)
@@ -117,10 +125,9 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 			options |= unix.WNOHANG
 		}
 		var status unix.WaitStatus
-		tid, _, e := unix.Syscall6(unix.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&status)), uintptr(options), 0, 0, 0)
+		tid, _, e := unix.RawSyscall6(unix.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&status)), uintptr(options), 0, 0, 0)
 		switch {
-		case e == unix.EINTR:
-			tr.armed = 0
+		case e == unix.EINTR: // the alarm, or Go's runtime
 		case e != 0:
 			return Stop{}, fmt.Errorf("waiting for traced threads: %w", e)
 		case tid == 0:

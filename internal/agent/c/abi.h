@@ -1,8 +1,10 @@
 /* The agent's memory, as the tracer sees it. abi.go mirrors these numbers, and
  * traces hold the agent's code, so what replay uses must never move. */
 #define BASE 0x70000000
+#define END (BASE + 0x8000000)
 #define STACK_TOP (BASE + 0x5000)
 #define TABLES (BASE + 0x5000)
+#define KNOWN (BASE + 0xb000)
 #define WATCHED (BASE + 0xc000)
 #define FDS (BASE + 0xe000)
 #define NUM_FDS 2048
@@ -21,6 +23,7 @@
 #define C_RSP (C_FRAME + 16 * 8)
 
 #define KIND_SYSCALL 0
+#define KIND_DEFERRED 0xfe00
 #define KIND_CPUID 0xff00
 #define KIND_RDTSC 0xff01
 #define KIND_RDTSCP 0xff02

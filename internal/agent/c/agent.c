@@ -86,6 +86,7 @@ struct tables {
 #define fds ((u32 *)FDS)
 #define watched ((volatile u8 *)WATCHED)
 
+enum { DEFERRED = 2, MAP_ANONYMOUS = 0x20, SYS_MMAP = 9 };
 enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_CLOCK_GETTIME = 228, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
 enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048 };
@@ -239,11 +240,49 @@ static void add_output(struct record *r, const struct out *o, const u64 *args, u
 		add_part(r, args[o->arg], n, 0);
 }
 
+/* Returns what stands for this version of a file if the trace has a copy of it, or else 0. */
+static u64 stamp(u32 fd)
+{
+	static const u8 fields[] = {0, 1, 6, 11, 12, 13, 14}; /* device, inode, size, mtime, ctime */
+	u64 st[18], h = 0;
+	if (own_call(SYS_FSTAT, fd, (u64)st, 0))
+		return 0;
+	for (u32 i = 0; i < sizeof fields; i++) {
+		h ^= st[fields[i]];
+		h = (h << 29 | h >> 35) * 0x9e3779b97f4a7c15;
+	}
+	h |= 1;
+	return ((volatile u64 *)KNOWN)[h >> 55] == h ? h : 0;
+}
+
+/* Makes a call that changes the address space, for the tracer to record later; see deferred.go. */
+static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
+{
+	for (int i = 0; i < rule->nout; i++)
+		if (args[rule->out[i].arg] & rule->out[i].size)
+			return 0;
+	u64 extra[4] = {control->site};
+	if (control->used + MAX_HEADERS > BUFFER_SIZE || (rule->nargs > 1 && args[0] && args[0] < END && args[0] + args[1] > BASE))
+		return 0;
+	if (nr == SYS_MMAP && !(args[3] & MAP_ANONYMOUS) && !(extra[3] = stamp(args[4])))
+		return 0;
+	long result = call_unless_stopped(nr, args);
+	if (result < 0) /* the tracer repeats it, and sees how far it got */
+		return 0;
+	__asm__ volatile("rdfsbase %0; rdgsbase %1" : "=r"(extra[1]), "=r"(extra[2]));
+	struct record *r = begin(KIND_DEFERRED, &control->frame.rax, sizeof control->frame / 8);
+	copy(r->args + r->nargs, extra, sizeof extra);
+	r->size += sizeof extra;
+	return commit(r, result);
+}
+
 static struct record *record_syscall(u64 nr, const u64 *args)
 {
 	const struct rule *rule = find_rule(nr, args);
 	if (!rule)
 		return 0;
+	if (rule->fast == DEFERRED)
+		return defer(rule, nr, args);
 	if (rule->sink >= 0) {
 		u16 bit = sink_bit(rule, args);
 		if (watched[bit / 8] >> bit % 8 & 1)
