@@ -83,6 +83,7 @@ func (o *replayOptions) openServer(cmd *cobra.Command, t *trace.Trace) (*gdb.Ser
 		return nil, err
 	}
 	server := &gdb.Server{Timeline: tl, Files: gdb.NewFiles(t), Begin: tl.Event(), Settled: meter.clear}
+	server.Files.Disposable = o.serve && calledAsRR(cmd)
 	if !fromFork && match.Program != nil {
 		server.Begin = max(server.Begin, match.Program.First)
 	}

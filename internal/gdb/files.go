@@ -16,6 +16,10 @@ import (
 // The original path serves while it does, so that debug files and scripts are
 // found beside it. Otherwise a link of the same name leads into the trace.
 type Files struct {
+	// Disposable gives programs by their paths in the trace, with no link. Delve
+	// kills its server, which would leave the links behind.
+	Disposable bool
+
 	trace  *trace.Trace
 	dir    string // private, and made when first needed
 	paths  map[trace.FileID]string
@@ -36,7 +40,13 @@ func (f *Files) Close() {
 }
 
 // Executable returns a path to an address space's program.
-func (f *Files) Executable(s *trace.Space) string { return f.Path(s.File, s.Exe) }
+func (f *Files) Executable(s *trace.Space) string {
+	if path, err := f.trace.Path(s.File); err == nil && f.Disposable && !f.facts(s.File).hasDebugLink {
+		f.given[path] = s.File
+		return path
+	}
+	return f.Path(s.File, s.Exe)
+}
 
 // Path returns a path to a file that was recorded under any of the given names.
 func (f *Files) Path(id trace.FileID, names ...string) string {
