@@ -1,8 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -14,8 +17,14 @@ type rule [40]byte
 // Tables is the part of the system call table that the agent needs, and the answers to cpuid.
 type Tables []byte
 
+// Limits sends calls to the tracer that the agent could have recorded.
+type Limits struct {
+	LongestFileRead uint32 // 0 means as long as fits
+	TraceOpens      bool
+}
+
 // NewTables lays out struct tables of c/agent.c.
-func NewTables(leaves []trace.Leaf) Tables {
+func NewTables(leaves []trace.Leaf, limits Limits) Tables {
 	rules := []rule{{}}
 	numbers := map[rule]int{{}: 0}
 	number := func(r rule) int {
@@ -25,11 +34,12 @@ func NewTables(leaves []trace.Leaf) Tables {
 		}
 		return numbers[r]
 	}
-	out := make([]byte, 16+2*linux.NumCalls)
+	out := make([]byte, 24+2*linux.NumCalls)
+	le.PutUint32(out[16:], cmp.Or(limits.LongestFileRead, bufferSize))
 	var cases []byte
 	for nr := range uint64(linux.NumCalls) {
 		row := linux.Row(nr)
-		if row == nil {
+		if row == nil || limits.TraceOpens && (nr == unix.SYS_OPEN || nr == unix.SYS_OPENAT) {
 			continue
 		}
 		r := ruleFor(row)
@@ -44,7 +54,7 @@ func NewTables(leaves []trace.Leaf) Tables {
 			le.PutUint16(r[34:], uint16(first))
 			le.PutUint32(r[36:], mux.Mask)
 		}
-		le.PutUint16(out[16+2*nr:], uint16(number(r)))
+		le.PutUint16(out[24+2*nr:], uint16(number(r)))
 	}
 	le.PutUint32(out, uint32(len(out)))
 	for _, r := range rules {

@@ -110,7 +110,7 @@ func (r *recorder) adopt(t *task, tid tracee.Tid, flags uint64) (*task, error) {
 		p = r.newProcess(tid, p)
 	}
 	child := r.newTask(thread, p)
-	child.regs, child.affinity = regs, t.affinity
+	child.regs, child.affinity, child.unpinned = regs, t.affinity, t.unpinned
 	child.regs.SetArgs(c.Args)
 	if flags&unix.CLONE_CHILD_CLEARTID != 0 {
 		child.clearTid = linux.Addr(c.Args[3])

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"syscall"
 	"unsafe"
 
@@ -32,7 +33,7 @@ func (r *recorder) noteGeneratedCode(t *task, prot uint32) error {
 	var only unix.CPUSet
 	only.Set(core)
 	for _, member := range s.tasks {
-		member.affinity = &allowed
+		member.affinity, member.unpinned = cmp.Or(member.affinity, &allowed), &allowed
 		_ = unix.SchedSetaffinity(int(member.Tid), &only) // fails only for a dying thread
 	}
 	s.Core = core + 1
@@ -40,11 +41,15 @@ func (r *recorder) noteGeneratedCode(t *task, prot uint32) error {
 	return nil
 }
 
-func (t *task) unpin() {
-	if t.affinity != nil {
-		_ = unix.SchedSetaffinity(int(t.Tid), t.affinity) // it then stays where it is
-		t.affinity = nil
+func (r *recorder) unpin(t *task) {
+	if t.unpinned == nil {
+		return
 	}
+	if r.told.set == nil {
+		t.unpinned, t.affinity = t.affinity, nil
+	}
+	_ = unix.SchedSetaffinity(int(t.Tid), t.unpinned) // or it stays where it is
+	t.unpinned = nil
 }
 
 func setBytes(set *unix.CPUSet) []byte {

@@ -57,7 +57,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 	}
 	t.clearTid = 0
 	maps.DeleteFunc(t.process.actions, func(_ unix.Signal, action []byte) bool { return !ignores(action) })
-	t.unpin()
+	r.unpin(t)
 	if err = r.beginProgram(t, old); errors.Is(err, Err32Bit) || errors.Is(err, unix.EACCES) {
 		exe, _ := os.Readlink(pid.Path("exe"))
 		r.Warn(fmt.Sprintf("ended process %d %s: %v", pid, exe, err))

@@ -32,6 +32,7 @@ type Options struct {
 	Wait      bool // for every process, not only the first
 	Checksum  bool
 	NoAgent   bool
+	Cores     int  // that the program is told of; 0 means the truth
 	Untracked bool // do without userfaultfd
 
 	// Started is called with the first process's id.
@@ -82,6 +83,8 @@ type recorder struct {
 	copies     copies
 	lastObject trace.ObjectID
 	streams    []*stream
+	clones     bool // large reads can share their blocks with the trace
+	told       coreCount
 	nextCore   int
 	warned     map[string]bool
 }
@@ -97,7 +100,11 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 		Options: opts, tracer: tracer, out: out, began: tracee.Now(), deadline: tracee.Never,
 		tasks: map[tracee.Tid]*task{}, processes: map[tracee.Tid]*process{}, spaces: map[*space]bool{},
 		hurried: map[*task]bool{}, sites: map[trace.FileID][]patch.Site{}, files: map[tracee.Inode]*mappedFile{},
-		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, tables: agent.NewTables(opts.CPU.Leaves),
+		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, clones: out.CanClone(),
+	}
+	r.tables = agent.NewTables(opts.CPU.Leaves, r.agentLimits())
+	if r.told, err = newCoreCount(opts.Cores); err != nil {
+		return Result{}, StartError{err}
 	}
 	r.findStreams()
 	if err := r.start(); err != nil {
@@ -118,6 +125,7 @@ func (r *recorder) start() error {
 	}
 	r.root = r.newProcess(thread.Tid, nil)
 	t := r.newTask(thread, r.root)
+	t.affinity = r.told.set
 	if err := r.beginProgram(t, 0); err != nil {
 		return err
 	}

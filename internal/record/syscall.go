@@ -142,6 +142,9 @@ func (r *recorder) startCall(t *task) error {
 	}
 	t.dropInterrupted()
 	t.shortenRetry(c)
+	if err := r.redirectCoreList(t, c); err != nil {
+		return err
+	}
 	if t.regs != c.entry {
 		if err := t.SetRegs(&t.regs); err != nil {
 			return err
@@ -181,6 +184,7 @@ func (r *recorder) prepare(t *task, c *call) error {
 			return err
 		}
 	}
+	r.prepareClonedRead(t, c)
 	if c.row.Opaque {
 		return r.prepareOpaque(t, c)
 	}

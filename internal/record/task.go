@@ -48,7 +48,8 @@ type task struct {
 	ticket  uint64
 
 	clearTid linux.Addr
-	affinity *unix.CPUSet // what it believes, if we have pinned it
+	affinity *unix.CPUSet // what it believes, if that is not the truth
+	unpinned *unix.CPUSet // what it had, if we have pinned it
 }
 
 func (t *task) hasTurn() bool { return t.mode != away }

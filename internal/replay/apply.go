@@ -139,6 +139,12 @@ func (m *Machine) applyOther(s *Space, t *Thread, op *trace.Op) error {
 	switch op.Kind {
 	case trace.OpObjectWrite:
 		return m.writeObject(op)
+	case trace.OpCloned:
+		data, err := m.Trace.Cloned(op)
+		if err != nil {
+			return err
+		}
+		return s.mem.Write(op.Addr, data)
 	case trace.OpSpawn:
 		return m.spawn(s, t, op)
 	case trace.OpOutput:

@@ -73,7 +73,7 @@ var Flags = map[string][]Flag{
 		{"", "syscall-buffer-sig", "SIGNAL", Ignored, "the buffer uses no signal"},
 		{"h", "chaos", "", Refused, noChoice},
 		{"s", "always-switch", "", Refused, noChoice},
-		{"", "num-cores", "N", Refused, "the number of cores cannot be chosen; taskset can lower it"},
+		{"", "num-cores", "N", Works, "tells the program of that many cores"},
 		{"", "bind-to-cpu", "CPU", Refused, "run reprise under taskset instead"},
 		{"M", "mark-stdio", "", Refused, "output is tagged only in replay"},
 		{"i", "ignore-signal", "SIGNAL", Refused, "the program gets every signal that is sent to it"},

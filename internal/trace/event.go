@@ -133,6 +133,7 @@ const (
 	OpOutput                    // Len bytes at Addr went to stdout (Prot 1) or stderr (Prot 2)
 	OpStubs                     // maps Addr, Len for our own code
 	OpPatch                     // Data replaces the program's code Old at Addr; if To is set, Data jumps to a stub of Len bytes there
+	OpCloned                    // Len bytes at Offset in the trace's cloned blocks, whose hash is To, are written at Addr
 )
 
 // Op is one effect of an event.

@@ -76,7 +76,7 @@ struct leaf {
 
 /* Offsets are from TABLES. */
 struct tables {
-	u32 rules, cases, leaves, nleaves;
+	u32 rules, cases, leaves, nleaves, longest_file_read, unused;
 	u16 index[512];
 };
 
@@ -302,6 +302,8 @@ static struct record *record_syscall(u64 nr, const u64 *args)
 	for (int i = 0; i < rule->nout; i++)
 		room += most[i] = bound(&rule->out[i], args);
 	if (control->used + room > BUFFER_SIZE)
+		return 0;
+	if (rule->block == READ && rule->nout && most[0] > tables->longest_file_read && classify(args[0]) & FD_PROMPT)
 		return 0;
 
 	struct record *r = begin(nr, args, rule->nargs);
