@@ -53,6 +53,7 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVar(&o.Checksum, "checksum", false, "hash memory at each event, so that replay finds the first wrong byte (slow)")
 	f.BoolVar(&o.Untracked, "no-userfaultfd", false, "find written pages as on a machine without userfaultfd")
 	f.BoolVar(&o.noFaulting, "disable-cpuid-faulting", false, "record as on a machine that cannot trap cpuid")
+	f.IntVar(&o.Cores, "num-cores", 0, "tell the program that the machine has this `many` cores")
 	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")
 	o.launch.addFlags(cmd)
 	return cmd
@@ -61,6 +62,9 @@ func newRecordCommand() *cobra.Command {
 func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if len(args) == 0 {
 		return usageError(cmd, errors.New("name a program to record"))
+	}
+	if cmd.Flags().Changed("num-cores") && (o.Cores < 1 || o.Cores > record.MostCores) {
+		return usageError(cmd, fmt.Errorf("--num-cores must be from 1 to %d", record.MostCores))
 	}
 	stderr := cmd.ErrOrStderr()
 	if o.Path, err = findProgram(args[0]); err != nil {
@@ -72,7 +76,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	o.Argv, o.CPU = args, cpu.Describe()
 	o.CPU.CPUIDFaulting = o.CPU.CPUIDFaulting && !o.noFaulting
 	o.Warn = func(message string) { notify(stderr, "%s", message) }
-	o.Started = forwardSignals()
+	o.Started = forwardSignals(calledAsRR(cmd))
 	out, err := o.createTrace()
 	if err != nil {
 		return err

@@ -4,14 +4,18 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
+const gracePeriod = 5 * time.Second // as in rr
+
 // forwardSignals keeps reprise alive through the signals that are meant for the
 // program, and returns the function by which it learns where to send them.
-func forwardSignals() func(pid int) {
+// With insist, a program that outlasts SIGTERM is killed, which rr's callers rely on.
+func forwardSignals(insist bool) func(pid int) {
 	signals := make(chan os.Signal, 16)
 	catch := func(sigs ...os.Signal) {
 		for _, sig := range sigs {
@@ -33,6 +37,9 @@ func forwardSignals() func(pid int) {
 			for sig := range signals {
 				if (sig != unix.SIGINT && sig != unix.SIGQUIT) || !inForeground() {
 					_ = unix.PidfdSendSignal(program, sig.(unix.Signal), nil, 0) // it may have ended
+				}
+				if insist && sig == unix.SIGTERM {
+					time.AfterFunc(gracePeriod, func() { signals <- unix.SIGKILL })
 				}
 			}
 		}()
