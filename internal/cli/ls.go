@@ -58,6 +58,7 @@ type lsEntry struct {
 	Events  trace.Seq `json:"events"`
 	ending
 	Argv  []string `json:"argv,omitempty"`
+	Dir   string   `json:"dir,omitempty"`
 	Error string   `json:"error,omitempty"`
 }
 
@@ -110,6 +111,7 @@ func (e *lsEntry) inspect() {
 	}
 	defer t.Close()
 	e.Started, e.Events, e.Argv = time.Unix(0, t.Header.Started), t.Last, t.Header.Argv
+	e.Dir = t.Header.Dir
 	switch {
 	case t.Complete:
 		e.State = "complete"
@@ -160,5 +162,10 @@ func (e lsEntry) longLine() string {
 	if e.State == "complete" && e.ending != (ending{}) {
 		outcome = e.outcome()
 	}
-	return fmt.Sprintf("%s\t%7s\t%s\t%s\t%s", printable(e.Name), humanSize(e.Size), date, outcome, cmp.Or(commandLine(e.Argv), "-"))
+	command := cmp.Or(commandLine(e.Argv), "-")
+	// go test runs each package's program in that package's folder, under a name that may be shared.
+	if len(e.Argv) > 0 && strings.HasSuffix(e.Argv[0], ".test") {
+		command += " (in " + printable(e.Dir) + ")"
+	}
+	return fmt.Sprintf("%s\t%7s\t%s\t%s\t%s", printable(e.Name), humanSize(e.Size), date, outcome, command)
 }
