@@ -73,6 +73,7 @@ func newRootCommand() *cobra.Command {
 		root.AddCommand(newCommand())
 	}
 	acceptRR(root)
+	addCompletions(root)
 	return root
 }
 
