@@ -38,7 +38,9 @@ type Namer struct {
 	Ours func(r linux.Range) bool
 	// Untracked turns off userfaultfd.
 	Untracked bool
-	tracker   int // a userfaultfd, or 0 if there is none yet
+	// Spinning says that the thread of the last moment seemed to be waiting for another.
+	Spinning bool
+	tracker  int // a userfaultfd, or 0 if there is none yet
 }
 
 // Close releases the write tracker.
@@ -75,6 +77,7 @@ func (n *Namer) Name(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) (m *tra
 	if err := t.Block((mask | ^tracee.Faults) &^ trap); err != nil {
 		return nil, err
 	}
+	n.Spinning = false
 	m, err = (&naming{n, t, pid, regs}).name()
 	if undo := errors.Join(t.SetTriggers(), t.Block(mask)); undo != nil && !errors.As(err, &Diverted{}) {
 		return nil, undo
@@ -135,7 +138,10 @@ func union(limit int, lists ...[]linux.Addr) (pages []linux.Addr) {
 	seen := map[linux.Addr]bool{}
 	for _, list := range lists {
 		for _, p := range list {
-			if !seen[p] && len(pages) < limit {
+			if len(pages) == limit {
+				return pages
+			}
+			if !seen[p] {
 				seen[p] = true
 				pages = append(pages, p)
 			}
@@ -151,13 +157,15 @@ func (n *naming) name() (*trace.Moment, error) {
 	}
 	defer s.pagemap.Close()
 	earlier, busy := s.written(), s.resident()
-	if len(s.tracked) > 0 || len(busy) > fewPages {
+	everywhere := s.narrow(earlier)
+	if len(everywhere) > 0 || len(busy) > fewPages {
 		s.changed()
 		if err := n.runStretch(); err != nil {
 			return nil, err
 		}
 		busy = append(s.written(), s.changed()...)
 	}
+	s.tracked = everywhere
 	m := &trace.Moment{}
 	for attempt := 0; ; attempt++ {
 		copied := union(maxCopied, n.nearRegisters(s), busy)
@@ -170,6 +178,7 @@ func (n *naming) name() (*trace.Moment, error) {
 		// With nothing to tell two laps apart, either the thread spins in one
 		// state, or we copied the wrong pages.
 		if told || attempt == 2 || len(union(maxCopied, copied, latest)) == len(copied) {
+			n.Spinning = n.Spinning || !told
 			break
 		}
 	}

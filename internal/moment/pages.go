@@ -129,10 +129,32 @@ func (s *survey) written() (pages []linux.Addr) {
 	return pages
 }
 
-// resident returns the untracked pages, any of which may have been written.
+// narrow cuts the tracked ranges down to where these pages lie, and returns
+// the old ones. Looking through a gigabyte takes a millisecond.
+func (s *survey) narrow(pages []linux.Addr) (old []linux.Range) {
+	const gap = 4 << 20
+	old, s.tracked = s.tracked, nil
+	for _, r := range old {
+		for first := len(s.tracked); len(pages) > 0 && r.Contains(pages[0]); pages = pages[1:] {
+			end := min(pages[0]+gap, r.End)
+			if last := len(s.tracked) - 1; last >= first && pages[0] <= s.tracked[last].End {
+				s.tracked[last].End = end
+			} else {
+				s.tracked = append(s.tracked, linux.Range{Start: pages[0], End: end})
+			}
+		}
+	}
+	return old
+}
+
+// resident returns untracked pages, any of which may have been written: all, or more than can be hashed.
 func (s *survey) resident() (pages []linux.Addr) {
+	const piece = 256 << 20
 	for _, r := range s.untracked {
-		pages = s.pagemap.Resident(pages, r)
+		for step := linux.Addr(piece); r.Start < r.End && len(pages) < maxHashed; step *= 2 {
+			part := linux.Range{Start: r.Start, End: min(r.End, r.Start+step)}
+			pages, r.Start = s.pagemap.Resident(pages, part), part.End
+		}
 	}
 	return pages
 }

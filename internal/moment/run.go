@@ -96,12 +96,15 @@ func (n *naming) step(inst patch.Inst, decoded bool) error {
 func (n *naming) reachAnchor() ([]byte, error) {
 	// After this many steps, settle for short instructions; after four times as many, for anything.
 	const patience = 12
+	const pause = "\xf3\x90"
 	entered := map[linux.Addr]bool{} // by a branch
 	for steps := 0; ; steps++ {
 		pc := n.regs.PC()
 		code := n.Mem.Peek(pc, 32)
 		inst, decoded := patch.Decode(code)
 		span, fits := probe.Displaced(code)
+		// An interrupt nearly always lands just after a pause, which is slow.
+		n.Spinning = n.Spinning || string(n.Mem.Peek(pc-2, 2)) == pause
 		size := max(span.Len, 5)
 		if decoded && len(code) >= size && !n.inAgent() && !n.Ours(linux.Span(pc, uint64(size))) {
 			// Collectors read and rewrite the addresses within compiled code.

@@ -96,6 +96,7 @@ func (r *recorder) preempt(t *task) error {
 	}
 	// Elapsed time would count the thread's own progress, and waits for a busy core.
 	d.namingCost = (d.namingCost + ownCPUTime() - began) / 2
+	d.spinning = t.space.namer.Spinning
 	r.Stats.Moments++
 	m.Nanos = int64(tracee.Now() - t.resumed)
 	e := r.begin(trace.KindPause, trace.AtMoment)

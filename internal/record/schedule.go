@@ -17,7 +17,7 @@ const (
 	// a moment costs there, within bounds, since signals and spin-waits cannot wait.
 	switchFactor, signalFactor = 30, 10
 	leastGrace                 = 500 * time.Microsecond
-	mostSwitchGrace            = 100 * time.Millisecond
+	mostSwitchGrace            = 200 * time.Millisecond
 	mostSignalGrace            = 25 * time.Millisecond
 	// firstNamingCost stands in until a cost has been measured.
 	firstNamingCost = 200 * time.Microsecond
@@ -31,7 +31,15 @@ type domain struct {
 	queue      []*task
 	since      time.Duration // when the turn was last given
 	namingCost time.Duration
+	spinning   bool // the last thread to be preempted was waiting, so waiting for it is wasted
 	scheduling bool
+}
+
+func (d *domain) sliceEnd() time.Duration {
+	if d.spinning {
+		return d.since + leastGrace/2
+	}
+	return d.since + slice
 }
 
 // crowded reports whether the domain has more than one task.
@@ -127,7 +135,7 @@ func (r *recorder) proceed(t *task) error {
 	if err := r.settle(t); err != nil {
 		return err
 	}
-	if len(d.queue) == 0 || len(d.runners) == 1 && tracee.Now() < d.since+slice {
+	if len(d.queue) == 0 || len(d.runners) == 1 && tracee.Now() < d.sliceEnd() {
 		return r.resume(t)
 	}
 	r.yield(t)
@@ -153,7 +161,7 @@ func (r *recorder) hurryAt(t *task, when time.Duration) {
 // setDeadline ends t's slice in time, if another task waits.
 func (r *recorder) setDeadline(t *task) {
 	if d := t.space.domain; len(d.queue) > 0 && !r.hurried[t] {
-		r.hurryAt(t, d.since+slice)
+		r.hurryAt(t, d.sliceEnd())
 	}
 }
 
@@ -163,6 +171,9 @@ func (r *recorder) ask(t *task) error {
 	grace := min(cost*switchFactor, mostSwitchGrace)
 	if len(t.held) > 0 {
 		grace = min(cost*signalFactor, mostSignalGrace)
+	}
+	if t.space.domain.spinning {
+		grace = 0
 	}
 	if when := tracee.Now() + max(grace, leastGrace); !t.asked || when < t.deadline || !r.hurried[t] {
 		r.hurryAt(t, when)

@@ -161,6 +161,7 @@ func (r *recorder) startCall(t *task) error {
 		}
 		return err
 	}
+	d.spinning = false
 	if err := r.arrive(t); err != nil {
 		return err
 	}
