@@ -38,20 +38,26 @@ func (r *recorder) emit(t *task, e *trace.Event) error {
 	return nil
 }
 
-// collectCalls gives e the agent's new records, after making events of the deferred calls among them.
+// collectCalls gives e the agent's new records.
 func (r *recorder) collectCalls(t *task, e *trace.Event) (err error) {
+	e.Calls, e.NumCalls, err = r.catchUp(t)
+	t.space.flushed += uint32(len(e.Calls))
+	return err
+}
+
+// catchUp makes events of the agent's deferred calls, and returns the records that follow the last.
+func (r *recorder) catchUp(t *task) (calls []byte, count uint32, err error) {
 	s := t.space
 	r.calls, err = s.agent.Records(s.flushed, r.calls)
-	s.flushed += uint32(len(r.calls))
 	for rest := r.calls; err == nil; {
 		calls, count, deferred, after := agent.CutDeferred(rest)
 		if deferred == nil {
-			e.Calls, e.NumCalls = calls, count
-			break
+			return calls, count, nil
 		}
+		s.flushed += uint32(len(rest) - len(after))
 		rest, err = after, r.emitDeferred(t, deferred, calls, count)
 	}
-	return err
+	return nil, 0, err
 }
 
 // append numbers an event and adds it to the stream of s.

@@ -253,6 +253,11 @@ func (r *recorder) finishCall(t *task) error {
 	e := &trace.Event{Kind: trace.KindSyscall, Syscall: &c.Syscall}
 	e.Ops, c.Result = c.outputs.collect(c.Result)
 	t.regs.Rax = uint64(c.Result)
+	if len(c.effects) > 0 && !c.arrived { // they must follow those of earlier calls
+		if _, _, err := r.catchUp(t); err != nil {
+			return err
+		}
+	}
 	for _, effect := range c.effects {
 		if err := effect(e); err != nil {
 			return err

@@ -171,3 +171,15 @@ CASE(poke_a_running_process)
 	pid_t child = spinner(&flag, -1, 0, 0);
 	CHECK(process_vm_writev(child, &(struct iovec){"x", 1}, 1, &(struct iovec){&flag, 1}, 1, 0) == 1 && !reap(child));
 }
+
+/* A call from generated code is traced, and the agent's earlier ones must be recorded before it. */
+CASE(traced_and_untraced_breaks)
+{
+	static const unsigned char call_brk[] = {0xb8, 12, 0, 0, 0, 0x0f, 0x05, 0xc3};
+	void *code = mmap(0, PAGE, RW | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *(*traced_brk)(char *) = memcpy(code, call_brk, sizeof call_brk);
+	volatile char *start = sbrk(64 * PAGE);
+	start[PAGE] = 1;
+	CHECK(traced_brk((char *)start + 32 * PAGE) == start + 32 * PAGE && start[PAGE] == 1);
+	CHECK(!brk((char *)start));
+}
