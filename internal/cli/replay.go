@@ -118,7 +118,7 @@ func (o *replayOptions) run(cmd *cobra.Command, args []string) error {
 		}
 		plans, echo = []replay.Plan{replay.PlanFor(t, match.Spaces...)}, echoOnly(match.Pid, echo)
 	}
-	if err := replay.All(t, plans, echo); err != nil {
+	if err := replay.All(t, plans, echo, func(message string) { notify(cmd.ErrOrStderr(), "%s", message) }); err != nil {
 		return err
 	}
 	warnIfIncomplete(cmd.ErrOrStderr(), t)

@@ -75,6 +75,7 @@ func (o *replayOptions) openServer(cmd *cobra.Command, t *trace.Trace) (*gdb.Ser
 		fromFork = fromFork || trace.Seq(o.event) < programs[0].First
 	}
 	tl, err := timeline.Open(t, match.Process, timeline.Options{FromFork: fromFork, Progress: meter.show,
+		Warn: func(message string) { notify(os.Stderr, "%s", message) },
 		Output: func(seq trace.Seq, pid trace.Tid, fd int, data []byte) error {
 			meter.clear()
 			return echo(seq, pid, fd, data)

@@ -40,6 +40,9 @@ func Filter(regs *linux.Regs, words, lanes []trace.Word) []byte {
 type Seeker struct {
 	Moment *trace.Moment
 	Regs   *linux.Regs
+	Noise  Noise
+	// Ranking, if set, is told of every near match.
+	Ranking *Ranking
 	// Near counts the visits that only a hash told from the moment, and Differs is the last page that did.
 	Near    int
 	Differs linux.Addr
@@ -67,9 +70,12 @@ func (s *Seeker) Arrived(t *tracee.Thread, mem *tracee.Memory, regs *linux.Regs)
 	if HashVector(xstate) != s.Moment.Vector {
 		return false, nil
 	}
+	pages := s.Noise.without(s.Moment.Pages)
+	if s.Ranking != nil {
+		s.Ranking.add(mem, pages)
+	}
 	// The page that differed last time is the likeliest to differ again.
-	pages := s.Moment.Pages
-	if len(pages) > 0 && FirstDifferent(mem, pages[s.suspect:][:1]) == 0 {
+	if s.suspect < len(pages) && FirstDifferent(mem, pages[s.suspect:][:1]) == 0 {
 		s.Differs = pages[s.suspect].Addr
 		return false, nil
 	}

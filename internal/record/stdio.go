@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -90,7 +91,9 @@ func (r *recorder) prepareOutput(t *task, c *call, fd int32, st *unix.Stat_t) er
 		left := uint64(c.Result)
 		for _, piece := range pieces {
 			if n := min(left, piece.Len()); n > 0 {
-				e.Ops = append(e.Ops, rangeOp(trace.OpOutput, linux.Span(piece.Start, n), uint32(ours)))
+				op := rangeOp(trace.OpOutput, linux.Span(piece.Start, n), uint32(ours))
+				op.To = linux.Addr(moment.Hash(t.space.mem.Peek(piece.Start, int(n))))
+				e.Ops = append(e.Ops, op)
 				left -= n
 			}
 		}

@@ -28,6 +28,7 @@ type autopilot struct {
 	trace   *trace.Trace
 	plans   []Plan
 	echo    Echo
+	warn    func(message string)
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
@@ -42,8 +43,8 @@ type autopilot struct {
 }
 
 // All replays the plans to their ends, and returns the error of the earliest event that has one.
-func All(t *trace.Trace, plans []Plan, echo Echo) error {
-	a := &autopilot{trace: t, plans: plans, echo: echo, reached: map[int]trace.Seq{}, errAt: forever}
+func All(t *trace.Trace, plans []Plan, echo Echo, warn func(message string)) error {
+	a := &autopilot{trace: t, plans: plans, echo: echo, warn: warn, reached: map[int]trace.Seq{}, errAt: forever}
 	a.changed.L = &a.mu
 	a.mu.Lock()
 	for range min(len(plans), runtime.NumCPU()) {
@@ -63,6 +64,7 @@ func (a *autopilot) hire() {
 			return
 		}
 		defer host.Close()
+		host.Warn = a.warn
 		for i := a.take(); i >= 0; i = a.take() {
 			at, err := a.replay(host, i)
 			a.finish(i, at, err)

@@ -10,6 +10,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -148,8 +149,13 @@ func (m *Machine) applyOther(s *Space, t *Thread, op *trace.Op) error {
 	case trace.OpSpawn:
 		return m.spawn(s, t, op)
 	case trace.OpOutput:
+		data := s.mem.Peek(op.Addr, int(min(op.Len, 1<<31)))
+		// A debugger may have lifted detours from code that the program prints.
+		if moment.Hash(data) != uint64(op.To) && s.Generated(op.Addr) {
+			return m.divergence(m.Next.Seq, "it wrote %.60q, whose hash is %#x, and was %v when recorded", data, moment.Hash(data), op.To)
+		}
 		if m.Output != nil {
-			m.Output(m.Next, int(op.Prot), s.Peek(op.Addr, int(min(op.Len, 1<<31))))
+			m.Output(m.Next, int(op.Prot), data)
 		}
 		return nil
 	}

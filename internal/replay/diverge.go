@@ -38,6 +38,9 @@ func (m *Machine) divergence(seq trace.Seq, format string, args ...any) error {
 // diverged reports that the thread did something other than what the trace has next.
 func (m *Machine) diverged(did string) error {
 	e := m.Next
+	if m.seeker.Near > 0 && m.tryNearMatch() {
+		return ErrRewind
+	}
 	rest, index := e.Calls, 0
 	for ; len(e.Calls)-len(rest) <= int(m.Consumed) && len(rest) > 0; index++ {
 		call, err := trace.ParseCall(rest)
@@ -64,6 +67,27 @@ func (m *Machine) diverged(did string) error {
 		}
 	}
 	return m.divergence(e.Seq, "it %s, where the recording has %s", did, recorded)
+}
+
+// tryNearMatch reports whether a seek that failed should be made again: first to rank
+// the visits that nearly matched, and then to settle for the nearest, if there is one.
+// Every later check of registers, memory and output still has to confirm that choice.
+func (m *Machine) tryNearMatch() bool {
+	h := m.hints[m.Next.Seq]
+	switch {
+	case h.ranking == nil:
+		h.ranking = &moment.Ranking{}
+	case !h.forgiven && h.ranking.Forgive(m.noise):
+		h.forgiven = true
+		if m.Warn != nil {
+			m.Warn(fmt.Sprintf("at event %d, memory matches the recording except within the pages at %v, as stray x87 state can cause",
+				m.Next.Seq, m.noise.Pages()))
+		}
+	default:
+		return false
+	}
+	m.hints[m.Next.Seq] = h
+	return true
 }
 
 // checkRegs compares a thread that has arrived with the recording.

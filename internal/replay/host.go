@@ -15,6 +15,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -27,7 +28,11 @@ const userEnd = 1<<47 - linux.PageSize
 type Host struct {
 	Trace *trace.Trace
 	// Names gives the path under which each of the trace's files was mapped, once it has been.
-	Names  map[trace.FileID]string
+	Names map[trace.FileID]string
+	// Warn, if set, is told of what replay has had to overlook.
+	Warn func(message string)
+
+	noise  moment.Noise
 	tracer *tracee.Tracer
 	blank  *process // holds nothing but the agent
 	paths  map[trace.FileID]string
@@ -43,7 +48,7 @@ func NewHost(t *trace.Trace) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{Trace: t, tracer: tracer, Names: map[trace.FileID]string{},
+	h := &Host{Trace: t, tracer: tracer, noise: moment.Noise{}, Names: map[trace.FileID]string{},
 		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}}
 	if err := h.startBlank(); err != nil {
 		tracer.Close()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // stream is the unread part of one space's events.
@@ -45,8 +46,10 @@ type progress struct {
 
 	started  bool
 	seeker   moment.Seeker
-	accesses int           // to the code at the moment, while seeking it
-	spent    time.Duration // running
+	accesses int            // to the code at the moment, while seeking it
+	spent    time.Duration  // running
+	timed    *tracee.Thread // whose clock last read timedAt
+	timedAt  time.Duration
 }
 
 // NewMachine returns a machine before the first event of a plan.

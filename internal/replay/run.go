@@ -20,6 +20,7 @@ const (
 	// A thread that runs this much longer than it did when recorded has lost its way.
 	patienceFactor = 50
 	leastPatience  = 30 * time.Second
+	nearPatience   = time.Second
 	// maxRewinds is how often a seek starts over before it stops patching.
 	maxRewinds = 3
 )
@@ -35,14 +36,16 @@ type Control struct {
 	Deadline time.Duration
 }
 
-// ErrRewind means that the program read or wrote code while a seek had it
-// patched. The machine is spoilt, but an earlier one will now get past this.
+// ErrRewind means that a seek went wrong, as when the program read code that it
+// had patched. The machine is spoilt, but an earlier one will now do better.
 var ErrRewind = errors.New("the replay must resume from an earlier state")
 
 // hint is what earlier attempts have learned about seeking one moment.
 type hint struct {
 	accesses int // to its code, that come before it
 	rewinds  int
+	ranking  *moment.Ranking // set once it has been missed
+	forgiven bool
 }
 
 // run is one call of Machine.Run.
@@ -69,7 +72,7 @@ func (m *Machine) AtPoint() (bool, error) {
 		return false, err
 	}
 	if !m.started {
-		m.started, m.seeker = true, moment.Seeker{Moment: e.Moment, Regs: e.Regs}
+		m.started, m.seeker = true, moment.Seeker{Moment: e.Moment, Regs: e.Regs, Noise: m.noise}
 		if s.hasCalls || len(e.Calls) > 0 {
 			s.hasCalls = len(e.Calls) > 0
 			if err := s.agent.Load(e.Calls); err != nil {
@@ -83,6 +86,7 @@ func (m *Machine) AtPoint() (bool, error) {
 	case e.Point == trace.AfterCalls:
 		m.Arrived, err = true, m.checkRegs(t)
 	case e.Point == trace.AtMoment:
+		m.seeker.Ranking = m.hints[e.Seq].ranking
 		m.Arrived, err = m.seeker.Arrived(s.live, s.mem, &t.Regs)
 	}
 	return m.Arrived, err
@@ -125,7 +129,6 @@ func (r *run) once() (err error) {
 		}
 	}
 	var out probe.Outcome
-	began := tracee.Now()
 	switch {
 	case r.inAgent():
 		out, err = r.runAgent()
@@ -141,9 +144,6 @@ func (r *run) once() (err error) {
 	}
 	if err != nil {
 		return err
-	}
-	if len(r.Probes) == 0 && !r.Step {
-		r.spent += min(tracee.Now()-began, 2*time.Second) // the rest was job control
 	}
 	return r.interpret(out)
 }
@@ -185,7 +185,9 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 	}
 	if out.Triggers>>len(r.Watches) != 0 {
 		if r.accesses++; out.Patched && len(probes) > len(r.Probes) {
-			r.hints[e.Seq] = hint{r.accesses, r.hints[e.Seq].rewinds + 1}
+			h := r.hints[e.Seq]
+			h.accesses, h.rewinds = r.accesses, h.rewinds+1
+			r.hints[e.Seq] = h
 			return out, ErrRewind
 		}
 		if out.Triggers &= 1<<len(r.Watches) - 1; out.Triggers == 0 && out.Reason == probe.Watched {
@@ -198,13 +200,31 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 			out.Reason = probe.Watched
 		}
 	}
-	if now := tracee.Now(); out.Reason == probe.Paused && now >= deadline && deadline != r.Deadline {
-		if recorded := time.Duration(e.Time - s.lastTime); r.spent > leastPatience+patienceFactor*recorded {
+	if out.Reason == probe.Paused && tracee.Now() >= deadline {
+		if r.lost() {
 			return out, r.diverged("kept running")
 		}
-		out.Reason = probe.Stepped // our own tick
+		if deadline != r.Deadline {
+			out.Reason = probe.Stepped // our own tick
+		}
 	}
 	return out, nil
+}
+
+// lost reports whether the thread has run far longer than when it was recorded. It goes
+// by processor time, which a busy machine does not stretch, and leaves out a debugger's probes.
+func (r *run) lost() bool {
+	live := r.space.live
+	now := live.Tid.CPUTime()
+	if r.timed == live && len(r.Probes) == 0 && len(r.Watches) == 0 {
+		r.spent += now - r.timedAt
+	}
+	r.timed, r.timedAt = live, now
+	patience := leastPatience
+	if r.seeker.Near > 0 { // it may well be past the moment
+		patience = nearPatience
+	}
+	return r.spent > patience+patienceFactor*time.Duration(r.Next.Time-r.space.lastTime)
 }
 
 // interpret acts on why the thread stopped.

@@ -26,6 +26,7 @@ type Options struct {
 	Output replay.Echo
 	// Progress is called now and then during a long move.
 	Progress  func(at, of trace.Seq)
+	Warn      func(message string)
 	MemoryCap uint64
 	// FromFork starts history at the process's fork, not at its first exec.
 	FromFork bool
@@ -61,6 +62,7 @@ func Open(t *trace.Trace, p *trace.Process, o Options) (*Timeline, error) {
 	if err != nil {
 		return nil, err
 	}
+	host.Warn = o.Warn
 	tl := &Timeline{Options: o, host: host, process: p, trail: -1, chain: chain{memoryCap: cmp.Or(o.MemoryCap, defaultMemoryCap)}}
 	if s := t.Space(p.Spaces[0]); !o.FromFork && len(p.Spaces) > 1 && s != nil && (s.Forked || s.Pid != p.Pid) {
 		tl.first = 1

@@ -1,0 +1,63 @@
+package moment
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// mostNoise is how many pages a visit may differ by and still be taken for the moment.
+const mostNoise = 4
+
+// Noise holds pages that need not match. Some instructions store bytes that
+// depend on when the kernel last switched threads, as fnstenv does on AMD
+// processors. No program depends on them, but they linger on its stack.
+type Noise map[linux.Addr]bool
+
+// Pages lists the noisy pages.
+func (n Noise) Pages() []linux.Addr { return slices.Sorted(maps.Keys(n)) }
+
+func (n Noise) without(pages []trace.Page) []trace.Page {
+	if len(n) == 0 {
+		return pages
+	}
+	return slices.DeleteFunc(slices.Clone(pages), func(p trace.Page) bool { return n[p.Addr] })
+}
+
+// Ranking compares the visits that only hashes tell from a moment that was never found.
+type Ranking struct {
+	best  []linux.Addr
+	state uint64 // of the best visit, which may be looked at twice
+	tied  bool
+}
+
+func (r *Ranking) add(mem *tracee.Memory, pages []trace.Page) {
+	var differing []linux.Addr
+	var state uint64
+	for i := FirstDifferent(mem, pages); i >= 0; i = FirstDifferent(mem, pages) {
+		if differing = append(differing, pages[i].Addr); len(differing) > mostNoise {
+			return
+		}
+		state += Hash(mem.Peek(pages[i].Addr, linux.PageSize))
+		pages = pages[i+1:]
+	}
+	if r.best == nil || len(differing) < len(r.best) {
+		*r = Ranking{best: differing, state: state}
+	} else if len(differing) == len(r.best) && state != r.state {
+		r.tied = true
+	}
+}
+
+// Forgive adds to n the pages by which the nearest visit differed, and reports whether one was nearest.
+func (r *Ranking) Forgive(n Noise) bool {
+	if r.best == nil || r.tied {
+		return false
+	}
+	for _, page := range r.best {
+		n[page] = true
+	}
+	return true
+}
