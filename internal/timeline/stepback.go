@@ -49,7 +49,8 @@ func (tl *Timeline) stepBefore(g *goal) error {
 			candidates = append(candidates, t.Regs.PC())
 		}
 		for i := range sampled {
-			if pc := pcs[len(pcs)-1-i*len(pcs)/sampled]; !slices.Contains(candidates, pc) {
+			part := pcs[len(pcs)*(sampled-1-i)/sampled : len(pcs)*(sampled-i)/sampled]
+			if pc := tl.cheapToCount(part); !slices.Contains(candidates, pc) {
 				candidates = append(candidates, pc)
 			}
 		}
@@ -57,6 +58,18 @@ func (tl *Timeline) stepBefore(g *goal) error {
 			return err
 		}
 	}
+}
+
+// cheapToCount returns the last of pcs that a probe's jump fits in, or else the last.
+// A jump that covers a branch's target too costs a stop on each visit.
+func (tl *Timeline) cheapToCount(pcs []linux.Addr) linux.Addr {
+	s, _ := tl.chain.top().machine.Current()
+	for _, pc := range slices.Backward(pcs) {
+		if span, fits := probe.Displaced(s.Peek(pc, 32)); fits && len(span.Interior) == 0 {
+			return pc
+		}
+	}
+	return pcs[len(pcs)-1]
 }
 
 // closeIn runs towards g again and again, leaving checkpoints ever closer together.
