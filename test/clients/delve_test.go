@@ -134,6 +134,21 @@ func TestDelveRewindsFromTheEndToTheBeginning(t *testing.T) {
 	term.exit()
 }
 
+func TestControlCEndsACallThatNeverReturns(t *testing.T) {
+	b := recordedBank(t)
+	term := b.openTerminal(b.Command("reprise", "replay", "-d", "dlv"))
+	term.do("break bank.go:40")
+	term.do("continue", "bank.go:40")
+	term.send("call spin()\n")
+	term.readUntil("spinning")
+	term.send("\x03")
+	term.readUntil("(dlv) ")
+	term.do("stack", "main.spin")
+	term.do("restart")
+	term.do("continue", "bank.go:40")
+	term.exit()
+}
+
 func TestDelveOpensTheChosenProcess(t *testing.T) {
 	b := newBox(t)
 	testkit.Need(t, "dlv")

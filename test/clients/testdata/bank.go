@@ -39,3 +39,16 @@ func main() {
 	done.Wait()
 	fmt.Println("balance", balance, double(balance))
 }
+
+// spin is only for a debugger to call. The reference in init keeps it in the program.
+func spin() {
+	println("spinning")
+	for balance >= 0 {
+	}
+}
+
+func init() {
+	if balance < 0 {
+		spin()
+	}
+}
