@@ -51,9 +51,12 @@ func (r *Ranking) add(mem *tracee.Memory, pages []trace.Page) {
 	}
 }
 
+// Decided reports whether one visit is nearer than any other.
+func (r *Ranking) Decided() bool { return r.best != nil && !r.tied }
+
 // Forgive adds to n the pages by which the nearest visit differed, and reports whether one was nearest.
 func (r *Ranking) Forgive(n Noise) bool {
-	if r.best == nil || r.tied {
+	if !r.Decided() {
 		return false
 	}
 	for _, page := range r.best {

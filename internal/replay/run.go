@@ -221,7 +221,8 @@ func (r *run) lost() bool {
 	}
 	r.timed, r.timedAt = live, now
 	patience := leastPatience
-	if r.seeker.Near > 0 { // it may well be past the moment
+	// It may well be past the moment. If no visit stands out, there is only waiting.
+	if h := r.hints[r.Next.Seq]; r.seeker.Near > 0 && !h.forgiven && (h.ranking == nil || h.ranking.Decided()) {
 		patience = nearPatience
 	}
 	return r.spent > patience+patienceFactor*time.Duration(r.Next.Time-r.space.lastTime)
