@@ -63,6 +63,25 @@ func TestBadTraces(t *testing.T) {
 	refused(t, without(t, box, unix.SYS_PTRACE, "replay", "-a"), "ptrace is not permitted")
 }
 
+// TestTracesMoveInAndOutOfContainers denies calls as a container's filter does, which fails them with no stop.
+func TestTracesMoveInAndOutOfContainers(t *testing.T) {
+	box := testkit.New(t)
+	threads := []string{compileCases(t, "threads"), "racing_threads"}
+	for nr, command := range map[int][]string{
+		unix.SYS_CLONE3: threads, unix.SYS_RSEQ: threads, unix.SYS_PERF_EVENT_OPEN: threads,
+		unix.SYS_UNSHARE:     {compileCases(t, "supervisors"), "first_process_of_a_namespace"},
+		unix.SYS_PERSONALITY: {"sh", "-c", "setarch -R echo ok || echo skip"},
+	} {
+		recorded := without(t, box, nr, append([]string{"record"}, command...)...)
+		expect(t, recorded.String(), `stdout: (ok|skip)`)
+		replayMatches(t, box, recorded)
+		recorded = box.Must("reprise", append([]string{"record"}, command...)...)
+		if replayed := without(t, box, nr, "replay", "-a"); replayed.Status != 0 || replayed.Stdout != recorded.Stdout {
+			t.Errorf("without call %d: %v", nr, replayed)
+		}
+	}
+}
+
 func TestRecordingWhereUserfaultfdIsDenied(t *testing.T) {
 	box := testkit.New(t)
 	recorded := without(t, box, unix.SYS_USERFAULTFD, "record", compileCases(t, "moments"), "counter_deep_in_a_large_heap")

@@ -23,6 +23,9 @@ type Limits struct {
 	TraceOpens      bool
 }
 
+// offIndex locates the rule numbers in struct tables.
+const offIndex = 24
+
 // NewTables lays out struct tables of c/agent.c.
 func NewTables(leaves []trace.Leaf, limits Limits) Tables {
 	rules := []rule{{}}
@@ -34,7 +37,7 @@ func NewTables(leaves []trace.Leaf, limits Limits) Tables {
 		}
 		return numbers[r]
 	}
-	out := make([]byte, 24+2*linux.NumCalls)
+	out := make([]byte, offIndex+2*linux.NumCalls)
 	le.PutUint32(out[16:], cmp.Or(limits.LongestFileRead, bufferSize))
 	var cases []byte
 	for nr := range uint64(linux.NumCalls) {
@@ -54,7 +57,7 @@ func NewTables(leaves []trace.Leaf, limits Limits) Tables {
 			le.PutUint16(r[34:], uint16(first))
 			le.PutUint32(r[36:], mux.Mask)
 		}
-		le.PutUint16(out[24+2*nr:], uint16(number(r)))
+		le.PutUint16(out[offIndex+2*nr:], uint16(number(r)))
 	}
 	le.PutUint32(out, uint32(len(out)))
 	for _, r := range rules {
@@ -120,4 +123,18 @@ func (c Control) Install(t Tables) error {
 		return err
 	}
 	return c.Mem.Write(tables, t)
+}
+
+// Decline has a recording agent leave more calls to the tracer, until the next exec.
+func (c Control) Decline(chosen func(nr uint32) bool) error {
+	index := make([]byte, 2*linux.NumCalls)
+	if err := c.Mem.Read(tables+offIndex, index); err != nil {
+		return err
+	}
+	for nr := range uint32(linux.NumCalls) {
+		if chosen(nr) {
+			le.PutUint16(index[2*nr:], 0)
+		}
+	}
+	return c.Mem.Write(tables+offIndex, index)
 }

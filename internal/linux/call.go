@@ -112,29 +112,35 @@ type Role uint8
 
 // The roles.
 const (
-	RoleNone        Role = iota
-	RoleMmap             // mmap
-	RoleMunmap           // munmap
-	RoleMprotect         // mprotect
-	RoleMremap           // mremap
-	RoleMadvise          // advice that drops contents: DONTNEED, DONTNEED_LOCKED, REMOVE
-	RoleWipeOnFork       // MADV_WIPEONFORK
-	RoleBrk              // brk
-	RoleShmat            // shmat
-	RoleShmdt            // shmdt
-	RoleClone            // clone, fork, vfork
-	RoleExec             // execve, execveat
-	RoleExit             // exit, exit_group
-	RoleSigreturn        // rt_sigreturn
-	RoleSigaction        // rt_sigaction for SIGSEGV and SIGTRAP, whose handlers our own traps can reset
-	RoleTidAddress       // set_tid_address
-	RoleClose            // close: frees the descriptor in argument 0
-	RoleDup              // dup2, dup3: replaces the descriptor in argument 1
-	RoleDescriptors      // close_range, unshare: may change any descriptor
-	RoleYield            // sched_yield
-	RoleStackLimit       // setrlimit and prlimit64 for RLIMIT_STACK
-	RoleGetAffinity      // sched_getaffinity
-	RoleSetAffinity      // sched_setaffinity
-	RolePoke             // process_vm_writev
-	RolePretend          // succeeds with result 0 without being made
+	RoleNone           Role = iota
+	RoleMmap                // mmap
+	RoleMunmap              // munmap
+	RoleMprotect            // mprotect
+	RoleMremap              // mremap
+	RoleMadvise             // advice that drops contents: DONTNEED, DONTNEED_LOCKED, REMOVE
+	RoleWipeOnFork          // MADV_WIPEONFORK
+	RoleBrk                 // brk
+	RoleShmat               // shmat
+	RoleShmdt               // shmdt
+	RoleClone               // clone, fork, vfork
+	RoleExec                // execve, execveat
+	RoleExit                // exit, exit_group
+	RoleSigreturn           // rt_sigreturn
+	RoleSigaction           // rt_sigaction for SIGSEGV, SIGTRAP and SIGSYS, whose handlers our own traps can reset
+	RoleTidAddress          // set_tid_address
+	RoleClose               // close: frees the descriptor in argument 0
+	RoleDup                 // dup2, dup3: replaces the descriptor in argument 1
+	RoleDescriptors         // close_range, unshare: may change any descriptor
+	RoleYield               // sched_yield
+	RoleStackLimit          // setrlimit and prlimit64 for RLIMIT_STACK
+	RoleGetAffinity         // sched_getaffinity
+	RoleSetAffinity         // sched_setaffinity
+	RolePoke                // process_vm_writev
+	RoleShmget              // shmget of a private segment
+	RoleFilter              // installs a seccomp filter
+	RoleStrictMode          // enters seccomp's strict mode
+	RolePtrace              // ptrace
+	RolePriorityLock        // FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_TRYLOCK_PI
+	RolePriorityUnlock      // FUTEX_UNLOCK_PI
+	RolePretend             // succeeds with result 0 without being made
 )

@@ -4,7 +4,8 @@ import "golang.org/x/sys/unix"
 
 // ipcCalls are System V IPC and POSIX message queues.
 var ipcCalls = rows{
-	unix.SYS_SHMGET: fast("shmget", "xux"),
+	unix.SYS_SHMGET: fast("shmget", "xux").mux(0, cases{unix.IPC_PRIVATE: tracedCase().role(RoleShmget).
+		note("An X client gets ENOSYS for IPC_PRIVATE, and does without MIT-SHM.")}),
 	unix.SYS_SHMAT:  traced("shmat", "dpx").role(RoleShmat),
 	unix.SYS_SHMDT:  traced("shmdt", "p").role(RoleShmdt),
 	unix.SYS_SHMCTL: traced("shmctl", "ddp").only(1, shmctlCases),

@@ -3,7 +3,7 @@ package linux
 import "golang.org/x/sys/unix"
 
 const (
-	ownFilters      = "A seccomp filter of the program's own would hide calls from the recorder."
+	ownFilters      = "The recorder enforces seccomp filters itself; listeners are refused."
 	ownTSC          = "PR_GET_TSC and PR_SET_TSC: the recorder traps rdtsc."
 	ownCPUID        = "ARCH_GET_CPUID and ARCH_SET_CPUID: the recorder traps cpuid."
 	writeXorExecute = "PR_GET_MDWE and PR_SET_MDWE: the recorder adds code to the process."
@@ -50,6 +50,7 @@ var prctlCases = cases{
 	unix.PR_TASK_PERF_EVENTS_DISABLE: tracedCase(),
 	unix.PR_TASK_PERF_EVENTS_ENABLE:  tracedCase(),
 
+	unix.PR_SET_SECCOMP:  tracedCase().role(RoleFilter).note(ownFilters),
 	unix.PR_SET_DUMPABLE: tracedCase().role(RolePretend).note("PR_SET_DUMPABLE has no effect: it would lock the recorder out."),
 	unix.PR_SET_PTRACER:  tracedCase().role(RolePretend).note("PR_SET_PTRACER has no effect."),
 
@@ -58,13 +59,12 @@ var prctlCases = cases{
 	unix.PR_GET_MDWE:                  invalidCase(writeXorExecute),
 	unix.PR_SET_MDWE:                  invalidCase(writeXorExecute),
 	unix.PR_SET_MM:                    invalidCase("PR_SET_MM would move the heap and stack bounds that the recorder tracks."),
-	unix.PR_SET_SECCOMP:               invalidCase(ownFilters),
 	unix.PR_SET_SYSCALL_USER_DISPATCH: invalidCase("Syscall user dispatch would hide calls from the recorder."),
 }
 
 var seccompCases = cases{
-	unix.SECCOMP_SET_MODE_STRICT:  invalidCase(ownFilters),
-	unix.SECCOMP_SET_MODE_FILTER:  invalidCase(ownFilters),
+	unix.SECCOMP_SET_MODE_STRICT:  tracedCase().role(RoleStrictMode),
+	unix.SECCOMP_SET_MODE_FILTER:  tracedCase().role(RoleFilter).note(ownFilters),
 	unix.SECCOMP_GET_ACTION_AVAIL: tracedCase(),
 	unix.SECCOMP_GET_NOTIF_SIZES:  tracedCase(fixed(2, 3*sizeShort)),
 }

@@ -50,7 +50,6 @@ var refusedCalls = rows{
 	unix.SYS_URETPROBE:        absent("uretprobe", "", kernelProbes),
 	unix.SYS_UPROBE:           absent("uprobe", "", kernelProbes),
 
-	unix.SYS_PTRACE: traced("ptrace", "ddpp").refuse(unix.EPERM, "A task has only one tracer, which is the recorder."),
 	unix.SYS_IOPL:   traced("iopl", "d").refuse(unix.EPERM, portIO),
 	unix.SYS_IOPERM: traced("ioperm", "uud").refuse(unix.EPERM, portIO),
 

@@ -64,14 +64,14 @@ var futexCases = cases{
 	futexCmpRequeue: fastCase(),
 	futexWakeOp:     fastCase(fixed(4, sizeInt)),
 
-	futexLockPI:        priorityInheritance(),
-	futexLockPI2:       priorityInheritance(),
-	futexUnlockPI:      priorityInheritance(),
-	futexTrylockPI:     priorityInheritance(),
+	futexLockPI:        tracedCase().waits().role(RolePriorityLock).note("Priority-inheriting locks work, but lend no priority."),
+	futexLockPI2:       tracedCase().waits().role(RolePriorityLock),
+	futexUnlockPI:      tracedCase().role(RolePriorityUnlock),
+	futexTrylockPI:     tracedCase().role(RolePriorityLock),
 	futexWaitRequeuePI: priorityInheritance(),
 	futexCmpRequeuePI:  priorityInheritance(),
 }
 
 func priorityInheritance() *Call {
-	return absent("", "", "Priority inheritance rewrites the lock word while the caller is blocked.")
+	return absent("", "", "Requeueing to such a lock is refused.")
 }

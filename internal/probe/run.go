@@ -173,7 +173,12 @@ func (s *session) resume(regs *linux.Regs, stepping bool, deadline time.Duration
 	if err != nil {
 		return stop, err
 	}
-	return stop, t.Regs(regs)
+	err = t.Regs(regs)
+	var info tracee.Siginfo
+	if noCall := -int64(unix.ENOSYS); stop.Signal == unix.SIGSYS && t.Siginfo(&info) == nil && info.IsTrappedCall() {
+		stop.Kind, regs.Rax = tracee.CallEntered, uint64(noCall)
+	}
+	return stop, err
 }
 
 func (s *session) run(regs *linux.Regs, deadline time.Duration) (Outcome, error) {

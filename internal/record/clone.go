@@ -111,7 +111,9 @@ func (r *recorder) adopt(t *task, tid tracee.Tid, flags uint64) (*task, error) {
 	}
 	child := r.newTask(thread, p)
 	child.regs, child.affinity, child.unpinned = regs, t.affinity, t.unpinned
+	child.sandbox = t.sandbox
 	child.regs.SetArgs(c.Args)
+	r.reportBirth(t, child, flags)
 	if flags&unix.CLONE_CHILD_CLEARTID != 0 {
 		child.clearTid = linux.Addr(c.Args[3])
 	}

@@ -39,6 +39,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 	}
 	t := r.tasks[tracee.Tid(former)]
 	if leader := r.tasks[pid]; leader != t && leader != nil { // its death is never reported
+		r.watches = remove(r.watches, leader.watch)
 		if err := r.depart(leader, 0, nil); !tolerable(err) {
 			return err
 		}
@@ -55,7 +56,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 		r.tracer.Forget(t.Tid)
 		t.Thread, r.tasks[pid] = thread, t
 	}
-	t.clearTid = 0
+	t.clearTid, t.self = 0, identity{}
 	maps.DeleteFunc(t.process.actions, func(_ unix.Signal, action []byte) bool { return !ignores(action) })
 	r.unpin(t)
 	if err = r.beginProgram(t, old); errors.Is(err, Err32Bit) || errors.Is(err, unix.EACCES) {
@@ -108,6 +109,11 @@ func (r *recorder) beginProgram(t *task, parent trace.SpaceID) error {
 	if err := r.emit(t, e); err != nil {
 		return err
 	}
+	if err := t.narrowAgent(); err != nil {
+		return err
+	}
+	r.checkPrivileges(t)
+	t.reportExec()
 	return r.enqueue(t)
 }
 
@@ -174,7 +180,7 @@ func (r *recorder) captureImage(t *task, e *trace.Event, maps []tracee.Mapping) 
 			e.Ops = s.capture(s.growStack(e.Ops, t.Tid, maps), linux.Addr(t.regs.Rsp), uint64(m.End)-t.regs.Rsp)
 			s.Argv = arguments(e.Ops[len(e.Ops)-1])
 		case m.Name == "[vdso]":
-			err = r.replaceVDSO(t, e, op)
+			s.vdso, err = m.Range, r.replaceVDSO(t, e, op)
 		case strings.HasPrefix(m.Name, "[v"): // vvar and vsyscall, which nothing reads now
 		case m.Inode.Ino == 0:
 			e.Ops = append(e.Ops, op)

@@ -40,14 +40,16 @@ func (r *recorder) onExiting(t *task) error {
 }
 
 func (t *task) finishDying(tracer *tracee.Tracer) {
+	init := t.identity().init
 	_ = t.Continue(0) // a second kill has the same effect
-	if t.Tid != t.process.pid {
+	if t.Tid != t.process.pid && !init {
 		if stop, err := t.Wait(); err == nil {
 			tracer.Unwait(stop)
 		}
 		return
 	}
-	for !t.Dead() { // a leader's end is not reported before the others'
+	// A leader's end is not reported before its threads', nor an init's before its namespace's.
+	for t.HasMemory() {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 }
@@ -97,6 +99,9 @@ func (r *recorder) onExited(t *task, status unix.WaitStatus) error {
 		r.recoverFarewell(t)
 		err = r.leave(t)
 	}
+	if tolerable(err) {
+		err = r.reportEnd(t, status)
+	}
 	delete(r.tasks, t.Tid)
 	p := t.process
 	if t.Tid != p.pid {
@@ -137,12 +142,4 @@ func (r *recorder) kill(p *process) {
 			p.pid, strings.Join(p.Argv, " ")))
 	}
 	_ = unix.Kill(int(p.pid), unix.SIGKILL) // it is our tracee, so the id is still its own
-}
-
-// known reports whether tid names a task of this recording, and returns it; 0 names t.
-func (r *recorder) known(t *task, tid uint64) (*task, bool) {
-	if int32(tid) != 0 {
-		t = r.tasks[tracee.Tid(tid)]
-	}
-	return t, t != nil
 }

@@ -13,7 +13,6 @@ import (
 // farewell predicts what the kernel writes, for the tasks that remain, when t
 // leaves its space. By then the memory may be out of our reach.
 func (t *task) farewell() (ops []trace.Op) {
-	const waiters, ownerDied, ownerMask = 1 << 31, 1 << 30, 1<<30 - 1 // from <linux/futex.h>
 	s := t.space
 	store := func(a linux.Addr, value uint32) {
 		ops = append(ops, trace.Op{Kind: trace.OpWrite, Addr: a, Data: le.AppendUint32(nil, value)})
@@ -23,8 +22,8 @@ func (t *task) farewell() (ops []trace.Op) {
 		return nil
 	}
 	for _, a := range t.robustLocks() {
-		if b := s.mem.Peek(a, 4); len(b) == 4 && le.Uint32(b)&ownerMask == uint32(t.Tid) {
-			store(a, le.Uint32(b)&waiters|ownerDied)
+		if b := s.mem.Peek(a, 4); len(b) == 4 && le.Uint32(b)&lockOwner == uint32(t.identity().tid) {
+			store(a, le.Uint32(b)&lockWaiters|lockOwnerDied)
 		}
 	}
 	if inhabited && t.clearTid != 0 && len(s.mem.Peek(t.clearTid, 4)) == 4 {

@@ -59,6 +59,9 @@ func (r *recorder) onInterrupt(t *task) error {
 	if err := t.Regs(&t.regs); err != nil {
 		return err
 	}
+	if t.callTrapped() {
+		return r.resume(t)
+	}
 	if agent.InCall(t.regs.PC()) && t.hideWakeUp() || t.wokenInAgent() {
 		if err := r.adoptCall(t); err != nil {
 			return err

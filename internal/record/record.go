@@ -67,6 +67,8 @@ type recorder struct {
 	processes  map[tracee.Tid]*process
 	spaces     map[*space]bool
 	strangers  map[tracee.Tid]tracee.Stop
+	watches    []*watch
+	lockers    map[*task]bool // waiting for priority-inheriting locks
 	root       *process
 	lastSpace  trace.SpaceID
 	ending     bool // the survivors are being killed
@@ -100,12 +102,13 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 		Options: opts, tracer: tracer, out: out, began: tracee.Now(), deadline: tracee.Never,
 		tasks: map[tracee.Tid]*task{}, processes: map[tracee.Tid]*process{}, spaces: map[*space]bool{},
 		hurried: map[*task]bool{}, sites: map[trace.FileID][]patch.Site{}, files: map[tracee.Inode]*mappedFile{},
-		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, clones: out.CanClone(),
+		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, lockers: map[*task]bool{}, clones: out.CanClone(),
 	}
 	r.tables = agent.NewTables(opts.CPU.Leaves, r.agentLimits())
 	if r.told, err = newCoreCount(opts.Cores); err != nil {
 		return Result{}, StartError{err}
 	}
+	r.watched.Add(agent.MemoryFiles)
 	r.findStreams()
 	if err := r.start(); err != nil {
 		return Result{}, StartError{err}

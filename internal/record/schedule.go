@@ -72,7 +72,9 @@ func (d *domain) absorb(other *domain) error {
 // enqueue has a task wait for the turn.
 func (r *recorder) enqueue(t *task) error {
 	d := t.space.domain
-	if !slices.Contains(d.queue, t) {
+	if t.frozen() && t.parked.Kind != tracee.Exiting {
+		t.watch.runnable = true
+	} else if !slices.Contains(d.queue, t) {
 		d.queue = append(d.queue, t)
 	}
 	return r.schedule(d)
@@ -135,7 +137,7 @@ func (r *recorder) proceed(t *task) error {
 	if err := r.settle(t); err != nil {
 		return err
 	}
-	if len(d.queue) == 0 || len(d.runners) == 1 && tracee.Now() < d.sliceEnd() {
+	if !t.frozen() && (len(d.queue) == 0 || len(d.runners) == 1 && tracee.Now() < d.sliceEnd()) {
 		return r.resume(t)
 	}
 	r.yield(t)

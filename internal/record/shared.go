@@ -122,6 +122,9 @@ func (r *recorder) prepareFileMapping(t *task, fd int32, shared bool) (*opened, 
 	if !shared || f.stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return f, nil
 	}
+	if isServiceMemory(f.path) {
+		return nil, refusal(unix.ENODEV)
+	}
 	var link unix.Stat_t // its mode is the descriptor's
 	known := r.files[inodeOf(&f.stat)]
 	writable := unix.Lstat(f.path, &link) == nil && link.Mode&unix.S_IWUSR != 0
@@ -195,6 +198,9 @@ func (r *recorder) mapFile(t *task, e *trace.Event, op trace.Op, file *opened, s
 		e.Ops = t.space.capture(append(e.Ops, op), op.Addr, op.Len)
 		return nil
 	}
+	if shared && r.files[inodeOf(&file.stat)] == nil {
+		r.checkSharers(file, op.Name)
+	}
 	f := r.noteMapping(t.space, inodeOf(&file.stat))
 	if !file.shares {
 		return r.mapCopy(t, e, op, file, !shared)
@@ -252,6 +258,7 @@ func (r *recorder) prepareShmat(t *task, c *call) error {
 			}
 			f := r.noteMapping(t.space, inode)
 			if f.object == 0 {
+				r.checkSegment(int(inode.Ino))
 				f.object = r.newObject(t.space, e, trace.Op{Len: m.Len()})
 				e.Ops = t.space.captureObject(e.Ops, f.object, m)
 			}
@@ -290,26 +297,6 @@ func (r *recorder) prepareShmdt(t *task, c *call) error {
 		return nil
 	})
 	return err
-}
-
-func (r *recorder) preparePoke(t *task, c *call) error {
-	target := r.tasks[tracee.Tid(c.Args[0])]
-	if target == nil || target.space == nil {
-		return nil
-	}
-	s := target.space
-	list := t.space.mem.Peek(linux.Addr(c.Args[3]), int(min(c.Args[4], maxIovecs)*iovecSize))
-	c.onSuccess(func(*trace.Event) error {
-		var ops []trace.Op
-		for left := uint64(c.Result); left > 0 && len(list) >= iovecSize; list = list[iovecSize:] {
-			n := min(left, le.Uint64(list[8:]))
-			ops, left = s.capture(ops, linux.Addr(le.Uint64(list)), n), left-n
-		}
-		err := r.arrive(t)
-		r.change(s, ops...)
-		return err
-	})
-	return r.exclude(t, []view{{space: s}})
 }
 
 // captureShared records the shared memory of a task that was killed while it ran,

@@ -2,6 +2,7 @@ package record
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -35,6 +36,8 @@ func (r *recorder) onSignal(t *task) error {
 			info = original
 			delete(t.tickets, ticket)
 		}
+	} else if info.IsTrappedCall() {
+		return r.onTrappedCall(t)
 	} else if info.IsFault() && t.regs.OrigRax == tracee.Ran {
 		return r.onFault(t, &info)
 	}
@@ -49,7 +52,9 @@ func (r *recorder) onSignal(t *task) error {
 	if sig == unix.SIGCONT {
 		t.held = slices.DeleteFunc(t.held, func(held tracee.Siginfo) bool { return stopping.Has(held.Signal()) })
 	}
-	if (ignored | ignoredByDefault&^caught).Has(sig) {
+	// The first process of a pid namespace gets only the signals that it catches.
+	if (ignored | ignoredByDefault&^caught).Has(sig) || !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.identity().init {
+		t.reportSignal(&info)
 		return r.ignore(t)
 	}
 	if t.wokenInAgent() {
@@ -62,10 +67,13 @@ func (r *recorder) onSignal(t *task) error {
 	case stops && (t.atPoint() || !t.space.domain.crowded()):
 		t.mode = inProgram
 		return t.Continue(sig)
-	case t.atPoint():
+	case t.atPoint() && !t.starving(&info):
 		return r.deliver(t, &info, r.begin(trace.KindSignal, trace.Here), caught.Has(sig))
 	}
 	t.held = append(t.held, info)
+	if err := t.shelter(&info); err != nil {
+		return err
+	}
 	return r.hasten(t)
 }
 
@@ -111,7 +119,7 @@ func (t *task) releaseSignals() error {
 		}
 	}
 	t.held = nil
-	return nil
+	return t.unshelter()
 }
 
 // continuePending reports whether a SIGCONT has come, which cancels a stop that we hold.
@@ -125,15 +133,18 @@ func (t *task) continuePending() bool {
 func (r *recorder) deliver(t *task, info *tracee.Siginfo, e *trace.Event, caught bool) error {
 	r.Stats.Signals++
 	t.retrying = false
+	t.reportSignal(info)
 	e.Siginfo, e.Fatal = info[:], !caught
-	if err := t.SetSiginfo(info); err != nil {
+	if err := errors.Join(t.SetSiginfo(info), t.unshelter()); err != nil {
 		return err
 	}
 	if !caught {
 		if err := r.emit(t, e); err != nil {
 			return err
 		}
-		t.mode = inKernel
+		if t.mode = inKernel; t.identity().init { // traced, it would survive its own fault
+			return unix.Kill(int(t.process.pid), unix.SIGKILL)
+		}
 		return t.Continue(info.Signal())
 	}
 	stop, err := t.Step(info.Signal())
@@ -188,10 +199,7 @@ func (t *task) repairAction(sig unix.Signal) error {
 	if err != nil || (caught | ignored).Has(sig) {
 		return err
 	}
-	if err := t.space.mem.Write(agent.Strings, action); err != nil {
-		return err
-	}
-	if _, err := t.inject(agent.Call{Nr: unix.SYS_RT_SIGACTION, Args: linux.Args{uint64(sig), uint64(agent.Strings), 0, 8}}); err != nil {
+	if err := t.setAction(sig, action); err != nil {
 		return err
 	}
 	mask, err := t.Blocked()
@@ -199,6 +207,14 @@ func (t *task) repairAction(sig unix.Signal) error {
 		return err
 	}
 	return t.Block(mask | tracee.Signals(sig))
+}
+
+func (t *task) setAction(sig unix.Signal, action []byte) error {
+	if err := t.space.mem.Write(agent.Strings, action); err != nil {
+		return err
+	}
+	_, err := t.inject(agent.Call{Nr: unix.SYS_RT_SIGACTION, Args: linux.Args{uint64(sig), uint64(agent.Strings), 0, 8}})
+	return err
 }
 
 func ignores(action []byte) bool { return action != nil && le.Uint64(action) == 1 }
@@ -231,7 +247,7 @@ func (r *recorder) onGroupStop(t *task, sig unix.Signal) error {
 	if err := t.Regs(&t.regs); err != nil {
 		return err
 	}
-	if t.space != nil && t.hasTurn() && t.atPoint() {
+	if t.space != nil && t.hasTurn() && t.atPoint() && !t.callTrapped() {
 		if err := r.settle(t); err != nil {
 			return err
 		}

@@ -26,6 +26,11 @@ func (r *recorder) prepareSink(t *task, c *call) error {
 	if unix.Stat(path, &st) != nil {
 		return nil //nolint:nilerr // the kernel refuses it
 	}
+	if sink.Kind <= linux.SinkIovec && st.Size == 0 && st.Mode == unix.S_IFREG|0o600 {
+		if err := r.prepareMemoryFile(t, c, fd); err != nil {
+			return err
+		}
+	}
 	if sink.Kind <= linux.SinkKernel {
 		if err := r.prepareOutput(t, c, fd, &st); err != nil {
 			return err
@@ -38,9 +43,7 @@ func (r *recorder) prepareSink(t *task, c *call) error {
 	if err := r.exclude(t, views); err != nil {
 		return err
 	}
-	// The views change during the call, so the turn must not.
-	holding := *c.row
-	holding.Block, c.row = linux.BlockNever, &holding
+	c.holdTurn()
 	c.onSuccess(func(*trace.Event) error {
 		changed := changedBy(t, c, fd, uint64(st.Size), path)
 		if changed.Len() == 0 {
@@ -49,6 +52,12 @@ func (r *recorder) prepareSink(t *task, c *call) error {
 		return r.updateViews(t, r.files[inodeOf(&st)], path, views, changed)
 	})
 	return nil
+}
+
+// holdTurn keeps other threads from running during a call that changes their memory.
+func (c *call) holdTurn() {
+	holding := *c.row
+	holding.Block, c.row = linux.BlockNever, &holding
 }
 
 // pathArgument names, for us, the file in a call's argument. One after the first is relative to a descriptor.

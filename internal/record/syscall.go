@@ -52,6 +52,21 @@ func (a answer) Error() string { return "answered by the recorder" }
 
 func refusal(errno syscall.Errno) answer { return answer(-int64(errno)) }
 
+// answerWith is the answer of a call that also stores data at an address.
+func (t *task) answerWith(c *call, result int64, at uint64, data []byte) answer {
+	if t.space.mem.Store(linux.Addr(at), data) < len(data) {
+		result = -int64(unix.EFAULT)
+	}
+	c.then(func(e *trace.Event) error {
+		e.Ops = t.space.capture(e.Ops, linux.Addr(at), uint64(len(data)))
+		return nil
+	})
+	return answer(result)
+}
+
+// repeatCall has t make the call that is ending again.
+func (t *task) repeatCall(c *call) { t.regs.Rip, t.regs.Rax = c.entry.Rip-syscallLen, c.entry.OrigRax }
+
 // later is returned by a role that has put its call off.
 type later struct{}
 
@@ -86,6 +101,10 @@ func (r *recorder) onEntry(t *task) error {
 	if err := t.Regs(&t.regs); err != nil {
 		return err
 	}
+	starved := t.storm.masked != 0 && t.storm.length > longestStorm && t.regs.OrigRax != unix.SYS_RT_SIGTIMEDWAIT
+	if err := t.unshelter(); err != nil {
+		return err
+	}
 	switch {
 	case t.regs.PC() == agent.Trapped:
 		if _, err := t.space.agent.Leave(&t.regs); err != nil {
@@ -94,7 +113,7 @@ func (r *recorder) onEntry(t *task) error {
 		e := r.begin(trace.KindPause, trace.AfterCalls)
 		e.Regs = &t.regs
 		return r.pause(t, e)
-	case len(t.held) > 0 && !t.entersWait(): // the signal comes first, and then the call again
+	case len(t.held) > 0 && !starved && !t.entersWait(): // the signal comes first, and then the call again
 		entry := t.regs
 		t.regs.Rip, t.regs.Rax = t.regs.Rip-syscallLen, t.regs.OrigRax
 		e := r.begin(trace.KindPause, trace.AtSyscall)
@@ -102,6 +121,13 @@ func (r *recorder) onEntry(t *task) error {
 		return r.pause(t, e)
 	}
 	r.newCall(t)
+	if t.showsCalls() && !t.inVDSO() {
+		t.watch.stopAtCall(true)
+		if err := r.putOff(t); err != nil {
+			return err
+		}
+		return r.enqueue(t)
+	}
 	return r.startCall(t)
 }
 
@@ -135,7 +161,7 @@ func (r *recorder) startCall(t *task) error {
 	if previous := t.interrupted; previous != nil && c.Nr == unix.SYS_RESTART_SYSCALL {
 		// The kernel still has the pointers that it was given at first.
 		c.outputs, previous.outputs = previous.outputs, c.outputs
-	} else if live, ok := c.outputs.plan(t.space, c.row, c.Args, blocks && d.crowded()); !ok {
+	} else if live, ok := c.outputs.plan(t.space, c.row, t.regs.Args(), blocks && d.crowded()); !ok {
 		blocks = false
 	} else {
 		t.regs.SetArgs(live)
@@ -145,7 +171,7 @@ func (r *recorder) startCall(t *task) error {
 	if err := r.redirectCoreList(t, c); err != nil {
 		return err
 	}
-	if t.regs != c.entry {
+	if tracee.Mark(&t.regs); t.regs != c.entry {
 		if err := t.SetRegs(&t.regs); err != nil {
 			return err
 		}
@@ -177,6 +203,12 @@ func (r *recorder) startCall(t *task) error {
 
 // prepare does what a call needs before it is made. It may answer the call, or put it off.
 func (r *recorder) prepare(t *task, c *call) error {
+	if allowed, err := r.enforceSandbox(t, c); !allowed {
+		return err
+	}
+	if c.Nr == unix.SYS_WAIT4 {
+		return r.prepareWait(t, c)
+	}
 	if c.row.Refuse != 0 {
 		return refusal(c.row.Refuse)
 	}
@@ -239,7 +271,7 @@ func (r *recorder) completeCall(t *task) error {
 	if err := r.releaseStreams(t); !tolerable(err) {
 		return err
 	}
-	if c.row.Role == linux.RoleYield {
+	if t.reportReturn(); c.row.Role == linux.RoleYield {
 		t.space.domain.since = 0
 	}
 	return r.proceed(t)
@@ -305,6 +337,10 @@ func (r *recorder) dropCalls(t *task) {
 
 // prepareOpaque finds a call's outputs by comparing all memory before and after.
 func (r *recorder) prepareOpaque(t *task, c *call) error {
+	if c.Nr == unix.SYS_IOCTL && isGPU(t.Tid.FdPath(int32(c.Args[0]))) {
+		r.warnOnce("the program was kept from the GPU, whose writes to memory cannot be recorded")
+		return refusal(unix.ENODEV)
+	}
 	name, _, _ := strings.Cut(linux.FormatCall(uint64(c.Nr), c.Args, nil), "(")
 	r.warnOnce("%s request %#x is unknown to reprise, which records the memory that it changes; that is slow",
 		name, uint32(c.Args[linux.Row(uint64(c.Nr)).Mux.Arg]))

@@ -44,8 +44,14 @@ type task struct {
 	nudged      bool  // an interrupt of ours may still wake a call
 
 	held    []tracee.Siginfo // taken from the kernel, and waiting for a point
+	storm   storm
 	tickets map[uint64]tracee.Siginfo
 	ticket  uint64
+
+	self      identity // once it has been needed
+	sandbox   sandbox
+	watch     *watch // by another task
+	childless bool   // its last wait4 found no real child
 
 	clearTid linux.Addr
 	affinity *unix.CPUSet // what it believes, if that is not the truth
@@ -85,7 +91,7 @@ type space struct {
 // layout is the part of a space that a fork inherits.
 type layout struct {
 	brk         linux.Addr
-	stack       linux.Range
+	stack, vdso linux.Range
 	stubs       []stubArea
 	detours     []linux.Range
 	sharing     bool // it may map a shared object
@@ -138,6 +144,7 @@ func (r *recorder) join(t *task, s *space) error {
 func (r *recorder) leave(t *task) error {
 	s, d := t.space, t.space.domain
 	r.dropCalls(t)
+	r.wakeLockers(t)
 	r.yield(t)
 	t.space, t.parked = nil, tracee.Stop{}
 	d.queue = remove(d.queue, t)

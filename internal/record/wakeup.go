@@ -20,6 +20,12 @@ func (t *task) hideWakeUp() (changed bool) {
 	return true
 }
 
+// nudge has t make the call in which it is blocked again.
+func (t *task) nudge() {
+	t.nudged = true
+	_ = t.Interrupt() // a death shows up as a stop
+}
+
 // timespecArgument locates the relative timeout of the calls that the kernel never restarts itself.
 var timespecArgument = map[uint32]int{
 	unix.SYS_RT_SIGTIMEDWAIT: 2, unix.SYS_SEMTIMEDOP: 3, unix.SYS_EPOLL_PWAIT2: 3,

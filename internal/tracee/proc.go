@@ -71,6 +71,12 @@ func (t *Thread) Dead() bool {
 	return err != nil || fields[3] == "Z" || fields[3] == "X"
 }
 
+// HasMemory reports whether the thread has yet to let go of its address space.
+func (t *Thread) HasMemory() bool {
+	fields, err := t.Tid.Stat()
+	return err == nil && fields[23] != "0"
+}
+
 // CPUTime is the time for which a process has run. The kernel has no answer for the id of any thread but the first.
 func (tid Tid) CPUTime() time.Duration {
 	var ts unix.Timespec

@@ -26,7 +26,7 @@ func Signals(sigs ...unix.Signal) (set Sigset) {
 func (s Sigset) Has(sig unix.Signal) bool { return s&Signals(sig) != 0 }
 
 // Faults are the signals that an instruction can raise.
-var Faults = Signals(unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE, unix.SIGILL, unix.SIGTRAP)
+var Faults = Signals(unix.SIGSEGV, unix.SIGBUS, unix.SIGFPE, unix.SIGILL, unix.SIGTRAP, unix.SIGSYS)
 
 // Siginfo is a siginfo_t.
 type Siginfo [128]byte
@@ -36,6 +36,7 @@ const (
 	CodeKernel   = 0x80 // also int3, and a privileged instruction
 	CodeHardware = 4    // TRAP_HWBKPT
 	codeQueue    = -1
+	codeSeccomp  = 1
 )
 
 // Signal is si_signo.
@@ -52,6 +53,14 @@ func (s *Siginfo) Sender() Tid { return Tid(le.Uint32(s[16:])) }
 
 // IsFault reports whether an instruction raised the signal, rather than kill.
 func (s *Siginfo) IsFault() bool { return s.Code() > 0 && Faults.Has(s.Signal()) }
+
+// SeccompSignal is the SIGSYS by which a filter traps a call that returns to pc.
+func SeccompSignal(nr uint32, pc linux.Addr, data uint32) (s Siginfo) {
+	for i, word := range []uint32{uint32(unix.SIGSYS), data, codeSeccomp, 0, uint32(pc), uint32(pc >> 32), nr, unix.AUDIT_ARCH_X86_64} {
+		le.PutUint32(s[4*i:], word)
+	}
+	return s
+}
 
 // ticketMark, in si_errno, tells our signals from the program's.
 const ticketMark = 0x72707273

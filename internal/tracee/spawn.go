@@ -3,6 +3,7 @@ package tracee
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -30,26 +31,28 @@ var (
 	ErrNoFilters     = errors.New("this kernel or container forbids seccomp filters, which reprise needs")
 )
 
+// Instructions of a filter.
+const (
+	load = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+	jump = unix.BPF_JMP | unix.BPF_K
+	ret  = unix.BPF_RET | unix.BPF_K
+)
+
 // TraceAllBut returns a filter that stops at every system call made outside
 // the code in r, which lies below 4 GiB. Inside, inner decides.
 func TraceAllBut(r linux.Range, inner ...unix.SockFilter) []unix.SockFilter {
-	const (
-		load = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
-		jump = unix.BPF_JMP | unix.BPF_K
-		ret  = unix.BPF_RET | unix.BPF_K
-	)
-	return append(append([]unix.SockFilter{
+	skip := uint8(len(inner) + 1)
+	return slices.Concat([]unix.SockFilter{
 		{Code: load, K: 4}, // seccomp_data.arch: int 0x80 uses another table
 		{Code: jump | unix.BPF_JEQ, K: unix.AUDIT_ARCH_X86_64, Jf: 2},
 		{Code: load, K: 12}, // the halves of the instruction pointer; the vsyscall page allows no stop
 		{Code: jump | unix.BPF_JEQ, K: 0xffffffff, Jf: 1},
 		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
-		{Code: jump | unix.BPF_JEQ, K: 0, Jf: 3},
+		{Code: jump | unix.BPF_JEQ, K: 0, Jf: skip + 3},
 		{Code: load, K: 8},
-		{Code: jump | unix.BPF_JGE, K: uint32(r.Start), Jf: 1},
-		{Code: jump | unix.BPF_JGE, K: uint32(r.End), Jf: 1},
-		{Code: ret, K: unix.SECCOMP_RET_TRACE},
-	}, inner...), unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ALLOW})
+		{Code: jump | unix.BPF_JGE, K: uint32(r.Start), Jf: skip + 1},
+		{Code: jump | unix.BPF_JGE, K: uint32(r.End), Jt: skip},
+	}, inner, []unix.SockFilter{{Code: ret, K: unix.SECCOMP_RET_ALLOW}}, stopOrTrap())
 }
 
 // childPlan is all that the child needs between fork and exec, where Go's runtime is unusable.

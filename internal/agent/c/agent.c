@@ -143,7 +143,11 @@ static struct record *commit(struct record *r, long result)
 	return r;
 }
 
-static u16 watch_bit(const u64 *stat) { return stat[1] % 65535 + 1; }
+/* /proc/pid/mem is known by its mode, its size and its block size. */
+static u16 watch_bit(const u64 *stat)
+{
+	return (u32)stat[3] == 0100600 && !stat[6] && stat[7] == 1024 ? 1 : stat[1] % 65535 + 1;
+}
 
 /* Returns whether a descriptor can block, and the bit of WATCHED for its file. */
 static u32 classify(u32 fd)

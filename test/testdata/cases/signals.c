@@ -47,6 +47,17 @@ CASE(timer_signals_among_calls)
 
 static void note_value(int sig, siginfo_t *info, void *p) { CHECK(info->si_value.sival_int == signals++ && info->si_pid == getpid()); }
 
+CASE(timer_faster_than_its_handler)
+{
+	timer_t timer;
+	on(SIGALRM, count, 0);
+	CHECK(!timer_create(CLOCK_MONOTONIC, 0, &timer));
+	CHECK(!timer_settime(timer, 0, &(struct itimerspec){{0, 20000}, {0, 20000}}, 0));
+	for (int i = 0; i < 10 || !signals; i++)
+		CHECK(!blocked(SIGALRM)), SEE(signals);
+	CHECK(!timer_delete(timer));
+}
+
 CASE(masks_and_queues)
 {
 	on(SIGRTMIN, note_value, 0), mask(SIG_BLOCK, SIGRTMIN);

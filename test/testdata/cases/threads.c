@@ -64,40 +64,22 @@ CASE(condition_variables)
 	CHECK(counter == 60 && pthread_cond_timedwait(&changed, &mutex, &(struct timespec){1}) == ETIMEDOUT);
 }
 
-static pthread_mutex_t *new_mutex(int robust, int protocol)
+static pthread_mutex_t *new_mutex(int robust)
 {
 	pthread_mutex_t *m = map(PAGE, MAP_SHARED, -1);
 	pthread_mutexattr_t a;
 	pthread_mutexattr_init(&a);
 	pthread_mutexattr_setrobust(&a, robust);
-	pthread_mutexattr_setprotocol(&a, protocol);
 	pthread_mutexattr_setpshared(&a, PTHREAD_PROCESS_SHARED);
-	int error = pthread_mutex_init(m, &a);
-	CHECK(!error || (error == ENOTSUP && protocol));
-	return error ? 0 : m;
-}
-
-static void *contend(void *m)
-{
-	for (int i = 0; i < 10; i++)
-		CHECK(!pthread_mutex_lock(m)), usleep(200), SEE(m), CHECK(!pthread_mutex_unlock(m));
-	return 0;
-}
-
-CASE(priority_inheritance_works_or_is_refused)
-{
-	pthread_mutex_t *m = new_mutex(0, PTHREAD_PRIO_INHERIT);
-	if (!m)
-		return;
-	pthread_t a = start(contend, m), b = start(contend, m);
-	contend(m), join(a), join(b);
+	CHECK(!pthread_mutex_init(m, &a));
+	return m;
 }
 
 static void *hold(void *m) { return (void *)(long)pthread_mutex_lock(m); }
 
 CASE(robust_mutex_of_a_thread)
 {
-	pthread_mutex_t *m = new_mutex(PTHREAD_MUTEX_ROBUST, 0);
+	pthread_mutex_t *m = new_mutex(PTHREAD_MUTEX_ROBUST);
 	CHECK(!join(start(hold, m)) && pthread_mutex_lock(m) == EOWNERDEAD);
 }
 
@@ -105,7 +87,7 @@ CASE(robust_mutex_of_a_process)
 {
 	enum { EXIT, EXEC, KILLED_ASLEEP, KILLED_RUNNING };
 	for (int end = EXIT; end <= KILLED_RUNNING; end++) {
-		pthread_mutex_t *m = new_mutex(PTHREAD_MUTEX_ROBUST, 0);
+		pthread_mutex_t *m = new_mutex(PTHREAD_MUTEX_ROBUST);
 		volatile long *held = map(PAGE, MAP_SHARED, -1);
 		pid_t child = fork();
 		if (!child) {

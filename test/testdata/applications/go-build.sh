@@ -1,0 +1,4 @@
+# needs: go
+echo 'package main; import "time"; func main() { println(time.Now().Nanosecond()) }' >main.go
+GOTELEMETRY=off go build -o main main.go
+./main
