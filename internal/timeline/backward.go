@@ -191,9 +191,10 @@ func (tl *Timeline) revisit(found *find, g *goal, stops *Stops) error {
 		return err
 	}
 	only := &Stops{}
-	if found.Reason == AtBreakpoint {
+	switch found.Reason {
+	case AtBreakpoint:
 		only.Breakpoints = stops.Breakpoints[found.probe:][:1]
-	} else if found.Reason == AtWatchpoint {
+	case AtWatchpoint:
 		only.Watchpoints = stops.Watchpoints
 	}
 	w, err := tl.retrace(nil, only)
