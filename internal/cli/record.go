@@ -30,6 +30,7 @@ func init() { commands = append(commands, newRecordCommand) }
 type recordOptions struct {
 	record.Options
 	launch     launchOptions
+	policy     policyOptions
 	dir        string
 	noFaulting bool
 	printStats bool
@@ -56,6 +57,7 @@ func newRecordCommand() *cobra.Command {
 	f.IntVar(&o.Cores, "num-cores", 0, "tell the program that the machine has this `many` cores")
 	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")
 	o.launch.addFlags(cmd)
+	o.addPolicyFlags(cmd)
 	return cmd
 }
 
@@ -65,6 +67,9 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	if cmd.Flags().Changed("num-cores") && (o.Cores < 1 || o.Cores > record.MostCores) {
 		return usageError(cmd, fmt.Errorf("--num-cores must be from 1 to %d", record.MostCores))
+	}
+	if err := o.checkPolicy(cmd); err != nil {
+		return usageError(cmd, err)
 	}
 	stderr := cmd.ErrOrStderr()
 	if o.Path, err = findProgram(args[0]); err != nil {
@@ -81,7 +86,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	o.Started = o.launch.announcing(out.Dir(), o.Started, o.Warn)
+	o.Started = o.launch.announcing(out.Dir(), o.policy.limiting(o.Started), o.Warn)
 	result, err := record.Run(o.Options, out)
 	if failure, ok := errors.AsType[record.StartError](err); ok {
 		out.Discard()
@@ -89,6 +94,8 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	if err != nil {
 		_ = out.Abort() // err says more
+	} else if o.policy.keep == "failed" && result.Status == 0 {
+		out.Discard()
 	} else {
 		err = out.Close()
 	}
@@ -104,7 +111,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 func (o *recordOptions) createTrace() (*trace.Writer, error) {
 	dir, _ := os.Getwd()
 	header := trace.Header{Version: version(), Argv: o.Argv, Dir: dir, Started: time.Now().UnixNano(),
-		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum}
+		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed}
 	if o.dir != "" {
 		return trace.Create(o.dir, header)
 	}

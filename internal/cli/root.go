@@ -138,6 +138,9 @@ func openTrace(args []string) (*trace.Trace, error) {
 		name = args[0]
 	}
 	dir, err := trace.Find(name)
+	if err == nil {
+		dir, err = trace.Unpack(dir, func(size uint64) { notify(os.Stderr, "unpacking %d MB under %s", size>>20, trace.Root()) })
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -67,7 +67,11 @@ type naming struct {
 // Name lets an interrupted thread of process pid run on a little, to a point
 // that it names. regs holds the thread's registers, before and after. The agent
 // must have been asked to stop, so that no call goes unseen.
-func (n *Namer) Name(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) (m *trace.Moment, err error) {
+func (n *Namer) Name(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) (*trace.Moment, error) {
+	return n.undisturbed(t, (&naming{n, t, pid, regs}).name)
+}
+
+func (n *Namer) undisturbed(t *tracee.Thread, name func() (*trace.Moment, error)) (m *trace.Moment, err error) {
 	mask, err := t.Blocked()
 	if err != nil {
 		return nil, err
@@ -78,7 +82,7 @@ func (n *Namer) Name(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) (m *tra
 		return nil, err
 	}
 	n.Spinning = false
-	m, err = (&naming{n, t, pid, regs}).name()
+	m, err = name()
 	if undo := errors.Join(t.SetTriggers(), t.Block(mask)); undo != nil && !errors.As(err, &Diverted{}) {
 		return nil, undo
 	}

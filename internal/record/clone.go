@@ -155,7 +155,7 @@ func (r *recorder) forkSpace(child *task, parent *space) (*space, error) {
 	}
 	s.Forked, s.Exe, s.File, s.Argv, s.Core = true, parent.Exe, parent.File, parent.Argv, parent.Core
 	s.layout, s.company = parent.layout, parent.company
-	s.stubs, s.detours = slices.Clone(s.stubs), slices.Clone(s.detours)
+	s.stubs, s.detours, s.code = slices.Clone(s.stubs), slices.Clone(s.detours), slices.Clone(s.code)
 	r.inheritMappings(s, parent)
 	if s.sharing {
 		maps, _ := child.Tid.Mappings()

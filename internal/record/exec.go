@@ -209,6 +209,9 @@ func (r *recorder) captureSegment(t *task, e *trace.Event, op trace.Op, m tracee
 	}
 	if m.Name == s.Exe {
 		s.File = e.Ops[first].File
+		if m.Prot&unix.PROT_EXEC != 0 {
+			s.text = m.Range
+		}
 	}
 	if m.Prot&unix.PROT_WRITE != 0 { // exec zeroes the start of the bss in the last page
 		e.Ops = s.capture(e.Ops, m.End-linux.PageSize, linux.PageSize)

@@ -84,8 +84,12 @@ func (r *recorder) onInterrupt(t *task) error {
 
 // preempt stops t at a moment, unless a better point turns up first.
 func (r *recorder) preempt(t *task) error {
+	return r.stopAt(t, func() (*trace.Moment, error) { return t.space.namer.Name(t.Thread, t.process.pid, &t.regs) })
+}
+
+func (r *recorder) stopAt(t *task, name func() (*trace.Moment, error)) error {
 	d, began := t.space.domain, ownCPUTime()
-	m, err := t.space.namer.Name(t.Thread, t.process.pid, &t.regs)
+	m, err := name()
 	t.nudged = true
 	if restoreErr := t.restoreIgnoredTrap(err == nil); restoreErr != nil {
 		return restoreErr

@@ -6,6 +6,7 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -15,7 +16,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -32,7 +32,9 @@ type Options struct {
 	Wait      bool // for every process, not only the first
 	Checksum  bool
 	NoAgent   bool
-	Cores     int  // that the program is told of; 0 means the truth
+	Cores     int // that the program is told of; 0 means the truth
+	Chaos     bool
+	Seed      uint64
 	Untracked bool // do without userfaultfd
 
 	// Started is called with the first process's id.
@@ -74,13 +76,14 @@ type recorder struct {
 	ending     bool // the survivors are being killed
 	suspending bool // Ctrl-Z was pressed
 
+	chaos    *chaos         // nil unless asked for
 	hurried  map[*task]bool // runners that have a deadline
 	deadline time.Duration  // no later than any of theirs
 
 	tables     agent.Tables
 	vdso       *vdso
 	watched    agent.Watched
-	sites      map[trace.FileID][]patch.Site
+	sites      map[trace.FileID]*fileSites
 	files      map[tracee.Inode]*mappedFile
 	copies     copies
 	lastObject trace.ObjectID
@@ -101,11 +104,15 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	r := &recorder{
 		Options: opts, tracer: tracer, out: out, began: tracee.Now(), deadline: tracee.Never,
 		tasks: map[tracee.Tid]*task{}, processes: map[tracee.Tid]*process{}, spaces: map[*space]bool{},
-		hurried: map[*task]bool{}, sites: map[trace.FileID][]patch.Site{}, files: map[tracee.Inode]*mappedFile{},
+		hurried: map[*task]bool{}, sites: map[trace.FileID]*fileSites{}, files: map[tracee.Inode]*mappedFile{},
 		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, lockers: map[*task]bool{}, clones: out.CanClone(),
 	}
+	if opts.Chaos {
+		r.chaos = newChaos(opts.Seed)
+		r.Cores = cmp.Or(r.Cores, r.chaos.cores())
+	}
 	r.tables = agent.NewTables(opts.CPU.Leaves, r.agentLimits())
-	if r.told, err = newCoreCount(opts.Cores); err != nil {
+	if r.told, err = newCoreCount(r.Cores); err != nil {
 		return Result{}, StartError{err}
 	}
 	r.watched.Add(agent.MemoryFiles)
@@ -113,6 +120,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	if err := r.start(); err != nil {
 		return Result{}, StartError{err}
 	}
+	tracer.Hurry() // only now, or the program would inherit it
 	err = r.loop()
 	r.Stats.Stops = tracer.Stops
 	return r.Result, err

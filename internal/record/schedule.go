@@ -95,8 +95,12 @@ func (r *recorder) schedule(d *domain) error {
 	d.scheduling = true
 	defer func() { d.scheduling = false }()
 	for len(d.runners) == 0 && len(d.queue) > 0 {
-		t := d.queue[0]
-		d.queue = slices.Delete(d.queue, 0, 1)
+		i := r.pick(d)
+		if i < 0 {
+			break
+		}
+		t := d.queue[i]
+		d.queue = slices.Delete(d.queue, i, i+1)
 		d.runners, d.since = append(d.runners, t), tracee.Now()
 		if err := r.takeTurn(t); !tolerable(err) {
 			return err
@@ -121,7 +125,7 @@ func (r *recorder) takeTurn(t *task) error {
 		return r.handle(t, stop)
 	}
 	t.resumed = tracee.Now()
-	return r.resume(t)
+	return r.setOff(t)
 }
 
 // resume lets a task that has the turn run.
@@ -137,8 +141,9 @@ func (r *recorder) proceed(t *task) error {
 	if err := r.settle(t); err != nil {
 		return err
 	}
-	if !t.frozen() && (len(d.queue) == 0 || len(d.runners) == 1 && tracee.Now() < d.sliceEnd()) {
-		return r.resume(t)
+	stalled := r.chaos != nil && t.temper.wakes > tracee.Now()
+	if !stalled && !t.frozen() && (len(d.queue) == 0 || len(d.runners) == 1 && tracee.Now() < d.sliceEnd()) {
+		return r.setOff(t)
 	}
 	r.yield(t)
 	return r.enqueue(t)
@@ -187,6 +192,9 @@ func (r *recorder) ask(t *task) error {
 // hurry acts on the deadlines that have passed.
 func (r *recorder) hurry(now time.Duration) error {
 	r.deadline = tracee.Never
+	if err := r.wakeStalled(); err != nil {
+		return err
+	}
 	for t := range r.hurried {
 		var err error
 		switch {

@@ -240,7 +240,9 @@ func (r *recorder) mapCopy(t *task, e *trace.Event, op trace.Op, from *opened, p
 	if op.Prot&unix.PROT_EXEC == 0 || !private {
 		return nil
 	}
-	return r.patchSites(t, e, op, r.sitesOf(op.File))
+	sites := r.sitesOf(op.File)
+	t.space.code = append(t.space.code, code{op, sites})
+	return r.patchSites(t, e, op, sites.eager)
 }
 
 // sysvDevice, with a segment's id, makes its key among the files.

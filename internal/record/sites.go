@@ -37,13 +37,13 @@ func (s *space) ours(r linux.Range) bool {
 func (s *space) forget(r linux.Range) {
 	s.stubs = slices.DeleteFunc(s.stubs, func(a stubArea) bool { return a.Overlaps(r) })
 	s.detours = slices.DeleteFunc(s.detours, r.Overlaps)
+	s.code = slices.DeleteFunc(s.code, func(c code) bool { return r.Contains(c.mapping.Addr) })
 }
 
 // sitesOf lists the instructions of interest in a file, which is scanned once and for all.
-func (r *recorder) sitesOf(id trace.FileID) []patch.Site {
-	sites, known := r.sites[id]
-	if known {
-		return sites
+func (r *recorder) sitesOf(id trace.FileID) *fileSites {
+	if known := r.sites[id]; known != nil {
+		return known
 	}
 	scan := func() []byte { return patch.EncodeSites(scanFile(r.out.Path(id))) }
 	sites, err := patch.DecodeSites(r.out.Derived(id, fmt.Sprintf("sites%d", patch.ScanVersion), scan))
@@ -51,8 +51,8 @@ func (r *recorder) sitesOf(id trace.FileID) []patch.Site {
 		sites, _ = patch.DecodeSites(scan())
 	}
 	sites = slices.DeleteFunc(sites, func(s patch.Site) bool { return !r.detours(&s) && replacement(&s) == nil })
-	r.sites[id] = sites
-	return sites
+	r.sites[id] = newFileSites(sites)
+	return r.sites[id]
 }
 
 func scanFile(path string) []patch.Site {
@@ -85,7 +85,7 @@ func replacement(s *patch.Site) []byte {
 	return s.Replace
 }
 
-// patchSites patches the sites that lie in a new mapping, before any of its code can run.
+// patchSites patches those of the sites that lie in a mapping.
 func (r *recorder) patchSites(t *task, e *trace.Event, mapping trace.Op, sites []patch.Site) error {
 	var patches, stubs []trace.Op
 	for i := range sites {

@@ -295,6 +295,9 @@ func (r *recorder) finishCall(t *task) error {
 			return err
 		}
 	}
+	if err := r.learnSite(t, c, e); err != nil {
+		return err
+	}
 	if !c.arrived {
 		e.Point, e.Regs = trace.AtSyscall, &c.entry
 	}

@@ -48,6 +48,7 @@ type task struct {
 	tickets map[uint64]tracee.Siginfo
 	ticket  uint64
 
+	temper    temper
 	self      identity // once it has been needed
 	sandbox   sandbox
 	watch     *watch // by another task
@@ -90,6 +91,8 @@ type space struct {
 
 // layout is the part of a space that a fork inherits.
 type layout struct {
+	code        []code
+	text        linux.Range // the executable's own code
 	brk         linux.Addr
 	stack, vdso linux.Range
 	stubs       []stubArea

@@ -35,7 +35,7 @@ const (
 	noCounters = "reprise uses no performance counters"
 	noPreload  = "reprise preloads no library"
 	noMasks    = "the CPU features that a program sees cannot be chosen"
-	noChoice   = "reprise has one scheduling policy"
+	noChoice   = "--chaos is the only other way to schedule"
 	noFiles    = "reprise decides for itself how to store files"
 )
 
@@ -71,7 +71,7 @@ var Flags = map[string][]Flag{
 		{"", "no-read-cloning", "", Ignored, noFiles},
 		{"", "syscall-buffer-size", "KB", Ignored, "the buffer's size is fixed"},
 		{"", "syscall-buffer-sig", "SIGNAL", Ignored, "the buffer uses no signal"},
-		{"h", "chaos", "", Refused, noChoice},
+		{"h", "chaos", "", Works, "schedules so as to provoke concurrency bugs"},
 		{"s", "always-switch", "", Refused, noChoice},
 		{"", "num-cores", "N", Works, "tells the program of that many cores"},
 		{"", "bind-to-cpu", "CPU", Refused, "run reprise under taskset instead"},
@@ -133,7 +133,7 @@ var Commands = []Command{
 	{"rm", Works, ""},
 	{"gdbinit", Works, "reprise's own script, which needs no Python"},
 	{"dump", Works, "with reprise's own flags and output"},
-	{"pack", Ignored, "a trace's folder already holds all that it needs"},
+	{"pack", Works, "makes one file with -o; otherwise it does nothing, as a trace's folder holds all that it needs"},
 	{"mv", Refused, "move the folder with mv"},
 	{"traceinfo", Refused, "use ls --json"},
 	{"lldbinit", Refused, "use replay -d lldb"},

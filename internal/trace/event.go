@@ -163,6 +163,8 @@ type Header struct {
 	CPU      CPU
 	Agent    []byte // the agent's machine code
 	Checksum bool
+	Chaos    bool
+	Seed     uint64 // of the chaos
 }
 
 // CPU describes the recording machine's processor.

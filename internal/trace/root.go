@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 const (
@@ -43,11 +44,8 @@ func CreateIn(program string, h Header) (*Writer, error) {
 	if root == homelessRoot() && !private(root) {
 		return nil, createError(fmt.Errorf("%s is open to other users", root))
 	}
-	base := filepath.Base(program)
-	base = base[:min(len(base), maxBaseName)]
 	for n := 0; ; n++ {
-		name := fmt.Sprintf("%s-%d", base, n)
-		w, err := Create(filepath.Join(root, name), h)
+		w, err := Create(filepath.Join(root, traceName(program, n)), h)
 		if errors.Is(err, fs.ErrExist) {
 			continue
 		} else if err != nil {
@@ -122,4 +120,33 @@ func List(root string) ([]string, error) {
 		}
 	}
 	return dirs, err
+}
+
+// Adopt moves a finished trace to dir, which must not exist. If dir is empty,
+// the trace is named for the program in Root, and becomes the latest.
+func Adopt(from, dir, program string) (string, error) {
+	// An empty folder claims the name, and is the only kind that a rename replaces.
+	move := func(to string) error {
+		if err := os.Mkdir(to, 0o700); err != nil {
+			return err
+		}
+		return syscall.Rename(from, to)
+	}
+	if dir != "" {
+		return dir, move(dir)
+	}
+	for n := 0; ; n++ {
+		dir = filepath.Join(Root(), traceName(program, n))
+		if err := move(dir); !errors.Is(err, fs.ErrExist) {
+			if err == nil {
+				_ = setLatest(Root(), filepath.Base(dir)) // the trace is worth having without the link
+			}
+			return dir, err
+		}
+	}
+}
+
+func traceName(program string, n int) string {
+	base := filepath.Base(program)
+	return fmt.Sprintf("%s-%d", base[:min(len(base), maxBaseName)], n)
 }

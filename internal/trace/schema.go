@@ -133,6 +133,8 @@ func (c coder) header(h *Header) {
 	}
 	c.bytes(6, &h.Agent)
 	c.flag(7, &h.Checksum)
+	c.flag(8, &h.Chaos)
+	num(c, 9, &h.Seed)
 	c.end()
 }
 

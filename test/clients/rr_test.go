@@ -37,7 +37,7 @@ func TestRRsFlagsAreIgnoredOrRefusedByName(t *testing.T) {
 	for _, name := range []string{"reprise", b.link("rr")} {
 		b.Must(name, "record", "-c100", "-c", "100", "-c=100", "--num-cpu-ticks", "100", "-u", "--no-file-cloning", "--", "true")
 		b.Must(name, "replay", "latest-trace", "--serve-files", "-u", "-a")
-		expectStatus(t, b.Run(name, "record", "-h", "true"), 1, "-h/--chaos is not supported")
+		expectStatus(t, b.Run(name, "record", "-s", "true"), 1, "-s/--always-switch is not supported")
 		expectStatus(t, b.Run(name, "record", "--bind-to-cpu=1", "true"), 1, "--bind-to-cpu is not supported")
 	}
 }
