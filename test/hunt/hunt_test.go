@@ -59,14 +59,17 @@ func TestBugsAreCaught(t *testing.T) {
 				program = testkit.Compile(t, "testdata/bugs.go")
 			}
 			box.Deadline = 8 * time.Minute
-			// Runs mostly sleep, so many go on at once.
-			caught := hunt(t, box, 1, "-n", "3000", "-j", "8", "--timeout", "10s", "--seed", "0", program, bug)
+			timeout := "0"
+			if failure == "timed out" {
+				timeout = "5s"
+			}
+			caught := hunt(t, box, 1, "-n", "3000", "-j", "4", "--timeout", timeout, "--seed", "0", program, bug)
 			t.Logf("caught in %d runs", caught.Runs)
 			if !strings.Contains(caught.Failure, failure) || !slices.Equal(traces(box), []string{filepath.Base(caught.Trace), "latest-trace"}) {
 				t.Errorf("caught %+v, and left %v", caught, traces(box))
 			}
 			box.Must("reprise", "replay", "-a")
-			hunt(t, box, 0, "-n", strconv.Itoa(*survive), "-j", "8", program, bug, "corrected")
+			hunt(t, box, 0, "-n", strconv.Itoa(*survive), "-j", "4", program, bug, "corrected")
 		})
 	}
 }
