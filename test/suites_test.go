@@ -38,8 +38,8 @@ func sameVerdicts(t *testing.T, box *testkit.Sandbox, verdict, excused string, c
 	replayMatches(t, box, recorded)
 }
 
-// nothing is a pattern that no verdict matches.
-const nothing = `^$`
+// needRefusedCalls matches Go's tests that are skipped without clone3.
+const needRefusedCalls = `(PASS|SKIP): TestPidFDClone3$`
 
 func TestCPythonSuites(t *testing.T) {
 	onlyIfWide(t)
@@ -64,7 +64,7 @@ func TestGoSuites(t *testing.T) {
 				t.Fatalf("%v\n%s", err, out)
 			}
 			source := strings.TrimSpace(box.Must("go", "list", "-f", "{{.Dir}}", pkg).Stdout)
-			sameVerdicts(t, box, `^--- \w+: \w+`, nothing, "env", "-C", source, binary, "-test.short", "-test.v")
+			sameVerdicts(t, box, `^--- \w+: \w+`, needRefusedCalls, "env", "-C", source, binary, "-test.short", "-test.v")
 		})
 	}
 }

@@ -1,6 +1,6 @@
 // Package replay runs a trace again. An address space is one real process with
 // one real thread, into which the recorded threads' registers are switched. It
-// holds no descriptor, handler or timer, so a fork of it is a whole checkpoint.
+// holds no file, handler or timer, so a fork of it is a whole checkpoint.
 package replay
 
 import (
@@ -32,11 +32,12 @@ type Host struct {
 	// Warn, if set, is told of what replay has had to overlook.
 	Warn func(message string)
 
-	noise  moment.Noise
-	tracer *tracee.Tracer
-	blank  *process // holds nothing but the agent
-	paths  map[trace.FileID]string
-	hints  map[trace.Seq]hint
+	noise   moment.Noise
+	tracer  *tracee.Tracer
+	mailbox mailbox
+	blank   *process // holds nothing but the agent
+	paths   map[trace.FileID]string
+	hints   map[trace.Seq]hint
 }
 
 // NewHost prepares to replay t.
@@ -50,15 +51,22 @@ func NewHost(t *trace.Trace) (*Host, error) {
 	}
 	h := &Host{Trace: t, tracer: tracer, noise: moment.Noise{}, Names: map[trace.FileID]string{},
 		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}}
-	if err := h.startBlank(); err != nil {
+	if h.mailbox, err = newMailbox(); err != nil {
 		tracer.Close()
+		return nil, err
+	}
+	if err := h.startBlank(); err != nil {
+		h.Close()
 		return nil, fmt.Errorf("cannot start a process to replay in: %w", err)
 	}
 	return h, nil
 }
 
 // Close ends every process.
-func (h *Host) Close() { h.tracer.Close() }
+func (h *Host) Close() {
+	h.tracer.Close()
+	h.mailbox.close()
+}
 
 // Interrupt makes the current or next run return Paused. Any goroutine may call it.
 func (h *Host) Interrupt() { h.tracer.Wake() }
@@ -81,18 +89,6 @@ func blankProgram(code []byte) []byte {
 	return b.Bytes()
 }
 
-// filter lets the agent's code make the calls that replay injects, and stops at all others.
-func filter() []unix.SockFilter {
-	allowed := []uint32{unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_MREMAP, unix.SYS_MADVISE,
-		unix.SYS_OPEN, unix.SYS_CLOSE, unix.SYS_CLONE, unix.SYS_ARCH_PRCTL}
-	inner := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
-	for i, nr := range allowed {
-		inner = append(inner, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: nr, Jt: uint8(len(allowed) - i)})
-	}
-	inner = append(inner, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_TRACE})
-	return tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd}, inner...)
-}
-
 func (h *Host) startBlank() error {
 	fd, err := unix.MemfdCreate("reprise", unix.MFD_CLOEXEC)
 	if err != nil {
@@ -104,7 +100,7 @@ func (h *Host) startBlank() error {
 		return err
 	}
 	thread, err := h.tracer.Start(&tracee.Launch{Path: fmt.Sprintf("/proc/self/fd/%d", fd),
-		Argv: []string{"reprise-replay"}, Filter: filter(), OwnSession: true})
+		Argv: []string{"reprise-replay"}, Filter: filter(), OwnSession: true, Input: h.mailbox.far})
 	if err != nil {
 		return err
 	}
@@ -117,6 +113,7 @@ func (h *Host) startBlank() error {
 	if h.blank, err = newProcess(thread, nil); err != nil {
 		return err
 	}
+	h.blank.mailbox = h.mailbox
 	if err := thread.Regs(&h.blank.idle); err != nil {
 		return err
 	}
@@ -127,8 +124,9 @@ func (h *Host) startBlank() error {
 	inherited, _ := os.ReadDir(thread.Tid.Path("fd"))
 	for _, entry := range inherited {
 		var fd uint64
-		_, _ = fmt.Sscan(entry.Name(), &fd)
-		calls = append(calls, agent.Call{Nr: unix.SYS_CLOSE, Args: linux.Args{fd}})
+		if _, _ = fmt.Sscan(entry.Name(), &fd); fd != 0 {
+			calls = append(calls, agent.Call{Nr: unix.SYS_CLOSE, Args: linux.Args{fd}})
+		}
 	}
 	if h.Trace.Header.CPU.CPUIDFaulting && cpu.CanFault() {
 		calls = append(calls, agent.Call{Nr: unix.SYS_ARCH_PRCTL, Args: linux.Args{cpu.SetCPUID, 0}})

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -13,11 +14,12 @@ import (
 
 // process is a real, stopped process. Its general registers mean nothing between runs.
 type process struct {
-	live   *tracee.Thread
-	mem    *tracee.Memory
-	agent  agent.Control
-	engine *probe.Engine
-	idle   linux.Regs // to inject calls with
+	live    *tracee.Thread
+	mem     *tracee.Memory
+	agent   agent.Control
+	engine  *probe.Engine
+	mailbox mailbox
+	idle    linux.Regs // to inject calls with
 }
 
 func newProcess(live *tracee.Thread, parent *process) (*process, error) {
@@ -28,7 +30,7 @@ func newProcess(live *tracee.Thread, parent *process) (*process, error) {
 	p := &process{live: live, mem: mem, agent: agent.Control{Mem: mem}}
 	var engine *probe.Engine
 	if parent != nil {
-		p.idle, engine = parent.idle, parent.engine
+		p.idle, p.mailbox, engine = parent.idle, parent.mailbox, parent.engine
 	}
 	p.engine = probe.NewEngine(live, mem, engine)
 	return p, nil
@@ -46,7 +48,7 @@ func (p *process) inject(calls ...agent.Call) error {
 func (p *process) fork(tracer *tracee.Tracer) (*process, error) {
 	regs := p.idle
 	regs.Rip, regs.Rax = uint64(agent.CallOne), unix.SYS_CLONE
-	regs.SetArgs(linux.Args{unix.CLONE_PARENT | uint64(unix.SIGCHLD)})
+	regs.SetArgs(linux.Args{forkFlags})
 	tid, err := p.live.RunOurs(&regs)
 	if err != nil {
 		return nil, err
@@ -79,33 +81,43 @@ func mapAnonymous(r linux.Range, prot uint32) agent.Call {
 type layoutChange struct {
 	*process
 	calls []agent.Call
-	paths []byte
+	files []parcel
 }
 
-// mapFile maps a file through descriptor 0, which is always the lowest free one.
 func (c *layoutChange) mapFile(r linux.Range, prot uint32, path string, offset uint64, shared bool) error {
-	if len(c.paths)+len(path) >= agent.StringsSize {
+	if len(c.files) == mostPosted {
 		if err := c.flush(); err != nil {
 			return err
 		}
 	}
-	access, flags := uint64(unix.O_RDONLY), uint64(unix.MAP_PRIVATE)
+	file, flags := parcel{path, unix.O_RDONLY}, uint64(unix.MAP_PRIVATE)
 	if shared {
-		access, flags = unix.O_RDWR, unix.MAP_SHARED
+		file.access, flags = unix.O_RDWR, unix.MAP_SHARED
 	}
-	c.calls = append(c.calls,
-		agent.Call{Nr: unix.SYS_OPEN, Args: linux.Args{uint64(agent.Strings) + uint64(len(c.paths)), access}},
-		agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(r.Start), r.Len(), uint64(prot), flags | unix.MAP_FIXED | unix.MAP_NORESERVE, 0, offset}},
-		agent.Call{Nr: unix.SYS_CLOSE})
-	c.paths = append(append(c.paths, path...), 0)
+	if !slices.Contains(c.files, file) {
+		c.files = append(c.files, file)
+	}
+	fd := uint64(slices.Index(c.files, file) + 1)
+	c.calls = append(c.calls, agent.Call{Nr: unix.SYS_MMAP,
+		Args: linux.Args{uint64(r.Start), r.Len(), uint64(prot), flags | unix.MAP_FIXED | unix.MAP_NORESERVE, fd, offset}})
 	return nil
 }
 
 func (c *layoutChange) flush() error {
-	calls, paths := c.calls, c.paths
-	c.calls, c.paths = nil, nil
-	if err := c.mem.Write(agent.Strings, paths); err != nil {
+	calls, files := c.calls, c.files
+	if c.calls, c.files = nil, nil; len(files) == 0 {
+		return c.inject(calls...)
+	}
+	receive, err := c.post(files)
+	if err != nil {
 		return err
 	}
-	return c.inject(calls...)
+	var closes []agent.Call
+	for i := range files {
+		closes = append(closes, agent.Call{Nr: unix.SYS_CLOSE, Args: linux.Args{uint64(i + 1)}})
+	}
+	if err = c.inject(slices.Concat([]agent.Call{receive}, calls, closes)...); err != nil {
+		_ = c.inject(closes...) // err says more
+	}
+	return err
 }

@@ -18,6 +18,7 @@ type Launch struct {
 	Argv, Env  []string
 	Filter     []unix.SockFilter
 	FileLimit  *unix.Rlimit // RLIMIT_NOFILE, if it is not ours
+	Input      int          // becomes descriptor 0
 	OwnSession bool         // keeps the terminal's signals away
 }
 
@@ -102,6 +103,9 @@ func (p *childPlan) fork() (uintptr, syscall.Errno) {
 	}
 	if p.launch.OwnSession {
 		_, _ = raw(unix.SYS_SETSID, 0, 0, 0, 0)
+	}
+	if p.launch.Input != 0 {
+		_, _ = raw(unix.SYS_DUP2, uintptr(p.launch.Input), 0, 0, 0)
 	}
 	if p.launch.FileLimit != nil {
 		_, _ = raw(unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(p.launch.FileLimit)), 0, 0)
