@@ -19,6 +19,8 @@ import (
 type calls struct {
 	mayWrite  bool
 	diversion *timeline.Diversion
+	// bystander is where a thread that is in no call has been stepped to, in the diversion.
+	bystander linux.Regs
 
 	// These serve LLDB.
 	blocks    []*block
@@ -68,7 +70,7 @@ func (s *session) caller(tid trace.Tid) (found *replay.Thread) {
 	}
 	for _, t := range s.diversion.Threads() {
 		home := &s.Timeline.Space().Threads[t.Tid].Regs
-		if (t.Regs.Rip != home.Rip || t.Regs.Rsp != home.Rsp) && (found == nil || t.Tid == tid) {
+		if (t.Regs.Rip != home.Rip || t.Regs.Rsp != home.Rsp) && t.Regs != s.bystander && (found == nil || t.Tid == tid) {
 			found = t
 		}
 	}

@@ -80,7 +80,7 @@ func (s *session) stops() *timeline.Stops {
 	for key, condition := range s.points {
 		switch {
 		case key.kind >= writeWatch:
-			stops.Watchpoints = append(stops.Watchpoints, timeline.Watchpoint{Range: key.Range, Reads: key.kind != writeWatch})
+			stops.Watchpoints = append(stops.Watchpoints, timeline.Watchpoint{Range: key.Range, Reads: key.kind != writeWatch, OnlyReads: key.kind == readWatch})
 		case !s.hasPoint(softwareBreak, key.Range) || !s.hasPoint(hardwareBreak, key.Range):
 			stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: key.Start, Condition: condition})
 		case key.kind == softwareBreak: // the two may differ in their conditions

@@ -91,7 +91,7 @@ func (s *session) breakDetail(at linux.Addr) string {
 
 func (s *session) watchDetail(w timeline.Watchpoint) string {
 	name := "watch"
-	if w.Reads && s.hasPoint(readWatch, w.Range) {
+	if w.OnlyReads {
 		name = "rwatch"
 	} else if w.Reads {
 		name = "awatch"

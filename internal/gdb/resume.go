@@ -59,6 +59,10 @@ func (s *session) resume(r request) string {
 		s.pinned = 0
 	}
 	if t := s.caller(r.tid); t != nil && r.dir == timeline.Forward && s.jump == nil {
+		if s.reporter(r, t.Tid) != t.Tid { // GDB first takes another thread off its breakpoint
+			t = s.diversion.Space().Threads[r.tid]
+			defer func() { s.bystander = t.Regs }()
+		}
 		stop, err := s.move(func() (timeline.Stop, error) { return s.runCall(t, r.step) })
 		if err != nil {
 			return s.failure(t.Tid, err)

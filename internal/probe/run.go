@@ -200,7 +200,7 @@ func (s *session) run(regs *linux.Regs, deadline time.Duration) (Outcome, error)
 		case stop.Kind == tracee.Interrupted:
 			due.Reason = Paused
 		case stop.Kind == tracee.Signalled:
-			out, err := s.onSignal(regs, &due)
+			out, err := s.onSignal(regs, &due, due.Reason != 0)
 			if out.Triggers |= due.Triggers; err != nil || out.Reason != 0 {
 				return out, err
 			}
@@ -211,7 +211,7 @@ func (s *session) run(regs *linux.Regs, deadline time.Duration) (Outcome, error)
 	}
 }
 
-func (s *session) onSignal(regs *linux.Regs, due *Outcome) (Outcome, error) {
+func (s *session) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outcome, error) {
 	var info tracee.Siginfo
 	if err := s.Thread.Siginfo(&info); err != nil || !info.IsFault() {
 		return Outcome{}, err // a signal from outside is no part of the replay
@@ -219,6 +219,9 @@ func (s *session) onSignal(regs *linux.Regs, due *Outcome) (Outcome, error) {
 	pc, sig := regs.PC(), info.Signal()
 	if sig == unix.SIGTRAP && info.Code() != tracee.CodeKernel {
 		fired, err := s.Thread.Triggered()
+		if err == nil && fired == 0 && !stepping { // the program's own trap flag, or icebp
+			return Outcome{Reason: Faulted, Signal: sig}, nil
+		}
 		if watched := fired & (1<<s.watches - 1); watched != 0 {
 			due.Reason, due.Triggers = Watched, due.Triggers|watched
 		}
@@ -297,7 +300,7 @@ func (e *Engine) Step(regs *linux.Regs, watches []tracee.Trigger) (out Outcome, 
 		if stop.Kind != tracee.Signalled || !tracee.Faults.Has(stop.Signal) {
 			continue
 		}
-		if fault, err := s.onSignal(regs, &out); fault.Reason != 0 || err != nil && !errors.As(err, &again{}) {
+		if fault, err := s.onSignal(regs, &out, true); fault.Reason != 0 || err != nil && !errors.As(err, &again{}) {
 			return fault, err
 		}
 		if stepping || regs.PC() != start {

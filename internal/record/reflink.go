@@ -2,14 +2,12 @@ package record
 
 import (
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // leastCloned is the size of read from which two stops and a reflink cost less than storing the data.
@@ -34,9 +32,7 @@ func (r *recorder) prepareClonedRead(t *task, c *call) {
 		if c.Nr == unix.SYS_PREAD64 {
 			return c.Args[3] + uint64(c.Result)
 		}
-		info, _ := t.Tid.Read("fdinfo/" + strconv.Itoa(int(fd)))
-		pos, _ := strconv.ParseUint(tracee.Field(info, "pos"), 10, 64)
-		return pos
+		return t.position(fd)
 	}
 	var before, after unix.Stat_t
 	if unix.Stat(t.Tid.FdPath(fd), &before) != nil || before.Mode&unix.S_IFMT != unix.S_IFREG ||

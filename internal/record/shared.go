@@ -202,6 +202,10 @@ func (r *recorder) mapFile(t *task, e *trace.Event, op trace.Op, file *opened, s
 		r.checkSharers(file, op.Name)
 	}
 	f := r.noteMapping(t.space, inodeOf(&file.stat))
+	if !shared && f.object != 0 && slices.ContainsFunc(r.viewsOf(f.inode), func(v view) bool { return v.Shared }) ||
+		slices.ContainsFunc(file.views, func(v view) bool { return !v.Shared }) {
+		r.warnOnce("%s is mapped both privately and for shared writing; replay will diverge if the private mapping is read after such a write", op.Name)
+	}
 	if !file.shares {
 		return r.mapCopy(t, e, op, file, !shared)
 	}

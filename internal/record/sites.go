@@ -2,7 +2,6 @@ package record
 
 import (
 	"bytes"
-	"debug/elf"
 	"fmt"
 	"os"
 	"slices"
@@ -157,38 +156,4 @@ func (t *task) stubAreaNear(a linux.Addr, e *trace.Event) (*stubArea, error) {
 		return &s.stubs[len(s.stubs)-1], nil
 	}
 	return nil, nil
-}
-
-// vdso is the kernel's vDSO with each function replaced by its system call,
-// since the real ones read pages that the kernel updates.
-type vdso struct {
-	image []byte
-	sites []patch.Site
-}
-
-var vdsoCalls = map[string]int{
-	"__vdso_clock_gettime": unix.SYS_CLOCK_GETTIME, "__vdso_gettimeofday": unix.SYS_GETTIMEOFDAY,
-	"__vdso_time": unix.SYS_TIME, "__vdso_getcpu": unix.SYS_GETCPU, "__vdso_clock_getres": unix.SYS_CLOCK_GETRES,
-}
-
-func newVDSO(image []byte) (*vdso, error) {
-	f, err := elf.NewFile(bytes.NewReader(image))
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the kernel's vDSO: %w", err)
-	}
-	symbols, err := f.DynamicSymbols()
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the kernel's vDSO: %w", err)
-	}
-	v := &vdso{image: image}
-	for _, sym := range symbols {
-		if nr, ok := vdsoCalls[sym.Name]; ok {
-			code := append(le.AppendUint32([]byte{0xb8}, uint32(nr)), 0x0f, 0x05, 0xc3) // mov $nr, %eax; syscall; ret
-			copy(image[sym.Value:], code)
-			v.sites = append(v.sites, patch.Site{Offset: sym.Value, Code: code[:7], At: 5, Cover: 5, Kind: patch.Syscall, Nr: nr})
-		} else if sym.Name == "__vdso_getrandom" {
-			copy(image[sym.Value:], []byte{0x48, 0xc7, 0xc0, 0xda, 0xff, 0xff, 0xff, 0xc3}) // mov $-ENOSYS, %rax; ret
-		}
-	}
-	return v, nil
 }

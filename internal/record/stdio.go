@@ -72,7 +72,7 @@ func (r *recorder) prepareOutput(t *task, c *call, fd int32, st *unix.Stat_t) er
 	switch {
 	case ours == 0:
 		return t.space.agent.Exempt(uint32(fd))
-	case c.row.Sink.Kind == linux.SinkKernel: // replay could not echo it; callers fall back to write
+	case c.row.Sink.Kind == linux.SinkKernel && !c.sendsFile(t): // replay could not echo it; callers fall back to write
 		return refusal(unix.EINVAL)
 	case s.writer != nil && s.writer != t:
 		d := t.space.domain
@@ -86,6 +86,10 @@ func (r *recorder) prepareOutput(t *task, c *call, fd int32, st *unix.Stat_t) er
 		return later{}
 	}
 	s.writer = t
+	if c.row.Sink.Kind == linux.SinkKernel {
+		c.onSuccess(func(e *trace.Event) error { return c.captureSent(t, e, ours) })
+		return nil
+	}
 	pieces := t.space.sinkData(c)
 	c.onSuccess(func(e *trace.Event) error {
 		left := uint64(c.Result)

@@ -151,7 +151,9 @@ func (m *Machine) applyOther(s *Space, t *Thread, op *trace.Op) error {
 	case trace.OpOutput:
 		data := s.mem.Peek(op.Addr, int(min(op.Len, 1<<31)))
 		// A debugger may have lifted detours from code that the program prints.
-		if moment.Hash(data) != uint64(op.To) && s.Generated(op.Addr) {
+		if op.Len == 0 {
+			data = op.Data
+		} else if moment.Hash(data) != uint64(op.To) && s.Generated(op.Addr) {
 			return m.divergence(m.Next.Seq, "it wrote %.60q, whose hash is %#x, and was %v when recorded", data, moment.Hash(data), op.To)
 		}
 		if m.Output != nil {

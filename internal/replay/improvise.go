@@ -46,7 +46,7 @@ func (m *Machine) Improvise(s *Space, t *Thread, c *Control, print func(fd int, 
 
 func (m *Machine) improviseCall(s *Space, t *Thread, print func(fd int, data []byte)) int64 {
 	const mostPrinted = 1 << 20
-	nr, args := t.Regs.OrigRax, t.Regs.Args()
+	nr, args, now := t.Regs.OrigRax, t.Regs.Args(), uint64(m.Trace.Header.Started+s.lastTime)
 	switch nr {
 	case unix.SYS_WRITE, unix.SYS_WRITEV:
 		if args[0] != 1 && args[0] != 2 {
@@ -69,11 +69,14 @@ func (m *Machine) improviseCall(s *Space, t *Thread, print func(fd int, data []b
 	case unix.SYS_GETTID:
 		return int64(t.Tid)
 	case unix.SYS_CLOCK_GETTIME:
-		now := m.Trace.Header.Started + s.lastTime
-		if s.mem.Store(linux.Addr(args[1]), le.AppendUint64(le.AppendUint64(nil, uint64(now/1e9)), uint64(now%1e9))) == 0 {
-			return -int64(unix.EFAULT)
-		}
+		s.mem.Store(linux.Addr(args[1]), le.AppendUint64(le.AppendUint64(nil, now/1e9), now%1e9))
 		return 0
+	case unix.SYS_GETTIMEOFDAY:
+		s.mem.Store(linux.Addr(args[0]), le.AppendUint64(le.AppendUint64(nil, now/1e9), now%1e9/1e3))
+		return 0
+	case unix.SYS_TIME:
+		s.mem.Store(linux.Addr(args[0]), le.AppendUint64(nil, now/1e9))
+		return int64(now / 1e9)
 	case unix.SYS_FUTEX, unix.SYS_SCHED_YIELD, unix.SYS_RT_SIGPROCMASK, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP:
 		return 0
 	case unix.SYS_BRK:

@@ -190,6 +190,9 @@ func (tl *Timeline) revisit(found *find, g *goal, stops *Stops) error {
 	if err := tl.toEvent(found.seq); err != nil {
 		return err
 	}
+	if found.Reason == AtWatchpoint && tl.runner(tl.chain.top().machine) == nil {
+		return tl.fallBack() // another process's change shows only after its turn, so all of that is undone
+	}
 	only := &Stops{}
 	switch found.Reason {
 	case AtBreakpoint:

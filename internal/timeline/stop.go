@@ -56,6 +56,8 @@ type Watchpoint struct {
 	linux.Range
 	// Reads also stops at every instruction that reads or writes it.
 	Reads bool
+	// OnlyReads, with Reads, lets changes go by.
+	OnlyReads bool
 }
 
 // Stops is all that ends a Continue, and cuts a Step short.

@@ -144,7 +144,7 @@ func (w *walk) checkWatches(triggers uint8) (hit *Watchpoint) {
 			continue
 		}
 		value := s.Peek(watch.Start, int(watch.Len()))
-		if hit == nil && (accessed || !bytes.Equal(value, w.values[i])) {
+		if changed := !bytes.Equal(value, w.values[i]); hit == nil && (accessed || changed) && (!watch.OnlyReads || !changed) {
 			hit = watch
 		}
 		w.values[i] = value

@@ -130,7 +130,7 @@ const (
 	OpObject                    // gives Object, which may be new, Len bytes, or else the contents of File
 	OpObjectWrite               // Object, Offset, Data; zeroes Len bytes if Data is empty
 	OpSpawn                     // thread Tid of process Pid begins, in this address space or in its fork Space
-	OpOutput                    // Len bytes at Addr, whose hash is To, went to stdout (Prot 1) or stderr (Prot 2)
+	OpOutput                    // Len bytes at Addr, whose hash is To, or else Data, went to stdout (Prot 1) or stderr (Prot 2)
 	OpStubs                     // maps Addr, Len for our own code
 	OpPatch                     // Data replaces the program's code Old at Addr; if To is set, Data jumps to a stub of Len bytes there
 	OpCloned                    // Len bytes at Offset in the trace's cloned blocks, whose hash is To, are written at Addr

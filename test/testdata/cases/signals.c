@@ -213,3 +213,11 @@ CASE(preemption_spares_the_trap_handler)
 		hash++;
 	CHECK(signal(SIGTRAP, SIG_DFL) == SIG_IGN);
 }
+
+static void note_trap(int sig, siginfo_t *info, void *p) { SEE(((ucontext_t *)p)->uc_mcontext.gregs[REG_RIP]); }
+
+CASE(own_debug_traps)
+{
+	on(SIGTRAP, note_trap, 0);
+	__asm__ volatile(".byte 0xf1; sub $128, %%rsp; pushf; orl $0x100, (%%rsp); popf; nop; nop; pushf; andl $~0x100, (%%rsp); popf; add $128, %%rsp" : : : "cc");
+}
