@@ -65,7 +65,12 @@ func (s *session) plan() {
 		cautious = cautious && s.visits[r.at] < 256*hot || s.unwritable[r.at]
 		if r.span = span; !fits || cautious || s.sideEntries[r.at] >= hot {
 			r.probes, r.span, r.entry = order[:within(1)], Span{Len: 1}, byBreakpoint
-			if cautious && s.addTrigger(r.at) {
+			// Where no jump fits, a hot loop can still run from a copy.
+			var looping bool
+			if s.visits[r.at] >= hot {
+				_, looping = s.loopAround(r.at)
+			}
+			if (cautious || looping) && s.addTrigger(r.at) {
 				r.entry = byTrigger
 				s.widen(r)
 			}

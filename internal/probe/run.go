@@ -237,7 +237,10 @@ func (s *session) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outco
 			s.sideEntries[r.at]++
 			return Outcome{}, again{}
 		case sig == unix.SIGTRAP && r.entry == byBreakpoint && pc == r.at+1:
-			s.visits[r.at]++
+			if s.visits[r.at]++; s.visits[r.at] == hot {
+				regs.Rip = uint64(r.at)
+				return Outcome{}, again{}
+			}
 			regs.Rip = uint64(r.copyAt)
 			return Outcome{}, nil
 		}

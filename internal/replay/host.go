@@ -68,6 +68,9 @@ func (h *Host) Close() {
 	h.mailbox.close()
 }
 
+// Stops counts the ptrace stops so far.
+func (h *Host) Stops() uint64 { return h.tracer.Stops }
+
 // Interrupt makes the current or next run return Paused. Any goroutine may call it.
 func (h *Host) Interrupt() { h.tracer.Wake() }
 

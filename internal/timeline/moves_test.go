@@ -136,3 +136,13 @@ func BenchmarkBackwards(b *testing.B) {
 		b.ReportMetric(timed(func() { must(s.Continue(Backward, stops)) })/recorded.Seconds(), name)
 	}
 }
+
+func TestAHotBreakpointWhereNoJumpFits(t *testing.T) {
+	s := open(t, "testdata/join.c", Options{}, nil)
+	s.expect(AtBreakpoint)(s.Continue(Forward, breakAt(s.symbols["end"])))
+	before := s.host.Stops()
+	s.expect(AtBreakpoint)(s.Continue(Backward, breakAt(s.symbols["visit"])))
+	if got, stops := s.Threads()[0].Regs.Rdi, s.host.Stops()-before; got != 9999999 || stops > 20000 {
+		t.Errorf("reached visit %d in %d stops", got, stops)
+	}
+}
