@@ -87,14 +87,17 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *find,
 	defer w.m.Close()
 	w.period, tl.chain.pinned = tl.chain.period(), tl.chain.top()
 	var (
-		base           *checkpoint
-		seq            trace.Seq
-		changes, total uint64
+		base             *checkpoint
+		seq              trace.Seq
+		changes, inEvent uint64 // since base, and whatever checkpoints come between
 	)
 	note := func(stop Stop, count uint64, probe int) {
 		found, tl.chain.pinned = &find{stop, base, seq, count, probe}, base
 	}
 	err = w.toGoal(func(w *walk) error {
+		if seq != w.m.Next.Seq {
+			inEvent = 0
+		}
 		if base != tl.chain.top() || seq != w.m.Next.Seq {
 			base, seq, changes = tl.chain.top(), w.m.Next.Seq, 0
 			for _, p := range w.probes {
@@ -120,8 +123,8 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *find,
 		}
 		changes++
 		note(Stop{Reason: AtWatchpoint, Tid: mv.tid, Watchpoint: *mv.watched}, changes, 0)
-		if _, t := w.m.Current(); t != nil && changes > hotWatch && !w.m.Arrived {
-			if total++; total == 1 && tl.skipped != base {
+		if _, t := w.m.Current(); t != nil && !w.m.Arrived && w.m.Next.Seq == seq {
+			if inEvent++; inEvent > hotWatch && tl.skipped != base {
 				return hotInstruction{t.Regs.PC(), seq}
 			}
 		}
