@@ -120,7 +120,6 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	if err := r.start(); err != nil {
 		return Result{}, StartError{err}
 	}
-	tracer.Hurry() // only now, or the program would inherit it
 	err = r.loop()
 	r.Stats.Stops = tracer.Stops
 	return r.Result, err
