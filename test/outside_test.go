@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bytes"
 	"os"
 	"syscall"
 	"testing"
@@ -32,4 +33,13 @@ func TestSetuidProgramIsNoticed(t *testing.T) {
 	must(t, os.Chown(program, 65533, -1))
 	must(t, syscall.Chmod(program, syscall.S_ISUID|0o755))
 	expect(t, roundTrip(t, box, "^$", program).Stderr, `^reprise: .*/true is setuid.*\n$`)
+}
+
+func TestDivergenceNamesGeneratedRdrand(t *testing.T) {
+	if info, _ := os.ReadFile("/proc/cpuinfo"); !bytes.Contains(info, []byte(" rdrand")) {
+		t.Skip("this processor has no rdrand")
+	}
+	box := testkit.New(t)
+	box.Must("reprise", "record", testkit.Compile(t, "testdata/programs/dice.c"))
+	refused(t, box.Run("reprise", "replay", "-a"), "diverged.*rdrand")
 }

@@ -48,7 +48,7 @@ func recordIsolated(t *testing.T, box *testkit.Sandbox, command ...string) testk
 
 // TestApplications records each script in testdata/applications, whose first line names the tools that it needs.
 func TestApplications(t *testing.T) {
-	quick := []string{"bubblewrap", "nginx", "redis", "sanitizers", "sqlite", "strace", "vim"}
+	quick := []string{"bubblewrap", "gdb", "nginx", "redis", "sanitizers", "sqlite", "strace", "vim"}
 	scripts, _ := filepath.Glob("testdata/applications/*.sh")
 	for _, script := range scripts {
 		name := strings.TrimSuffix(filepath.Base(script), ".sh")

@@ -21,7 +21,7 @@ var processCalls = rows{
 	unix.SYS_PRCTL:           traced("prctl", "dxxxx").only(0, prctlCases),
 	unix.SYS_ARCH_PRCTL:      traced("arch_prctl", "xp").only(0, archPrctlCases),
 	unix.SYS_SECCOMP:         traced("seccomp", "dxp").only(0, seccompCases),
-	unix.SYS_PTRACE:          traced("ptrace", "ddpp").role(RolePtrace).note("Emulated: a tracer can watch a recorded process, but not change or step it."),
+	unix.SYS_PTRACE:          traced("ptrace", "ddpp").role(RolePtrace).note("Emulated, between recorded processes, and without debug registers."),
 	unix.SYS_PIDFD_OPEN:      fast("pidfd_open", "dx"),
 	unix.SYS_PIDFD_GETFD:     traced("pidfd_getfd", "fdx"),
 	unix.SYS_KCMP:            fast("kcmp", "ddduu"),

@@ -111,7 +111,7 @@ func (r *recorder) adopt(t *task, tid tracee.Tid, flags uint64) (*task, error) {
 	}
 	child := r.newTask(thread, p)
 	child.regs, child.affinity, child.unpinned = regs, t.affinity, t.unpinned
-	child.sandbox = t.sandbox
+	child.sandbox, child.creator = t.sandbox, t.Tid
 	child.regs.SetArgs(c.Args)
 	r.reportBirth(t, child, flags)
 	if flags&unix.CLONE_CHILD_CLEARTID != 0 {

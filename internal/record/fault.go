@@ -40,6 +40,12 @@ func (r *recorder) onFault(t *task, info *tracee.Siginfo) error {
 			return r.pause(t, e)
 		}
 	}
+	if t.intercepts(info.Signal()) {
+		t.reportSignal(info)
+		e := r.begin(trace.KindPause, trace.AtFault)
+		e.Regs = &before
+		return r.pause(t, e)
+	}
 	caught, _, err := t.Handlers()
 	if err != nil {
 		return err

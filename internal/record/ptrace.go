@@ -11,12 +11,18 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-// preparePtrace answers the requests by which one task observes another.
+// preparePtrace answers the requests by which one task traces another.
 func (r *recorder) preparePtrace(t *task, c *call) error {
+	const debugRegisters = 848 // the offset of u_debugreg in struct user
 	request, data := c.Args[0], c.Args[3]
 	switch request {
 	case unix.PTRACE_TRACEME:
-		return refusal(unix.EPERM)
+		parent := r.tasks[t.creator]
+		if parent == nil || parent.space == nil || parent.process == t.process || t.watch != nil || parent.becomeTracer() != nil {
+			return refusal(unix.EPERM)
+		}
+		r.newWatch(parent, t)
+		return answer(0)
 	case unix.PTRACE_ATTACH, unix.PTRACE_SEIZE:
 		return r.attach(t, c)
 	}
@@ -35,16 +41,25 @@ func (r *recorder) preparePtrace(t *task, c *call) error {
 		_ = unix.Kill(int(w.target.process.pid), unix.SIGKILL) // it is our tracee, so the id is still its own
 	case w.current == nil:
 		return refusal(unix.ESRCH)
+	case request == unix.PTRACE_GET_SYSCALL_INFO: // as before Linux 5.3
+		return refusal(unix.EIO)
+	case request == unix.PTRACE_POKEUSR && c.Args[2] >= debugRegisters && data == 0: // they read as 0 already
 	case request == unix.PTRACE_SETOPTIONS:
 		w.options = data
 	case request == unix.PTRACE_DETACH:
+		_ = w.pass(unix.Signal(data)) // a death shows up as a stop
 		c.then(func(*trace.Event) error { return survivable(r.detach(w)) })
-	case request == unix.PTRACE_CONT, request == unix.PTRACE_SYSCALL:
+	case request == unix.PTRACE_CONT, request == unix.PTRACE_SYSCALL, request == unix.PTRACE_SINGLESTEP:
+		_ = w.pass(unix.Signal(data)) // likewise
+		w.step = request == unix.PTRACE_SINGLESTEP
+		w.stepped = w.step && w.target.call != nil
 		if calls := request == unix.PTRACE_SYSCALL; calls != w.calls {
 			w.calls = calls
-			_ = w.target.narrowAgent() // a death shows up as a stop
+			_ = w.target.narrowAgent() // likewise
 		}
 		c.then(func(*trace.Event) error { return survivable(r.thaw(w)) })
+	case request == unix.PTRACE_POKETEXT, request == unix.PTRACE_POKEDATA, request == unix.PTRACE_SETREGS, request == unix.PTRACE_SETREGSET:
+		return r.alter(t, c, w)
 	default:
 		return r.inspect(t, c, w)
 	}
@@ -67,7 +82,7 @@ func (r *recorder) attach(t *task, c *call) error {
 	if err := r.exclude(t, []view{{space: target.space}}); err != nil {
 		return err
 	}
-	if err := t.space.agent.Decline(func(nr uint32) bool { return nr == unix.SYS_WAIT4 }); err != nil {
+	if err := t.becomeTracer(); err != nil {
 		return err
 	}
 	w := r.newWatch(t, target)
@@ -77,6 +92,10 @@ func (r *recorder) attach(t *task, c *call) error {
 		w.interrupt()
 	}
 	return answer(0)
+}
+
+func (t *task) becomeTracer() error {
+	return t.space.agent.Decline(func(nr uint32) bool { return nr == unix.SYS_WAIT4 })
 }
 
 // interrupt stops a target that is in its tracer's domain, and so does not have the turn.
@@ -134,7 +153,7 @@ func (r *recorder) inspect(t *task, c *call, w *watch) error {
 		_ = t.answerWith(c, 0, data+8, le.AppendUint64(nil, uint64(len(value))))
 		data = le.Uint64(iov)
 	default:
-		r.warnOnce("ptrace request %#x got EIO: under reprise, a tracer can watch a process but not change it", request)
+		r.warnOnce("ptrace request %#x, which reprise does not emulate, got EIO", request)
 	}
 	if value == nil {
 		return refusal(unix.EIO)

@@ -130,6 +130,9 @@ func (r *recorder) takeTurn(t *task) error {
 
 // resume lets a task that has the turn run.
 func (r *recorder) resume(t *task) error {
+	if t.watch != nil && t.watch.step && t.atPoint() {
+		return r.step(t)
+	}
 	t.mode = inProgram
 	r.setDeadline(t)
 	return t.Continue(0)

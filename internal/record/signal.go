@@ -53,8 +53,9 @@ func (r *recorder) onSignal(t *task) error {
 		t.held = slices.DeleteFunc(t.held, func(held tracee.Siginfo) bool { return stopping.Has(held.Signal()) })
 	}
 	// The first process of a pid namespace gets only the signals that it catches.
-	if (ignored | ignoredByDefault&^caught).Has(sig) || !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.identity().init {
-		t.reportSignal(&info)
+	spared := !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.identity().init
+	intercepted := t.intercepts(sig)
+	if !intercepted && (spared || (ignored | ignoredByDefault&^caught).Has(sig)) {
 		return r.ignore(t)
 	}
 	if t.wokenInAgent() {
@@ -64,6 +65,10 @@ func (r *recorder) onSignal(t *task) error {
 	}
 	stops := (stopping &^ caught).Has(sig)
 	switch {
+	case intercepted && t.atPoint():
+		t.reportSignal(&info)
+		return r.proceed(t)
+	case intercepted:
 	case stops && (t.atPoint() || !t.space.domain.crowded()):
 		t.mode = inProgram
 		return t.Continue(sig)
@@ -133,7 +138,6 @@ func (t *task) continuePending() bool {
 func (r *recorder) deliver(t *task, info *tracee.Siginfo, e *trace.Event, caught bool) error {
 	r.Stats.Signals++
 	t.retrying = false
-	t.reportSignal(info)
 	e.Siginfo, e.Fatal = info[:], !caught
 	if err := errors.Join(t.SetSiginfo(info), t.unshelter()); err != nil {
 		return err

@@ -50,6 +50,7 @@ type task struct {
 
 	temper    temper
 	self      identity // once it has been needed
+	creator   tracee.Tid
 	sandbox   sandbox
 	watch     *watch // by another task
 	childless bool   // its last wait4 found no real child

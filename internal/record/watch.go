@@ -17,9 +17,11 @@ type watch struct {
 	id             tracee.Tid // of the target, to the tracer
 	seized         bool
 	options        uint64
-	calls          bool // it was resumed by PTRACE_SYSCALL
-	inCall         bool // the tracer has seen the entry to its call
-	runnable       bool // it would be waiting for the turn
+	calls          bool        // it was resumed by PTRACE_SYSCALL
+	inCall         bool        // the tracer has seen the entry to its call
+	runnable       bool        // it would be waiting for the turn
+	step, stepped  bool        // it is to run one instruction; it has begun to
+	passed         unix.Signal // on its way, with the tracer's consent
 	ended          bool
 
 	current *report // until the tracer resumes it
@@ -32,6 +34,7 @@ type report struct {
 	message uint64
 	regs    linux.Regs
 	info    tracee.Siginfo
+	signal  bool // info is of a signal that the target has not had
 }
 
 func (t *task) frozen() bool {
@@ -47,7 +50,11 @@ func (r *recorder) newWatch(tracer, target *task) *watch {
 }
 
 func (w *watch) add(stop report) {
+	if stop.regs.OrigRax == tracee.NoCall {
+		stop.regs.OrigRax = tracee.Ran
+	}
 	w.pending = append(w.pending, stop)
+	_ = unix.Kill(int(w.tracer.process.pid), unix.SIGCHLD) // it is our tracee, so the id is still its own
 	w.wakeTracer()
 }
 
@@ -56,7 +63,8 @@ func (w *watch) wakeTracer() {
 		return
 	}
 	for _, t := range w.tracer.space.tasks {
-		if t.call != nil && t.call.Nr == unix.SYS_WAIT4 {
+		// A task that has the turn may have begun to wait within the agent.
+		if t.call != nil && t.call.Nr == unix.SYS_WAIT4 || t.mode == inProgram {
 			t.nudge()
 		}
 	}
@@ -93,10 +101,36 @@ func (t *task) reportReturn() {
 	}
 }
 
-func (t *task) reportSignal(info *tracee.Siginfo) {
-	if t.watch != nil {
-		t.watch.add(report{status: uint32(info.Signal())<<8 | 0x7f, regs: t.regs, info: *info})
+// intercepts reports whether t's tracer has yet to let a signal through.
+func (t *task) intercepts(sig unix.Signal) bool {
+	w := t.watch
+	if w == nil {
+		return false
 	}
+	passed := w.passed == sig
+	if passed {
+		w.passed = 0
+	}
+	return !passed
+}
+
+// reportSignal hands a signal to t's tracer, in place of delivering it.
+func (t *task) reportSignal(info *tracee.Siginfo) {
+	t.watch.step, t.watch.stepped = false, false
+	t.watch.add(report{status: uint32(info.Signal())<<8 | 0x7f, regs: t.regs, info: *info, signal: true})
+}
+
+// pass has the target take sig, unless that is 0, when it leaves a stop for a signal.
+func (w *watch) pass(sig unix.Signal) error {
+	if sig == 0 || w.current == nil || !w.current.signal {
+		return nil
+	}
+	info := w.current.info
+	if w.passed = sig; info.Signal() != sig {
+		info = tracee.Siginfo{byte(sig)}
+	}
+	w.target.held = append(w.target.held, info)
+	return w.target.releaseSignals()
 }
 
 func (t *task) reportExec() {
@@ -107,6 +141,8 @@ func (t *task) reportExec() {
 	former := w.id
 	if w.id = w.tracer.idOf(t); w.options&unix.PTRACE_O_TRACEEXEC != 0 {
 		w.stop(unix.SIGTRAP, unix.PTRACE_EVENT_EXEC, uint64(former))
+	} else if !w.seized {
+		w.stop(unix.SIGTRAP, 0, 0)
 	}
 	t.reportReturn()
 }

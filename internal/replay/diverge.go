@@ -1,7 +1,10 @@
 package replay
 
 import (
+	"bytes"
 	"fmt"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/diag"
@@ -29,10 +32,40 @@ func (m *Machine) divergence(seq trace.Seq, format string, args ...any) error {
 	switch recorded := &m.Trace.Header.CPU; {
 	case recorded.Model != cpu.Model():
 		what += fmt.Sprintf("; it was recorded on another processor, %s", recorded.Model)
+	case m.mayUseRdrand():
+		what += "; its generated code seems to hold rdrand or rdseed, which cannot be recorded"
 	case !m.Trace.Header.Checksum:
 		what += "; record with --checksum to find the first wrong byte"
 	}
 	return &Divergence{seq, m.Next.Tid, what}
+}
+
+// mayUseRdrand looks for the bytes of those instructions in anonymous executable memory.
+func (m *Machine) mayUseRdrand() bool {
+	const mostSearched = 256 << 20
+	s, t := m.Current()
+	if t == nil {
+		return false
+	}
+	mappings, _ := s.live.Tid.Mappings()
+	for _, at := range mappings {
+		if at.Prot&unix.PROT_EXEC == 0 || at.Name != "" {
+			continue
+		}
+		code := s.Peek(at.Start, int(min(at.Len(), mostSearched)))
+		for found := true; found; {
+			// Code tests the carry flag next, which rules out most chance matches.
+			if _, code, found = bytes.Cut(code, []byte{0x0f, 0xc7}); len(code) > 2 && code[0] >= 0xf0 && readsCarry(code[1:]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// readsCarry reports whether code starts with jc, jnc, or a setcc or cmovcc on the carry flag.
+func readsCarry(code []byte) bool {
+	return code[0]&^1 == 0x72 || code[0] == 0x0f && bytes.IndexByte([]byte{0x42, 0x82, 0x92}, code[1]&^1) >= 0
 }
 
 // diverged reports that the thread did something other than what the trace has next.

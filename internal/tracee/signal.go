@@ -62,6 +62,14 @@ func SeccompSignal(nr uint32, pc linux.Addr, data uint32) (s Siginfo) {
 	return s
 }
 
+// StepSignal is the SIGTRAP that ends a single step at pc.
+func StepSignal(pc linux.Addr) (s Siginfo) {
+	const codeStep = 2 // TRAP_TRACE
+	s[0], s[8] = byte(unix.SIGTRAP), codeStep
+	le.PutUint64(s[16:], uint64(pc))
+	return s
+}
+
 // ticketMark, in si_errno, tells our signals from the program's.
 const ticketMark = 0x72707273
 
