@@ -21,3 +21,8 @@ func TestStrayBytesAreOverlookedUntilTheyMatter(t *testing.T) {
 	}
 	expect(t, replayed.Stderr, `diverged at event \d+, in thread \d+: it wrote `)
 }
+
+func TestPrivateAndSharedMappingsOfOneFileAreWarnedOf(t *testing.T) {
+	recorded := testkit.New(t).Must("reprise", "record", compileCases(t, "memory"), "write_to_own_mapped_file")
+	expect(t, recorded.Stderr, `/f is mapped both privately and for shared writing`)
+}

@@ -58,6 +58,8 @@ CASE(write_to_own_mapped_file)
 	private[PAGE] = 1;
 	CHECK(pwrite(fd, "a", 1, 5) == 1 && shared[5] == 'a' && private[5] == 'a');
 	CHECK(pwrite(fd, "b", 1, PAGE) == 1 && shared[PAGE] == 'b' && private[PAGE] == 1);
+	/* Replay cannot have a private mapping follow a store; see the manual's limits. */
+	CHECK(!munmap((char *)private, 2 * PAGE));
 	shared[9] = 'c';
 	CHECK(pread(fd, &c, 1, 9) == 1 && c == 'c');
 	CHECK(!fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, PAGE) && !shared[5]);

@@ -7,6 +7,7 @@
 int main(int argc, char **argv)
 {
 	volatile char *p = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), 0), c;
+	close(-1); /* a site's first call is traced */
 	dprintf(1, "%p %c ready\n", p + 2, *p);
 	if (read(0, (char *)&c, 1) != 0)
 		return 1;
