@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -20,8 +21,18 @@ func Reprise(t testing.TB) string {
 	if path := os.Getenv("REPRISE_TEST_BINARY"); path != "" {
 		return path
 	}
+	noteSources()
 	return build(t, "reprise", []string{"go", "build", "-buildvcs=false"}, "github.com/reprise-dev/reprise/cmd/reprise")
 }
+
+// noteSources looks at reprise's source files, since go test reuses a result
+// until a file that the test itself has looked at changes.
+var noteSources = sync.OnceFunc(func() {
+	_, self, _, _ := runtime.Caller(0)
+	for _, top := range []string{"../../cmd", ".."} {
+		_ = filepath.Walk(filepath.Join(filepath.Dir(self), top), func(string, os.FileInfo, error) error { return nil })
+	}
+})
 
 // Compile builds a .c, .cc, .go or .rs file once per test run and returns the executable's path.
 // C and C++ get -g -O1 -pthread, which later flags override.
