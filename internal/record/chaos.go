@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -116,6 +117,16 @@ func (r *recorder) wakeStalled() error {
 	return nil
 }
 
+// signalDue reports whether t must take a signal before its next instruction, as after raise. A split would put that off.
+func (t *task) signalDue() bool {
+	status, _ := t.Tid.Read("status")
+	set := func(name string) uint64 {
+		bits, _ := strconv.ParseUint(tracee.Field(status, name), 16, 64)
+		return bits
+	}
+	return (set("SigPnd")|set("ShdPnd"))&^set("SigBlk") != 0
+}
+
 // setOff resumes t from a point that the trace has, unless chaos stalls it or stops it again at once.
 func (r *recorder) setOff(t *task) error {
 	c, d := r.chaos, t.space.domain
@@ -133,7 +144,7 @@ func (r *recorder) setOff(t *task) error {
 	// A signal may be waiting on a temporary mask, which a split would disturb.
 	result := int64(t.regs.Rax)
 	split := d.crowded() && !linux.IsRestart(result) && result != -int64(unix.EINTR) &&
-		c.Float64() < c.splitOdds && c.allows(c.splitting, splitAllowance)
+		c.Float64() < c.splitOdds && c.allows(c.splitting, splitAllowance) && !t.signalDue()
 	if c.points++; split || c.points < eagerPoints || c.IntN(20) == 0 {
 		if t.asked = true; c.IntN(2) == 0 {
 			d.since = 0 // its next point ends its turn

@@ -126,3 +126,7 @@ func TestKeepFailed(t *testing.T) {
 		t.Errorf("gc left %v", left)
 	}
 }
+
+func TestChaosDoesNotDelayARaisedSignal(t *testing.T) {
+	hunt(t, testkit.New(t), 0, "-n", "20", "-j", "4", "--seed", "0", testkit.Compile(t, "testdata/raise.c"))
+}
