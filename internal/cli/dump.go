@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/steps"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -45,7 +46,7 @@ A call that other events interrupt takes two lines, marked <unfinished ...> and
 	flags.IntSliceVar(&o.pids, "pid", nil, "only these `processes`")
 	flags.IntSliceVar(&o.tids, "tid", nil, "only these `threads`")
 	flags.StringSliceVar(&o.syscalls, "syscall", nil, "only system calls with these `names`")
-	flags.StringSliceVar(&o.kinds, "kind", nil, "only these `kinds`: "+strings.Join(eventKindNames, ", "))
+	flags.StringSliceVar(&o.kinds, "kind", nil, "only these `kinds`: "+strings.Join(steps.KindNames, ", "))
 	flags.Uint64Var(&o.from, "from", 0, "start at this `event`")
 	flags.Uint64Var(&o.to, "to", 0, "end with this `event`")
 	flags.BoolVar(&o.failed, "failed", false, "only system calls that returned an error")
@@ -108,7 +109,7 @@ func (o *dumpOptions) validate() error {
 		return fmt.Errorf("the range starts at event %d, after its end at %d", o.from, o.to)
 	}
 	for _, kind := range o.kinds {
-		if !slices.Contains(eventKindNames, kind) {
+		if !slices.Contains(steps.KindNames, kind) {
 			return fmt.Errorf("unknown kind of event %q", kind)
 		}
 	}
@@ -129,15 +130,15 @@ func isSyscallName(name string) bool {
 	return false
 }
 
-func (o *dumpOptions) matches(s *dumpStep) bool {
-	call := s.event.Syscall
+func (o *dumpOptions) matches(s *steps.Step) bool {
+	call := s.Event.Syscall
 	switch {
-	case uint64(s.event.Seq) < o.from || uint64(s.event.Seq) > o.to:
-	case len(o.pids) > 0 && !slices.Contains(o.pids, int(s.pid)):
-	case len(o.tids) > 0 && !slices.Contains(o.tids, int(s.event.Tid)):
-	case len(o.kinds) > 0 && !slices.Contains(o.kinds, s.kind()):
-	case len(o.syscalls) > 0 && (call == nil || !slices.Contains(o.syscalls, s.callName())):
-	case o.failed && !s.failed():
+	case uint64(s.Event.Seq) < o.from || uint64(s.Event.Seq) > o.to:
+	case len(o.pids) > 0 && !slices.Contains(o.pids, int(s.Pid)):
+	case len(o.tids) > 0 && !slices.Contains(o.tids, int(s.Event.Tid)):
+	case len(o.kinds) > 0 && !slices.Contains(o.kinds, s.Kind()):
+	case len(o.syscalls) > 0 && (call == nil || !slices.Contains(o.syscalls, s.CallName())):
+	case o.failed && !s.Failed():
 	default:
 		return true
 	}
@@ -149,7 +150,7 @@ func (o *dumpOptions) print(out *bufio.Writer, t *trace.Trace) error {
 	if o.json {
 		write = writeStepJSON
 	}
-	for s, err := range dumpSteps(t, trace.Seq(o.from)) {
+	for s, err := range steps.All(t, trace.Seq(o.from)) {
 		if err != nil {
 			return err
 		}
@@ -158,7 +159,7 @@ func (o *dumpOptions) print(out *bufio.Writer, t *trace.Trace) error {
 				return err
 			}
 		}
-		if uint64(s.event.Seq) >= o.to {
+		if uint64(s.Event.Seq) >= o.to {
 			break
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/steps"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -21,15 +22,15 @@ type stepJSON struct {
 	Agent bool      `json:"agent,omitempty"`
 	Text  string    `json:"text"`
 
-	Name    string      `json:"name,omitempty"`
-	Args    []string    `json:"args,omitempty"`
-	Strings []string    `json:"strings,omitempty"`
-	Result  *int64      `json:"result,omitempty"`
-	Failed  bool        `json:"failed,omitempty"`
-	Resumed bool        `json:"resumed,omitempty"`
-	Exe     string      `json:"exe,omitempty"`
-	Argv    []string    `json:"argv,omitempty"`
-	Siginfo *signalInfo `json:"siginfo,omitempty"`
+	Name    string            `json:"name,omitempty"`
+	Args    []string          `json:"args,omitempty"`
+	Strings []string          `json:"strings,omitempty"`
+	Result  *int64            `json:"result,omitempty"`
+	Failed  bool              `json:"failed,omitempty"`
+	Resumed bool              `json:"resumed,omitempty"`
+	Exe     string            `json:"exe,omitempty"`
+	Argv    []string          `json:"argv,omitempty"`
+	Siginfo *steps.SignalInfo `json:"siginfo,omitempty"`
 	ending
 
 	Space trace.SpaceID     `json:"space,omitempty"`
@@ -56,23 +57,23 @@ type opJSON struct {
 	Space  trace.SpaceID  `json:"space,omitempty"`
 }
 
-func writeStepJSON(out *bufio.Writer, s *dumpStep, verbose bool) error {
-	e := s.event
-	j := stepJSON{Event: e.Seq, Time: e.Time, Pid: s.pid, Tid: e.Tid, Kind: s.kind(), Agent: s.byAgent, Text: s.summary()}
+func writeStepJSON(out *bufio.Writer, s *steps.Step, verbose bool) error {
+	e := s.Event
+	j := stepJSON{Event: e.Seq, Time: e.Time, Pid: s.Pid, Tid: e.Tid, Kind: s.Kind(), Agent: s.ByAgent(), Text: printable(s.Describe())}
 	if c := e.Syscall; c != nil {
-		j.Name, j.Strings, j.Failed, j.Resumed = s.callName(), c.Strings, s.failed(), s.resumed()
+		j.Name, j.Strings, j.Failed, j.Resumed = s.CallName(), c.Strings, s.Failed(), s.Resumed()
 		for _, arg := range c.Args {
 			j.Args = append(j.Args, fmt.Sprintf("%#x", arg))
 		}
-		if s.returned() {
+		if s.Returned() {
 			j.Result = &c.Result
 		}
 	}
 	switch {
 	case e.Kind == trace.KindExec:
-		j.Exe, j.Argv = s.space.Exe, s.space.Argv
+		j.Exe, j.Argv = s.Space.Exe, s.Space.Argv
 	case e.Kind == trace.KindSignal:
-		name, info := s.signal()
+		name, info := s.Signal()
 		j.Signal, j.Siginfo = name, &info
 	case e.Kind == trace.KindExit && e.Status != trace.StatusExec:
 		j.ending = endingOf(e.Status)
@@ -83,10 +84,10 @@ func writeStepJSON(out *bufio.Writer, s *dumpStep, verbose bool) error {
 	return writeJSON(out, &j)
 }
 
-func (j *stepJSON) addDetails(s *dumpStep) {
-	e := s.event
+func (j *stepJSON) addDetails(s *steps.Step) {
+	e := s.Event
 	j.Space, j.Regs, j.After = e.Space, registersJSON(e.Regs), registersJSON(e.After)
-	if !s.byAgent {
+	if !s.ByAgent() {
 		j.Point = enumName(pointNames, e.Point)
 	}
 	for _, op := range e.Ops {

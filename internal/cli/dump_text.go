@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/steps"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -17,102 +18,43 @@ const (
 	dumpedPerRow = 6                   // registers
 )
 
-func writeStepText(out *bufio.Writer, s *dumpStep, verbose bool) error {
-	_, err := fmt.Fprintf(out, "%-8d %-7d %s\n", s.event.Seq, s.event.Tid, s.summary())
+// These names are part of the --json output, so they must not change.
+var (
+	pointNames = []string{
+		trace.Here: "here", trace.AtSyscall: "syscall", trace.AtFault: "fault",
+		trace.AfterCalls: "calls", trace.AtMoment: "moment",
+	}
+	opNames = []string{
+		trace.OpWrite: "write", trace.OpMap: "map", trace.OpUnmap: "unmap", trace.OpProtect: "protect",
+		trace.OpRemap: "remap", trace.OpAdvise: "advise", trace.OpObject: "object",
+		trace.OpObjectWrite: "object_write", trace.OpSpawn: "spawn", trace.OpOutput: "output",
+		trace.OpStubs: "stubs", trace.OpPatch: "patch", trace.OpCloned: "cloned",
+	}
+)
+
+func enumName[T ~uint8](names []string, v T) string {
+	if int(v) < len(names) {
+		return names[v]
+	}
+	return fmt.Sprintf("unknown_%d", v)
+}
+
+func writeStepText(out *bufio.Writer, s *steps.Step, verbose bool) error {
+	_, err := fmt.Fprintf(out, "%-8d %-7d %s\n", s.Event.Seq, s.Event.Tid, printable(s.Describe()))
 	if verbose {
-		for _, line := range s.details() {
+		for _, line := range stepDetails(s) {
 			_, err = fmt.Fprintf(out, "%s  %s\n", dumpIndent, printable(line))
 		}
 	}
 	return err
 }
 
-func (s *dumpStep) summary() string { return printable(s.describe()) }
-
-func (s *dumpStep) describe() string {
-	e := s.event
-	switch e.Kind {
-	case trace.KindExec:
-		return fmt.Sprintf("+++ exec %s %q +++", s.space.Exe, s.space.Argv)
-	case trace.KindStart:
-		if e.Tid == s.pid {
-			return "+++ process started +++"
-		}
-		return fmt.Sprintf("+++ thread started in process %d +++", s.pid)
-	case trace.KindEnter, trace.KindSyscall:
-		return s.describeCall()
-	case trace.KindInstruction:
-		return s.describeInstruction()
-	case trace.KindSignal:
-		return s.describeSignal()
-	case trace.KindPause:
-		return "--- paused" + s.where() + " ---"
-	case trace.KindMemory:
-		return "--- memory changed by another process ---"
-	case trace.KindExit:
-		if e.Status == trace.StatusExec {
-			return "+++ left its address space by exec +++"
-		}
-		return "+++ " + endingOf(e.Status).outcome() + " +++"
-	}
-	return s.kind()
-}
-
-func (s *dumpStep) where() string {
-	if s.event.Regs == nil {
-		return ""
-	}
-	return " at " + s.event.Regs.PC().String()
-}
-
-func (s *dumpStep) describeCall() string {
-	c := s.event.Syscall
-	if c == nil {
-		return s.kind() + s.where()
-	}
-	text := linux.FormatCall(uint64(c.Nr), c.Args, c.Strings)
-	if !s.returned() {
-		return text + " <unfinished ...>"
-	}
-	if s.resumed() {
-		text = "<... resumed> " + text
-	}
-	return text + " = " + linux.FormatResult(uint64(c.Nr), c.Result)
-}
-
-func (s *dumpStep) describeInstruction() string {
-	c := s.event.Syscall
-	switch {
-	case c == nil:
-		return "--- instruction emulated" + s.where() + " ---"
-	case c.Nr == trace.NrCPUID:
-		return fmt.Sprintf("--- cpuid leaf %#x, subleaf %#x ---", uint32(c.Args[0]), uint32(c.Args[1]))
-	}
-	return fmt.Sprintf("--- %s = %d ---", s.callName(), uint64(c.Result))
-}
-
-func (s *dumpStep) describeSignal() string {
-	name, info := s.signal()
-	text := fmt.Sprintf("--- %s {si_code=%d", name, info.Code)
-	if info.Pid != 0 {
-		text += fmt.Sprintf(", si_pid=%d", info.Pid)
-	}
-	if info.Addr != "" {
-		text += ", si_addr=" + info.Addr
-	}
-	text += "}" + s.where()
-	if info.Fatal {
-		text += ", fatal"
-	}
-	return text + " ---"
-}
-
-func (s *dumpStep) details() []string {
-	e := s.event
+func stepDetails(s *steps.Step) []string {
+	e := s.Event
 	lines := []string{"recorded by the agent"}
-	if !s.byAgent {
+	if !s.ByAgent() {
 		lines[0] = fmt.Sprintf("time %.6fs, process %d, space %d, point %s",
-			float64(e.Time)/1e9, s.pid, e.Space, enumName(pointNames, e.Point))
+			float64(e.Time)/1e9, s.Pid, e.Space, enumName(pointNames, e.Point))
 	}
 	lines = append(lines, registerRows("regs ", e.Regs, nil)...)
 	if m := e.Moment; m != nil {

@@ -1,4 +1,6 @@
-package cli
+// Package steps reads a trace as people do: one numbered step after another,
+// whether the tracer or the agent recorded it.
+package steps
 
 import (
 	"encoding/binary"
@@ -9,74 +11,71 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-// These names are part of the --json output, so they must not change.
 var (
-	eventKindNames = []string{
+	// KindNames are part of the --json output, so they must not change.
+	KindNames = []string{
 		trace.KindExec: "exec", trace.KindStart: "start", trace.KindEnter: "enter",
 		trace.KindSyscall: "syscall", trace.KindInstruction: "instruction", trace.KindSignal: "signal",
 		trace.KindPause: "pause", trace.KindMemory: "memory", trace.KindExit: "exit",
 	}
-	pointNames = []string{
-		trace.Here: "here", trace.AtSyscall: "syscall", trace.AtFault: "fault",
-		trace.AfterCalls: "calls", trace.AtMoment: "moment",
-	}
-	opNames = []string{
-		trace.OpWrite: "write", trace.OpMap: "map", trace.OpUnmap: "unmap", trace.OpProtect: "protect",
-		trace.OpRemap: "remap", trace.OpAdvise: "advise", trace.OpObject: "object",
-		trace.OpObjectWrite: "object_write", trace.OpSpawn: "spawn", trace.OpOutput: "output",
-		trace.OpStubs: "stubs", trace.OpPatch: "patch", trace.OpCloned: "cloned",
-	}
 	instructionNames = map[uint32]string{trace.NrCPUID: "cpuid", trace.NrRDTSC: "rdtsc", trace.NrRDTSCP: "rdtscp"}
 )
 
-func enumName[T ~uint8](names []string, v T) string {
-	if int(v) < len(names) {
-		return names[v]
+// A Step is an event, or an agent's record made to look like one.
+type Step struct {
+	Event *trace.Event
+	Space *trace.Space
+	Pid   trace.Tid
+	// Carrier is the event that holds an agent's record, and otherwise nil.
+	Carrier *trace.Event
+}
+
+// ByAgent reports whether the step was recorded inside the process, with no time of its own.
+func (s *Step) ByAgent() bool { return s.Carrier != nil }
+
+// Kind names the step's kind.
+func (s *Step) Kind() string {
+	if int(s.Event.Kind) < len(KindNames) {
+		return KindNames[s.Event.Kind]
 	}
-	return fmt.Sprintf("unknown_%d", v)
+	return fmt.Sprintf("unknown_%d", s.Event.Kind)
 }
 
-// A dumpStep is one numbered line of a dump: an event, or an agent's record made to look like one.
-type dumpStep struct {
-	event   *trace.Event
-	space   *trace.Space
-	pid     trace.Tid
-	byAgent bool
-}
-
-func (s *dumpStep) kind() string { return enumName(eventKindNames, s.event.Kind) }
-
-func (s *dumpStep) callName() string {
-	if name, ok := instructionNames[s.event.Syscall.Nr]; ok {
+// CallName names the system call or instruction in Event.Syscall.
+func (s *Step) CallName() string {
+	if name, ok := instructionNames[s.Event.Syscall.Nr]; ok {
 		return name
 	}
-	return linux.CallName(uint64(s.event.Syscall.Nr))
+	return linux.CallName(uint64(s.Event.Syscall.Nr))
 }
 
-func (s *dumpStep) returned() bool {
-	return s.event.Kind == trace.KindSyscall && s.event.Syscall != nil
+// Returned reports whether the step is the end of a system call.
+func (s *Step) Returned() bool {
+	return s.Event.Kind == trace.KindSyscall && s.Event.Syscall != nil
 }
 
-func (s *dumpStep) resumed() bool { return s.returned() && !s.byAgent && s.event.Point == trace.Here }
+// Resumed reports whether the step ends a call that an earlier one began.
+func (s *Step) Resumed() bool { return s.Returned() && !s.ByAgent() && s.Event.Point == trace.Here }
 
-func (s *dumpStep) failed() bool { return s.returned() && linux.Failed(s.event.Syscall.Result) }
+// Failed reports whether the step is a system call that returned an error.
+func (s *Step) Failed() bool { return s.Returned() && linux.Failed(s.Event.Syscall.Result) }
 
-// signalInfo holds the fields of a siginfo_t that say where the signal came from.
-type signalInfo struct {
+// SignalInfo holds the fields of a siginfo_t that say where the signal came from.
+type SignalInfo struct {
 	Code  int32  `json:"code"`
 	Pid   int32  `json:"pid,omitempty"`
 	Addr  string `json:"addr,omitempty"`
 	Fatal bool   `json:"fatal"`
 }
 
-// signal decodes the event's siginfo_t, as laid out in <asm-generic/siginfo.h>.
-func (s *dumpStep) signal() (name string, info signalInfo) {
+// Signal decodes the event's siginfo_t, as laid out in <asm-generic/siginfo.h>.
+func (s *Step) Signal() (name string, info SignalInfo) {
 	const siUser, siQueue, siTkill, siKernel = 0, -1, -6, 0x80
 	var b [24]byte
-	copy(b[:], s.event.Siginfo)
+	copy(b[:], s.Event.Siginfo)
 	le := binary.LittleEndian
 	name = linux.SignalName(int(le.Uint32(b[:])))
-	info = signalInfo{Code: int32(le.Uint32(b[8:])), Fatal: s.event.Fatal}
+	info = SignalInfo{Code: int32(le.Uint32(b[8:])), Fatal: s.Event.Fatal}
 	switch {
 	case info.Code == siUser || info.Code == siQueue || info.Code == siTkill || name == "SIGCHLD":
 		info.Pid = int32(le.Uint32(b[16:]))
@@ -87,12 +86,12 @@ func (s *dumpStep) signal() (name string, info signalInfo) {
 	return name, info
 }
 
-// dumpSteps yields a trace's steps in order. It may leave out those before from.
-func dumpSteps(t *trace.Trace, from trace.Seq) iter.Seq2[*dumpStep, error] {
-	return func(yield func(*dumpStep, error) bool) {
+// All yields a trace's steps in order. It may leave out those before from.
+func All(t *trace.Trace, from trace.Seq) iter.Seq2[*Step, error] {
+	return func(yield func(*Step, error) bool) {
 		guests := guestThreads{}
 		for e, err := range t.All() {
-			var s dumpStep
+			var s Step
 			if err == nil {
 				s, err = guests.place(t, e)
 			}
@@ -107,8 +106,8 @@ func dumpSteps(t *trace.Trace, from trace.Seq) iter.Seq2[*dumpStep, error] {
 	}
 }
 
-func yieldAgentSteps(t *trace.Trace, s dumpStep, yield func(*dumpStep, error) bool) bool {
-	e := s.event
+func yieldAgentSteps(t *trace.Trace, s Step, yield func(*Step, error) bool) bool {
+	e := s.Event
 	records := e.Calls
 	for i := range int(e.NumCalls) {
 		call, err := trace.ParseCall(records)
@@ -117,12 +116,12 @@ func yieldAgentSteps(t *trace.Trace, s dumpStep, yield func(*dumpStep, error) bo
 			return false
 		}
 		records = records[call.Size:]
-		step := dumpStep{space: s.space, pid: s.pid, byAgent: true, event: &trace.Event{
+		step := Step{Space: s.Space, Pid: s.Pid, Carrier: e, Event: &trace.Event{
 			Seq: e.CallSeq(i), Space: e.Space, Time: e.Time, Tid: e.Tid,
 			Kind: trace.KindSyscall, Syscall: &call.Syscall, Ops: call.Writes,
 		}}
 		if _, ok := instructionNames[call.Nr]; ok {
-			step.event.Kind = trace.KindInstruction
+			step.Event.Kind = trace.KindInstruction
 		}
 		if !yield(&step, nil) {
 			return false
@@ -141,10 +140,10 @@ type guestThread struct {
 }
 
 // place finds the address space and process of e, which must come in order.
-func (g guestThreads) place(t *trace.Trace, e *trace.Event) (dumpStep, error) {
+func (g guestThreads) place(t *trace.Trace, e *trace.Event) (Step, error) {
 	space := t.Space(e.Space)
 	if space == nil {
-		return dumpStep{}, t.Damaged(e.Seq, "its address space is not described")
+		return Step{}, t.Damaged(e.Seq, "its address space is not described")
 	}
 	for _, op := range e.Ops {
 		if op.Kind == trace.OpSpawn && (op.Space == 0 || op.Space == e.Space) && op.Pid != space.Pid {
@@ -157,5 +156,5 @@ func (g guestThreads) place(t *trace.Trace, e *trace.Event) (dumpStep, error) {
 	} else if e.Kind == trace.KindExit {
 		delete(g, guestThread{e.Space, e.Tid})
 	}
-	return dumpStep{event: e, space: space, pid: pid}, nil
+	return Step{Event: e, Space: space, Pid: pid}, nil
 }

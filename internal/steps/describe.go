@@ -1,0 +1,97 @@
+package steps
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Outcome puts a wait status in words.
+func Outcome(status int32) string {
+	ws := syscall.WaitStatus(status)
+	if ws.Signaled() {
+		return "killed by " + linux.SignalName(int(ws.Signal()))
+	}
+	return fmt.Sprintf("exited with %d", ws.ExitStatus())
+}
+
+// Describe puts the step as strace would. The text may hold control characters.
+func (s *Step) Describe() string {
+	e := s.Event
+	switch e.Kind {
+	case trace.KindExec:
+		return fmt.Sprintf("+++ exec %s %q +++", s.Space.Exe, s.Space.Argv)
+	case trace.KindStart:
+		if e.Tid == s.Pid {
+			return "+++ process started +++"
+		}
+		return fmt.Sprintf("+++ thread started in process %d +++", s.Pid)
+	case trace.KindEnter, trace.KindSyscall:
+		return s.describeCall()
+	case trace.KindInstruction:
+		return s.describeInstruction()
+	case trace.KindSignal:
+		return s.describeSignal()
+	case trace.KindPause:
+		return "--- paused" + s.where() + " ---"
+	case trace.KindMemory:
+		return "--- memory changed by another process ---"
+	case trace.KindExit:
+		if e.Status == trace.StatusExec {
+			return "+++ left its address space by exec +++"
+		}
+		return "+++ " + Outcome(e.Status) + " +++"
+	}
+	return s.Kind()
+}
+
+func (s *Step) where() string {
+	if s.Event.Regs == nil {
+		return ""
+	}
+	return " at " + s.Event.Regs.PC().String()
+}
+
+func (s *Step) describeCall() string {
+	c := s.Event.Syscall
+	if c == nil {
+		return s.Kind() + s.where()
+	}
+	text := linux.FormatCall(uint64(c.Nr), c.Args, c.Strings)
+	if !s.Returned() {
+		return text + " <unfinished ...>"
+	}
+	if s.Resumed() {
+		text = "<... resumed> " + text
+	}
+	return text + " = " + linux.FormatResult(uint64(c.Nr), c.Result)
+}
+
+func (s *Step) describeInstruction() string {
+	c := s.Event.Syscall
+	switch {
+	case c == nil:
+		return "--- instruction emulated" + s.where() + " ---"
+	case c.Nr == trace.NrCPUID:
+		return fmt.Sprintf("--- cpuid leaf %#x, subleaf %#x ---", uint32(c.Args[0]), uint32(c.Args[1]))
+	}
+	return fmt.Sprintf("--- %s = %d ---", s.CallName(), uint64(c.Result))
+}
+
+func (s *Step) describeSignal() string {
+	name, info := s.Signal()
+	text := fmt.Sprintf("--- %s {si_code=%d", name, info.Code)
+	if info.Pid != 0 {
+		text += fmt.Sprintf(", si_pid=%d", info.Pid)
+	}
+	if info.Addr != "" {
+		text += ", si_addr=" + info.Addr
+	}
+	text += "}" + s.where()
+	if info.Fatal {
+		text += ", fatal"
+	}
+	return text + " ---"
+}
