@@ -4,9 +4,11 @@ go 1.26.8
 
 require (
 	github.com/creack/pty v1.1.24
+	github.com/go-delve/delve v1.27.2
+	github.com/ianlancetaylor/demangle v0.0.0-20260724033716-83e58baca724
 	github.com/klauspost/compress v1.20.5
 	github.com/spf13/cobra v1.10.2
-	github.com/spf13/pflag v1.0.9
+	github.com/spf13/pflag v1.0.10
 	github.com/zeebo/xxh3 v1.1.0
 	golang.org/x/arch v0.33.0
 	golang.org/x/sys v0.50.0

@@ -1,0 +1,115 @@
+package source
+
+import (
+	"iter"
+
+	"github.com/go-delve/delve/pkg/dwarf/op"
+	"github.com/go-delve/delve/pkg/dwarf/regnum"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// Registers are the general registers and the PC, by DWARF number. A caller has only some.
+type Registers struct {
+	values [regnum.AMD64_Rip + 1]uint64
+	known  uint32
+}
+
+// RegistersOf converts a thread's registers.
+func RegistersOf(r *linux.Regs) Registers {
+	return Registers{
+		values: [...]uint64{r.Rax, r.Rdx, r.Rcx, r.Rbx, r.Rsi, r.Rdi, r.Rbp, r.Rsp, r.R8, r.R9, r.R10, r.R11, r.R12, r.R13, r.R14, r.R15, r.Rip},
+		known:  1<<(regnum.AMD64_Rip+1) - 1,
+	}
+}
+
+// Get returns a register, if it is known.
+func (r *Registers) Get(number uint64) (uint64, bool) {
+	if number >= uint64(len(r.values)) || r.known&(1<<number) == 0 {
+		return 0, false
+	}
+	return r.values[number], true
+}
+
+// Set makes a register known.
+func (r *Registers) Set(number, value uint64) {
+	r.values[number] = value
+	r.known |= 1 << number
+}
+
+// PC is the instruction pointer; in a caller, the return address.
+func (r *Registers) PC() linux.Addr { return linux.Addr(r.values[regnum.AMD64_Rip]) }
+
+// SP is the stack pointer.
+func (r *Registers) SP() linux.Addr { return linux.Addr(r.values[regnum.AMD64_Rsp]) }
+
+// DWARF gives the registers to Delve's evaluator. Those that are not known are nil there.
+func (r *Registers) DWARF(bias uint64) *op.DwarfRegisters {
+	list := make([]*op.DwarfRegister, len(r.values))
+	for i := range list {
+		if value, ok := r.Get(uint64(i)); ok {
+			list[i] = op.DwarfRegisterFromUint64(value)
+		}
+	}
+	return op.NewDwarfRegisters(bias, list, le, regnum.AMD64_Rip, regnum.AMD64_Rsp, regnum.AMD64_Rbp, 0)
+}
+
+// Activation is a call in progress, with the functions inlined in it.
+type Activation struct {
+	Regs Registers
+	// At is an address within the instruction in progress, for finding lines, scopes and variables.
+	At linux.Addr
+	// CFA is the stack pointer before the call, or 0 if that is not known.
+	CFA linux.Addr
+	// Signal marks the kernel's frame between a handler and the code that it interrupted.
+	Signal bool
+	// Lost says why the caller is unknown. It is empty for the thread's first function.
+	Lost string
+}
+
+// Frame is a line of a backtrace. Inlined frames share an activation.
+type Frame struct {
+	Place
+	Activation `json:"-"`
+}
+
+// Activations walks a stack from the innermost call outwards, without reading debug information.
+func (p *Program) Activations(mem Memory, regs Registers) iter.Seq[Activation] {
+	return func(yield func(Activation) bool) {
+		// Each change of stack may lower the stack pointer, so damage could make a loop of them.
+		const mostSwitches = 64
+		for a, switches := (Activation{Regs: regs, At: regs.PC()}), 0; ; {
+			caller, ok := p.unwind(mem, &a)
+			if ok && caller.Regs.SP() <= a.Regs.SP() {
+				if switches++; switches > mostSwitches || caller.Regs == a.Regs {
+					a.Lost, ok = "the stack leads back to itself", false
+				}
+			}
+			if !yield(a) || !ok {
+				return
+			}
+			a = caller
+		}
+	}
+}
+
+// Frames lists an activation's frames, innermost first.
+func (p *Program) Frames(a Activation) (frames []Frame) {
+	for _, place := range p.Places(a.At) {
+		if place.PC = a.Regs.PC(); a.Signal {
+			place.Function, place.File, place.Line = "<signal handler called>", "", 0
+		}
+		frames = append(frames, Frame{place, a})
+	}
+	return frames
+}
+
+// Backtrace returns a thread's frames, innermost first, up to a limit.
+func (p *Program) Backtrace(mem Memory, regs *linux.Regs, limit int) (frames []Frame) {
+	for a := range p.Activations(mem, RegistersOf(regs)) {
+		if frames = append(frames, p.Frames(a)...); len(frames) >= limit {
+			return frames[:limit]
+		}
+	}
+	return frames
+}

@@ -1,0 +1,146 @@
+// Package source turns addresses in a replayed process into functions, lines
+// and backtraces.
+//
+// A File speaks in the addresses of its ELF file, and a Module or a Program in
+// those of a process: they differ by Module.Bias. Files may be damaged, and the
+// libraries that parse them may panic, so every use of one goes through Guard.
+// Nothing here may be used by two goroutines at once.
+package source
+
+import (
+	"debug/dwarf"
+	"debug/elf"
+	"debug/gosym"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/go-delve/delve/pkg/dwarf/frame"
+	"github.com/go-delve/delve/pkg/dwarf/godwarf"
+)
+
+var le = binary.LittleEndian
+
+// ErrNoDebugInfo says that a file is sound, but has no DWARF.
+var ErrNoDebugInfo = errors.New("no debug information")
+
+// File is an executable or a shared library. Its parts are read when first needed.
+type File struct {
+	Name string    // its path when it was recorded
+	ELF  *elf.File // nil if it cannot be parsed
+
+	library *Library
+	damage  error
+
+	debug   lazy[*elf.File]
+	data    lazy[*dwarf.Data]
+	units   lazy[unitIndex]
+	symbols lazy[[]Symbol]
+	goTable lazy[*gosym.Table]
+	frames  [2]lazy[frame.FrameDescriptionEntries] // .eh_frame and .debug_frame
+}
+
+// lazy is a part of a file that is read once. It stays zero if reading fails.
+type lazy[T any] struct {
+	value T
+	done  bool
+}
+
+func (l *lazy[T]) get(f *File, read func() (T, error)) T {
+	if !l.done && f.ELF != nil {
+		l.done = true
+		_ = f.Guard(func() error { // Err reports it
+			value, err := read()
+			if err == nil {
+				l.value = value
+			}
+			return err
+		})
+	}
+	return l.value
+}
+
+// Guard runs code that parses the file. Its error or panic counts as damage.
+func (f *File) Guard(parse func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+		if err != nil {
+			err = fmt.Errorf("%s is damaged: %w; build it again, and record again", f.Name, err)
+			if f.damage == nil {
+				f.damage = err
+			}
+		}
+	}()
+	return parse()
+}
+
+// Err returns the first damage that has been met in the file.
+func (f *File) Err() error { return f.damage }
+
+func (l *Library) parse(name string, contents io.ReaderAt) *File {
+	f := &File{Name: name, library: l}
+	_ = f.Guard(func() (err error) { // Err reports it
+		f.ELF, err = elf.NewFile(contents)
+		return err
+	})
+	return f
+}
+
+// Debug returns the ELF file that has the debug information: a separate one, or else f.ELF.
+func (f *File) Debug() *elf.File {
+	if separate := f.debug.get(f, f.findDebugFile); separate != nil {
+		return separate
+	}
+	return f.ELF
+}
+
+func hasSection(e *elf.File, name string) bool {
+	s := e.Section(".debug_" + name)
+	return s != nil && s.Type != elf.SHT_NOBITS || e.Section(".zdebug_"+name) != nil
+}
+
+// DWARF returns the debug information, or ErrNoDebugInfo, or the damage.
+func (f *File) DWARF() (*dwarf.Data, error) {
+	data := f.data.get(f, func() (*dwarf.Data, error) {
+		if !hasSection(f.Debug(), "info") {
+			return nil, nil
+		}
+		return f.Debug().DWARF()
+	})
+	switch {
+	case data != nil:
+		return data, nil
+	case f.damage != nil:
+		return nil, f.damage
+	}
+	return nil, ErrNoDebugInfo
+}
+
+// DebugSection returns a section such as "loclists", decompressed. It is nil if there is none.
+func (f *File) DebugSection(name string) (data []byte, err error) {
+	if f.ELF == nil || !hasSection(f.Debug(), name) {
+		return nil, nil
+	}
+	err = f.Guard(func() (err error) {
+		data, err = godwarf.GetDebugSectionElf(f.Debug(), name)
+		return err
+	})
+	return data, err
+}
+
+// IsGo reports whether the file holds the Go runtime.
+func (f *File) IsGo() bool { return f.ELF != nil && f.ELF.Section(".go.buildinfo") != nil }
+
+// openRegular does not block on a pipe that a damaged or hostile name leads to.
+func openRegular(path string) (*os.File, error) {
+	if info, err := os.Stat(path); err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return os.Open(path)
+}

@@ -1,0 +1,149 @@
+package source
+
+import (
+	"bytes"
+	"debug/elf"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Memory is a process's memory, such as a *replay.Space.
+type Memory interface {
+	// Peek returns the readable prefix of n bytes at a.
+	Peek(a linux.Addr, n int) []byte
+}
+
+// Word reads eight bytes.
+func Word(mem Memory, a linux.Addr) (uint64, bool) {
+	if data := mem.Peek(a, 8); len(data) == 8 {
+		return le.Uint64(data), true
+	}
+	return 0, false
+}
+
+// Library holds a trace's files, so that each is parsed once.
+type Library struct {
+	trace *trace.Trace
+	files map[trace.FileID]*File
+	vdso  *File
+	open  []*os.File
+}
+
+// NewLibrary prepares to read t's files.
+func NewLibrary(t *trace.Trace) *Library {
+	return &Library{trace: t, files: map[trace.FileID]*File{}}
+}
+
+// Close ends the use of every File.
+func (l *Library) Close() {
+	for _, file := range l.open {
+		_ = file.Close() // read-only
+	}
+}
+
+// File returns the file that was recorded under a name. Its Err says if it cannot be read.
+func (l *Library) File(id trace.FileID, name string) *File {
+	if l.files[id] == nil {
+		path, err := l.trace.Path(id)
+		var file *os.File
+		if err == nil {
+			file, err = os.Open(path)
+		}
+		if l.files[id] = (&File{Name: name, damage: err}); err == nil {
+			l.open = append(l.open, file)
+			l.files[id] = l.parse(name, file)
+		}
+	}
+	return l.files[id]
+}
+
+// Module is a file that is loaded in a process.
+type Module struct {
+	*File
+	linux.Range        // from its first segment to the end of its last
+	Bias        uint64 // added to the file's addresses
+}
+
+// Program is the code in an address space. It holds while no code is mapped or unmapped.
+type Program struct {
+	Modules  []*Module // by address
+	Mappings []replay.Mapping
+}
+
+// Program describes a space with the given mappings. It is cheap.
+func (l *Library) Program(mappings []replay.Mapping, mem Memory) *Program {
+	p := &Program{Mappings: mappings}
+	for _, m := range mappings {
+		switch {
+		case m.Prot&unix.PROT_EXEC == 0 || p.ModuleAt(m.Start) != nil:
+		case m.File != "":
+			p.Modules = append(p.Modules, load(l.File(m.File, m.Name), m.Range, m.Offset))
+		case m.Name == "[vdso]":
+			if l.vdso == nil {
+				l.vdso = l.parse(m.Name, bytes.NewReader(mem.Peek(m.Start, int(m.Len()))))
+			}
+			p.Modules = append(p.Modules, load(l.vdso, m.Range, 0))
+		}
+	}
+	return p
+}
+
+// load places f, given that the code at an offset in it is mapped at r.
+func load(f *File, r linux.Range, offset uint64) *Module {
+	m := &Module{File: f, Range: r, Bias: uint64(r.Start) - offset}
+	if f.ELF == nil {
+		return m
+	}
+	i := slices.IndexFunc(f.ELF.Progs, func(s *elf.Prog) bool {
+		return s.Type == elf.PT_LOAD && s.Flags&elf.PF_X != 0 && s.Off < offset+r.Len() && offset < s.Off+s.Filesz
+	})
+	if i < 0 {
+		return m
+	}
+	m.Bias += f.ELF.Progs[i].Off - f.ELF.Progs[i].Vaddr
+	for _, s := range f.ELF.Progs {
+		if s.Type == elf.PT_LOAD {
+			m.Start, m.End = min(m.Start, linux.Addr(m.Bias+s.Vaddr)), max(m.End, linux.Addr(m.Bias+s.Vaddr+s.Memsz))
+		}
+	}
+	return m
+}
+
+// ModuleAt returns the module whose code or data is at a, or nil.
+func (p *Program) ModuleAt(a linux.Addr) *Module {
+	for _, m := range p.Modules {
+		if m.Contains(a) {
+			return m
+		}
+	}
+	return nil
+}
+
+// MappingAt returns the mapping that holds a, or nil.
+func (p *Program) MappingAt(a linux.Addr) *replay.Mapping {
+	if i := slices.IndexFunc(p.Mappings, func(m replay.Mapping) bool { return m.Contains(a) }); i >= 0 {
+		return &p.Mappings[i]
+	}
+	return nil
+}
+
+// Executable reports whether there can be code at a.
+func (p *Program) Executable(a linux.Addr) bool {
+	m := p.MappingAt(a)
+	return m != nil && m.Prot&unix.PROT_EXEC != 0
+}
+
+// SymbolAt returns the symbol that covers a, with its address in the process.
+func (p *Program) SymbolAt(a linux.Addr) (s Symbol, ok bool) {
+	if m := p.ModuleAt(a); m != nil {
+		s, ok = m.SymbolAt(uint64(a) - m.Bias)
+		s.Addr += m.Bias
+	}
+	return s, ok
+}

@@ -1,0 +1,244 @@
+package source
+
+import (
+	"cmp"
+	"debug/dwarf"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"sort"
+
+	"github.com/go-delve/delve/pkg/dwarf/godwarf"
+)
+
+// Unit is a compilation unit.
+type Unit struct {
+	Entry *dwarf.Entry
+
+	file      *File
+	data      *dwarf.Data
+	lines     lazy[lineTable]
+	functions lazy[spans[*lazyFunction]]
+}
+
+// Row is a row of a line table. It applies up to the next row's address.
+type Row struct {
+	Addr        uint64
+	File        string
+	Line        int // 0 where no line applies, as after the end of a sequence
+	Stmt        bool
+	PrologueEnd bool
+}
+
+type lineTable struct {
+	rows  []Row
+	files []string
+}
+
+type lazyFunction struct {
+	offset dwarf.Offset
+	tree   lazy[*godwarf.Tree]
+}
+
+type unitIndex struct {
+	all    []*Unit
+	byAddr spans[*Unit]
+}
+
+// spans finds things by address.
+type spans[T any] []span[T]
+
+type span[T any] struct {
+	start, end uint64
+	value      T
+}
+
+func (s *spans[T]) add(ranges [][2]uint64, value T) {
+	for _, r := range ranges {
+		if r[0] < r[1] && !discarded(r[0]) {
+			*s = append(*s, span[T]{r[0], r[1], value})
+		}
+	}
+}
+
+// discarded recognises where linkers put the debug information of code that they dropped.
+func discarded(addr uint64) bool { return addr <= 1 }
+
+func (s spans[T]) sort() {
+	slices.SortStableFunc(s, func(a, b span[T]) int { return cmp.Compare(a.start, b.start) })
+}
+
+func (s spans[T]) at(addr uint64) (value T) {
+	if i := sort.Search(len(s), func(i int) bool { return s[i].start > addr }) - 1; i >= 0 && addr < s[i].end {
+		return s[i].value
+	}
+	return value
+}
+
+// Units lists the file's compilation units.
+func (f *File) Units() []*Unit { return f.index().all }
+
+// UnitAt returns the unit whose code is at pc, or nil.
+func (f *File) UnitAt(pc uint64) *Unit { return f.index().byAddr.at(pc) }
+
+func (f *File) index() unitIndex {
+	return f.units.get(f, func() (index unitIndex, _ error) {
+		data, _ := f.DWARF() // Err reports damage
+		if data == nil {
+			return index, nil
+		}
+		for r := data.Reader(); ; r.SkipChildren() {
+			e, err := r.Next()
+			if e == nil {
+				index.byAddr.sort()
+				return index, err
+			}
+			if e.Tag != dwarf.TagCompileUnit && e.Tag != dwarf.TagSkeletonUnit {
+				continue
+			}
+			ranges, err := data.Ranges(e)
+			if err != nil {
+				return index, err
+			}
+			u := &Unit{Entry: e, file: f, data: data}
+			index.all = append(index.all, u)
+			index.byAddr.add(ranges, u)
+		}
+	})
+}
+
+// Rows returns the unit's line table, by address.
+func (u *Unit) Rows() []Row { return u.table().rows }
+
+// FileName resolves an attribute such as DW_AT_call_file.
+func (u *Unit) FileName(index int64) string {
+	if files := u.table().files; index >= 0 && index < int64(len(files)) {
+		return files[index]
+	}
+	return ""
+}
+
+func (u *Unit) table() lineTable {
+	return u.lines.get(u.file, func() (t lineTable, _ error) {
+		r, err := u.data.LineReader(u.Entry)
+		if r == nil {
+			return t, err
+		}
+		dir, _ := u.Entry.Val(dwarf.AttrCompDir).(string)
+		names := map[*dwarf.LineFile]string{nil: ""}
+		name := func(file *dwarf.LineFile) string {
+			if _, ok := names[file]; !ok {
+				// DWARF 5 has relative folders, which debug/dwarf leaves so.
+				if names[file] = path.Clean(file.Name); !path.IsAbs(file.Name) && path.IsAbs(dir) {
+					names[file] = path.Join(dir, file.Name)
+				}
+			}
+			return names[file]
+		}
+		var sequences [][]Row
+		var rows []Row
+		for e := new(dwarf.LineEntry); ; {
+			if err := r.Next(e); errors.Is(err, io.EOF) {
+				break
+			} else if err != nil {
+				return t, err
+			}
+			if !e.EndSequence {
+				rows = append(rows, Row{e.Address, name(e.File), e.Line, e.IsStmt, e.PrologueEnd})
+				continue
+			}
+			if len(rows) > 0 && !discarded(rows[0].Addr) {
+				sequences = append(sequences, append(rows, Row{Addr: e.Address}))
+			}
+			rows = nil
+		}
+		slices.SortStableFunc(sequences, func(a, b []Row) int { return cmp.Compare(a[0].Addr, b[0].Addr) })
+		t.rows = slices.Concat(sequences...)
+		for _, file := range r.Files() {
+			t.files = append(t.files, name(file))
+		}
+		return t, nil
+	})
+}
+
+// RowAt returns the row that the instruction at pc belongs to.
+func (u *Unit) RowAt(pc uint64) Row {
+	rows := u.Rows()
+	if i := sort.Search(len(rows), func(i int) bool { return rows[i].Addr > pc }) - 1; i >= 0 {
+		return rows[i]
+	}
+	return Row{}
+}
+
+// FunctionAt returns the subprogram whose code is at pc, or nil. Its ranges have no bias.
+func (u *Unit) FunctionAt(pc uint64) *godwarf.Tree {
+	function := u.functions.get(u.file, u.readFunctions).at(pc)
+	if function == nil {
+		return nil
+	}
+	return function.tree.get(u.file, func() (*godwarf.Tree, error) {
+		if err := u.checkOrigins(function.offset); err != nil {
+			return nil, err
+		}
+		return godwarf.LoadTree(function.offset, u.data, 0)
+	})
+}
+
+// walk visits the entry at offset, and all below it.
+func (u *Unit) walk(offset dwarf.Offset, visit func(*dwarf.Entry) error) error {
+	r := u.data.Reader()
+	r.Seek(offset)
+	for depth := 0; ; {
+		e, err := r.Next()
+		if e == nil {
+			return err
+		}
+		if err := visit(e); err != nil {
+			return err
+		}
+		if e.Children {
+			depth++
+		} else if e.Tag == 0 {
+			depth--
+		}
+		if depth <= 0 {
+			return nil
+		}
+	}
+}
+
+func (u *Unit) readFunctions() (list spans[*lazyFunction], _ error) {
+	err := u.walk(u.Entry.Offset, func(e *dwarf.Entry) error {
+		if e.Tag != dwarf.TagSubprogram || e.Val(dwarf.AttrLowpc) == nil && e.Val(dwarf.AttrRanges) == nil {
+			return nil
+		}
+		ranges, err := u.data.Ranges(e)
+		list.add(ranges, &lazyFunction{offset: e.Offset})
+		return err
+	})
+	list.sort()
+	return list, err
+}
+
+// checkOrigins finds the loops that godwarf.LoadTree would follow for ever.
+func (u *Unit) checkOrigins(function dwarf.Offset) error {
+	const longestChain = 16
+	r := u.data.Reader()
+	return u.walk(function, func(e *dwarf.Entry) (err error) {
+		for range longestChain {
+			origin, ok := e.Val(dwarf.AttrAbstractOrigin).(dwarf.Offset)
+			if !ok {
+				origin, ok = e.Val(dwarf.AttrSpecification).(dwarf.Offset)
+			}
+			if !ok || origin == e.Offset {
+				return nil
+			}
+			r.Seek(origin)
+			if e, err = r.Next(); e == nil {
+				return err
+			}
+		}
+		return errors.New("an entry of its debug information is its own origin")
+	})
+}
