@@ -24,7 +24,7 @@ type replayOptions struct {
 	autopilot, quiet, mark bool
 
 	process, fork string
-	event         uint64
+	start         positionFlag
 	toEnd         bool
 
 	serve, keep bool
@@ -57,7 +57,7 @@ Unless -p, -f or -g says otherwise, it opens the process that made the run fail.
 	f.BoolVarP(&o.mark, "mark-stdio", "M", false, "tag each write with its process and event")
 	f.StringVarP(&o.process, "onprocess", "p", "", "debug the process with this `PID|NAME`, from its exec")
 	f.StringVarP(&o.fork, "onfork", "f", "", "debug the process with this `PID`, from its fork")
-	f.Uint64VarP(&o.event, "goto", "g", 0, "start just after this `EVENT`")
+	f.VarP(&o.start, "goto", "g", "start just after this `EVENT`, or at a position that a query printed")
 	f.BoolVarP(&o.toEnd, "goto-exit", "e", false, "start at the fatal signal, or else at the end")
 	f.Uint16VarP(&o.port, "dbgport", "s", 0, "start no debugger, and wait for one on this `PORT`; 0 picks a free one")
 	f.StringVarP(&o.host, "dbghost", "h", "127.0.0.1", "start no debugger, and wait for one on this `ADDRESS`")

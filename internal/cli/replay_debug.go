@@ -71,8 +71,8 @@ func (o *replayOptions) openServer(cmd *cobra.Command, t *trace.Trace) (*gdb.Ser
 	meter := newMeter(stderr)
 	defer meter.clear()
 	echo, fromFork := o.echo(cmd.OutOrStdout(), stderr), o.fork != ""
-	if programs := culprit.Programs(t, match.Process); o.event != 0 && o.process == "" && len(programs) > 0 {
-		fromFork = fromFork || trace.Seq(o.event) < programs[0].First
+	if programs := culprit.Programs(t, match.Process); o.start.given() && (o.process == "" || o.start.Pid != 0) && len(programs) > 0 {
+		fromFork = fromFork || o.start.Event < programs[0].First
 	}
 	tl, err := timeline.Open(t, match.Process, timeline.Options{FromFork: fromFork, Progress: meter.show,
 		Warn: func(message string) { notify(os.Stderr, "%s", message) },
@@ -91,8 +91,8 @@ func (o *replayOptions) openServer(cmd *cobra.Command, t *trace.Trace) (*gdb.Ser
 	switch {
 	case o.toEnd:
 		server.Stop, err = tl.SeekEnd()
-	case o.event != 0:
-		server.Stop, err = tl.Seek(trace.Seq(o.event))
+	case o.start.given():
+		server.Stop, err = tl.SeekPosition(o.start.Position)
 	case server.Begin > tl.Event():
 		server.Stop, err = tl.Seek(server.Begin)
 	}

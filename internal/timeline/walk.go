@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -30,12 +31,15 @@ type walk struct {
 	values [][]byte       // of stops.Watchpoints
 	// anyThread applies the probes to whichever thread runs, as closing in on a goal needs.
 	anyThread bool
+	// stores is memory whose every write ends a move, changed or not. It excludes stops.Watchpoints.
+	stores linux.Range
 }
 
 // move is what one call of walk.next came across.
 type move struct {
 	hit     *probe.Probe
 	watched *Watchpoint
+	stored  bool      // to walk.stores
 	tid     trace.Tid // that ran, or whose event was applied
 }
 
@@ -101,6 +105,7 @@ func (w *walk) next(step bool) (mv move, err error) {
 	}
 	w.clock += tracee.Now() - began
 	w.showProgress(w.m)
+	mv.stored = w.stores.Len() > 0 && out.Triggers != 0
 	if mv.watched = w.checkWatches(out.Triggers); out.Reason == probe.Hit && slices.Contains(w.probes, out.Probe) {
 		mv.hit = out.Probe
 	}
@@ -113,7 +118,7 @@ func (w *walk) control(step bool) *replay.Control {
 		c.Deadline = tracee.Now() + max(w.chain.top().clock+w.period-w.clock, w.period/4)
 	}
 	if s, _ := w.m.Current(); s == w.spaceIn(w.m) {
-		c.Watches = w.stops.triggers()
+		c.Watches = append(w.stops.triggers(), tracee.Cover(w.stores, tracee.Write)...)
 	}
 	if w.anyThread || w.runner(w.m) != nil {
 		c.Probes = w.probes

@@ -1,0 +1,126 @@
+package timeline
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Position names the present, and the thread of the last stop. It does not move,
+// but may have to replay from a checkpoint before the last event.
+func (tl *Timeline) Position() (Position, error) {
+	p := tl.after(tl.now, tl.Event(), tl.last.Tid)
+	switch e := tl.now.Next; {
+	case e == nil:
+		return p, nil
+	case tl.now.Arrived:
+		p.End = e.Point != trace.Here || e.Kind == trace.KindSignal
+		return p, nil
+	}
+	for {
+		if err := tl.countVisits(&p); !errors.Is(err, replay.ErrRewind) {
+			return p, err
+		}
+	}
+}
+
+// after is the position just after seq. It names tid unless that is the thread which m runs next.
+func (tl *Timeline) after(m *replay.Machine, seq trace.Seq, tid trace.Tid) Position {
+	if runner := tl.runner(m); runner != nil && runner.Tid == tid {
+		tid = 0
+	}
+	return After(tl.host.Trace, seq, tl.process.Pid, tid)
+}
+
+// countVisits says in p which visit of its instruction the present is, since the last event.
+func (tl *Timeline) countVisits(p *Position) error {
+	here, n := placeOf(tl.now), len(tl.chain.list)-1
+	for n > 0 && !placeOf(tl.chain.list[n].machine).before(here) {
+		n--
+	}
+	m, err := tl.chain.list[n].machine.Fork()
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	w := tl.newWalk(m, 0, nil)
+	w.goal = &goal{place: here}
+	if err := w.toGoal(nil); err != nil {
+		return err
+	}
+	w.goal = goalAt(tl.now)
+	if at, err := w.goal.reached(m); at || err != nil {
+		return err
+	}
+	s, t := tl.now.Current()
+	counter := &probe.Probe{At: t.Regs.PC(), Skip: probe.Forever, Cautious: s.Generated(t.Regs.PC())}
+	w.probes, w.anyThread = []*probe.Probe{counter}, true
+	if err := w.toGoal(nil); err != nil {
+		return err
+	}
+	p.Visit, p.Count = counter.At, counter.Passes+1
+	return nil
+}
+
+// SeekPosition goes to a position in the timeline's process.
+func (tl *Timeline) SeekPosition(p Position) (Stop, error) {
+	for {
+		stop, err := tl.Seek(p.Event)
+		switch {
+		case err != nil || stop.Reason == Diverged || stop.Reason == Interrupted:
+			return stop, err
+		case p.End && tl.now.Next != nil:
+			stop, err = tl.forward(0, nil, &goal{place: place{tl.now.Next.Seq, arrived}})
+			if signal, ok := tl.newWalk(tl.now, 0, &Stops{}).signal(); ok && err == nil {
+				stop = signal
+			}
+		case p.Count > 0:
+			stop, err = Stop{Reason: Stepped}, tl.toCount(p)
+		}
+		if errors.Is(err, errInterrupted) {
+			return tl.arrive(Stop{Reason: Interrupted}, nil)
+		}
+		if !errors.Is(err, replay.ErrRewind) {
+			if p.Tid != 0 {
+				stop.Tid = p.Tid
+			} else if stop.Reason == Stepped {
+				stop.Tid = 0 // the thread that runs next
+			}
+			return tl.arrive(stop, err)
+		}
+		if err := tl.backToEventStart(); err != nil {
+			return Stop{}, err
+		}
+	}
+}
+
+// toCount moves the present on by the visits or writes that p counts.
+func (tl *Timeline) toCount(p Position) error {
+	w := tl.newWalk(tl.now, tl.clock, nil)
+	if p.Write.Len() > 0 {
+		if w.stores = p.Write; !Watchable(p.Write) {
+			return fmt.Errorf("position %v names more memory than can be watched", p)
+		}
+	} else if s, _ := w.m.Current(); s != nil {
+		w.probes, w.anyThread = []*probe.Probe{{At: p.Visit, Skip: p.Count - 1, Cautious: s.Generated(p.Visit)}}, true
+	}
+	w.m.Output = tl.echo(w.m)
+	defer func() { tl.now.Output, tl.clock, tl.trail = nil, w.clock, -1 }()
+	for writes := uint64(0); w.m.Next != nil && !w.m.Arrived && tl.Event() >= p.Event; {
+		w.period = tl.chain.period()
+		if _, err := w.checkpoint(); err != nil {
+			return err
+		}
+		mv, err := w.next(false)
+		if mv.stored {
+			writes++
+		}
+		if err != nil || mv.hit != nil || writes == p.Count {
+			return err
+		}
+	}
+	return fmt.Errorf("process %d never reaches position %v; is that from another trace?", tl.process.Pid, p)
+}
