@@ -12,10 +12,11 @@ func newGcCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "gc",
 		Short: "Free the stored copies of files that no trace uses, and unpacked packs",
-		Args:  atMostArgs(0),
-		RunE: func(*cobra.Command, []string) error {
-			trace.Prune()
-			return trace.PruneUnpacked()
+		Long: `Free the stored copies of files that no trace uses, the unpacked copies of packs that
+are not open, and what a killed hunt left. No trace is removed.`,
+		Args: atMostArgs(0),
+		Run: func(cmd *cobra.Command, _ []string) {
+			notify(cmd.ErrOrStderr(), "freed %s", humanSize(trace.Collect()))
 		},
 	}
 }

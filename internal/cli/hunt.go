@@ -120,7 +120,7 @@ func (o *huntOptions) run(cmd *cobra.Command, args []string) (caught bool, err e
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
 	defer stop()
-	if o.Work, err = os.MkdirTemp(home, ".hunt"); err != nil {
+	if o.Work, err = trace.Scratch(home); err != nil {
 		return false, err
 	}
 	stdout, stderr := cmd.OutOrStdout(), cmd.ErrOrStderr()

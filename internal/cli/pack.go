@@ -2,18 +2,26 @@ package cli
 
 import (
 	"errors"
+	"io"
+	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/carry"
+	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 func init() { commands = append(commands, newPackCommand) }
 
 func newPackCommand() *cobra.Command {
 	var output string
+	var sources bool
 	cmd := &cobra.Command{
 		Use:   "pack [TRACE] -o FILE",
 		Short: "Put a trace in one compressed file, which every command can read",
-		Args:  atMostArgs(1),
+		Long: `Put a trace in one compressed file, which every command takes in place of a trace. It holds the
+programs, their libraries, and the separate debug files that this machine has for them.`,
+		Args: atMostArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			t, err := openTrace(args)
 			if err != nil {
@@ -22,7 +30,7 @@ func newPackCommand() *cobra.Command {
 			defer t.Close()
 			switch {
 			case output != "":
-				return t.Pack(output)
+				return pack(cmd.ErrOrStderr(), t, output, sources)
 			case calledAsRR(cmd): // rr's pack makes a folder self-contained, as ours all are
 				return nil
 			}
@@ -30,5 +38,22 @@ func newPackCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write to this new `file`")
+	cmd.Flags().BoolVar(&sources, "sources", false, "add the source files that the debug information names")
 	return cmd
+}
+
+func pack(stderr io.Writer, t *trace.Trace, output string, sources bool) error {
+	warnIfIncomplete(stderr, t)
+	attached, err := carry.Gather(t, sources, func(message string) { notify(stderr, "%s", message) })
+	if err != nil {
+		return err
+	}
+	if err := t.Pack(output, attached); err != nil {
+		return err
+	}
+	info, err := os.Stat(output)
+	if err == nil {
+		notify(stderr, "packed %s in %s; debug files: %d, source files: %d", humanSize(info.Size()), output, len(attached.Debug), len(attached.Sources))
+	}
+	return err
 }

@@ -59,6 +59,9 @@ func Run(argv, env []string, signals <-chan os.Signal) error {
 	if err := os.Symlink(self, filepath.Join(dir, "rr")); err != nil {
 		return err
 	}
+	if argv, err = withSources(argv, dir); err != nil {
+		return err
+	}
 	env = append(env, "PATH="+dir+string(filepath.ListSeparator)+os.Getenv("PATH"))
 
 	// The parent-death signal follows the thread that started the child.

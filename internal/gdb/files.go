@@ -21,6 +21,7 @@ type Files struct {
 	Disposable bool
 
 	trace  *trace.Trace
+	tree   trace.Tree
 	dir    string // private, and made when first needed
 	paths  map[trace.FileID]string
 	given  map[string]trace.FileID
@@ -29,7 +30,7 @@ type Files struct {
 
 // NewFiles prepares to name t's files.
 func NewFiles(t *trace.Trace) *Files {
-	return &Files{trace: t, paths: map[trace.FileID]string{}, given: map[string]trace.FileID{}, parsed: map[trace.FileID]elfFacts{}}
+	return &Files{trace: t, tree: t.Tree(), paths: map[trace.FileID]string{}, given: map[string]trace.FileID{}, parsed: map[trace.FileID]elfFacts{}}
 }
 
 // Close removes the links.
@@ -41,6 +42,10 @@ func (f *Files) Close() {
 
 // Executable returns a path to an address space's program.
 func (f *Files) Executable(s *trace.Space) string {
+	if path := f.tree.File(s.File, s.Exe); path != "" {
+		f.given[path] = s.File
+		return path
+	}
 	if path, err := f.trace.Path(s.File); err == nil && f.Disposable && !f.facts(s.File).hasDebugLink {
 		f.given[path] = s.File
 		return path
@@ -58,16 +63,22 @@ func (f *Files) Path(id trace.FileID, names ...string) string {
 		return ""
 	}
 	// The user's own files may be rebuilt while the debugger is open, which then reads them again.
-	stable := func(name string) bool {
-		return strings.HasPrefix(name, "/usr/") || strings.HasPrefix(name, "/lib") || f.facts(id).hasDebugLink
-	}
-	if i := slices.IndexFunc(names, func(name string) bool { return stable(name) && f.unchanged(id, name) }); i >= 0 {
-		path = names[i]
+	stable := func(name string) bool { return system(name) || f.facts(id).hasDebugLink }
+	original, packed := slices.IndexFunc(names, func(name string) bool { return stable(name) && f.unchanged(id, name) }), f.tree.File(id, names[0])
+	// Scripts such as pretty-printers go by the original path, and GDB finds the system's debug files by build ID.
+	if original >= 0 && (packed == "" || system(names[original]) && f.facts(id).hasBuildID) {
+		path = names[original]
+	} else if packed != "" {
+		path = packed
 	} else if link, err := f.tempPath(string(id[:8]), filepath.Base(names[0])); err == nil && os.Symlink(path, link) == nil {
 		path = link
 	}
 	f.paths[id], f.given[path] = path, id
 	return path
+}
+
+func system(path string) bool {
+	return strings.HasPrefix(path, "/usr/") || strings.HasPrefix(path, "/lib")
 }
 
 func (f *Files) tempPath(folder, name string) (path string, err error) {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 // InitScript defines reprise's commands in GDB.
@@ -34,8 +36,9 @@ func (srv *Server) Arguments(debugger, address string, user []string) ([]string,
 	// Redefining one of GDB's commands asks a question.
 	args := []string{"-l", "10000", "-ex", "with confirm off -- source " + path, "-ex", "set sysroot " + srv.sysroot(),
 		"-ex", "target extended-remote " + address, exe}
+	args = append(gdbPaths(srv.Files.tree), args...)
 	if IsLLDB(debugger) {
-		script, args = lldbScript, []string{"--source-quietly", "-S", path, "-o", "gdb-remote " + address, "-f", exe}
+		script, args = lldbScript+lldbPaths(srv.Files.tree), []string{"--source-quietly", "-S", path, "-o", "gdb-remote " + address, "-f", exe}
 	}
 	return append(args, user...), os.WriteFile(path, []byte(script), 0o600)
 }
@@ -43,8 +46,12 @@ func (srv *Server) Arguments(debugger, address string, user []string) ([]string,
 // LaunchLine tells how to connect, in rr's words, which Delve and editors parse.
 func (srv *Server) LaunchLine(address string) string {
 	quote := strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace
-	return fmt.Sprintf("Launch debugger with\n  'gdb' '-l' '10000' '-ex' 'set sysroot %s' '-ex' 'target extended-remote %s' '%s' \n",
-		srv.sysroot(), address, quote(srv.Files.Executable(srv.Timeline.Space().Space)))
+	paths := ""
+	for _, arg := range gdbPaths(srv.Files.tree) {
+		paths += "'" + quote(arg) + "' "
+	}
+	return fmt.Sprintf("Launch debugger with\n  'gdb' '-l' '10000' %s'-ex' 'set sysroot %s' '-ex' 'target extended-remote %s' '%s' \n",
+		paths, srv.sysroot(), address, quote(srv.Files.Executable(srv.Timeline.Space().Space)))
 }
 
 // sysroot has GDB fetch files through the server only when it must, since that is slower.
@@ -53,4 +60,28 @@ func (srv *Server) sysroot() string {
 		return "/"
 	}
 	return "target:"
+}
+
+// gdbPaths returns the arguments that lead GDB to a pack's debug files and sources, before it reads the program.
+func gdbPaths(tree trace.Tree) (args []string) {
+	if tree.Debug != "" {
+		args = append(args, "-iex", "set debug-file-directory "+tree.Debug+":/usr/lib/debug")
+	}
+	if tree.Sources != "" { // for relative names
+		args = append(args, "-iex", `directory "`+tree.Sources+`"`)
+	}
+	for _, path := range tree.Moved {
+		args = append(args, "-iex", fmt.Sprintf(`set substitute-path "%s" "%s"`, path, tree.Sources+path))
+	}
+	return args
+}
+
+func lldbPaths(tree trace.Tree) (script string) {
+	if tree.Debug != "" {
+		script = fmt.Sprintf("settings append target.debug-file-search-paths \"%s\"\n", tree.Debug)
+	}
+	for _, path := range tree.Moved {
+		script += fmt.Sprintf("settings append target.source-map \"%s\" \"%s\"\n", path, tree.Sources+path)
+	}
+	return script
 }

@@ -71,6 +71,7 @@ func (s *session) tlsBlock(pointer, linkMap linux.Addr) linux.Addr {
 
 // elfFacts is what the server needs to know of one of the trace's files.
 type elfFacts struct {
+	hasBuildID           bool
 	hasTLS, hasDebugLink bool
 	// linkMapFields locates the descriptors that glibc keeps for libthread_db.
 	linkMapFields map[string]linux.Addr
@@ -84,6 +85,7 @@ func readFacts(path string) (facts elfFacts) {
 	}
 	defer f.Close() //nolint:errcheck // read-only
 	facts.hasTLS = slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_TLS })
+	facts.hasBuildID = f.Section(".note.gnu.build-id") != nil
 	facts.hasDebugLink, facts.linkMapFields = f.Section(".gnu_debuglink") != nil, map[string]linux.Addr{}
 	if name, _ := f.DynString(elf.DT_SONAME); slices.Contains(name, "libc.so.6") {
 		symbols, _ := f.DynamicSymbols()

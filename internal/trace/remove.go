@@ -48,10 +48,13 @@ func ours(dir string) bool {
 	return err == nil && (copies > 0 || strings.HasPrefix(magic, string(b[:n])))
 }
 
-// Remove deletes the trace at a path from Find, and repairs the latest-trace
+// Remove deletes the trace or pack at a path from Find, and repairs the latest-trace
 // link beside it. A damaged trace needs force; nothing else is ever removed.
 // Call Prune afterwards.
 func Remove(dir string, force bool) error {
+	if p := openPack(dir); p != nil {
+		return removePack(p)
+	}
 	if Recording(dir) {
 		return fmt.Errorf("cannot remove %s: it is still being recorded; end the recording first", dir)
 	}

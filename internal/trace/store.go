@@ -133,16 +133,18 @@ func (s store) derived(id FileID, name string, compute func() []byte) []byte {
 }
 
 // Prune frees the stored files that no trace links to, and what was cached about them.
-func Prune() {
+// It returns how many bytes that was.
+func Prune() (freed int64) {
 	for _, s := range existingStores() {
 		entries, _ := os.ReadDir(string(s))
 		// Sorted by name, a copy comes before its derived data and its keys.
 		for _, e := range entries {
 			if s.unused(e.Name()) {
-				_ = os.Remove(s.path(e.Name()))
+				freed += removeFile(s.path(e.Name()))
 			}
 		}
 	}
+	return freed
 }
 
 func (s store) unused(name string) bool {

@@ -1,0 +1,61 @@
+package delve
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// withSources extends a command line that replays a pack, so that Delve's terminal shows the
+// pack's sources. It writes a script in dir, which ends by running the user's own.
+func withSources(argv []string, dir string) ([]string, error) {
+	at := slices.Index(argv, "replay")
+	headless := slices.ContainsFunc(argv, func(arg string) bool { return arg == "--headless" || arg == "--headless=true" })
+	if at < 0 || headless {
+		return argv, nil
+	}
+	var tree trace.Tree
+	for _, arg := range argv[at+1:] {
+		if tree = treeOf(arg); tree.Sources != "" {
+			break
+		}
+	}
+	if tree.Sources == "" {
+		return argv, nil
+	}
+	script := fmt.Sprintf("config substitute-path \"\" \"%s\"\n", tree.Sources) // for relative names
+	for _, path := range tree.Moved {
+		script += fmt.Sprintf("config substitute-path \"%s\" \"%s\"\n", path, tree.Sources+path)
+	}
+	path := filepath.Join(dir, "init")
+	ours := []string{argv[0], "--init", path}
+	for i := 1; i < len(argv); i++ {
+		if theirs, ok := strings.CutPrefix(argv[i], "--init="); ok {
+			script += "source " + theirs + "\n"
+		} else if argv[i] == "--init" && i+1 < len(argv) {
+			i++
+			script += "source " + argv[i] + "\n"
+		} else {
+			ours = append(ours, argv[i])
+		}
+	}
+	return ours, os.WriteFile(path, []byte(script), 0o600)
+}
+
+// treeOf returns the zero Tree for an argument that names no trace. If it should, the replay says what is wrong.
+func treeOf(arg string) trace.Tree {
+	dir, err := trace.Unpack(arg, func(size uint64) { fmt.Fprintf(os.Stderr, "reprise: unpacking %d MB\n", size>>20) })
+	if err != nil {
+		return trace.Tree{}
+	}
+	t, err := trace.Open(dir)
+	if err != nil {
+		return trace.Tree{}
+	}
+	defer t.Close()
+	return t.Tree()
+}
