@@ -77,6 +77,7 @@ const (
 	offSite     = 16
 	offTarget   = 24
 	offMismatch = 36
+	offClock    = 40
 	offFrame    = 64
 	controlSize = offFrame + 17*8
 )

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 
@@ -25,6 +26,12 @@ func (e *CallError) Error() string {
 }
 
 func (e *CallError) Unwrap() error { return e.Errno }
+
+// Refused reports whether err is the failure of an injected call, and not of the injection.
+func Refused(err error) bool {
+	_, ok := errors.AsType[*CallError](err)
+	return ok
+}
 
 // Strings is the half of Work that callers may fill with their calls' data.
 const (

@@ -107,15 +107,13 @@ func (r *recorder) onEntry(t *task) error {
 	}
 	switch {
 	case t.regs.PC() == agent.Trapped:
-		if _, err := t.space.agent.Leave(&t.regs); err != nil {
-			return err
-		}
-		e := r.begin(trace.KindPause, trace.AfterCalls)
-		e.Regs = &t.regs
-		return r.pause(t, e)
-	case len(t.held) > 0 && !starved && !t.entersWait(): // the signal comes first, and then the call again
+		return r.onAgentStop(t)
+	case t.endsLoan(), len(t.held) > 0 && !starved && !t.entersWait(): // that, or the signal, comes first, and then the call again
 		entry := t.regs
 		t.regs.Rip, t.regs.Rax = t.regs.Rip-syscallLen, t.regs.OrigRax
+		if err := t.reclaimCounter(); err != nil {
+			return err
+		}
 		e := r.begin(trace.KindPause, trace.AtSyscall)
 		e.Regs, e.After = &entry, &t.regs
 		return r.pause(t, e)
@@ -129,6 +127,25 @@ func (r *recorder) onEntry(t *task) error {
 		return r.enqueue(t)
 	}
 	return r.startCall(t)
+}
+
+// onAgentStop handles an agent that was asked to stop, or has filled its buffer.
+func (r *recorder) onAgentStop(t *task) error {
+	if _, err := t.space.agent.Leave(&t.regs); err != nil {
+		return err
+	}
+	e := r.begin(trace.KindPause, trace.AfterCalls)
+	e.Regs = &t.regs
+	if err := r.emit(t, e); err != nil {
+		return err
+	}
+	if err := r.lendCounter(t, e.Calls); err != nil {
+		return err
+	}
+	if err := t.Park(&t.regs); err != nil {
+		return err
+	}
+	return r.proceed(t)
 }
 
 // entersWait reports whether t is at a call that a held signal had better interrupt than

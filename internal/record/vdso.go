@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"debug/elf"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/patch"
 )
 
@@ -15,6 +18,11 @@ import (
 type vdso struct {
 	image []byte
 	sites []patch.Site
+
+	// working is the copy that an agent may call, or nil; see clock.go.
+	working    []byte
+	clock      agent.Clock
+	nextSearch time.Duration
 }
 
 var vdsoCalls = map[string]int{
@@ -32,6 +40,7 @@ func newVDSO(image []byte) (*vdso, error) {
 		return nil, fmt.Errorf("cannot read the kernel's vDSO: %w", err)
 	}
 	v := &vdso{image: image}
+	v.keepWorking(symbols, f.Section(".text"))
 	for _, sym := range symbols {
 		if nr, ok := vdsoCalls[sym.Name]; ok {
 			code := append(le.AppendUint32([]byte{0xb8}, uint32(nr)), 0x0f, 0x05, 0xc3) // mov $nr, %eax; syscall; ret
@@ -43,6 +52,31 @@ func newVDSO(image []byte) (*vdso, error) {
 		}
 	}
 	return v, nil
+}
+
+// keepWorking copies the image while it is whole. In the copy, a function that
+// would fall back on a system call returns that call's number instead.
+func (v *vdso) keepWorking(symbols []elf.Symbol, text *elf.Section) {
+	const syscall, nops = "\x0f\x05", "\x66\x90"
+	for _, sym := range symbols {
+		switch at := agent.ClockCode + linux.Addr(sym.Value); sym.Name {
+		case "__vdso_clock_gettime":
+			v.clock.GetTime = at
+		case "__vdso_gettimeofday":
+			v.clock.GetTimeOfDay = at
+		}
+	}
+	if text == nil || v.clock.GetTime == 0 || v.clock.GetTimeOfDay == 0 || len(v.image) > int(agent.ClockEnd-agent.ClockCode) {
+		return
+	}
+	calls, sure := patch.Opcodes(v.image[text.Offset:][:text.Size], v.image, text.Offset, syscall)
+	if !sure {
+		return
+	}
+	v.working = bytes.Clone(v.image)
+	for _, at := range calls {
+		copy(v.working[text.Offset:][at:], nops)
+	}
 }
 
 // clearUnwindRules tells unwinders that the function at offset start pushes nothing any more.

@@ -35,7 +35,10 @@ const (
 
 // Thread is one traced thread.
 type Thread struct {
-	Tid    Tid
+	Tid Tid
+	// HasCounter is for whoever undoes Start's trap on rdtsc to set.
+	HasCounter bool
+
 	tracer *Tracer
 	// atEntry is set while the thread is stopped on its way into a system call.
 	atEntry bool

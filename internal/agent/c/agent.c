@@ -25,7 +25,8 @@ struct control {
 	u64 site, target;
 	u32 kind;
 	u32 mismatch; /* replay: the call is not the recorded one */
-	u64 unused[3];
+	int (*clock[2])(u64, u64); /* the vDSO's clock_gettime and gettimeofday, while rdtsc works */
+	u64 unused;
 	struct frame frame;
 };
 _Static_assert(__builtin_offsetof(struct control, stop) == C_STOP, "abi.h");
@@ -87,9 +88,9 @@ struct tables {
 #define watched ((volatile u8 *)WATCHED)
 
 enum { DEFERRED = 2, MAP_ANONYMOUS = 0x20, SYS_MMAP = 9 };
-enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_CLOCK_GETTIME = 228, SYS_FSTATAT = 262 };
+enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_CLOCK_GETTIME = 228, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
-enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048 };
+enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
 
 long own_call(long nr, u64 a, u64 b, u64 c);
 long call_unless_stopped(long nr, const u64 *args);
@@ -140,6 +141,9 @@ static struct record *commit(struct record *r, long result)
 	r->result = result;
 	__asm__ volatile("" : : : "memory");
 	control->used += r->size;
+	/* Emptying the buffer takes one stop after this call, and two if the next is declined. */
+	if (control->used > BUFFER_SIZE - NEARLY_FULL)
+		control->stop = 1;
 	return r;
 }
 
@@ -262,6 +266,8 @@ static u64 stamp(u32 fd)
 /* Makes a call that changes the address space, for the tracer to record later; see deferred.go. */
 static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 {
+	if (control->clock[0]) /* it could bring back an rdtsc */
+		return 0;
 	for (int i = 0; i < rule->nout; i++)
 		if (args[rule->out[i].arg] & rule->out[i].size)
 			return 0;
@@ -278,6 +284,13 @@ static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 	copy(r->args + r->nargs, extra, sizeof extra);
 	r->size += sizeof extra;
 	return commit(r, result);
+}
+
+/* Returns whether the vDSO has done the work of this call. */
+static int read_clock(u64 nr, const u64 *args)
+{
+	return (nr == SYS_CLOCK_GETTIME || nr == SYS_GETTIMEOFDAY) && control->clock[0] &&
+	       !control->clock[nr == SYS_GETTIMEOFDAY](args[0], args[1]);
 }
 
 static struct record *record_syscall(u64 nr, const u64 *args)
@@ -321,7 +334,7 @@ static struct record *record_syscall(u64 nr, const u64 *args)
 		}
 	if (rule->frees >= 0 && (u32)args[rule->frees] < NUM_FDS)
 		fds[(u32)args[rule->frees]] = 0;
-	long result = call_unless_stopped(nr, live);
+	long result = read_clock(nr, args) ? 0 : call_unless_stopped(nr, live);
 	/* After EFAULT the tracer repeats the call, and sees how far the kernel wrote. */
 	if (result == ABANDONED || (result == -EFAULT && rule->nout) || (only_peek && !result))
 		return 0;

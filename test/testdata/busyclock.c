@@ -1,0 +1,13 @@
+/* Reads the clock often, and then prints its mappings. */
+#include <stdio.h>
+#include <time.h>
+
+int main(void)
+{
+	struct timespec ts;
+	for (int i = 0; i < 20000; i++)
+		clock_gettime(CLOCK_MONOTONIC, &ts);
+	FILE *maps = fopen("/proc/self/maps", "r");
+	for (int c; (c = getc(maps)) != EOF;)
+		putchar(c);
+}
