@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -54,8 +55,9 @@ func (tl *Timeline) backward(stepper trace.Tid, stops *Stops) (stop Stop, err er
 // moves back to the start of each interval that has none.
 func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 	defer func() { tl.chain.pinned = nil }()
+	var unsteady *goal // the present, if only its place can be found again
 	for skip := uint64(2); ; {
-		start, g := tl.chain.top(), goalAt(tl.now)
+		start, g := tl.chain.top(), cmp.Or(unsteady, goalAt(tl.now))
 		found, err := tl.scan(g, stepper, stops)
 		if hot, ok := errors.AsType[hotInstruction](err); ok {
 			err = tl.skipAhead(g, hot, skip)
@@ -68,6 +70,9 @@ func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 			}
 			tl.chain.pop()
 			tl.become(start.machine, start.clock)
+			unsteady = nil
+		} else if d, ok := errors.AsType[*replay.Divergence](err); ok {
+			unsteady, err = tl.skipUnsteady(d)
 		}
 		if err != nil && !errors.Is(err, replay.ErrRewind) {
 			return Stop{}, err
@@ -76,6 +81,15 @@ func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 			tl.chain.cutAfter(start)
 		}
 	}
+}
+
+// skipUnsteady moves the present back over history that replayed once, by luck, and has now diverged.
+func (tl *Timeline) skipUnsteady(d *replay.Divergence) (*goal, error) {
+	if tl.Warn != nil {
+		tl.Warn(d.Error() + "; going backwards from there")
+	}
+	tl.chain.keepBefore(place{d.Event, 0})
+	return tl.retreat(d.Event)
 }
 
 // scan runs from the last checkpoint to g, and returns the last thing on the way that would stop us.

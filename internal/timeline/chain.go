@@ -85,6 +85,15 @@ func (c *chain) truncate(n int) {
 	c.list = c.list[:n]
 }
 
+// keepBefore drops the checkpoints that do not come before p, except the first.
+func (c *chain) keepBefore(p place) {
+	n := len(c.list)
+	for n > 1 && !placeOf(c.list[n-1].machine).before(p) {
+		n--
+	}
+	c.truncate(n)
+}
+
 // cutAfter drops the checkpoints that follow cp.
 func (c *chain) cutAfter(cp *checkpoint) { c.truncate(slices.Index(c.list, cp) + 1) }
 

@@ -49,7 +49,7 @@ func (tl *Timeline) forward(stepper trace.Tid, stops *Stops, g *goal) (Stop, err
 		if err == nil {
 			return stop, nil
 		}
-		if recoverErr := tl.backToEventStart(); recoverErr != nil {
+		if _, recoverErr := tl.retreat(placeOf(tl.now).seq); recoverErr != nil {
 			return Stop{}, errors.Join(err, recoverErr)
 		}
 		if !errors.Is(err, replay.ErrRewind) {
@@ -68,20 +68,24 @@ func (tl *Timeline) echo(m *replay.Machine) func(*trace.Event, int, []byte) {
 	}
 }
 
-// backToEventStart replaces a spoilt present by the last good state before it.
-func (tl *Timeline) backToEventStart() error {
-	g := &goal{place: place{placeOf(tl.now).seq, 0}}
+// retreat replaces a spoilt present by the last good state before an event, and returns that as a goal.
+// A program that takes unrecorded input may diverge sooner on the way there than it did before.
+func (tl *Timeline) retreat(seq trace.Seq) (*goal, error) {
 	for {
+		g := &goal{place: place{seq, 0}}
 		w, err := tl.retrace(g, nil)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if err = w.toGoal(nil); err == nil {
 			tl.become(w.m, w.clock)
-			return nil
+			return g, nil
 		}
-		if w.m.Close(); !errors.Is(err, replay.ErrRewind) {
-			return tl.fallBack()
+		w.m.Close()
+		if d, ok := errors.AsType[*replay.Divergence](err); ok {
+			seq = d.Event
+		} else if !errors.Is(err, replay.ErrRewind) {
+			return &goal{place: placeOf(tl.chain.top().machine)}, tl.fallBack()
 		}
 	}
 }

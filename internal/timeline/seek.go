@@ -19,11 +19,7 @@ func (tl *Timeline) rewind(program int, p place) error {
 	if program != tl.program {
 		return tl.enter(program)
 	}
-	n := len(tl.chain.list)
-	for n > 1 && !placeOf(tl.chain.list[n-1].machine).before(p) {
-		n--
-	}
-	tl.chain.truncate(n)
+	tl.chain.keepBefore(p)
 	return tl.fallBack()
 }
 

@@ -393,13 +393,16 @@ func TestAcrossExec(t *testing.T) {
 		add (n=1)`)
 }
 
+// The program diverges somewhere else each time that a stretch is replayed, so there are many rounds.
 func TestDivergenceLeavesHistory(t *testing.T) {
 	recorded(t, "diverge").gdb("", `
+		(gdb) break before
+		(gdb) continue
+		Breakpoint 1, before`+strings.Repeat(`
 		(gdb) continue
 		replay diverged at event
-		(gdb) break before
 		(gdb) reverse-continue
-		Breakpoint 1, before`)
+		Breakpoint 1, before`, 20))
 }
 
 func TestPatchesAreInvisible(t *testing.T) {
