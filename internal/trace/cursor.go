@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"io"
 	"iter"
+	"sort"
 )
 
 // Cursor is a position in one stream. Copy it to save the position; copies
@@ -11,20 +12,34 @@ import (
 type Cursor struct {
 	r     streamReader
 	space SpaceID
+	from  Seq
 	prev  history
 }
 
 // Events returns a cursor at the start of an address space's stream.
-func (t *Trace) Events(id SpaceID) Cursor {
+func (t *Trace) Events(id SpaceID) Cursor { return t.EventsFrom(id, 0) }
+
+// EventsFrom returns a cursor before the stream's first event with at least this number.
+func (t *Trace) EventsFrom(id SpaceID, seq Seq) Cursor {
 	if id == metaStream {
 		return Cursor{}
 	}
-	return Cursor{r: streamReader{t: t, chunks: t.streams[id]}, space: id}
+	chunks := t.streams[id]
+	next := sort.Search(len(chunks), func(i int) bool { return chunks[i].until >= seq })
+	return Cursor{r: streamReader{t: t, chunks: chunks, next: next}, space: id, from: seq}
 }
 
 // Next returns the next event, or io.EOF. The event stays valid. Its byte
 // slices are shared with other cursors and must not be changed.
 func (c *Cursor) Next() (*Event, error) {
+	for {
+		if e, err := c.next(); err != nil || e.Seq >= c.from {
+			return e, err
+		}
+	}
+}
+
+func (c *Cursor) next() (*Event, error) {
 	if c.r.err != nil {
 		return nil, c.r.err
 	}
@@ -44,12 +59,15 @@ func (c *Cursor) Next() (*Event, error) {
 }
 
 // All yields the events of every stream in order of Seq, and stops after an error.
-func (t *Trace) All() iter.Seq2[*Event, error] {
+func (t *Trace) All() iter.Seq2[*Event, error] { return t.From(0) }
+
+// From is All without the events before seq, nearly all of which it does not read.
+func (t *Trace) From(seq Seq) iter.Seq2[*Event, error] {
 	return func(yield func(*Event, error) bool) {
 		var streams mergeHeap
 		for id, chunks := range t.streams {
 			if id != metaStream {
-				streams = append(streams, &mergeItem{seq: chunks[0].seq, cursor: t.Events(id)})
+				streams = append(streams, &mergeItem{seq: chunks[0].seq, cursor: t.EventsFrom(id, seq)})
 			}
 		}
 		heap.Init(&streams)

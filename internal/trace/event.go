@@ -50,6 +50,7 @@ const (
 	KindPause                   // the thread was stopped, for a switch, a signal or a flush
 	KindMemory                  // a call in progress, perhaps in another process, changed this address space
 	KindExit                    // the thread ended, or left this address space by exec
+	KindSnapshot                // a snapshot was taken of this address space, or is given what it lacked of this thread
 )
 
 // Event is one step of one thread.

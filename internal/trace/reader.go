@@ -33,6 +33,7 @@ type Trace struct {
 type chunkRef struct {
 	chunkHeader
 	offset int64  // of its header
+	until  Seq    // the last event before the next marker
 	before uint64 // bytes of its stream in earlier chunks
 }
 
@@ -138,7 +139,7 @@ func (t *Trace) readIndex(size int64) error {
 			return damaged(t.Dir, "bad chunk header at byte %d", offset)
 		}
 		if h.kind == chunkCommit || h.kind == chunkEnd {
-			t.index(uncommitted)
+			t.index(uncommitted, h.seq)
 			uncommitted = uncommitted[:0]
 			t.Last, t.Complete = h.seq, h.kind == chunkEnd
 		} else {
@@ -152,10 +153,10 @@ func (t *Trace) readIndex(size int64) error {
 	return nil
 }
 
-func (t *Trace) index(chunks []chunkRef) {
+func (t *Trace) index(chunks []chunkRef, until Seq) {
 	for _, c := range chunks {
 		earlier := t.streams[c.stream]
-		c.before = streamSize(earlier)
+		c.before, c.until = streamSize(earlier), until
 		t.streams[c.stream] = append(earlier, c)
 	}
 }

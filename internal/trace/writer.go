@@ -115,6 +115,7 @@ func (w *Writer) Commit() {
 func (w *Writer) mark(kind chunkKind) {
 	for _, s := range w.streams {
 		s.flush()
+		s.prev = history{} // so that reading can start at any marker
 	}
 	w.sink.send(job{kind: kind, seq: w.last})
 	w.dirty = false
