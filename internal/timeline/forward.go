@@ -49,7 +49,7 @@ func (tl *Timeline) forward(stepper trace.Tid, stops *Stops, g *goal) (Stop, err
 		if err == nil {
 			return stop, nil
 		}
-		if _, recoverErr := tl.retreat(placeOf(tl.now).seq); recoverErr != nil {
+		if recoverErr := tl.backToEventStart(); recoverErr != nil {
 			return Stop{}, errors.Join(err, recoverErr)
 		}
 		if !errors.Is(err, replay.ErrRewind) {
@@ -68,7 +68,13 @@ func (tl *Timeline) echo(m *replay.Machine) func(*trace.Event, int, []byte) {
 	}
 }
 
-// retreat replaces a spoilt present by the last good state before an event, and returns that as a goal.
+// backToEventStart replaces a spoilt present by the last good state before it.
+func (tl *Timeline) backToEventStart() error {
+	_, err := tl.retreat(placeOf(tl.now).seq)
+	return err
+}
+
+// retreat makes the present the last good state before an event, and returns that as a goal.
 // A program that takes unrecorded input may diverge sooner on the way there than it did before.
 func (tl *Timeline) retreat(seq trace.Seq) (*goal, error) {
 	for {

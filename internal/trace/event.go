@@ -166,6 +166,9 @@ type Header struct {
 	Checksum bool
 	Chaos    bool
 	Seed     uint64 // of the chaos
+	Confined bool   // it was recorded under a seccomp filter of someone else's
+	// Window is set if a flight recorder made it, so that it may lack the start of the run.
+	Window bool
 }
 
 // CPU describes the recording machine's processor.

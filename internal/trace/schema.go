@@ -135,6 +135,8 @@ func (c coder) header(h *Header) {
 	c.flag(7, &h.Checksum)
 	c.flag(8, &h.Chaos)
 	num(c, 9, &h.Seed)
+	c.flag(10, &h.Confined)
+	c.flag(11, &h.Window)
 	c.end()
 }
 
