@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reprise-dev/reprise/internal/lanes"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/steps"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -24,6 +26,7 @@ type dumpOptions struct {
 	syscalls, kinds       []string
 	from, to              uint64
 	failed, verbose, json bool
+	perfetto              bool
 }
 
 func newDumpCommand() *cobra.Command {
@@ -38,12 +41,13 @@ A call that other events interrupt takes two lines, marked <unfinished ...> and
 <... resumed>. An event must pass every filter; lists are separated by commas.`,
 		Example: `  reprise dump --syscall openat --failed
   reprise dump make-0 1200-1300 -v
-  reprise dump --kind exec,signal --json`,
+  reprise dump --kind exec,signal --json
+  reprise dump --perfetto >run.json`,
 		Args: atMostArgs(2),
 		RunE: o.run,
 	}
 	flags := cmd.Flags()
-	flags.IntSliceVar(&o.pids, "pid", nil, "only these `processes`")
+	flags.IntSliceVarP(&o.pids, "pid", "p", nil, "only these `processes`")
 	flags.IntSliceVar(&o.tids, "tid", nil, "only these `threads`")
 	flags.StringSliceVar(&o.syscalls, "syscall", nil, "only system calls with these `names`")
 	flags.StringSliceVar(&o.kinds, "kind", nil, "only these `kinds`: "+strings.Join(steps.KindNames, ", "))
@@ -52,6 +56,7 @@ A call that other events interrupt takes two lines, marked <unfinished ...> and
 	flags.BoolVar(&o.failed, "failed", false, "only system calls that returned an error")
 	flags.BoolVarP(&o.verbose, "verbose", "v", false, "also show registers and effects")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object per event")
+	flags.BoolVar(&o.perfetto, "perfetto", false, "print a lane for each thread, in a JSON format that Perfetto opens")
 	return cmd
 }
 
@@ -108,6 +113,9 @@ func (o *dumpOptions) validate() error {
 	if o.from > o.to {
 		return fmt.Errorf("the range starts at event %d, after its end at %d", o.from, o.to)
 	}
+	if o.perfetto && o.verbose {
+		return errors.New("--perfetto has no place for what -v shows")
+	}
 	for _, kind := range o.kinds {
 		if !slices.Contains(steps.KindNames, kind) {
 			return fmt.Errorf("unknown kind of event %q", kind)
@@ -130,10 +138,10 @@ func isSyscallName(name string) bool {
 	return false
 }
 
+// matches applies every filter but the range.
 func (o *dumpOptions) matches(s *steps.Step) bool {
 	call := s.Event.Syscall
 	switch {
-	case uint64(s.Event.Seq) < o.from || uint64(s.Event.Seq) > o.to:
 	case len(o.pids) > 0 && !slices.Contains(o.pids, int(s.Pid)):
 	case len(o.tids) > 0 && !slices.Contains(o.tids, int(s.Event.Tid)):
 	case len(o.kinds) > 0 && !slices.Contains(o.kinds, s.Kind()):
@@ -146,6 +154,11 @@ func (o *dumpOptions) matches(s *steps.Step) bool {
 }
 
 func (o *dumpOptions) print(out *bufio.Writer, t *trace.Trace) error {
+	if o.perfetto {
+		chart, err := lanes.Build(t, steps.Selection{From: trace.Seq(o.from), To: trace.Seq(o.to)}, o.matches)
+		writePerfetto(out, t, chart)
+		return err
+	}
 	write := writeStepText
 	if o.json {
 		write = writeStepJSON
@@ -154,7 +167,7 @@ func (o *dumpOptions) print(out *bufio.Writer, t *trace.Trace) error {
 		if err != nil {
 			return err
 		}
-		if o.matches(s) {
+		if seq := uint64(s.Event.Seq); o.from <= seq && seq <= o.to && o.matches(s) {
 			if err := write(out, s, o.verbose); err != nil {
 				return err
 			}

@@ -12,26 +12,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/plain"
 )
 
-// printable escapes whatever a terminal would act on rather than show.
-func printable(s string) string {
-	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return s
-	}
-	var b strings.Builder
-	for len(s) > 0 {
-		r, n := utf8.DecodeRuneInString(s)
-		if r != utf8.RuneError && strconv.IsPrint(r) {
-			b.WriteString(s[:n])
-		} else {
-			quoted := strconv.Quote(s[:n])
-			b.WriteString(quoted[1 : len(quoted)-1])
-		}
-		s = s[n:]
-	}
-	return b.String()
-}
+func printable(s string) string { return plain.Text(s) }
 
 func commandLine(argv []string) string { return printable(strings.Join(argv, " ")) }
 

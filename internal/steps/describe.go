@@ -2,6 +2,7 @@ package steps
 
 import (
 	"fmt"
+	"strings"
 	"syscall"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -94,4 +95,15 @@ func (s *Step) describeSignal() string {
 		text += ", fatal"
 	}
 	return text + " ---"
+}
+
+// Label is Describe without the signs that set lines apart, for where a call's two ends are one thing.
+func (s *Step) Label() string {
+	text := strings.TrimPrefix(s.Describe(), "<... resumed> ")
+	for _, sign := range []string{"+++", "---"} {
+		if inner, ok := strings.CutPrefix(text, sign+" "); ok {
+			return strings.TrimSuffix(inner, " "+sign)
+		}
+	}
+	return strings.TrimSuffix(text, " <unfinished ...>")
 }

@@ -16,16 +16,17 @@ var (
 	KindNames = []string{
 		trace.KindExec: "exec", trace.KindStart: "start", trace.KindEnter: "enter",
 		trace.KindSyscall: "syscall", trace.KindInstruction: "instruction", trace.KindSignal: "signal",
-		trace.KindPause: "pause", trace.KindMemory: "memory", trace.KindExit: "exit",
+		trace.KindPause: "pause", trace.KindMemory: "memory", trace.KindExit: "exit", trace.KindSnapshot: "snapshot",
 	}
 	instructionNames = map[uint32]string{trace.NrCPUID: "cpuid", trace.NrRDTSC: "rdtsc", trace.NrRDTSCP: "rdtscp"}
 )
 
 // A Step is an event, or an agent's record made to look like one.
 type Step struct {
-	Event *trace.Event
-	Space *trace.Space
-	Pid   trace.Tid
+	Event   *trace.Event
+	Space   *trace.Space
+	Pid     trace.Tid
+	Process *trace.Process
 	// Carrier is the event that holds an agent's record, and otherwise nil.
 	Carrier *trace.Event
 }
@@ -86,11 +87,11 @@ func (s *Step) Signal() (name string, info SignalInfo) {
 	return name, info
 }
 
-// All yields a trace's steps in order. It may leave out those before from.
-func All(t *trace.Trace, from trace.Seq) iter.Seq2[*Step, error] {
+// Events yields a trace's events in order, without the agent's records. It may leave out those before from.
+func Events(t *trace.Trace, from trace.Seq) iter.Seq2[*Step, error] {
 	return func(yield func(*Step, error) bool) {
-		guests := guestThreads{}
-		for e, err := range t.All() {
+		guests, processes := guestThreads{}, indexProcesses(t)
+		for e, err := range t.From(guestsBegin(t, from)) {
 			var s Step
 			if err == nil {
 				s, err = guests.place(t, e)
@@ -99,14 +100,27 @@ func All(t *trace.Trace, from trace.Seq) iter.Seq2[*Step, error] {
 				yield(nil, err)
 				return
 			}
-			if e.Seq >= from && (!yieldAgentSteps(t, s, yield) || !yield(&s, nil)) {
+			if s.Process = processes.at(s.Pid, e.Seq); !yield(&s, nil) {
 				return
 			}
 		}
 	}
 }
 
-func yieldAgentSteps(t *trace.Trace, s Step, yield func(*Step, error) bool) bool {
+// All yields a trace's steps in order. It may leave out those before from.
+func All(t *trace.Trace, from trace.Seq) iter.Seq2[*Step, error] {
+	return func(yield func(*Step, error) bool) {
+		for s, err := range Events(t, from) {
+			if err != nil {
+				yield(nil, err)
+			} else if s.Event.Seq >= from && (!yieldAgentSteps(t, s, yield) || !yield(s, nil)) {
+				return
+			}
+		}
+	}
+}
+
+func yieldAgentSteps(t *trace.Trace, s *Step, yield func(*Step, error) bool) bool {
 	e := s.Event
 	records := e.Calls
 	for i := range int(e.NumCalls) {
@@ -116,7 +130,7 @@ func yieldAgentSteps(t *trace.Trace, s Step, yield func(*Step, error) bool) bool
 			return false
 		}
 		records = records[call.Size:]
-		step := Step{Space: s.Space, Pid: s.Pid, Carrier: e, Event: &trace.Event{
+		step := Step{Space: s.Space, Pid: s.Pid, Process: s.Process, Carrier: e, Event: &trace.Event{
 			Seq: e.CallSeq(i), Space: e.Space, Time: e.Time, Tid: e.Tid,
 			Kind: trace.KindSyscall, Syscall: &call.Syscall, Ops: call.Writes,
 		}}
@@ -137,6 +151,18 @@ type guestThreads map[guestThread]trace.Tid
 type guestThread struct {
 	space trace.SpaceID
 	tid   trace.Tid
+}
+
+// guestsBegin is where reading must start to know the guests at an event.
+func guestsBegin(t *trace.Trace, seq trace.Seq) trace.Seq {
+	for _, p := range t.Processes {
+		if p.First < seq && (p.Last == 0 || p.Last >= seq) && len(p.Spaces) > 0 {
+			if home := t.Space(p.Spaces[0]); home == nil || home.Pid != p.Pid {
+				return max(p.First, 1) - 1
+			}
+		}
+	}
+	return seq
 }
 
 // place finds the address space and process of e, which must come in order.

@@ -1,0 +1,62 @@
+package lanes
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// After is the position just after an event, in this thread.
+func (t *Thread) After(seq trace.Seq) timeline.Position {
+	if t.Alone {
+		return timeline.Position{Event: seq}
+	}
+	return timeline.Position{Event: seq, Pid: t.Pid, Tid: t.Tid}
+}
+
+// Position is where a debugger opens for a mark: just after it, unless the thread is gone by then.
+func (t *Thread) Position(m Mark) timeline.Position {
+	p := t.After(m.Seq)
+	if m.Kind == Fatal || m.Kind == Exit {
+		p.Event, p.End, p.Pid = m.Seq-1, true, t.Pid
+	}
+	return p
+}
+
+// Locate finds a position in the lane of thread tid. Between two events, the time is a guess.
+// The thread is nil if the chart does not show the position.
+func (c *Chart) Locate(at timeline.Position, tid trace.Tid) (*Thread, int64) {
+	for _, p := range slices.Backward(c.Processes) {
+		for _, t := range slices.Backward(p.Threads) {
+			if t.Tid == tid && len(t.Marks) > 0 && p.First <= at.Event+1 && c.From <= at.Event+1 && at.Event <= c.To {
+				return t, p.timeOf(at, t)
+			}
+		}
+	}
+	return nil, 0
+}
+
+func (p *Process) timeOf(at timeline.Position, t *Thread) int64 {
+	next := func(t *Thread) int {
+		return sort.Search(len(t.Marks), func(i int) bool { return t.Marks[i].Seq > at.Event })
+	}
+	from, to := t.Start, t.End
+	if i := next(t); i < len(t.Marks) {
+		to = t.Marks[i].End
+	}
+	if at.End {
+		return to
+	}
+	for _, other := range p.Threads {
+		if i := next(other); i > 0 && (other == t || at.Count > 0) {
+			from = max(from, other.Marks[i-1].End)
+		}
+	}
+	i := sort.Search(len(t.Runs), func(i int) bool { return t.Runs[i].End > from })
+	if at.Count == 0 || i == len(t.Runs) {
+		return min(from, to)
+	}
+	return min((max(from, t.Runs[i].Start)+min(to, t.Runs[i].End))/2, to)
+}

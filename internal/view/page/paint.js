@@ -1,0 +1,316 @@
+// Draws the lanes. The work depends on the pixels in sight, and not on the number of events.
+
+/**
+ * @typedef {Spans & {mark: Uint32Array}} Layer The marks of a lane that are drawn alike.
+ * @typedef {Record<"wait" | "maybe" | "call" | "failure" | "output" | "exec" | "exit" | "signal" | "fatal", Layer>} Layers
+ */
+
+/** Maps times to pixels. The lanes' names take the space left of them. */
+class Scale {
+  /** @param {number} width @param {number} from @param {number} to */
+  constructor(width, from, to) {
+    this.left = Math.round(clamp(width * 0.2, 130, 280));
+    this.right = width;
+    this.from = from;
+    this.to = to;
+    this.pixel = (to - from) / Math.max(width - this.left, 1);
+  }
+
+  /** @param {number} time @returns {number} It is never far out of sight, where a canvas would lose precision. */
+  x(time) {
+    return clamp(this.left + (time - this.from) / this.pixel, -1e5, 1e5);
+  }
+
+  /** @param {number} x @returns {number} */
+  time(x) {
+    return this.from + (x - this.left) * this.pixel;
+  }
+
+  /** @returns {{step: number, times: number[]}} Round times, about a hundred pixels apart. */
+  ticks() {
+    const least = Math.max(this.pixel * 96, 1), power = 10 ** Math.floor(Math.log10(least));
+    const step = power * ([1, 2, 5].find(n => n * power >= least) ?? 10);
+    const times = [];
+    for (let time = Math.ceil(Math.max(this.from, 0) / step) * step; time < this.to; time += step) times.push(time);
+    return { step, times };
+  }
+
+  /**
+   * Visits the spans in sight. Those that begin within a grain of pixels are visited as one.
+   * @param {Spans} spans @param {number} grain
+   * @param {(x0: number, x1: number, index: number, count: number) => void} visit
+   */
+  each({ start, end }, grain, visit) {
+    for (let i = lowerBound(end, this.from - 8 * this.pixel); i < start.length && start[i] <= this.to; ) {
+      const x = Math.max(this.x(start[i]), this.left - 8);
+      const next = lowerBound(end, this.time(Math.floor(x) + grain), i + 1);
+      visit(x, Math.min(this.x(end[next - 1]), this.right + 8), i, next - i);
+      i = next;
+    }
+  }
+}
+
+/** @param {Marks} marks @param {Lane} lane @param {(mark: number) => boolean} wanted @returns {Layer} */
+function makeLayer(marks, lane, wanted, lengths = false) {
+  let n = 0;
+  for (let i = lane.first; i < lane.limit; i++) if (wanted(i)) n++;
+  const end = new Float64Array(n), start = lengths ? new Float64Array(n) : end, mark = new Uint32Array(n);
+  for (let i = lane.first, at = 0; at < n; i++) {
+    if (!wanted(i)) continue;
+    start[at] = marks.start[i];
+    end[at] = marks.end[i];
+    mark[at++] = i;
+  }
+  return { start, end, mark };
+}
+
+/** @param {Marks} marks @param {Lane} lane @returns {Layers} */
+function makeLayers(marks, lane) {
+  const { kind, start, end } = marks;
+  /** @param {number} k */
+  const ofKind = k => makeLayer(marks, lane, i => (kind[i] & ~ESTIMATED) === k);
+  /** @param {number} estimated */
+  const waits = estimated => makeLayer(marks, lane, i => end[i] > start[i] && (kind[i] & ESTIMATED) === estimated, true);
+  return {
+    wait: waits(0), maybe: waits(ESTIMATED), call: ofKind(Kind.call), failure: ofKind(Kind.failure), output: ofKind(Kind.output),
+    exec: ofKind(Kind.exec), exit: ofKind(Kind.exit), signal: ofKind(Kind.signal), fatal: ofKind(Kind.fatal),
+  };
+}
+
+/** @param {Process} process @returns {string} The argument that tells most about it: a file, if it names one. */
+function gist({ args }) {
+  const file = args.find((arg, i) => i > 0 && /^[^-\s]\S*\.[a-z]\w{0,3}$/i.test(arg) && !/^\/(tmp|usr|lib\w*)\/.*\.(so|s|o|\d)$/.test(arg));
+  return file?.split("/").at(-1) ?? args.slice(1).join(" ");
+}
+
+class Painter {
+  /** @type {Layers[]} */
+  layers = [];
+  /** @type {WeakMap<Uint8Array, Layer[]>} */
+  found = new WeakMap();
+  /** @type {Map<string, CanvasPattern?>} */
+  hatches = new Map();
+  scale = new Scale(1, 0, 1);
+  pen = freshCanvas("chart", 1, 1);
+  top = 0;
+
+  /** @param {State} state @param {number} row A lane's height. */
+  constructor(state, row) {
+    this.state = state;
+    this.row = row;
+    this.half = Math.round(row * 0.24); // of a bar's height
+  }
+
+  /** @param {number} lane @returns {number} The middle of its bar. */
+  y(lane) {
+    return Math.round((lane + 0.5) * this.row - this.top);
+  }
+
+  /** @param {number} width @param {number} height @param {number} top How far the lanes are scrolled. */
+  paint(width, height, top) {
+    const { state, row } = this;
+    const pen = (this.pen = freshCanvas("chart", width, height));
+    const scale = (this.scale = new Scale(width, state.from, state.to));
+    const all = state.recording.lanes, shown = all.slice(Math.floor(top / row), Math.ceil((top + height) / row));
+    this.top = top;
+    if (state.choice && state.choice.lane >= 0) this.box("chosen", 0, state.choice.lane * row - top, width, row);
+    for (const lane of shown) this.label(lane);
+    this.box("rule", scale.left - 1, 0, 1, height);
+
+    pen.beginPath();
+    pen.rect(scale.left, 0, width, height);
+    pen.clip();
+    for (const time of scale.ticks().times) this.box("grid", Math.floor(scale.x(time)), 0, 1, height);
+    for (const lane of shown) this.birth(lane);
+    for (const lane of shown) this.bars(lane);
+    this.cursor(height);
+    for (const lane of shown) this.signs(lane);
+    this.pins();
+  }
+
+  /** @param {string} colour @param {number} x @param {number} y @param {number} width @param {number} height */
+  box(colour, x, y, width, height, alpha = 1, radius = 0) {
+    const { pen } = this;
+    pen.fillStyle = styled(colour);
+    pen.globalAlpha = alpha;
+    if (radius && width > 2 * radius) {
+      pen.beginPath();
+      pen.roundRect(x, y, width, height, radius);
+      pen.fill();
+    } else {
+      pen.fillRect(x, y, width, height);
+    }
+    pen.globalAlpha = 1;
+  }
+
+  /** A disc with a rim that parts it from what lies under it. @param {string} colour @param {number} x @param {number} y @param {number} radius */
+  disc(colour, x, y, radius) {
+    this.box("card", x - radius - 1.5, y - radius - 1.5, 2 * radius + 3.01, 2 * radius + 3, 1, radius + 1.5);
+    this.box(colour, x - radius, y - radius, 2 * radius + 0.01, 2 * radius, 1, radius);
+  }
+
+  /** @param {string} colour @param {string} font @param {string} text @param {number} x @param {number} y @param {number} room @returns {number} */
+  write(colour, font, text, x, y, room) {
+    this.pen.fillStyle = styled(colour);
+    this.pen.font = font;
+    return fitText(this.pen, text, x, y + 0.5, room);
+  }
+
+  /** @param {Lane} lane */
+  label(lane) {
+    const y = this.y(lane.index), limit = this.scale.left - 10, sans = styled("sans");
+    let x = 14 + Math.min(lane.depth, 5) * 10;
+    this.box(`hue${lane.hue}`, x, y - 4, 8, 8, 1, 2);
+    x += 15;
+    const id = `${lane.thread.tid}`, failed = lane.leads && lane.process.failed;
+    x += this.write(failed ? "bad" : "ink", `${lane.leads ? 600 : 400} 12px ${sans}`, lane.name, x, y, limit - x - 7 * id.length) + 6;
+    if (lane.leads) this.write("soft", `12px ${sans}`, gist(lane.process), x, y, limit - x - 7 * id.length - 4);
+    this.pen.textAlign = "right";
+    this.write("soft", `11px ${sans}`, id, limit, y, 99);
+    this.pen.textAlign = "left";
+  }
+
+  /** Joins a lane to the one that started it. @param {Lane} lane */
+  birth(lane) {
+    if (!lane.parent || lane.thread.start <= this.state.recording.summary.start) return;
+    const y = Math.max(this.y(lane.parent.index), 0);
+    this.box(`hue${lane.hue}`, Math.floor(this.scale.x(lane.thread.start)), y, 1, this.y(lane.index) - y, 0.3);
+  }
+
+  /** @param {Lane} lane @returns {Layers} */
+  layersOf(lane) {
+    return (this.layers[lane.index] ??= makeLayers(this.state.recording.marks, lane));
+  }
+
+  /** @param {string} colour @returns {CanvasPattern | string} */
+  hatch(colour) {
+    if (!this.hatches.has(colour)) {
+      const tile = new OffscreenCanvas(6, 6), pen = /** @type {OffscreenCanvasRenderingContext2D} */ (tile.getContext("2d"));
+      pen.fillStyle = colour;
+      for (let i = 0; i < 6; i++) pen.fillRect(i, 5 - i, 1, 1);
+      this.hatches.set(colour, this.pen.createPattern(tile, "repeat"));
+    }
+    return this.hatches.get(colour) ?? colour;
+  }
+
+  /** @param {Lane} lane */
+  bars(lane) {
+    const { pen, scale, half } = this, { marks, texts } = this.state.recording;
+    const layers = this.layersOf(lane), hue = `hue${lane.hue}`, y = this.y(lane.index), font = `10.5px ${styled("mono")}`;
+    const born = scale.x(lane.thread.start);
+    /** @param {number} mark @returns {string} */
+    const nameOf = mark => texts.get(marks.text[mark]).split(/[( ]/, 1)[0];
+    /** @param {number} mark @param {number} x0 @param {number} x1 */
+    const caption = (mark, x0, x1) => {
+      x0 = Math.max(x0, scale.left) + 5;
+      if (x1 - x0 > 40) this.write("soft", font, nameOf(mark), x0, y, x1 - x0 - 6);
+    };
+    this.box(hue, born, y - 0.5, scale.x(lane.thread.end) - born, 1, 0.45);
+    for (const layer of [layers.wait, layers.maybe]) {
+      scale.each(layer, 1, (x0, x1, i) => {
+        if (x1 - x0 < 0.2) return;
+        this.box("card", x0, y - half, x1 - x0, 2 * half);
+        this.box(hue, x0, y - half, x1 - x0, 2 * half, layer === layers.wait ? 0.19 : 0.07, 2);
+        if (layer === layers.maybe) {
+          pen.fillStyle = this.hatch(styled(hue));
+          pen.globalAlpha = 0.25;
+          pen.fillRect(x0, y - half, x1 - x0, 2 * half);
+          pen.globalAlpha = 1;
+        }
+        caption(layer.mark[i], x0, x1);
+      });
+    }
+    scale.each(lane.runs, 1, (x0, x1) => this.box(hue, x0, y - half, Math.max(x1 - x0, 1), 2 * half, 1, 2));
+    // With room to spare, a call's name stands in the run that leads up to it.
+    const ends = marks.end.subarray(lane.first, lane.limit);
+    let previous = scale.left;
+    scale.each({ start: ends, end: ends }, 1, (x, _, i, count) => {
+      const mark = lane.first + i, run = lowerBound(lane.runs.end, ends[i]);
+      if (count === 1 && marks.start[mark] === ends[i] && (marks.kind[mark] & ~ESTIMATED) <= Kind.output && run < lane.runs.end.length) {
+        const room = x - Math.max(previous, scale.x(lane.runs.start[run])) - 10;
+        pen.textAlign = "right";
+        if (room > 44) this.write("on-hue", font, nameOf(mark), x - 5, y, room);
+        pen.textAlign = "left";
+        if (x - previous > 12) this.box("card", Math.floor(x), y - half, 1, 2 * half, 0.55);
+      }
+      previous = x;
+    });
+    const tick = Math.round(half * 0.6);
+    scale.each(layers.call, 1, (x, _, __, count) =>
+      this.box("soft", Math.floor(x), y + half + 1, 1, tick, Math.min(0.5 + Math.log10(count) / 5, 1)));
+    scale.each(layers.failure, 1, x => this.box("failure", Math.floor(x), y + half + 1, 1.5, tick + 1));
+  }
+
+  /** @param {Lane} lane */
+  signs(lane) {
+    const { pen, scale, half, state } = this, layers = this.layersOf(lane), y = this.y(lane.index);
+    scale.each(layers.exec, 3, x => this.box("ink", Math.floor(x), y - half - 1, 1, 2 * half + 2, 0.6));
+    scale.each(layers.exit, 3, x =>
+      this.box(lane.process.failed && lane.leads ? "bad" : `hue${lane.hue}`, x - 1, y - half - 2, 2, 2 * half + 4));
+    scale.each(layers.output, 5, x => this.disc("output", x, y - half - 1, 2.5));
+    scale.each(layers.signal, 5, x => {
+      pen.save();
+      pen.translate(x, y - half);
+      pen.rotate(Math.PI / 4);
+      this.box("card", -4, -4, 8, 8);
+      this.box("signal", -3, -3, 6, 6);
+      pen.restore();
+    });
+    const { found } = state;
+    if (found) {
+      const byLane = this.found.get(found) ?? [];
+      this.found.set(found, byLane);
+      byLane[lane.index] ??= makeLayer(state.recording.marks, lane, i => found[i] > 0);
+      scale.each(byLane[lane.index], 5, x => {
+        this.disc("ink", x, y, 4.5);
+        this.box("found", x - 3, y - 3, 6.01, 6, 1, 3);
+      });
+    }
+    scale.each(layers.fatal, 8, x => this.badge("bad", "!", x, y));
+  }
+
+  /** @param {string} colour @param {string} text @param {number} x @param {number} y */
+  badge(colour, text, x, y) {
+    const radius = Math.min(this.row / 2 - 2, 9.5);
+    this.disc(colour, x, y, radius);
+    this.pen.textAlign = "center";
+    this.write("card", `700 11px ${styled("sans")}`, text, x, y, 99);
+    this.pen.textAlign = "left";
+  }
+
+  /** @param {number} height */
+  cursor(height) {
+    const { pen, scale, half } = this, { choice, recording } = this.state;
+    if (!choice || choice.lane < 0) return;
+    const x = scale.x(choice.time), x0 = choice.mark < 0 ? x : scale.x(recording.marks.start[choice.mark]);
+    this.box("accent", Math.floor(x), 0, 1, height, 0.7);
+    pen.strokeStyle = styled("ink");
+    pen.lineWidth = 1.5;
+    pen.beginPath();
+    pen.roundRect(x0 - 2.5, this.y(choice.lane) - half - 2.5, x - x0 + 5, 2 * half + 5, 3);
+    pen.stroke();
+  }
+
+  /** Numbers the explanation's steps, and joins each cause to its effect. */
+  pins() {
+    const { pen, scale } = this;
+    const pins = pinsOf(this.state.recording).map(({ part, place }) => ({ part, lane: place.lane, x: scale.x(place.time), y: this.y(place.lane) }));
+    pen.strokeStyle = styled("bad");
+    pen.lineWidth = 1.5;
+    pen.setLineDash([4, 3]);
+    pins.forEach((cause, i) => {
+      const effect = pins[i - 1];
+      if (!cause.part.leads || !effect || effect.lane < 0 || cause.lane < 0) return;
+      const middle = (cause.x + effect.x) / 2, rise = cause.y === effect.y ? this.row * 0.6 : 0;
+      pen.beginPath();
+      pen.moveTo(cause.x, cause.y);
+      pen.bezierCurveTo(rise ? cause.x : middle, cause.y - rise, rise ? effect.x : middle, effect.y - rise, effect.x, effect.y);
+      pen.stroke();
+    });
+    pen.setLineDash([]);
+    for (let i = pins.length - 1; i >= 0; i--) {
+      const { part, lane, x, y } = pins[i];
+      if (lane >= 0) this.badge(part.bad ? "bad" : "ink", `${i + 1}`, x, y);
+    }
+  }
+}
