@@ -15,10 +15,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
+
+	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 var le = binary.LittleEndian
@@ -32,12 +33,16 @@ type File struct {
 	ELF  *elf.File // nil if it cannot be parsed
 
 	library *Library
+	id      trace.FileID // empty for the vDSO
 	damage  error
 
 	debug   lazy[*elf.File]
 	data    lazy[*dwarf.Data]
 	units   lazy[unitIndex]
 	symbols lazy[[]Symbol]
+	byName  lazy[map[string]Symbol]
+	globals lazy[map[uint64]dwarf.Offset]
+	rules   map[uint64]*frame.FrameContext
 	goTable lazy[*gosym.Table]
 	frames  [2]lazy[frame.FrameDescriptionEntries] // .eh_frame and .debug_frame
 }
@@ -82,7 +87,7 @@ func (f *File) Guard(parse func() error) (err error) {
 func (f *File) Err() error { return f.damage }
 
 func (l *Library) parse(name string, contents io.ReaderAt) *File {
-	f := &File{Name: name, library: l}
+	f := &File{Name: name, library: l, rules: map[uint64]*frame.FrameContext{}}
 	_ = f.Guard(func() (err error) { // Err reports it
 		f.ELF, err = elf.NewFile(contents)
 		return err
@@ -135,12 +140,10 @@ func (f *File) DebugSection(name string) (data []byte, err error) {
 // IsGo reports whether the file holds the Go runtime.
 func (f *File) IsGo() bool { return f.ELF != nil && f.ELF.Section(".go.buildinfo") != nil }
 
-// openRegular does not block on a pipe that a damaged or hostile name leads to.
-func openRegular(path string) (*os.File, error) {
-	if info, err := os.Stat(path); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
+func sectionData(e *elf.File, name string) []byte {
+	if s := e.Section(name); s != nil {
+		data, _ := s.Data()
+		return data
 	}
-	return os.Open(path)
+	return nil
 }

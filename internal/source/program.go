@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -58,6 +59,7 @@ func (l *Library) File(id trace.FileID, name string) *File {
 		if l.files[id] = (&File{Name: name, damage: err}); err == nil {
 			l.open = append(l.open, file)
 			l.files[id] = l.parse(name, file)
+			l.files[id].id = id
 		}
 	}
 	return l.files[id]
@@ -137,6 +139,41 @@ func (p *Program) MappingAt(a linux.Addr) *replay.Mapping {
 func (p *Program) Executable(a linux.Addr) bool {
 	m := p.MappingAt(a)
 	return m != nil && m.Prot&unix.PROT_EXEC != 0
+}
+
+// ReadOnly reports whether a is in a part of a file that even the loader does not write.
+func (p *Program) ReadOnly(a linux.Addr) bool {
+	m := p.ModuleAt(a)
+	return m != nil && m.ELF != nil && slices.ContainsFunc(m.ELF.Progs, func(s *elf.Prog) bool {
+		return s.Type == elf.PT_LOAD && s.Flags&elf.PF_W == 0 && uint64(a)-m.Bias-s.Vaddr < s.Memsz
+	})
+}
+
+// Extent returns the function at pc, or that part of it which lies in one piece.
+func (p *Program) Extent(pc linux.Addr) (linux.Range, bool) {
+	if m := p.ModuleAt(pc); m != nil {
+		if entry := m.frameEntry(uint64(pc) - m.Bias); entry != nil {
+			return linux.Span(linux.Addr(entry.Begin()+m.Bias), entry.End()-entry.Begin()), true
+		}
+	}
+	s, ok := p.SymbolAt(pc)
+	return linux.Span(linux.Addr(s.Addr), s.Size), ok
+}
+
+// Entry returns the start of the function at pc, or pc if that is not known.
+func (p *Program) Entry(pc linux.Addr) linux.Addr {
+	if s, ok := p.SymbolAt(pc); ok {
+		m := p.ModuleAt(pc)
+		if name, _, cold := strings.Cut(s.Name, ".cold"); cold {
+			if s, ok := m.Lookup(name); ok {
+				return linux.Addr(s.Addr + m.Bias)
+			}
+		}
+	}
+	if r, ok := p.Extent(pc); ok {
+		return r.Start
+	}
+	return pc
 }
 
 // SymbolAt returns the symbol that covers a, with its address in the process.

@@ -1,72 +1,52 @@
 package source
 
 import (
-	"bytes"
+	"cmp"
 	"debug/elf"
+	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"os"
-	"path/filepath"
+	"time"
+
+	"github.com/reprise-dev/reprise/internal/carry"
 )
 
-const debugRoot = "/usr/lib/debug"
+// ErrChanged says that a source file is newer than the recording, so that its lines may be others.
+var ErrChanged = errors.New("it has changed since the recording")
 
-// findDebugFile looks where GDB does. It returns nil if f needs no separate file, or has none.
+// findDebugFile looks in the pack, and then on this machine. It returns nil if f needs no separate file, or has none.
 func (f *File) findDebugFile() (*elf.File, error) {
-	if hasSection(f.ELF, "info") {
+	t := f.library.trace
+	if f.id == "" || hasSection(f.ELF, "info") {
 		return nil, nil
 	}
-	var paths []string
-	id := buildID(f.ELF)
-	if len(id) > 1 {
-		paths = append(paths, fmt.Sprintf("%s/.build-id/%x/%x.debug", debugRoot, id[:1], id[1:]))
+	path := t.DebugFile(f.id)
+	if ours, err := t.Path(f.id); path == "" && err == nil {
+		path = carry.FindDebugFile(ours, f.Name)
 	}
-	link, sum := debugLink(f.ELF)
-	if dir := filepath.Dir(f.Name); link != "" {
-		paths = append(paths, filepath.Join(dir, link), filepath.Join(dir, ".debug", link), filepath.Join(debugRoot, dir, link))
+	if path == "" {
+		return nil, nil
 	}
-	for _, path := range paths {
-		file, err := openRegular(path)
-		if err != nil {
-			continue
-		}
-		// A file of another build would give wrong lines.
-		e, err := elf.NewFile(file)
-		if err == nil && hasSection(e, "info") && (len(id) > 0 && bytes.Equal(buildID(e), id) || len(id) == 0 && checksum(file) == sum) {
-			f.library.open = append(f.library.open, file)
-			return e, nil
-		}
-		_ = file.Close() // read-only
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
 	}
-	return nil, nil
+	f.library.open = append(f.library.open, file)
+	return elf.NewFile(file)
 }
 
-func sectionData(e *elf.File, name string) []byte {
-	if s := e.Section(name); s != nil {
-		data, _ := s.Data()
-		return data
+// Source returns the text of a source file: the pack's copy, or else this machine's.
+func (l *Library) Source(name string) ([]byte, error) {
+	const largest = 64 << 20
+	packed := l.trace.Source(name)
+	path := cmp.Or(packed, name)
+	switch info, err := os.Stat(path); {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > largest: // the name may lead to a pipe, or into /proc
+		return nil, fmt.Errorf("%s is not a source file", name)
+	case packed == "" && info.ModTime().After(time.Unix(0, l.trace.Header.Started)):
+		return nil, ErrChanged
 	}
-	return nil
-}
-
-func buildID(e *elf.File) []byte {
-	const header = 16 // three words and "GNU\0"
-	note := sectionData(e, ".note.gnu.build-id")
-	return note[min(header, len(note)):]
-}
-
-func debugLink(e *elf.File) (name string, sum uint32) {
-	data := sectionData(e, ".gnu_debuglink")
-	link, rest, _ := bytes.Cut(data, []byte{0})
-	if len(rest) < 4 {
-		return "", 0
-	}
-	return string(link), le.Uint32(rest[len(rest)-4:])
-}
-
-func checksum(file *os.File) uint32 {
-	hash := crc32.NewIEEE()
-	_, _ = io.Copy(hash, file) // a short read gives a sum that does not match
-	return hash.Sum32()
+	return os.ReadFile(path)
 }

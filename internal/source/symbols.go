@@ -68,6 +68,18 @@ func (f *File) SymbolAt(addr uint64) (Symbol, bool) {
 	return list[i], true
 }
 
+// Lookup finds a symbol by the name that the linker has for it.
+func (f *File) Lookup(name string) (Symbol, bool) {
+	s, ok := f.byName.get(f, func() (map[string]Symbol, error) {
+		all := map[string]Symbol{}
+		for _, s := range f.Symbols() {
+			all[s.Name] = s
+		}
+		return all, nil
+	})[name]
+	return s, ok
+}
+
 // goPlace uses the Go runtime's own table, which survives stripping.
 func (f *File) goPlace(pc uint64) (p Place) {
 	table := f.goTable.get(f, func() (*gosym.Table, error) {

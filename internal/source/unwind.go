@@ -23,17 +23,27 @@ const (
 )
 
 // Rules returns the unwind rules for the instruction at pc, or nil.
-func (f *File) Rules(pc uint64) (rules *frame.FrameContext) {
-	for i, read := range []func() (frame.FrameDescriptionEntries, error){f.readEHFrame, f.readDebugFrame} {
-		if entry, err := f.frames[i].get(f, read).FDEForPC(pc); err == nil {
-			_ = f.Guard(func() error { // Err reports a panic; an opcode that Delve lacks is not damage
-				rules, _ = entry.EstablishFrame(pc)
-				return nil
-			})
-			break
-		}
+func (f *File) Rules(pc uint64) *frame.FrameContext {
+	rules, known := f.rules[pc]
+	if known {
+		return rules
+	}
+	if entry := f.frameEntry(pc); entry != nil {
+		_ = f.Guard(func() error { // Err reports a panic; an opcode that Delve lacks is not damage
+			rules, _ = entry.EstablishFrame(pc)
+			return nil
+		})
+		f.rules[pc] = rules
 	}
 	return rules
+}
+
+func (f *File) frameEntry(pc uint64) *frame.FrameDescriptionEntry {
+	entry, err := f.frames[0].get(f, f.readEHFrame).FDEForPC(pc)
+	if err != nil {
+		entry, _ = f.frames[1].get(f, f.readDebugFrame).FDEForPC(pc)
+	}
+	return entry
 }
 
 func (f *File) readEHFrame() (frame.FrameDescriptionEntries, error) {
@@ -60,7 +70,7 @@ func (p *Program) unwind(mem Memory, a *Activation) (caller Activation, ok bool)
 	var goFunction string
 	m := p.ModuleAt(a.At)
 	if m != nil {
-		rules, goFunction = m.Rules(uint64(a.At)-m.Bias), m.goFunction(uint64(a.At)-m.Bias)
+		rules, goFunction = m.Rules(uint64(a.At)-m.Bias), m.GoFunction(uint64(a.At)-m.Bias)
 	}
 	innermost := a.At == a.Regs.PC()
 	switch strings.TrimSuffix(goFunction, ".abi0") {
@@ -95,8 +105,8 @@ func (p *Program) unwind(mem Memory, a *Activation) (caller Activation, ok bool)
 	return caller, ok && caller.Regs.PC() != 0
 }
 
-// goFunction names the function at pc, if it is Go's.
-func (f *File) goFunction(pc uint64) string {
+// GoFunction names the function at pc, if it is Go's.
+func (f *File) GoFunction(pc uint64) string {
 	if !f.IsGo() {
 		return ""
 	}
