@@ -40,6 +40,32 @@ const (
 	callSize    = 7 * 8
 )
 
+func appendCalls(list []byte, calls []Call) []byte {
+	for _, call := range calls {
+		list = le.AppendUint64(list, call.Nr)
+		for _, arg := range call.Args {
+			list = le.AppendUint64(list, arg)
+		}
+	}
+	return list
+}
+
+// MostFused bounds records to which AppendProxy may add.
+const MostFused = bufferSize / 2
+
+// AppendProxy adds a record that has a replaying agent answer the call
+// in entry with result, after making the given calls in its place.
+func AppendProxy(records []byte, entry *linux.Regs, result uint64, calls []Call) []byte {
+	args := entry.Args()
+	records = le.AppendUint32(records, uint32(16+8*len(args)+callSize*len(calls)))
+	records = append(le.AppendUint16(records, uint16(entry.OrigRax)), byte(len(args)), 0)
+	records = le.AppendUint64(records, result)
+	for _, arg := range args {
+		records = le.AppendUint64(records, arg)
+	}
+	return appendCalls(records, calls)
+}
+
 // Inject has the stopped thread make calls, up to the first that fails, and
 // returns the last result. It then gives the thread the registers in restore.
 // No call may be waiting to be restarted.
@@ -50,14 +76,7 @@ func (c Control) Inject(t *tracee.Thread, restore *linux.Regs, calls ...Call) (r
 		regs.Rip, regs.Rax, regs.R12 = uint64(CallOne), calls[0].Nr, 1
 		regs.SetArgs(calls[0].Args)
 		if n > 1 {
-			list := make([]byte, 0, n*callSize)
-			for _, call := range calls[:n] {
-				list = le.AppendUint64(list, call.Nr)
-				for _, arg := range call.Args {
-					list = le.AppendUint64(list, arg)
-				}
-			}
-			if err := c.Mem.Write(Work, list); err != nil {
+			if err := c.Mem.Write(Work, appendCalls(make([]byte, 0, n*callSize), calls[:n])); err != nil {
 				return 0, err
 			}
 			regs.Rip, regs.Rbx, regs.R12 = uint64(CallList), uint64(Work), uint64(n)

@@ -143,6 +143,7 @@ func (a *autopilot) report(i int, next trace.Seq, outputs []output) bool {
 
 // replay runs one plan, and returns the event at which it failed.
 func (a *autopilot) replay(host *Host, i int) (at trace.Seq, err error) {
+	fusing := canFuse(a.trace)
 	for echoed := trace.Seq(0); ; {
 		m, err := host.NewMachine(a.plans[i])
 		if err != nil {
@@ -154,18 +155,32 @@ func (a *autopilot) replay(host *Host, i int) (at trace.Seq, err error) {
 				outputs = append(outputs, output{e.Seq, t.Pid, fd, data})
 			}
 		}
+		var fused bool
 		for wanted := true; m.Next != nil && err == nil && wanted; outputs = nil {
+			fused = fusing && m.fuse()
 			at = m.Next.Seq
-			if _, err = m.Run(&Control{}); err == nil && m.Arrived {
-				if err = m.Apply(); err == nil {
-					echoed = max(echoed, at)
-					wanted = a.report(i, at+1, outputs)
-				}
+			if err = m.runEvent(); err == nil {
+				echoed = max(echoed, at)
+				wanted = a.report(i, at+1, outputs)
 			}
 		}
 		m.Close()
-		if !errors.Is(err, ErrRewind) {
+		switch {
+		case errors.Is(err, ErrRewind):
+		case err != nil && fused: // one event at a time tells better what went wrong
+			fusing = false
+		default:
 			return at, err
 		}
 	}
+}
+
+// runEvent takes the machine past its next event.
+func (m *Machine) runEvent() error {
+	for !m.Arrived {
+		if _, err := m.Run(&Control{}); err != nil {
+			return err
+		}
+	}
+	return m.Apply()
 }

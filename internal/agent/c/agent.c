@@ -94,6 +94,7 @@ enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2
 
 long own_call(long nr, u64 a, u64 b, u64 c);
 long call_unless_stopped(long nr, const u64 *args);
+long proxy_call(const u64 *call);
 
 static void copy(void *to, const void *from, u64 n)
 {
@@ -361,6 +362,13 @@ static struct record *record_instruction(u16 kind, u64 *args)
 	return 0;
 }
 
+static struct record *mismatch(void)
+{
+	control->mismatch = control->stop = 1;
+	control->done = 1;
+	return 0;
+}
+
 static struct record *replay(u64 nr, const u64 *args)
 {
 	if (control->used >= control->limit)
@@ -369,17 +377,18 @@ static struct record *replay(u64 nr, const u64 *args)
 	u32 differs = r->nr != nr;
 	for (int i = 0; i < (nr == KIND_CPUID ? 2 : r->nargs); i++)
 		differs |= r->args[i] != args[i];
-	if (differs) {
-		control->mismatch = control->stop = 1;
-		control->done = 1;
-		return 0;
-	}
+	if (differs)
+		return mismatch();
 	struct part *p = (struct part *)(r->args + r->nargs);
 	for (int i = 0; i < r->nparts; i++) {
 		if (!p->is_string)
 			copy((void *)p->addr, p + 1, p->len);
 		p = (struct part *)((u8 *)(p + 1) + padded(p->len));
 	}
+	/* The tracer may have added calls to make; see AppendProxy. */
+	for (const u64 *call = (u64 *)p; (u8 *)call < (u8 *)r + r->size; call += 7)
+		if (proxy_call(call) < 0)
+			return mismatch();
 	control->used += r->size;
 	if (control->used == control->until)
 		control->stop = 1;

@@ -61,6 +61,20 @@ call_unless_stopped:
 1:	mov $ABANDONED, %rax
 	ret
 
+/* long proxy_call(call): makes a call, laid out as in the list above. */
+	.org 0xc0
+	.globl proxy_call
+proxy_call:
+	mov (%rdi), %rax
+	mov 16(%rdi), %rsi
+	mov 24(%rdi), %rdx
+	mov 32(%rdi), %r10
+	mov 40(%rdi), %r8
+	mov 48(%rdi), %r9
+	mov 8(%rdi), %rdi
+	syscall
+	ret
+
 /* Stops for the tracer. A breakpoint would reset a blocked SIGTRAP's handler. */
 	.org 0x100
 trap:
