@@ -6,21 +6,16 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 var le = binary.LittleEndian
-
-// Memory is a traced address space.
-type Memory interface {
-	Read(a linux.Addr, b []byte) error
-	Write(a linux.Addr, b []byte) error
-}
 
 // ErrOverwritten means that the agent's memory no longer makes sense.
 var ErrOverwritten = errors.New("the program overwrote reprise's memory at " + Base.String())
 
 // Control drives the agent of one address space.
-type Control struct{ Mem Memory }
+type Control struct{ Mem *tracee.Memory }
 
 func (c Control) setFlag(offset linux.Addr, on bool) error {
 	b := [1]byte{}

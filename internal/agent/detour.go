@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/patch"
@@ -15,11 +16,7 @@ func Serves(s *patch.Site) bool {
 	if s.Cover == 0 || !Handles(s.Kind) {
 		return false
 	}
-	if s.Kind != patch.Syscall || s.Nr < 0 {
-		return true
-	}
-	row := linux.Row(uint64(s.Nr))
-	return row != nil && (row.Fast || row.Mux != nil || deferrable[row.Role] != nil)
+	return s.Kind != patch.Syscall || s.Nr < 0 || MayServe(uint64(s.Nr))
 }
 
 // Detour returns the jump that replaces the first bytes of a site at address
@@ -32,7 +29,7 @@ func Detour(s *patch.Site, at, stubAt linux.Addr) (jump, stub []byte, ok bool) {
 		return nil, nil, false
 	}
 	site := uint64(at) + uint64(s.At)
-	stub = moved.Code
+	stub = slices.Grow(moved.Code, 2*11+7) // what follows
 	for half := range uint32(2) {
 		stub = le.AppendUint32(append(stub, 0xc7, 0x04, 0x25), uint32(control+offSite)+4*half) // movl $imm, abs
 		stub = le.AppendUint32(stub, uint32(site>>(32*half)))

@@ -33,7 +33,8 @@ func (c Control) setDescriptor(fd uint32, class uint32) error {
 	if fd >= numFds {
 		return nil
 	}
-	return c.Mem.Write(fds+linux.Addr(4*fd), le.AppendUint32(nil, class))
+	var b [4]byte
+	return c.Mem.Write(fds+linux.Addr(4*fd), le.AppendUint32(b[:0], class))
 }
 
 // Forget drops what the agent knows about a descriptor that is being closed.

@@ -106,6 +106,12 @@ func ruleFor(c *linux.Call) (r rule) {
 	return r
 }
 
+// MayServe reports whether the agent could ever record a call with this number.
+func MayServe(nr uint64) bool {
+	row := linux.Row(nr)
+	return row != nil && (row.Fast || row.Mux != nil || deferrable[row.Role] != nil)
+}
+
 // FreedArgument says which argument of c is a descriptor that the call closes.
 func FreedArgument(c *linux.Call) (int, bool) {
 	switch c.Role {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -51,7 +52,7 @@ func (c code) span() linux.Range { return linux.Span(c.mapping.Addr, c.mapping.L
 func (r *recorder) learnSite(t *task, c *call, e *trace.Event) error {
 	s, pc := t.space, c.entry.PC()
 	// A signal is on its way after such a result, and injecting a call would disturb it.
-	if linux.IsRestart(c.Result) || c.Result == -int64(unix.EINTR) || r.NoAgent {
+	if linux.IsRestart(c.Result) || c.Result == -int64(unix.EINTR) || r.NoAgent || !agent.MayServe(uint64(c.Nr)) {
 		return nil
 	}
 	i := slices.IndexFunc(s.code, func(c code) bool { return c.span().Contains(pc - 1) })

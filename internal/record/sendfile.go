@@ -2,13 +2,11 @@ package record
 
 import (
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // mostSent bounds what one call that sends a file to stdout may add to an event.
@@ -27,7 +25,7 @@ func (c *call) sendsFile(t *task) bool {
 	var st unix.Stat_t
 	fd, _ := c.source()
 	count := map[uint32]uint64{unix.SYS_SENDFILE: c.Args[3], unix.SYS_SPLICE: c.Args[4]}[c.Nr]
-	return count > 0 && unix.Stat(t.Tid.FdPath(fd), &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG &&
+	return count > 0 && t.Tid.StatFd(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG &&
 		st.Size > 0 && min(count, uint64(st.Size)) <= mostSent
 }
 
@@ -50,7 +48,6 @@ func (c *call) captureSent(t *task, e *trace.Event, stream int32) error {
 
 // position returns the offset of one of t's descriptors.
 func (t *task) position(fd int32) uint64 {
-	info, _ := t.Tid.Read("fdinfo/" + strconv.Itoa(int(fd)))
-	pos, _ := strconv.ParseUint(tracee.Field(info, "pos"), 10, 64)
-	return pos
+	offset, _ := t.Tid.FdInfo(fd)
+	return offset
 }

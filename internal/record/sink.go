@@ -1,10 +1,10 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -18,12 +18,18 @@ import (
 func (r *recorder) prepareSink(t *task, c *call) error {
 	sink := c.row.Sink
 	fd := int32(c.Args[sink.Fd])
-	path := t.Tid.FdPath(fd)
+	var (
+		st   unix.Stat_t
+		path string
+		err  error
+	)
 	if sink.Kind == linux.SinkPath {
 		path = t.pathArgument(c, sink.Fd)
+		err = unix.Stat(path, &st)
+	} else {
+		err = t.Tid.StatFd(fd, &st)
 	}
-	var st unix.Stat_t
-	if unix.Stat(path, &st) != nil {
+	if err != nil {
 		return nil //nolint:nilerr // the kernel refuses it
 	}
 	if sink.Kind <= linux.SinkIovec && st.Size == 0 && st.Mode == unix.S_IFREG|0o600 {
@@ -36,20 +42,24 @@ func (r *recorder) prepareSink(t *task, c *call) error {
 			return err
 		}
 	}
-	views := r.viewsOf(inodeOf(&st))
-	if len(views) == 0 {
-		return nil
+	if views := r.viewsOf(inodeOf(&st)); len(views) > 0 {
+		return r.prepareMappedSink(t, c, cmp.Or(path, t.Tid.FdPath(fd)), &st, views)
 	}
+	return nil
+}
+
+func (r *recorder) prepareMappedSink(t *task, c *call, path string, st *unix.Stat_t, views []view) error {
+	inode, size := inodeOf(st), uint64(st.Size)
 	if err := r.exclude(t, views); err != nil {
 		return err
 	}
 	c.holdTurn()
 	c.onSuccess(func(*trace.Event) error {
-		changed := changedBy(t, c, fd, uint64(st.Size), path)
+		changed := changedBy(t, c, int32(c.Args[c.row.Sink.Fd]), size, path)
 		if changed.Len() == 0 {
 			return nil
 		}
-		return r.updateViews(t, r.files[inodeOf(&st)], path, views, changed)
+		return r.updateViews(t, r.files[inode], path, views, changed)
 	})
 	return nil
 }
@@ -85,9 +95,7 @@ func changedBy(t *task, c *call, fd int32, oldSize uint64, path string) linux.Ra
 	case sink.Kind >= linux.SinkKernel:
 		return linux.Span(0, max(size, oldSize))
 	}
-	info, _ := t.Tid.Read("fdinfo/" + strconv.Itoa(int(fd)))
-	flags, _ := strconv.ParseUint(tracee.Field(info, "flags"), 8, 64)
-	end, _ := strconv.ParseUint(tracee.Field(info, "pos"), 10, 64)
+	end, flags := t.Tid.FdInfo(fd)
 	if offset := int64(c.Args[sink.Offset]); flags&unix.O_APPEND != 0 {
 		end = size
 	} else if sink.Offset != 0 && offset >= 0 {

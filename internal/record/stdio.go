@@ -16,10 +16,12 @@ import (
 // One task writes to it at a time, so that the trace has the file's order.
 type stream struct {
 	inode   tracee.Inode
+	owner   int // our own process
 	fds     []int32
 	null    bool // other descriptors for it mean nothing
 	writer  *task
 	waiting []*task
+	text    []byte // reused
 }
 
 func (r *recorder) findStreams() {
@@ -30,7 +32,7 @@ func (r *recorder) findStreams() {
 		}
 		if len(r.streams) == 0 || r.streams[0].inode != inodeOf(&st) {
 			const nullDevice = 0x103
-			r.streams = append(r.streams, &stream{inode: inodeOf(&st), null: st.Mode&unix.S_IFMT == unix.S_IFCHR && st.Rdev == nullDevice})
+			r.streams = append(r.streams, &stream{inode: inodeOf(&st), owner: os.Getpid(), null: st.Mode&unix.S_IFMT == unix.S_IFCHR && st.Rdev == nullDevice})
 			r.watched.Add(st.Ino)
 		}
 		last := r.streams[len(r.streams)-1]
@@ -40,11 +42,11 @@ func (r *recorder) findStreams() {
 
 // identify says which of our descriptors the task's fd stands for, or 0.
 func (s *stream) identify(t *task, fd int32) int32 {
-	var same []int32
+	same := make([]int32, 0, 2)
 	if len(s.fds) > 1 || s.null {
 		for _, ours := range s.fds {
 			const kcmpFile = 0
-			order, _, e := unix.RawSyscall6(unix.SYS_KCMP, uintptr(os.Getpid()), uintptr(t.Tid), kcmpFile, uintptr(ours), uintptr(fd), 0)
+			order, _, e := unix.RawSyscall6(unix.SYS_KCMP, uintptr(s.owner), uintptr(t.Tid), kcmpFile, uintptr(ours), uintptr(fd), 0)
 			if e == 0 && order == 0 || e != 0 && fd == ours {
 				same = append(same, ours)
 			}
@@ -90,28 +92,37 @@ func (r *recorder) prepareOutput(t *task, c *call, fd int32, st *unix.Stat_t) er
 		c.onSuccess(func(e *trace.Event) error { return c.captureSent(t, e, ours) })
 		return nil
 	}
-	pieces := t.space.sinkData(c)
-	c.onSuccess(func(e *trace.Event) error {
-		left := uint64(c.Result)
-		for _, piece := range pieces {
-			if n := min(left, piece.Len()); n > 0 {
-				op := rangeOp(trace.OpOutput, linux.Span(piece.Start, n), uint32(ours))
-				op.To = linux.Addr(moment.Hash(t.space.mem.Peek(piece.Start, int(n))))
-				e.Ops = append(e.Ops, op)
-				left -= n
-			}
-		}
-		return nil
-	})
+	c.stream, c.streamFd, c.printed = s, ours, t.space.sinkData(c.printed[:0], c)
 	return nil
 }
 
-// sinkData lists the memory that a call writes out.
-func (s *space) sinkData(c *call) (pieces []linux.Range) {
+// capturePrinted adds to e what a call that has ended wrote to a stream from memory.
+func (c *call) capturePrinted(t *task, e *trace.Event) {
+	const mostKept = 1 << 20
+	if c.stream == nil || linux.Failed(c.Result) {
+		return
+	}
+	left := uint64(c.Result)
+	for _, piece := range c.printed {
+		if n := min(left, piece.Len()); n > 0 {
+			text := t.space.mem.Append(c.stream.text[:0], piece.Start, int(n))
+			if cap(text) <= mostKept {
+				c.stream.text = text
+			}
+			op := rangeOp(trace.OpOutput, linux.Span(piece.Start, n), uint32(c.streamFd))
+			op.To = linux.Addr(moment.Hash(text))
+			e.Ops = append(e.Ops, op)
+			left -= n
+		}
+	}
+}
+
+// sinkData adds to pieces the memory that a call writes out.
+func (s *space) sinkData(pieces []linux.Range, c *call) []linux.Range {
 	at, count := c.Args[1], c.Args[2]
 	switch c.row.Sink.Kind {
 	case linux.SinkBuffer:
-		return []linux.Range{linux.Span(linux.Addr(at), count)}
+		return append(pieces, linux.Span(linux.Addr(at), count))
 	case linux.SinkMsghdr:
 		count, _ = s.mem.Word(linux.Addr(at + msgIovLen))
 		at, _ = s.mem.Word(linux.Addr(at + msgIov))

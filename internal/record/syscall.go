@@ -31,6 +31,17 @@ type call struct {
 	parting []trace.Op // what a successful exec writes to the space that it leaves
 	// effects adds to the call's event what its role, or its sink, has done.
 	effects []func(e *trace.Event) error
+
+	// What it writes to stdout or stderr, if stream is set.
+	stream   *stream
+	streamFd int32
+	printed  []linux.Range
+
+	// Effects can emit events of their own, so the call's cannot be the shared one.
+	event trace.Event
+	after linux.Regs
+	// twin is the task's call before this one, whose memory serves for the next.
+	twin *call
 }
 
 func (c *call) then(effect func(e *trace.Event) error) { c.effects = append(c.effects, effect) }
@@ -74,9 +85,20 @@ func (later) Error() string { return "put off" }
 
 var unknownCall = &linux.Call{Refuse: unix.ENOSYS}
 
+func (t *task) blankCall() *call {
+	if t.previous == nil || t.previous.twin == nil {
+		return &call{outputs: &outputs{}, twin: t.previous}
+	}
+	c := t.previous.twin
+	*c.outputs = outputs{}
+	*c = call{outputs: c.outputs, effects: c.effects[:0], printed: c.printed, twin: t.previous}
+	return c
+}
+
 func (r *recorder) newCall(t *task) *call {
 	nr := uint64(uint32(t.regs.OrigRax))
-	c := &call{entry: t.regs, began: tracee.Now(), outputs: &outputs{}, row: linux.Lookup(nr, t.regs.Args())}
+	c := t.blankCall()
+	c.entry, c.began, c.row = t.regs, tracee.Now(), linux.Lookup(nr, t.regs.Args())
 	c.Nr, c.Args = uint32(nr), t.regs.Args()
 	if c.row == nil {
 		c.row = unknownCall
@@ -86,7 +108,8 @@ func (r *recorder) newCall(t *task) *call {
 	}
 	for i, letter := range c.row.Args {
 		if letter == 's' {
-			text, _, _ := bytes.Cut(t.space.mem.Peek(linux.Addr(c.Args[i]), maxString), []byte{0})
+			var room [maxString]byte
+			text, _, _ := bytes.Cut(t.space.mem.Append(room[:0], linux.Addr(c.Args[i]), maxString), []byte{0})
 			c.Strings = append(c.Strings, string(text))
 		}
 	}
@@ -159,7 +182,7 @@ func (t *task) entersWait() bool {
 
 func (r *recorder) startCall(t *task) error {
 	c, d := t.call, t.space.domain
-	c.effects = c.effects[:0]
+	c.effects, c.stream = c.effects[:0], nil
 	switch err := r.prepare(t, c).(type) { //nolint:errorlint // roles return these bare
 	case nil:
 	case later:
@@ -298,8 +321,9 @@ func (r *recorder) completeCall(t *task) error {
 func (r *recorder) finishCall(t *task) error {
 	c := t.call
 	c.Result = int64(t.regs.Rax)
-	// Effects can emit events of their own, so this one cannot be the shared one.
-	e := &trace.Event{Kind: trace.KindSyscall, Syscall: &c.Syscall}
+	e := &c.event
+	*e = trace.Event{Kind: trace.KindSyscall, Syscall: &c.Syscall}
+	defer func() { *e = trace.Event{} }() // its data may be large
 	e.Ops, c.Result = c.outputs.collect(c.Result)
 	t.regs.Rax = uint64(c.Result)
 	if len(c.effects) > 0 && !c.arrived { // they must follow those of earlier calls
@@ -307,6 +331,7 @@ func (r *recorder) finishCall(t *task) error {
 			return err
 		}
 	}
+	c.capturePrinted(t, e)
 	for _, effect := range c.effects {
 		if err := effect(e); err != nil {
 			return err
@@ -319,7 +344,8 @@ func (r *recorder) finishCall(t *task) error {
 		e.Point, e.Regs = trace.AtSyscall, &c.entry
 	}
 	if e.After = &t.regs; c.row.Role != linux.RoleSigreturn {
-		e.After = resumeRegs(t.regs)
+		c.after = *resumeRegs(t.regs)
+		e.After = &c.after
 	}
 	if err := r.emit(t, e); err != nil {
 		return err

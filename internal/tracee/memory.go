@@ -77,15 +77,17 @@ func (m *Memory) Read(a linux.Addr, b []byte) error {
 }
 
 // Peek returns the readable prefix of the n bytes at a.
-func (m *Memory) Peek(a linux.Addr, n int) []byte {
+func (m *Memory) Peek(a linux.Addr, n int) []byte { return m.Append(nil, a, n) }
+
+// Append adds to b what Peek returns.
+func (m *Memory) Append(b []byte, a linux.Addr, n int) []byte {
 	// n may be absurd, so memory is spent only on bytes that exist.
-	var b []byte
-	for len(b) < n {
-		have := len(b)
+	for have := 0; have < n; {
+		end := len(b)
 		b = append(b, make([]byte, min(n-have, max(have, 1<<20)))...)
-		got, err := m.transfer(unix.SYS_PROCESS_VM_READV, unix.SYS_PREAD64, a+linux.Addr(have), b[have:])
-		if err != nil {
-			return b[:have+got]
+		got, err := m.transfer(unix.SYS_PROCESS_VM_READV, unix.SYS_PREAD64, a+linux.Addr(have), b[end:])
+		if have += got; err != nil {
+			return b[:end+got]
 		}
 	}
 	return b

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +18,25 @@ func (tid Tid) Path(name string) string { return "/proc/" + strconv.Itoa(int(tid
 
 // FdPath names the thread's descriptor fd.
 func (tid Tid) FdPath(fd int32) string { return tid.Path("fd/" + strconv.Itoa(int(fd))) }
+
+// StatFd describes the file behind the thread's descriptor fd. It allocates nothing.
+func (tid Tid) StatFd(fd int32, st *unix.Stat_t) error {
+	var b [40]byte
+	path := strconv.AppendInt(append(b[:0], "/proc/"...), int64(tid), 10)
+	strconv.AppendInt(append(path, "/fd/"...), int64(fd), 10)
+	if _, _, e := unix.Syscall(unix.SYS_STAT, uintptr(unsafe.Pointer(&b)), uintptr(unsafe.Pointer(st)), 0); e != 0 {
+		return e
+	}
+	return nil
+}
+
+// FdInfo returns the offset and the flags of the thread's descriptor fd, or zeros.
+func (tid Tid) FdInfo(fd int32) (offset, flags uint64) {
+	info, _ := tid.Read("fdinfo/" + strconv.Itoa(int(fd)))
+	offset, _ = strconv.ParseUint(Field(info, "pos"), 10, 64)
+	flags, _ = strconv.ParseUint(Field(info, "flags"), 8, 64)
+	return offset, flags
+}
 
 // Read returns a file from the thread's /proc folder.
 func (tid Tid) Read(name string) ([]byte, error) {
