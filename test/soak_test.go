@@ -22,17 +22,19 @@ func TestSoak(t *testing.T) {
 	noise.Deadline = 1<<63 - 1
 	noise.Start(noise.Command("sh", "-c", "while :; do :; done"))
 	for name, prepare := range map[string]workload{
-		"racing-threads": oneCase("threads", "racing_threads"),
-		"timer-signals":  oneCase("signals", "timer_signals"),
-		"shared-memory":  oneCase("processes", "signal_each_other_over_shared_memory"),
-		"parallel":       oneCase("processes", "signal_each_other_in_parallel"),
-		"killed":         oneCase("processes", "killed_at_any_stage"),
-		"robust-locks":   oneCase("threads", "robust_mutex_of_a_process"),
-		"job-control":    oneCase("processes", "job_control"),
-		"timeout":        shell(`timeout 1 sh -c 'trap "echo laps \$n; exit" TERM; while :; do n=$((n+1)); done' || test $? = 124`, "timeout"),
-		"go":             compiled("busy.go"),
-		"node":           interpreted("node", "recompile.js"),
-		"java":           java,
+		"racing-threads":  oneCase("threads", "racing_threads"),
+		"timer-signals":   oneCase("signals", "timer_signals"),
+		"shared-memory":   oneCase("processes", "signal_each_other_over_shared_memory"),
+		"parallel":        oneCase("processes", "signal_each_other_in_parallel"),
+		"parallel-shared": oneCase("scale", "parallel_pairs_signal_and_share"),
+		"clock":           oneCase("clock", "signals_in_the_vdso"),
+		"killed":          oneCase("processes", "killed_at_any_stage"),
+		"robust-locks":    oneCase("threads", "robust_mutex_of_a_process"),
+		"job-control":     oneCase("processes", "job_control"),
+		"timeout":         shell(`timeout 1 sh -c 'trap "echo laps \$n; exit" TERM; while :; do n=$((n+1)); done' || test $? = 124`, "timeout"),
+		"go":              compiled("busy.go"),
+		"node":            interpreted("node", "recompile.js"),
+		"java":            java,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -59,11 +59,16 @@ func (t *Thread) command(req int, addr, data uintptr) error {
 	return nil
 }
 
+func (t *Thread) resume(req int, sig unix.Signal) error {
+	t.tracer.guesses.add(t.Tid)
+	return t.command(req, 0, uintptr(sig))
+}
+
 // Continue resumes the thread, delivering sig if it stopped for a signal and sig is not 0.
-func (t *Thread) Continue(sig unix.Signal) error { return t.command(unix.PTRACE_CONT, 0, uintptr(sig)) }
+func (t *Thread) Continue(sig unix.Signal) error { return t.resume(unix.PTRACE_CONT, sig) }
 
 // FinishCall resumes the thread until its system call returns.
-func (t *Thread) FinishCall() error { return t.command(unix.PTRACE_SYSCALL, 0, 0) }
+func (t *Thread) FinishCall() error { return t.resume(unix.PTRACE_SYSCALL, 0) }
 
 // Listen leaves the thread in its group stop, and reports when that ends.
 func (t *Thread) Listen() error { return t.command(unix.PTRACE_LISTEN, 0, 0) }

@@ -34,6 +34,7 @@ var ErrTimeout = errors.New("no stop before the deadline")
 type Tracer struct {
 	threads    map[Tid]*Thread
 	early      []Stop // collected while waiting for another thread
+	guesses    guesses
 	timer      int32
 	armed      time.Duration
 	woken      atomic.Bool
@@ -109,6 +110,14 @@ func (tr *Tracer) Wake() {
 	tr.ring(1)
 }
 
+const anyThread Tid = -1
+
+func wait4(tid Tid, options int) (_ Tid, status unix.WaitStatus, _ unix.Errno) {
+	got, _, e := unix.RawSyscall6(unix.SYS_WAIT4, uintptr(tid), uintptr(unsafe.Pointer(&status)),
+		uintptr(options|unix.WALL|unix.WNOTHREAD), 0, 0, 0)
+	return Tid(got), status, e
+}
+
 func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 	for {
 		now := Now()
@@ -120,12 +129,15 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 			tr.armed = 0
 			return Stop{}, ErrTimeout
 		}
-		options := unix.WALL | unix.WNOTHREAD
-		if deadline <= now {
-			options |= unix.WNOHANG
+		var e unix.Errno
+		tid, status := tr.guesses.poll(len(tr.threads), now, deadline)
+		if tid == 0 {
+			options := 0
+			if deadline <= now {
+				options = unix.WNOHANG
+			}
+			tid, status, e = wait4(anyThread, options)
 		}
-		var status unix.WaitStatus
-		tid, _, e := unix.RawSyscall6(unix.SYS_WAIT4, ^uintptr(0), uintptr(unsafe.Pointer(&status)), uintptr(options), 0, 0, 0)
 		switch {
 		case e == unix.EINTR: // the alarm, or Go's runtime
 		case e != 0:
@@ -133,7 +145,7 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 		case tid == 0:
 			return Stop{}, ErrTimeout
 		default:
-			stop := decode(Tid(tid), status)
+			stop := decode(tid, status)
 			tr.Stops++
 			tr.Thread(stop.Tid).atEntry = stop.Kind == CallEntered
 			if stop.Kind == Exited {
@@ -165,7 +177,7 @@ func (t *Thread) wait(deadline time.Duration, wakeable bool) (Stop, error) {
 		tr.early = slices.Delete(tr.early, i, i+1)
 		return stop, nil
 	}
-	for {
+	for tr.guesses.add(t.Tid); ; {
 		stop, err := tr.collect(deadline, wakeable)
 		if err != nil || stop.Tid == t.Tid {
 			return stop, err
