@@ -26,7 +26,7 @@ type lsOptions struct{ long, byTime, reverse, json bool }
 func newLsCommand() *cobra.Command {
 	var o lsOptions
 	cmd := &cobra.Command{
-		Use:   "ls [FOLDER]",
+		Use:   "ls [FOLDER|PACK]",
 		Short: "List traces",
 		Long: `List the traces in a folder. The default is the first of $REPRISE_TRACE_DIR,
 $_RR_TRACE_DIR, $XDG_DATA_HOME/reprise and ~/.local/share/reprise.
@@ -72,6 +72,9 @@ func (o lsOptions) list(args []string) ([]lsEntry, error) {
 		return nil, err
 	}
 	dirs, err := trace.List(root)
+	if trace.IsPack(root) {
+		dirs, err = []string{root}, nil
+	}
 	nothingRecorded := len(args) == 0 && errors.Is(err, fs.ErrNotExist)
 	if err != nil && !nothingRecorded {
 		return nil, fmt.Errorf("cannot list traces: %w", err)
@@ -104,7 +107,10 @@ func compareTraceNames(a, b string) int {
 
 func (e *lsEntry) inspect() {
 	e.Size = folderSize(e.Path)
-	t, err := trace.Open(e.Path)
+	if info, err := os.Stat(e.Path); err == nil && info.Mode().IsRegular() { // a pack
+		e.Size = info.Size()
+	}
+	t, err := openTrace([]string{e.Path})
 	if err != nil {
 		e.State, e.Error = "unreadable", err.Error()
 		return

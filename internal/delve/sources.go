@@ -27,7 +27,7 @@ func withSources(argv []string, dir string) ([]string, error) {
 	if tree.Sources == "" {
 		return argv, nil
 	}
-	script := fmt.Sprintf("config substitute-path \"\" \"%s\"\n", tree.Sources) // for relative names
+	script := fmt.Sprintf("config substitute-path \"\" \"%s\"\n", tree.Relative)
 	for _, path := range tree.Moved {
 		script += fmt.Sprintf("config substitute-path \"%s\" \"%s\"\n", path, tree.Sources+path)
 	}

@@ -118,6 +118,9 @@ func (s *session) fileNamed(name string) trace.FileID {
 	if id, ok := s.Files.given[name]; ok {
 		return id
 	}
+	if id := s.Files.tree.Beside(name); id != "" {
+		return id
+	}
 	if name == l.interpreter() {
 		return mappingAt(mappings, lookUp(l.Auxv, atBase)).File
 	}

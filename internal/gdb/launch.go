@@ -67,8 +67,8 @@ func gdbPaths(tree trace.Tree) (args []string) {
 	if tree.Debug != "" {
 		args = append(args, "-iex", "set debug-file-directory "+tree.Debug+":/usr/lib/debug")
 	}
-	if tree.Sources != "" { // for relative names
-		args = append(args, "-iex", `directory "`+tree.Sources+`"`)
+	if tree.Sources != "" {
+		args = append(args, "-iex", `directory "`+tree.Relative+`" "`+tree.Sources+`"`)
 	}
 	for _, path := range tree.Moved {
 		args = append(args, "-iex", fmt.Sprintf(`set substitute-path "%s" "%s"`, path, tree.Sources+path))

@@ -13,6 +13,8 @@ import (
 
 const (
 	treeName = "tree"
+	// relativeBase is deep, to leave room for names that begin with "..".
+	relativeBase = "/.relative/_/_/_/_/_/_/_"
 	// mostFolders bounds the room that a hostile list of names can take.
 	mostFolders = 20000
 )
@@ -20,12 +22,15 @@ const (
 // Tree is a pack's attachments under the names by which debuggers look for them.
 // It is a subfolder of the unpacked copy that holds only links, and is made when first needed.
 type Tree struct {
-	// Debug is a folder of debug files, as /usr/lib/debug is, and Sources stands for the root. Either may be "".
-	Debug, Sources string
+	// Debug is a folder of debug files, as /usr/lib/debug is. It is "" if there are none.
+	Debug string
+	// Sources stands for the root, and Relative for the folder that relative names start from. Both are "" without sources.
+	Sources, Relative string
 	// Moved lists the paths that debuggers should look for under Sources. None needs more than double quotes in a command.
 	Moved []string
 
-	dir string
+	dir   string
+	debug []DebugFile
 }
 
 // Tree lays out the attachments. Whatever cannot be laid out is left for the debugger to miss.
@@ -36,10 +41,11 @@ func (t *Trace) Tree() Tree {
 		return Tree{}
 	}
 	if len(a.Debug) > 0 {
-		tree.Debug = filepath.Join(tree.dir, "debug")
+		tree.Debug, tree.debug = filepath.Join(tree.dir, "debug"), a.Debug
 	}
 	if len(a.Sources) > 0 {
 		tree.Sources, tree.Moved = filepath.Join(tree.dir, "sources"), a.moved()
+		tree.Relative = tree.Sources + relativeBase
 	}
 	return tree
 }
@@ -55,6 +61,16 @@ func (tree Tree) File(id FileID, name string) string {
 		return ""
 	}
 	return path
+}
+
+// Beside returns the debug file that lies at path, beside one that File gave, or "".
+func (tree Tree) Beside(path string) FileID {
+	for _, d := range tree.debug {
+		if path == filepath.Join(tree.dir, "files", string(d.For), filepath.Base(d.Link)) {
+			return d.File
+		}
+	}
+	return ""
 }
 
 func quotable(path string) bool {
@@ -111,11 +127,12 @@ func (t *Trace) plant(a *Attachments, dir string) error {
 		}
 	}
 	for name, id := range a.Sources {
-		p.link(os.Link, id, p.at("sources", name))
+		p.link(os.Link, id, p.source(name))
 	}
 	for _, name := range a.Folders {
-		p.makeFolder(p.at("sources", name))
+		p.makeFolder(p.source(name))
 	}
+	p.makeFolder(p.source("."))
 	if err := os.Rename(top, dir); !exists(dir) {
 		return err
 	}
@@ -124,6 +141,13 @@ func (t *Trace) plant(a *Attachments, dir string) error {
 
 func (p planter) at(part, name string) string {
 	return filepath.Join(p.top, part, filepath.Clean("/"+name))
+}
+
+func (p planter) source(name string) string {
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(relativeBase, name)
+	}
+	return p.at("sources", name)
 }
 
 func (p planter) makeFolder(dir string) bool {

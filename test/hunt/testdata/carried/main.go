@@ -1,0 +1,5 @@
+package main
+
+func main() {
+	println(42) // as it was built
+}
