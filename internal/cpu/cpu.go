@@ -67,6 +67,8 @@ func Describe() trace.CPU {
 	return c
 }
 
+var here = sync.OnceValue(func() *trace.CPU { c := Describe(); return &c })
+
 // Answer returns what cpuid gives on c.
 func Answer(c *trace.CPU, leaf, subleaf uint32) trace.Leaf {
 	for _, l := range c.Leaves {

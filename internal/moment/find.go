@@ -17,15 +17,40 @@ func SameRegs(a, b *linux.Regs) bool {
 	return a.Rip == b.Rip && (a.Eflags^b.Eflags)&linux.ProgramFlags == 0 && a.FsBase == b.FsBase
 }
 
+// arithmetic has the flags that many instructions leave undefined, and processors set as they like.
+const arithmetic = 0x8d5
+
+// holdsFlags reports whether r11 may be as a system call leaves it.
+func holdsFlags(regs *linux.Regs) bool { return regs.R11&^arithmetic == 0x202 }
+
+// Matches is SameRegs for a replay and its recording. On a foreign processor, the arithmetic flags may differ.
+func Matches(now, then *linux.Regs, foreign bool) bool {
+	regs := *now
+	if foreign {
+		regs.Eflags = regs.Eflags&^arithmetic | then.Eflags&arithmetic
+		if holdsFlags(now) && holdsFlags(then) {
+			regs.R11 = then.R11
+		}
+	}
+	return SameRegs(&regs, then)
+}
+
 // Filter returns a probe's test for the given state, to run inside the process.
 func Filter(regs *linux.Regs, words, lanes []trace.Word) []byte {
+	return filter(regs, words, lanes, false)
+}
+
+func filter(regs *linux.Regs, words, lanes []trace.Word, foreign bool) []byte {
+	const r11 = 11
 	var test probe.Test
 	first := min(len(words), 1)
 	for _, w := range words[:first] {
 		test.Word(w.Addr, w.Value)
 	}
 	for n := range 16 {
-		test.Reg(n, *regs.GPR(n))
+		if n != r11 || !foreign || !holdsFlags(regs) {
+			test.Reg(n, *regs.GPR(n))
+		}
 	}
 	for _, w := range words[first:] {
 		test.Word(w.Addr, w.Value)
@@ -41,6 +66,8 @@ type Seeker struct {
 	Moment *trace.Moment
 	Regs   *linux.Regs
 	Noise  Noise
+	// Foreign is set on another model of processor than the one that recorded.
+	Foreign bool
 	// Ranking, if set, is told of every near match.
 	Ranking *Ranking
 	// Near counts the visits that only a hash told from the moment, and Differs is the last page that did.
@@ -52,14 +79,14 @@ type Seeker struct {
 // Probe returns a probe that stops t at the moment.
 func (s *Seeker) Probe(t *tracee.Thread, mem *tracee.Memory) *probe.Probe {
 	return &probe.Probe{
-		At: s.Regs.PC(), Code: s.Moment.Code, Test: Filter(s.Regs, s.Moment.Words, s.Moment.Lanes),
+		At: s.Regs.PC(), Code: s.Moment.Code, Test: filter(s.Regs, s.Moment.Words, s.Moment.Lanes, s.Foreign),
 		Confirm: func(regs *linux.Regs) (bool, error) { return s.Arrived(t, mem, regs) },
 	}
 }
 
 // Arrived reports whether the stopped thread is at the moment. No patch may be in place.
 func (s *Seeker) Arrived(t *tracee.Thread, mem *tracee.Memory, regs *linux.Regs) (bool, error) {
-	if !SameRegs(regs, s.Regs) {
+	if !Matches(regs, s.Regs, s.Foreign) {
 		return false, nil
 	}
 	xstate, err := t.Xstate()

@@ -38,11 +38,17 @@ func (n *naming) look(pages []linux.Addr) (v *view, err error) {
 }
 
 // HashVector hashes the registers in an XSAVE image, without its bookkeeping.
+// AVX-512's count as absent until they are used, so that processors without them agree.
 func HashVector(xstate []byte) (sum uint64) {
-	for _, part := range cpu.Parts() {
-		if part.Offset+part.Size <= len(xstate) {
-			sum = xxh3.HashSeed(xstate[part.Offset:][:part.Size], sum)
+	for bit, part := range cpu.Parts() {
+		if part.Offset+part.Size > len(xstate) {
+			continue
 		}
+		registers := xstate[part.Offset:][:part.Size]
+		if bit > cpu.AVX && cpu.Blank(registers) {
+			registers = nil
+		}
+		sum = xxh3.HashSeed(registers, sum)
 	}
 	return sum
 }

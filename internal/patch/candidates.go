@@ -17,9 +17,9 @@ func candidates(text region) []linux.Addr {
 	var found []linux.Addr
 	for start := 0; start < len(code); start += block {
 		end := min(start+block, len(code))
-		for _, rare := range [...]byte{0x05, 0x31, 0xa2, 0xae, 0xc7, 0xf9} {
+		for _, rare := range [...]byte{0x05, 0x31, 0xa2, 0xae, 0xc7, 0xd0, 0xf9} {
 			distance := 1
-			if rare == 0xf9 {
+			if rare >= 0xd0 {
 				distance = 2
 			}
 			for at := start; ; at++ {
@@ -40,5 +40,5 @@ func candidates(text region) []linux.Addr {
 
 func isCandidate(code []byte) bool {
 	i, ok := Decode(code)
-	return ok && (i.Kind.isSite() || string(code[:i.Len]) == xrstor)
+	return ok && (i.Kind.isSite() || i.showsProcessor() || string(code[:i.Len]) == xrstor)
 }

@@ -57,8 +57,8 @@ func (f *function) movable(s *step) bool {
 	switch s.Kind {
 	case Plain:
 		code := string(f.bytes(s))
-		return code != endbr64 && trampolineSwaps[code] == ""
-	case Branch, Xgetbv, Pushf, Rep:
+		return code != endbr64 && trampolineSwaps[code] == "" && !s.SavesState()
+	case Branch, Pushf, Rep:
 		return true
 	}
 	return false

@@ -1,6 +1,7 @@
 package patch
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -71,6 +72,27 @@ type Inst struct {
 // Target is where a Jump, Branch or Call that stands at pc leads.
 func (i Inst) Target(pc linux.Addr) linux.Addr {
 	return pc + linux.Addr(int64(i.Len)+int64(i.rel))
+}
+
+// SavesState reports whether this is fxsave, xsave, xsaveopt or xsavec.
+func (i *Inst) SavesState() bool {
+	digit := i.digit()
+	return !i.direct() && i.prefixes&(prefixOperand|prefixRep|prefixRepne|prefixLock) == 0 &&
+		(i.opcode == 0x0fae && (digit == 0 || digit == 6) || (i.opcode == 0x0fae || i.opcode == 0x0fc7) && digit == 4)
+}
+
+// showsProcessor reports whether its result depends on which registers the processor has.
+func (i *Inst) showsProcessor() bool { return i.Kind == Xgetbv || i.SavesState() }
+
+// Rearm decodes an instruction whose escape byte has been changed to hlt, and returns it as it was.
+func Rearm(code []byte) (original []byte, inst Inst, ok bool) {
+	if inst, ok = Decode(code); !ok || inst.opcode != 0xf4 {
+		return nil, Inst{}, false
+	}
+	original = bytes.Clone(code)
+	original[inst.Len-1] = 0x0f
+	inst, ok = Decode(original)
+	return original[:inst.Len], inst, ok
 }
 
 // digit is the reg field of ModRM, which extends the opcode in some groups.

@@ -48,13 +48,14 @@ func surveyFile(t *testing.T, path string) survey {
 		switch {
 		case found && s.Replace != nil && slices.Contains([]string{"xsave", "xsavec", "xrstor"}, mnemonic):
 			result.swaps++
+		case found && s.Kind == Plain && strings.Contains(mnemonic, "xsave"):
 		case found && mnemonic == s.Kind.String():
 			result.sites++
 			result.detours += min(s.Cover, 1)
 			result.bySymbol[l.symbol] = append(result.bySymbol[l.symbol], s)
 		case found:
 			return
-		case slices.Contains(kindNames[Syscall:Rdpid+1], mnemonic):
+		case slices.Contains(kindNames[Syscall:Xgetbv+1], mnemonic):
 			result.missed = append(result.missed, l)
 		}
 		delete(sites, l.addr)

@@ -91,6 +91,8 @@ func (s *scanner) scanFunction(r region, known bool, candidates []linux.Addr) {
 			s.sites = append(s.sites, Site{
 				Offset: f.offset + uint64(i.at), Code: code, Nr: -1, Replace: []byte(trampolineSwaps[string(code)]),
 			})
+		case i.showsProcessor():
+			s.sites = append(s.sites, Site{Offset: f.offset + uint64(i.at), Code: bytes.Clone(f.bytes(i)), Kind: i.Kind, Nr: -1})
 		}
 	}
 }

@@ -51,7 +51,9 @@ func TestScanShapes(t *testing.T) {
 		{"wild branch in a gap", "syscall; jmp .+0x1000000", ""},
 		{"symbol", ".type f,@function; f: cpuid; ret; .size f,.-f; .byte 6,0xf,5", "cpuid 0 0 -1"},
 		{"trampoline", trampolineSource, "plain 0 0 -1 0fae442440; plain 0 0 -1 0fae4c2440"},
-		{"other xsave", strings.Replace(trampolineSource, "xsavec 0x40", "xsavec 0x80", 1), ""},
+		{"other xsave", strings.Replace(trampolineSource, "xsavec 0x40", "xsavec 0x80", 1), "plain 0 0 -1"},
+		{"xgetbv", "fn f; mov $0,%ecx; xgetbv; cpuid; ret; end", "xgetbv 0 0 -1; cpuid 0 0 -1"},
+		{"saves and their look-alikes", "fn f; fxsave64 (%rdi); xsaveopt (%rdi); clwb (%rdi); mfence; ret; end", "plain 0 0 -1; plain 0 0 -1"},
 		{"lone xrstor", "fn f; mov $0xee,%eax; xor %edx,%edx; xrstor 0x40(%rsp); ret; end", ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 )
 
 // ScanVersion changes whenever Scan's results or their encoding do.
-const ScanVersion = 1
+const ScanVersion = 2
 
 // Site is a place in a file that needs patching.
 type Site struct {
@@ -23,7 +23,7 @@ type Site struct {
 	// Nr is the system call number if the preceding instructions show it, else -1.
 	// A jump table could still lead here with another one.
 	Nr int
-	// Replace is what to write over Code. Only sites of kind Plain have it.
+	// Replace is what to write over Code. A site of kind Plain has it, or else SavesState.
 	Replace []byte
 }
 

@@ -74,7 +74,7 @@ func (m *Machine) beginProgram() error {
 	s := &Space{Space: m.Trace.Space(e.Space), process: p, loaded: e.Tid, lastTime: e.Time,
 		Threads: map[trace.Tid]*Thread{e.Tid: {Tid: e.Tid, Pid: e.Tid}}}
 	m.Spaces[e.Space] = s
-	return s.pin()
+	return m.pin(s)
 }
 
 // readAuxv finds the auxiliary vector above argv and the environment on a new stack.
@@ -284,5 +284,5 @@ func (m *Machine) spawn(s *Space, parent *Thread, op *trace.Op) (err error) {
 	}
 	child.Space, child.Threads, child.loaded = m.Trace.Space(op.Space), map[trace.Tid]*Thread{t.Tid: t}, 0
 	m.Spaces[op.Space] = child
-	return child.pin()
+	return m.pin(child)
 }

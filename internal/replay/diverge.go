@@ -125,7 +125,7 @@ func (m *Machine) tryNearMatch() bool {
 
 // checkRegs compares a thread that has arrived with the recording.
 func (m *Machine) checkRegs(t *Thread) error {
-	if m.Next.Regs == nil || moment.SameRegs(&t.Regs, m.Next.Regs) {
+	if m.Next.Regs == nil || moment.Matches(&t.Regs, m.Next.Regs, m.foreign) {
 		return nil
 	}
 	now, then := t.Regs, *m.Next.Regs

@@ -32,6 +32,9 @@ type Host struct {
 	// Warn, if set, is told of what replay has had to overlook.
 	Warn func(message string)
 
+	// foreign is set if another model of processor recorded, and cannotFault if only that one can trap cpuid.
+	foreign, cannotFault bool
+
 	noise   moment.Noise
 	tracer  *tracee.Tracer
 	mailbox mailbox
@@ -51,6 +54,7 @@ func NewHost(t *trace.Trace) (*Host, error) {
 	}
 	h := &Host{Trace: t, tracer: tracer, noise: moment.Noise{}, Names: map[trace.FileID]string{},
 		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}}
+	h.foreign, h.cannotFault = t.Header.CPU.Model != cpu.Model(), t.Header.CPU.CPUIDFaulting && !cpu.CanFault()
 	if h.mailbox, err = newMailbox(); err != nil {
 		tracer.Close()
 		return nil, err
@@ -131,7 +135,7 @@ func (h *Host) startBlank() error {
 			calls = append(calls, agent.Call{Nr: unix.SYS_CLOSE, Args: linux.Args{fd}})
 		}
 	}
-	if h.Trace.Header.CPU.CPUIDFaulting && cpu.CanFault() {
+	if h.Trace.Header.CPU.CPUIDFaulting && !h.cannotFault {
 		calls = append(calls, agent.Call{Nr: unix.SYS_ARCH_PRCTL, Args: linux.Args{cpu.SetCPUID, 0}})
 	}
 	for _, call := range calls {

@@ -72,7 +72,7 @@ func (m *Machine) AtPoint() (bool, error) {
 		return false, err
 	}
 	if !m.started {
-		m.started, m.seeker = true, moment.Seeker{Moment: e.Moment, Regs: e.Regs, Noise: m.noise}
+		m.started, m.seeker = true, moment.Seeker{Moment: e.Moment, Regs: e.Regs, Noise: m.noise, Foreign: m.foreign}
 		if s.hasCalls || len(e.Calls) > 0 {
 			s.hasCalls = len(e.Calls) > 0
 			if err := s.agent.Load(e.Calls); err != nil {
@@ -163,7 +163,10 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 	if r.Deadline != 0 {
 		deadline = min(deadline, r.Deadline)
 	}
-	var goal *probe.Probe
+	goal := r.cpuidAhead(s)
+	if goal != nil {
+		probes = append([]*probe.Probe{goal}, probes...)
+	}
 	if e.Point == trace.AtMoment && int(r.Consumed) == len(e.Calls) {
 		goal = r.seeker.Probe(s.live, s.mem)
 		h := r.hints[e.Seq]

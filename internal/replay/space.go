@@ -2,13 +2,12 @@ package replay
 
 import (
 	"bytes"
-	"fmt"
+	"errors"
 	"maps"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -54,20 +53,6 @@ func (s *Space) fork(h *Host) (*Space, error) {
 	return &child, nil
 }
 
-// pin keeps the space on the core that it was recorded on, where its generated code may have run cpuid.
-func (s *Space) pin() error {
-	if s.Core == 0 {
-		return nil
-	}
-	var only unix.CPUSet
-	only.Set(s.Core - 1)
-	if err := unix.SchedSetaffinity(int(s.live.Tid), &only); err != nil {
-		return fmt.Errorf("process %d was recorded on core %d of a machine that cannot trap cpuid, and must replay there; "+
-			"allow reprise that core: %w", s.Pid, s.Core-1, err)
-	}
-	return nil
-}
-
 // load gives the real thread t's vector registers.
 func (s *Space) load(t *Thread) (err error) {
 	if s.loaded == t.Tid {
@@ -79,7 +64,7 @@ func (s *Space) load(t *Thread) (err error) {
 		}
 	}
 	s.loaded = t.Tid
-	return s.live.SetXstate(t.xstate)
+	return s.live.SetXstate(cpu.WidenState(t.xstate))
 }
 
 // Xstate returns t's vector and x87 registers, in the standard XSAVE layout.
@@ -87,11 +72,15 @@ func (s *Space) Xstate(t *Thread) ([]byte, error) {
 	if s.loaded == t.Tid {
 		return s.live.Xstate()
 	}
-	return t.xstate, nil
+	return cpu.WidenState(t.xstate), nil
 }
 
 // SetXstate replaces what Xstate returns.
 func (s *Space) SetXstate(t *Thread, xstate []byte) error {
+	if xstate = cpu.WidenState(xstate); len(xstate) > cpu.PortableSize && len(xstate) != cpu.StateSize() {
+		return errors.New("the program used registers beyond x86-64-v3, such as AVX-512's, that this processor lacks " +
+			"or saves in another layout; replay on one like that which recorded")
+	}
 	if t.xstate = xstate; s.loaded == t.Tid {
 		return s.live.SetXstate(xstate)
 	}
