@@ -9,7 +9,18 @@ import (
 // The vDSO's data moves into the agent's memory when a process is first lent the counter.
 func TestBusyClockUsesTheVDSO(t *testing.T) {
 	t.Parallel()
-	program := testkit.Compile(t, "testdata/busyclock.c")
+	program := testkit.Compile(t, "testdata/programs/busyclock.c")
 	const lent = `(?m)^700[0-9a-f]{5}-.*\[vvar\]$`
 	roundTrip(t, testkit.New(t), lent, program)
+}
+
+func TestHundredsOfThreads(t *testing.T) {
+	t.Parallel()
+	roundTrip(t, testkit.New(t), passed, testkit.Compile(t, "testdata/programs/company.c"), "hundreds_of_threads")
+}
+
+func TestReadyPollNeedsNoStop(t *testing.T) {
+	t.Parallel()
+	recorded := roundTrip(t, testkit.New(t), passed, "--stats", testkit.Compile(t, "testdata/programs/company.c"), "polls")
+	expect(t, recorded.Stderr, `reprise: \d{1,3} stops`)
 }

@@ -188,6 +188,16 @@ static int is_ready(u32 fd, int events, int whole)
 	return whole && own_call(SYS_POLL, (u64)poll, 1, 0) == 1;
 }
 
+/* Polls a copy of the list, since a call that is declined must have written nothing. */
+static int any_is_ready(u64 list, u32 count)
+{
+	u64 polls[64];
+	if (count > sizeof polls / sizeof *polls)
+		return 0;
+	copy(polls, (void *)list, count * sizeof *polls);
+	return own_call(SYS_POLL, (u64)polls, count, 0) > 0;
+}
+
 static int would_wait(const struct rule *rule, const u64 *args)
 {
 	switch (rule->block) {
@@ -198,7 +208,7 @@ static int would_wait(const struct rule *rule, const u64 *args)
 	case WRITE:
 		return !is_ready(args[rule->sink], POLLOUT, args[2] <= PIPE_BUF);
 	case POLL:
-		return (int)args[rule->timeout] != 0;
+		return (int)args[rule->timeout] != 0 && !any_is_ready(args[0], args[1]);
 	}
 	return 0;
 }
