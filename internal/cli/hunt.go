@@ -54,20 +54,18 @@ func newHuntCommand() *cobra.Command {
 		},
 	}
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		if strings.Contains(err.Error(), "--timeout") {
-			err = fmt.Errorf("%w; write a duration such as 90s or 2m", err)
-		}
 		return exitError{statusHuntError, usageError(cmd, err)}
 	})
 	f := cmd.Flags()
 	f.SetInterspersed(false)
 	f.IntVarP(&o.Runs, "runs", "n", 1000, "give up after this `many` runs")
 	f.IntVarP(&o.Jobs, "jobs", "j", 0, "make this `many` runs at once (default: one for each core)")
-	f.DurationVar(&o.Timeout, "timeout", 0, "count a run as failed after this `long`, such as 90s")
+	f.Var((*timeLimit)(&o.Timeout), "timeout", "count a run as failed after this `long`, such as 90s")
 	f.StringVar(&o.failOn, "fail-on", "", "count a run as failed if its output matches this `regexp`")
 	f.StringVarP(&o.dir, "output-trace-dir", "o", "", "keep the failing trace in this new `folder`")
 	f.Uint64Var(&o.Seed, "seed", 0, "the first run's seed (default: random, or 0 with --shard)")
 	f.StringVar(&o.shard, "shard", "", "take share `I/N` of the seeds, counting I from 0")
+	f.BoolVar(&o.Portable, "portable", true, "show the program only x86-64-v3, so that the trace replays on other processors")
 	f.BoolVar(&o.asJSON, "json", false, "print one JSON object for each run (the default off a terminal)")
 	return cmd
 }
@@ -79,8 +77,8 @@ func (o *huntOptions) configure(cmd *cobra.Command, args []string) (err error) {
 	if !cmd.Flags().Changed("jobs") {
 		o.Jobs = runtime.NumCPU()
 	}
-	if o.Runs < 1 || o.Jobs < 1 || o.Timeout < 0 {
-		return errors.New("-n and -j must be at least 1, and --timeout cannot be negative")
+	if o.Runs < 1 || o.Jobs < 1 {
+		return errors.New("-n and -j must be at least 1")
 	}
 	if o.shard != "" {
 		_, err := fmt.Sscanf(o.shard+"\n", "%d/%d\n", &o.Shard, &o.Shards)
@@ -134,7 +132,8 @@ func (o *huntOptions) run(cmd *cobra.Command, args []string) (caught bool, err e
 			return false, fmt.Errorf("a run failed, and its trace is still under %s: %w", o.Work, err)
 		}
 	}
-	if err = errors.Join(err, os.RemoveAll(o.Work)); err != nil {
+	err = errors.Join(err, os.RemoveAll(o.Work))
+	if trace.Prune(); err != nil {
 		return false, err
 	}
 	return run != nil, o.showResult(stdout, stderr, run)
@@ -175,6 +174,9 @@ func (o *huntOptions) showResult(stdout, stderr io.Writer, run *hunt.Run) error 
 			_, _ = fmt.Fprintln(stderr, "|", printable(strings.TrimSuffix(line, "\n")))
 		}
 		notify(stderr, "run %d, with seed %d, %s", run.Index, run.Seed, run.Failure)
+		for _, warning := range run.Warnings {
+			notify(stderr, "%s", warning)
+		}
 		if run.Collided {
 			notify(stderr, "that may be a collision between parallel runs, over a port or a file; try -j 1, or use $TMPDIR and $REPRISE_HUNT_RUN")
 		}

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
-	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/record"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -78,15 +77,15 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if o.Env, err = o.launch.prepare(cmd, o.Path, args); err != nil {
 		return err
 	}
-	o.Argv, o.CPU = args, cpu.Describe()
+	o.Argv, o.CPU = args, o.policy.processor(stderr)
 	o.CPU.CPUIDFaulting = o.CPU.CPUIDFaulting && !o.noFaulting
 	o.Warn = func(message string) { notify(stderr, "%s", message) }
-	o.Started = forwardSignals(calledAsRR(cmd))
+	o.Started = forwardSignals(calledAsRR(cmd), o.policy.killAfter)
 	out, err := o.createTrace()
 	if err != nil {
 		return err
 	}
-	o.Started = o.launch.announcing(out.Dir(), o.policy.limiting(o.Started), o.Warn)
+	o.Started = o.launch.announcing(out.Dir(), o.Started, o.Warn)
 	result, err := record.Run(o.Options, out)
 	if failure, ok := errors.AsType[record.StartError](err); ok {
 		out.Discard()

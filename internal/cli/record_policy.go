@@ -3,17 +3,22 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/cpu"
+	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 // policyOptions are the flags of record that serve the search for a rare failure.
 type policyOptions struct {
 	keep      string
 	killAfter time.Duration
+	portable  bool
 }
 
 func (o *recordOptions) addPolicyFlags(cmd *cobra.Command) {
@@ -21,16 +26,15 @@ func (o *recordOptions) addPolicyFlags(cmd *cobra.Command) {
 	f.Bool("help", false, "help for record") // -h is taken, as in rr
 	f.BoolVarP(&o.Chaos, "chaos", "h", false, "schedule threads and processes so as to provoke concurrency bugs")
 	f.Uint64Var(&o.Seed, "seed", 0, "draw the choices of --chaos from this `number` (default: random)")
+	f.BoolVar(&o.policy.portable, "portable", false, "show the program only x86-64-v3, so that the trace replays on other processors")
 	f.StringVar(&o.policy.keep, "keep", "all", "which traces to keep: `all`, or failed")
-	f.DurationVar(&o.policy.killAfter, "kill-after", 0, "kill the program after this `long`, such as 90s")
+	f.Var((*timeLimit)(&o.policy.killAfter), "kill-after", "kill the program after this `long`, such as 90s")
 }
 
 func (o *recordOptions) checkPolicy(cmd *cobra.Command) error {
 	switch seeded := cmd.Flags().Changed("seed"); {
 	case o.policy.keep != "all" && o.policy.keep != "failed":
 		return fmt.Errorf("--keep takes all or failed, not %q", o.policy.keep)
-	case o.policy.killAfter < 0:
-		return errors.New("--kill-after cannot be negative")
 	case seeded && !o.Chaos:
 		return errors.New("--seed needs --chaos")
 	case o.Chaos && !seeded:
@@ -39,15 +43,35 @@ func (o *recordOptions) checkPolicy(cmd *cobra.Command) error {
 	return nil
 }
 
-// limiting extends started to kill the program when its time is up.
-func (o *policyOptions) limiting(started func(pid int)) func(pid int) {
-	if o.killAfter == 0 {
-		return started
+// processor returns the one that the program is to see.
+func (o *policyOptions) processor(stderr io.Writer) trace.CPU {
+	c := cpu.Describe()
+	if !o.portable {
+		return c
 	}
-	return func(pid int) {
-		started(pid)
-		if program, err := unix.PidfdOpen(pid, 0); err == nil {
-			time.AfterFunc(o.killAfter, func() { _ = unix.PidfdSendSignal(program, unix.SIGKILL, nil, 0) })
-		}
+	if lacking := cpu.BelowLevelThree(&c); len(lacking) > 0 {
+		notify(stderr, "this processor is below x86-64-v3, so the program does without %s", strings.Join(lacking, ", "))
 	}
+	return cpu.Portable(c)
 }
+
+// timeLimit is the value of a flag. 0 means no limit.
+type timeLimit time.Duration
+
+func (l *timeLimit) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return errors.New("write a duration such as 90s or 2m")
+	}
+	*l = timeLimit(d)
+	return nil
+}
+
+func (l *timeLimit) String() string {
+	if *l == 0 {
+		return "0"
+	}
+	return time.Duration(*l).String()
+}
+
+func (*timeLimit) Type() string { return "duration" }

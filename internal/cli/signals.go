@@ -15,7 +15,8 @@ const gracePeriod = 5 * time.Second // as in rr
 // forwardSignals keeps reprise alive through the signals that are meant for the
 // program, and returns the function by which it learns where to send them.
 // With insist, a program that outlasts SIGTERM is killed, which rr's callers rely on.
-func forwardSignals(insist bool) func(pid int) {
+// So is one that outlasts limit, unless that is 0.
+func forwardSignals(insist bool, limit time.Duration) func(pid int) {
 	signals := make(chan os.Signal, 16)
 	catch := func(sigs ...os.Signal) {
 		for _, sig := range sigs {
@@ -32,6 +33,9 @@ func forwardSignals(insist bool) func(pid int) {
 		program, err := unix.PidfdOpen(pid, 0)
 		if err != nil {
 			return
+		}
+		if limit > 0 {
+			time.AfterFunc(limit, func() { signals <- unix.SIGKILL })
 		}
 		go func() {
 			for sig := range signals {

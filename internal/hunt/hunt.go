@@ -19,6 +19,7 @@ type Options struct {
 	Runs, Jobs int
 	Timeout    time.Duration // of one run; 0 means none
 	FailOn     *regexp.Regexp
+	Portable   bool
 	// Run i has the seed Seed + i*Shards + Shard.
 	Seed          uint64
 	Shard, Shards int
@@ -45,7 +46,7 @@ func Hunt(ctx context.Context, o *Options) (*Run, error) {
 		started++
 		return started - 1, started <= o.Runs && ctx.Err() == nil
 	}
-	for range o.Jobs {
+	for range min(o.Jobs, o.Runs) {
 		workers.Go(func() {
 			for index, ok := next(); ok; index, ok = next() {
 				run, err := o.run(ctx, index)

@@ -19,8 +19,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-// tailSize is how much of a run's output is kept to show.
-const tailSize = 4 << 10
+// unfit matches what glibc and Go say when a program is built for more than it is shown.
+var unfit = regexp.MustCompile(`CPU ISA level is lower than required|only be run on AMD64 processors with v4`)
 
 // collision matches what programs say when they meet another copy of themselves.
 var collision = regexp.MustCompile(`(?i)address already in use|EADDRINUSE|text file busy|file exists|database is locked`)
@@ -36,16 +36,10 @@ type Run struct {
 	Output  string // the last of it
 	// Collided is set if the failure may be the fault of runs that went on beside it.
 	Collided bool
+	// Warnings say why the trace may not replay on other processors.
+	Warnings []string
 
 	dir string
-}
-
-func (o *Options) environment(run *Run) []string {
-	env := append(os.Environ(), "REPRISE_HUNT_RUN="+strconv.Itoa(run.Index))
-	if len(o.Argv) > 1 && filepath.Base(o.Argv[0]) == "go" && o.Argv[1] == "test" { // a cached pass runs nothing
-		env = append(env, "GOFLAGS="+strings.TrimSpace(os.Getenv("GOFLAGS")+" -count=1"))
-	}
-	return env
 }
 
 func (o *Options) run(ctx context.Context, index int) (*Run, error) {
@@ -67,19 +61,35 @@ func (o *Options) run(ctx context.Context, index int) (*Run, error) {
 	defer output.Close() //nolint:errcheck // only read by us
 
 	cmd := exec.CommandContext(ctx, o.Recorder, append([]string{"record", "--chaos", "--seed", strconv.FormatUint(run.Seed, 10),
-		"--kill-after", o.Timeout.String(), "--env", "TMPDIR=" + tmp, "-o", run.Trace, "--"}, o.Argv...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = o.environment(run), output, output
+		"--portable=" + strconv.FormatBool(o.Portable), "--kill-after", o.Timeout.String(), "--env", "TMPDIR=" + tmp, "-o", run.Trace, "--"}, o.Argv...)...)
+	cmd.Env = append(os.Environ(), "REPRISE_HUNT_RUN="+strconv.Itoa(run.Index), "GOFLAGS="+uncachedGoFlags())
+	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	began := time.Now()
-	if err := cmd.Run(); err != nil && cmd.ProcessState == nil {
+	if err := cmd.Start(); err != nil {
 		return run, err
 	}
-	run.Took, run.Output = time.Since(began), tail(output)
-	return run, o.judge(run, output)
+	if o.Timeout > 0 {
+		defer time.AfterFunc(o.Timeout, func() { rouse(cmd.Process) }).Stop()
+	}
+	_ = cmd.Wait() // the trace says how it ended
+	run.Took = time.Since(began)
+	return run, o.judge(run, o.read(run, output))
+}
+
+// read fills in what a run printed, and reports whether that matches FailOn.
+func (o *Options) read(run *Run, output *os.File) (matched bool) {
+	var last tail
+	printed, warnings := sift(output)
+	printed = io.TeeReader(printed, &last)
+	matched = o.FailOn != nil && o.FailOn.MatchReader(bufio.NewReader(printed))
+	_, _ = io.Copy(io.Discard, printed)
+	run.Output, run.Warnings = string(last), warnings
+	return matched
 }
 
 // judge goes by the trace, since the recorder's own statuses are ones that a program can have too.
-func (o *Options) judge(run *Run, output *os.File) error {
+func (o *Options) judge(run *Run, matched bool) error {
 	t, err := trace.Open(run.Trace)
 	if err == nil {
 		defer t.Close()
@@ -98,16 +108,19 @@ func (o *Options) judge(run *Run, output *os.File) error {
 		run.Failure = "was killed by " + linux.SignalName(int(status.Signal()))
 	case status.ExitStatus() != 0:
 		run.Failure = fmt.Sprintf("exited with status %d", status.ExitStatus())
-	case o.FailOn != nil && o.FailOn.MatchReader(bufio.NewReader(io.NewSectionReader(output, 0, 1<<62))):
+	case matched:
 		run.Failure = fmt.Sprintf("printed a match for %s", o.FailOn)
+	}
+	if run.Failure != "" && o.Portable && unfit.MatchString(run.Output) {
+		return errors.New("the program is built for more than x86-64-v3, which is all that hunt shows it; use --portable=false")
 	}
 	run.Collided = run.Failure != "" && o.Jobs > 1 && collision.MatchString(run.Output)
 	return nil
 }
 
-func tail(f *os.File) string {
-	size, _ := f.Seek(0, io.SeekEnd)
-	text := make([]byte, min(size, tailSize))
-	n, _ := f.ReadAt(text, size-int64(len(text)))
-	return string(text[:n])
+// rouse continues a recorder that has stopped along with its program, so that it can end a run whose time is up.
+func rouse(recorder *os.Process) {
+	for recorder.Signal(syscall.SIGCONT) == nil {
+		time.Sleep(time.Second)
+	}
 }

@@ -130,11 +130,8 @@ func (t *task) signalDue() bool {
 // setOff resumes t from a point that the trace has, unless chaos stalls it or stops it again at once.
 func (r *recorder) setOff(t *task) error {
 	c, d := r.chaos, t.space.domain
-	if c == nil {
-		return r.resume(t)
-	}
 	// Before a second task exists, there is nothing to lose a race to.
-	if len(r.tasks) == 1 {
+	if c == nil || len(r.tasks) == 1 {
 		return r.resume(t)
 	}
 	if c.stall(t, 0) {
@@ -159,19 +156,23 @@ func (r *recorder) setOff(t *task) error {
 		}
 		return r.resume(t)
 	}
-	return r.stopAt(t, func() (*trace.Moment, error) {
-		began, within := ownCPUTime(), t.space.text
-		if c.IntN(4) == 0 { // most bugs are the program's own, but not all
-			within = linux.Range{End: ^linux.Addr(0)}
-		}
-		m, err := t.space.namer.Split(t.Thread, t.process.pid, &t.regs, int(c.ExpFloat64()*c.accesses), within)
-		if c.splitting += ownCPUTime() - began; err == nil {
-			c.stall(t, 0.3)
-			if c.IntN(4) > 0 {
-				t.temper.lastUntil = tracee.Now() + longestDemotion
-			}
-			d.since = 0
-		}
+	return r.stopAt(t, func() (*trace.Moment, error) { return c.split(t) })
+}
+
+// split takes t a few shared accesses further, names that point, and has other tasks go first from there.
+func (c *chaos) split(t *task) (*trace.Moment, error) {
+	began, within := ownCPUTime(), t.space.text
+	if c.IntN(4) == 0 { // most bugs are the program's own, but not all
+		within = linux.Range{End: ^linux.Addr(0)}
+	}
+	m, err := t.space.namer.Split(t.Thread, t.process.pid, &t.regs, int(c.ExpFloat64()*c.accesses), within)
+	if c.splitting += ownCPUTime() - began; err != nil {
 		return m, err
-	})
+	}
+	c.stall(t, 0.3)
+	if c.IntN(4) > 0 {
+		t.temper.lastUntil = tracee.Now() + longestDemotion
+	}
+	t.space.domain.since = 0
+	return m, nil
 }

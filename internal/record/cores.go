@@ -37,6 +37,7 @@ func (r *recorder) noteGeneratedCode(t *task, prot uint32) error {
 		_ = unix.SchedSetaffinity(int(member.Tid), &only) // fails only for a dying thread
 	}
 	s.Core = core + 1
+	r.warnOfGeneratedCode(t)
 	r.out.PutSpace(s.Space)
 	return nil
 }

@@ -171,6 +171,9 @@ func (r *recorder) captureImage(t *task, e *trace.Event, maps []tracee.Mapping) 
 	brk, _ := strconv.ParseUint(stat[47], 10, 64)
 	s.brk = linux.Addr(brk)
 	s.Exe, _ = os.Readlink(t.Tid.Path("exe"))
+	if err := r.narrowAuxv(t); err != nil {
+		return err
+	}
 	for _, m := range maps {
 		op := rangeOp(trace.OpMap, m.Range, m.Prot)
 		op.Name = m.Name

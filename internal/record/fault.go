@@ -30,9 +30,15 @@ func (r *recorder) onFault(t *task, info *tracee.Siginfo) error {
 	}
 	before := t.regs
 	if info.Signal() == unix.SIGSEGV && info.Code() == tracee.CodeKernel {
-		if inst, ok := agent.Trapping(t.space.mem.Peek(t.regs.PC(), patch.MaxLen)); ok {
-			e := r.begin(trace.KindInstruction, trace.AtFault)
-			e.Syscall = r.emulate(inst, &t.regs)
+		e := r.begin(trace.KindInstruction, trace.AtFault)
+		emulated, err := r.emulateNarrowed(t, e)
+		if err != nil {
+			return err
+		}
+		if inst, ok := agent.Trapping(t.space.mem.Peek(before.PC(), patch.MaxLen)); ok {
+			e.Syscall, emulated = r.emulate(inst, &t.regs), true
+		}
+		if emulated {
 			e.Regs, e.After = &before, &t.regs
 			if err := t.repairAction(unix.SIGSEGV); err != nil {
 				return err

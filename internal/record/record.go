@@ -70,7 +70,8 @@ type recorder struct {
 	spaces     map[*space]bool
 	strangers  map[tracee.Tid]tracee.Stop
 	watches    []*watch
-	lockers    map[*task]bool // waiting for priority-inheriting locks
+	unportable map[string]bool // the reasons that the user has been told
+	lockers    map[*task]bool  // waiting for priority-inheriting locks
 	root       *process
 	lastSpace  trace.SpaceID
 	ending     bool // the survivors are being killed

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -163,7 +164,11 @@ func (r *recorder) deliver(t *task, info *tracee.Siginfo, e *trace.Event, caught
 	}
 	if stop.IsTrap() {
 		t.regs.Eflags &^= linux.FlagTrap
-		e.After, e.Ops = &t.regs, t.space.capture(e.Ops, linux.Addr(t.regs.Rsp), t.frameSize())
+		state, size := t.frameState()
+		if err := r.narrowFrame(t, state, size); err != nil {
+			return err
+		}
+		e.After, e.Ops = &t.regs, t.space.capture(e.Ops, linux.Addr(t.regs.Rsp), uint64(state)+size-t.regs.Rsp)
 		if e.Xstate, err = t.Xstate(); err != nil {
 			return err
 		}
@@ -179,17 +184,16 @@ func (r *recorder) deliver(t *task, info *tracee.Siginfo, e *trace.Event, caught
 	return r.onSignal(t)
 }
 
-// frameSize measures the frame of a handler that has just been entered. The
-// vector registers come last in it, and say how long they are.
-func (t *task) frameSize() uint64 {
+// frameState locates the vector registers in the frame of a handler that has
+// just been entered. They come last in it, and say how long they are.
+func (t *task) frameState() (at linux.Addr, size uint64) {
 	const (
 		fpstatePointer = 8 + 40 + 23*8 // rt_sigframe.uc.uc_mcontext.fpstate, from <asm/sigcontext.h>
-		softwareBytes  = 464           // _fpx_sw_bytes: a magic number, then extended_size
 		legacySize     = 512
 	)
 	fpstate, _ := t.space.mem.Word(linux.Addr(t.regs.Rsp + fpstatePointer))
-	software, _ := t.space.mem.Word(linux.Addr(fpstate + softwareBytes))
-	return fpstate + max(software>>32, legacySize) - t.regs.Rsp
+	software, _ := t.space.mem.Word(linux.Addr(fpstate + cpu.SoftwareAt)) // a magic number, then extended_size
+	return linux.Addr(fpstate), max(software>>32, legacySize)
 }
 
 // repairAction undoes what one of our traps does to a signal that is blocked

@@ -49,7 +49,7 @@ func (r *recorder) sitesOf(id trace.FileID) *fileSites {
 	if err != nil {
 		sites, _ = patch.DecodeSites(scan())
 	}
-	sites = slices.DeleteFunc(sites, func(s patch.Site) bool { return !r.detours(&s) && replacement(&s) == nil })
+	sites = slices.DeleteFunc(sites, func(s patch.Site) bool { return !r.detours(&s) && r.replacement(&s) == nil })
 	r.sites[id] = newFileSites(sites)
 	return r.sites[id]
 }
@@ -76,10 +76,13 @@ func scanFile(path string) []patch.Site {
 func (r *recorder) detours(s *patch.Site) bool { return !r.NoAgent && agent.Serves(s) }
 
 // replacement returns what to write over a site's own instruction, if anything.
-func replacement(s *patch.Site) []byte {
+func (r *recorder) replacement(s *patch.Site) []byte {
 	switch s.Kind {
 	case patch.Cpuid, patch.Rdrand, patch.Rdseed, patch.Rdpid:
 		return agent.Disarm(s.Code[s.At:])
+	}
+	if s.Kind != patch.Syscall && r.portable() {
+		return narrowSite(s)
 	}
 	return s.Replace
 }
@@ -93,7 +96,7 @@ func (r *recorder) patchSites(t *task, e *trace.Event, mapping trace.Op, sites [
 			continue
 		}
 		at := mapping.Addr + linux.Addr(site.Offset-mapping.Offset)
-		if code := replacement(site); code != nil {
+		if code := r.replacement(site); code != nil {
 			patches = append(patches, trace.Op{Kind: trace.OpPatch, Addr: at + linux.Addr(site.At), Data: code, Old: site.Code[site.At:]})
 		}
 		if !r.detours(site) {

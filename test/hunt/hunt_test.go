@@ -16,7 +16,11 @@ import (
 	"github.com/reprise-dev/reprise/internal/testkit"
 )
 
-var survive = flag.Int("survive", 5, "runs that each corrected program must survive")
+var (
+	// The default leaves no room for bad luck: a bug that shows in one run of 200 escapes once in 10^10 times.
+	catch   = flag.Int("catch", 5000, "runs within which each bug must be caught")
+	survive = flag.Int("survive", 5, "runs that each corrected program must survive")
+)
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
@@ -46,30 +50,47 @@ func traces(box *testkit.Sandbox) (names []string) {
 	return names
 }
 
+// jobs exceeds the cores of a small machine, since a run under chaos mostly sleeps.
+const jobs = 4
+
+type bug struct{ name, source, failure string }
+
+var bugs = []bug{
+	{"lost_update", "bugs.c", "status 1"}, {"check_then_act", "bugs.c", "status 1"}, {"order_violation", "bugs.c", "SIGSEGV"},
+	{"missed_wake_up", "bugs.c", "timed out"}, {"deadlock", "bugs.c", "timed out"}, {"use_after_free", "bugs.c", "SIGABRT"},
+	{"timeout_taken_for_granted", "bugs.c", "status 1"}, {"race_between_processes", "bugs.c", "status 1"},
+	{"add_after_wait", "bugs.go", "status 1"}, {"dropped_result", "bugs.go", "status 1"},
+}
+
+func (b bug) compile(t *testing.T) string {
+	if b.source == "bugs.go" {
+		return testkit.Compile(t, "testdata/bugs.go")
+	}
+	return testkit.Compile(t, "testdata/bugs.c", "-Wl,-z,now")
+}
+
+// timeout is set only where a hang is the failure, so that a slow machine cannot cause the wrong one.
+func (b bug) timeout() string {
+	if b.failure == "timed out" {
+		return "5s"
+	}
+	return "0"
+}
+
 func TestBugsAreCaught(t *testing.T) {
-	for bug, failure := range map[string]string{
-		"lost_update": "status 1", "check_then_act": "status 1", "order_violation": "SIGSEGV", "missed_wake_up": "timed out",
-		"deadlock": "timed out", "use_after_free": "SIGABRT", "timeout_taken_for_granted": "status 1", "race_between_processes": "status 1",
-		"add_after_wait": "status 1", "dropped_result": "status 1",
-	} {
-		t.Run(bug, func(t *testing.T) {
+	for _, b := range bugs {
+		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
-			box, program := testkit.New(t), testkit.Compile(t, "testdata/bugs.c", "-Wl,-z,now")
-			if bug == "add_after_wait" || bug == "dropped_result" {
-				program = testkit.Compile(t, "testdata/bugs.go")
-			}
+			box, program := testkit.New(t), b.compile(t)
 			box.Deadline = 8 * time.Minute
-			timeout := "0"
-			if failure == "timed out" {
-				timeout = "5s"
-			}
-			caught := hunt(t, box, 1, "-n", "3000", "-j", "4", "--timeout", timeout, "--seed", "0", program, bug)
+			caught := hunt(t, box, 1, "-n", strconv.Itoa(*catch), "-j", strconv.Itoa(jobs), "--timeout", b.timeout(), "--seed", "0", program, b.name)
 			t.Logf("caught in %d runs", caught.Runs)
-			if !strings.Contains(caught.Failure, failure) || !slices.Equal(traces(box), []string{filepath.Base(caught.Trace), "latest-trace"}) {
+			if !strings.Contains(caught.Failure, b.failure) || !slices.Equal(traces(box), []string{filepath.Base(caught.Trace), "latest-trace"}) {
 				t.Errorf("caught %+v, and left %v", caught, traces(box))
 			}
 			box.Must("reprise", "replay", "-a")
-			hunt(t, box, 0, "-n", strconv.Itoa(*survive), "-j", "4", program, bug, "corrected")
+			box.Deadline += time.Duration(*survive) * time.Second
+			hunt(t, box, 0, "-n", strconv.Itoa(*survive), "-j", strconv.Itoa(jobs), program, b.name, "corrected")
 		})
 	}
 }
@@ -129,4 +150,33 @@ func TestKeepFailed(t *testing.T) {
 
 func TestChaosDoesNotDelayARaisedSignal(t *testing.T) {
 	hunt(t, testkit.New(t), 0, "-n", "20", "-j", "4", "--seed", "0", testkit.Compile(t, "testdata/raise.c"))
+}
+
+func TestAStoppedProgramTimesOut(t *testing.T) {
+	if caught := hunt(t, testkit.New(t), 1, "-j", "1", "--timeout", "500ms", "sh", "-c", "kill -STOP $$; exec sleep 1000"); !strings.Contains(caught.Failure, "timed out") {
+		t.Errorf("caught %+v", caught)
+	}
+}
+
+func TestGoTestIsNeverCached(t *testing.T) {
+	box := testkit.New(t)
+	box.Env = append(box.Env, "GOENV="+box.Write("saved", "GOFLAGS=-race\n"))
+	if caught := hunt(t, box, 1, "-j", "1", "sh", "-c", "echo $GOFLAGS; false"); caught.Output != "-count=1 -race\n" {
+		t.Errorf("caught %+v", caught)
+	}
+}
+
+func TestGcClearsUpAfterAKilledHunt(t *testing.T) {
+	box := testkit.New(t)
+	p := box.Start(box.Command("reprise", "hunt", "-j", "1", "sh", "-c", "test $REPRISE_HUNT_RUN = 0 || exec sleep 1000"))
+	p.Await(`"run"`)
+	if box.Must("reprise", "gc"); len(traces(box)) != 1 {
+		t.Errorf("gc took the work of a live hunt: %v", traces(box))
+	}
+	must(0, p.Process.Kill())
+	p.Wait()
+	box.CheckNoProcesses()
+	if box.Must("reprise", "gc"); len(traces(box)) > 0 {
+		t.Errorf("gc left %v", traces(box))
+	}
 }
