@@ -38,8 +38,9 @@ func sameVerdicts(t *testing.T, box *testkit.Sandbox, verdict, excused string, c
 	replayMatches(t, box, recorded)
 }
 
-// needRefusedCalls matches Go's tests that are skipped without clone3.
-const needRefusedCalls = `(PASS|SKIP): TestPidFDClone3$`
+// goDifferences matches Go's tests that skip themselves without clone3 or under
+// a tracer, and those that want SIGPROF to land between two system calls.
+const goDifferences = `(PASS|SKIP): Test(PidFDClone3|DebugCall\w*)$|(PASS|FAIL): TestCgoPprof(PIE)?$`
 
 func TestCPythonSuites(t *testing.T) {
 	onlyIfWide(t)
@@ -59,12 +60,13 @@ func TestGoSuites(t *testing.T) {
 		t.Run(strings.ReplaceAll(pkg, "/", "-"), func(t *testing.T) {
 			t.Parallel()
 			box := isolatingSandbox(t)
+			box.Deadline *= 3 // runtime's tests build much of the toolchain
 			binary := filepath.Join(box.Dir, "suite.test")
 			if out, err := exec.Command("go", "test", "-c", "-vet=off", "-o", binary, pkg).CombinedOutput(); err != nil {
 				t.Fatalf("%v\n%s", err, out)
 			}
 			source := strings.TrimSpace(box.Must("go", "list", "-f", "{{.Dir}}", pkg).Stdout)
-			sameVerdicts(t, box, `^--- \w+: \w+`, needRefusedCalls, "env", "-C", source, binary, "-test.short", "-test.v")
+			sameVerdicts(t, box, `^--- \w+: \w+`, goDifferences, "env", "-C", source, binary, "-test.short", "-test.v")
 		})
 	}
 }

@@ -46,8 +46,7 @@ func recordIsolated(t *testing.T, box *testkit.Sandbox, command ...string) testk
 	return isolated(box, append([]string{testkit.Reprise(t), "record"}, command...)...)
 }
 
-// TestApplications records each script in testdata/applications. Its header names the tools
-// that it needs, and perhaps a command to run unrecorded before it.
+// TestApplications records each script in testdata/applications. Its first line names the tools that it needs.
 func TestApplications(t *testing.T) {
 	quick := []string{"bubblewrap", "gdb", "nginx", "redis", "sanitizers", "sqlite", "strace", "vim"}
 	scripts, _ := filepath.Glob("testdata/applications/*.sh")
@@ -59,18 +58,11 @@ func TestApplications(t *testing.T) {
 			}
 			text, err := os.ReadFile(script)
 			must(t, err)
-			header := func(key string) []string {
-				_, rest, _ := strings.Cut(string(text), "# "+key+":")
-				line, _, _ := strings.Cut(rest, "\n")
-				return strings.Fields(line)
-			}
-			for _, tool := range header("needs") {
+			header, _, _ := strings.Cut(strings.TrimPrefix(string(text), "# needs:"), "\n")
+			for tool := range strings.FieldsSeq(header) {
 				testkit.Need(t, tool)
 			}
 			box := isolatingSandbox(t)
-			if before := header("before"); len(before) > 0 {
-				isolated(box, before...)
-			}
 			recorded := recordIsolated(t, box, "bash", "-e", box.Copy(script))
 			if recorded.Status != 0 {
 				t.Fatal(recorded)

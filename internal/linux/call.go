@@ -140,7 +140,11 @@ const (
 	RoleFilter              // installs a seccomp filter
 	RoleStrictMode          // enters seccomp's strict mode
 	RolePtrace              // ptrace
+	RoleWait                // waitid, which a tracer may call
 	RolePriorityLock        // FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_TRYLOCK_PI
 	RolePriorityUnlock      // FUTEX_UNLOCK_PI
+	RoleRequeueWait         // FUTEX_WAIT_REQUEUE_PI
+	RoleRequeue             // FUTEX_CMP_REQUEUE_PI
+	RoleOpenHow             // openat2, which may truncate
 	RolePretend             // succeeds with result 0 without being made
 )

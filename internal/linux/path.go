@@ -4,9 +4,10 @@ import "golang.org/x/sys/unix"
 
 // pathCalls work on file names.
 var pathCalls = rows{
-	unix.SYS_OPEN:              fast("open", "sxo").rarelyWaits().muxBits(1, unix.O_TRUNC, truncating(0)),
-	unix.SYS_OPENAT:            fast("openat", "fsxo").rarelyWaits().muxBits(2, unix.O_TRUNC, truncating(1)),
-	unix.SYS_OPENAT2:           fast("openat2", "fspu").rarelyWaits().note("Truncating a file that is mapped is not replayed."),
+	unix.SYS_OPEN:   fast("open", "sxo").rarelyWaits().muxBits(1, unix.O_TRUNC, truncating(0)),
+	unix.SYS_OPENAT: fast("openat", "fsxo").rarelyWaits().muxBits(2, unix.O_TRUNC, truncating(1)),
+	unix.SYS_OPENAT2: traced("openat2", "fspu").rarelyWaits().role(RoleOpenHow).
+		note("Truncating a mapped file by an absolute path under RESOLVE_IN_ROOT is not replayed."),
 	unix.SYS_CREAT:             fast("creat", "so").sink(0, SinkPath).rarelyWaits(),
 	unix.SYS_OPEN_BY_HANDLE_AT: traced("open_by_handle_at", "fpx").rarelyWaits(),
 	// The mount id is a long under AT_HANDLE_MNT_ID_UNIQUE. EOVERFLOW reports the size needed.

@@ -145,7 +145,7 @@ func TestLookup(t *testing.T) {
 	}{
 		{unix.SYS_FUTEX, Args{1: futexWaitBitset | futexPrivate | futexClockRealtime}, summary{Block: BlockAlways}},
 		{unix.SYS_FUTEX, Args{1: futexWake | futexPrivate}, summary{Fast: true}},
-		{unix.SYS_FUTEX, Args{1: futexWaitRequeuePI}, summary{Refuse: unix.ENOSYS}},
+		{unix.SYS_FUTEX, Args{1: futexLockPI2 + 1}, summary{Refuse: unix.ENOSYS}},
 		{unix.SYS_IOCTL, Args{1: junk | unix.TCGETS}, summary{Fast: true}},
 		{unix.SYS_FCNTL, Args{1: 9999}, summary{Refuse: unix.EINVAL}},
 		{unix.SYS_MADVISE, Args{2: unix.MADV_DONTNEED}, summary{Role: RoleMadvise}},

@@ -68,10 +68,6 @@ var futexCases = cases{
 	futexLockPI2:       tracedCase().waits().role(RolePriorityLock),
 	futexUnlockPI:      tracedCase().role(RolePriorityUnlock),
 	futexTrylockPI:     tracedCase().role(RolePriorityLock),
-	futexWaitRequeuePI: priorityInheritance(),
-	futexCmpRequeuePI:  priorityInheritance(),
-}
-
-func priorityInheritance() *Call {
-	return absent("", "", "Requeueing to such a lock is refused.")
+	futexWaitRequeuePI: tracedCase().waits().role(RoleRequeueWait),
+	futexCmpRequeuePI:  tracedCase().role(RoleRequeue),
 }

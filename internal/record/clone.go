@@ -26,6 +26,14 @@ func (r *recorder) prepareClone(t *task, c *call) error {
 	if c.Nr == unix.SYS_CLONE {
 		t.regs.Rdi &^= unix.CLONE_UNTRACED
 	}
+	if c.cloneFlags()&unix.CLONE_VFORK != 0 {
+		c.onSuccess(func(*trace.Event) error {
+			if t.watch.wants(unix.PTRACE_EVENT_VFORK_DONE) {
+				t.watch.stop(unix.SIGTRAP, unix.PTRACE_EVENT_VFORK_DONE, uint64(c.Result))
+			}
+			return nil
+		})
+	}
 	if err := r.arrive(t); err != nil { // a fork must find the agent's buffer empty
 		return err
 	}
@@ -159,7 +167,7 @@ func (r *recorder) forkSpace(child *task, parent *space) (*space, error) {
 	r.inheritMappings(s, parent)
 	if s.sharing {
 		maps, _ := child.Tid.Mappings()
-		s.sharing = slices.ContainsFunc(maps, func(m tracee.Mapping) bool { return m.Shared })
+		s.sharing = r.showsSharing(maps)
 	}
 	if s.sharing {
 		s.Shares = []trace.SpaceID{parent.ID}

@@ -21,6 +21,9 @@ func (r *recorder) onExiting(t *task) error {
 	if s == nil {
 		return t.Continue(0)
 	}
+	if t.showsExit() {
+		return r.reportExit(t, status)
+	}
 	ops := t.farewell()
 	if len(ops) > 0 && slices.ContainsFunc(s.domain.runners, t.isForeign) {
 		t.parked = tracee.Stop{Tid: t.Tid, Kind: tracee.Exiting}

@@ -15,6 +15,9 @@ import (
 
 // onFault handles a signal that an instruction raised, which it will raise again in replay.
 func (r *recorder) onFault(t *task, info *tracee.Siginfo) error {
+	if info.Signal() == unix.SIGTRAP && info.Code() == tracee.CodeHardware {
+		return r.onTrigger(t)
+	}
 	if t.inAgent() { // a bad pointer: let the kernel refuse it
 		if _, err := t.space.agent.Leave(&t.regs); err != nil {
 			return err

@@ -50,7 +50,7 @@ func (r *recorder) prepareMmap(t *task, c *call) error {
 	var file *opened
 	if flags&unix.MAP_ANONYMOUS == 0 {
 		var err error
-		if file, err = r.prepareFileMapping(t, int32(c.Args[4]), shared); err != nil {
+		if file, err = r.prepareFileMapping(t, int32(c.Args[4]), prot, shared); err != nil {
 			return err
 		}
 	}

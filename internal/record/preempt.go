@@ -89,7 +89,7 @@ func (r *recorder) preempt(t *task) error {
 
 func (r *recorder) stopAt(t *task, name func() (*trace.Moment, error)) error {
 	d, began := t.space.domain, ownCPUTime()
-	m, err := name()
+	m, err := withoutTriggers(t, name)
 	t.nudged = true
 	if restoreErr := t.restoreIgnoredTrap(err == nil); restoreErr != nil {
 		return restoreErr

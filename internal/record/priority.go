@@ -14,16 +14,16 @@ import (
 
 // From <linux/futex.h>.
 const (
-	futexLock, futexTryLock, futexWaitBitset = 6, 8, 9
-	futexPrivate, futexRealtime              = 128, 256
+	futexCmpRequeue, futexLock, futexTryLock, futexWaitBitset = 4, 6, 8, 9
+	futexWaitRequeue, futexPrivate, futexRealtime             = 11, 128, 256
 
 	lockWaiters, lockOwnerDied, lockOwner = 1 << 31, 1 << 30, 1<<30 - 1
 )
 
-func (t *task) lockWord(c *call) (uint32, error) {
-	b := t.space.mem.Peek(linux.Addr(c.Args[0]), 4)
+func (t *task) lockWord(at uint64) (uint32, error) {
+	b := t.space.mem.Peek(linux.Addr(at), 4)
 	switch {
-	case c.Args[0]%4 != 0:
+	case at%4 != 0:
 		return 0, refusal(unix.EINVAL)
 	case len(b) < 4:
 		return 0, refusal(unix.EFAULT)
@@ -31,15 +31,18 @@ func (t *task) lockWord(c *call) (uint32, error) {
 	return le.Uint32(b), nil
 }
 
-func (r *recorder) preparePriorityLock(t *task, c *call) error {
-	word, err := t.lockWord(c)
+func (r *recorder) preparePriorityLock(t *task, c *call) error { return r.lock(t, c, c.Args[0]) }
+
+// lock takes the lock at an address, or waits and then has t make its call again.
+func (r *recorder) lock(t *task, c *call, at uint64) error {
+	word, err := t.lockWord(at)
 	if err != nil {
 		return err
 	}
 	self, op := uint32(t.identity().tid), uint32(c.Args[1])
 	switch {
 	case word&lockOwner == 0:
-		return t.answerWith(c, 0, c.Args[0], le.AppendUint32(nil, word|self))
+		return t.answerWith(c, 0, at, le.AppendUint32(nil, word|self))
 	case word&lockOwner == self:
 		return refusal(unix.EDEADLK)
 	case op&^futexPrivate == futexTryLock:
@@ -51,12 +54,12 @@ func (r *recorder) preparePriorityLock(t *task, c *call) error {
 		return err
 	}
 	word |= lockWaiters
-	write := trace.Op{Kind: trace.OpWrite, Addr: linux.Addr(c.Args[0]), Data: le.AppendUint32(nil, word)}
+	write := trace.Op{Kind: trace.OpWrite, Addr: linux.Addr(at), Data: le.AppendUint32(nil, word)}
 	if t.space.mem.Store(write.Addr, write.Data) == 0 {
 		return refusal(unix.EFAULT)
 	}
 	r.change(t.space, write)
-	t.regs.Rsi, t.regs.Rdx, t.regs.R9 = uint64(futexWaitBitset|op&(futexPrivate|futexRealtime)), uint64(word), math.MaxUint32
+	t.waitPlainly(at, op, word)
 	r.lockers[t] = true
 	c.then(func(*trace.Event) error {
 		if delete(r.lockers, t); c.Result == 0 || c.Result == -int64(unix.EAGAIN) || linux.IsRestart(c.Result) {
@@ -67,8 +70,56 @@ func (r *recorder) preparePriorityLock(t *task, c *call) error {
 	return nil
 }
 
+// waitPlainly turns t's call into a wait on a plain futex, with the same timeout.
+func (t *task) waitPlainly(at uint64, op, value uint32) {
+	t.regs.Rdi, t.regs.Rsi = at, uint64(futexWaitBitset|op&(futexPrivate|futexRealtime))
+	t.regs.Rdx, t.regs.R9 = uint64(value), math.MaxUint32
+}
+
+// requeued becomes the row of a FUTEX_WAIT_REQUEUE_PI that has been woken, and goes on to take its lock.
+var requeued = *linux.Lookup(unix.SYS_FUTEX, linux.Args{1: futexWaitRequeue})
+
+// prepareRequeueWait waits, and then locks. A signal handler in between starts
+// it afresh, and it fails with EAGAIN, as natively, since the waker has changed the word.
+func (r *recorder) prepareRequeueWait(t *task, c *call) error {
+	if c.Args[0] == c.Args[4] {
+		return refusal(unix.EINVAL)
+	}
+	if t.previous != nil && t.previous.row == &requeued {
+		err := r.lock(t, c, c.Args[4])
+		c.then(func(*trace.Event) error {
+			if t.regs.Rip != c.entry.Rip {
+				c.row = &requeued
+			}
+			return nil
+		})
+		return err
+	}
+	t.waitPlainly(c.Args[0], uint32(c.Args[1]), uint32(c.Args[2]))
+	c.then(func(*trace.Event) error {
+		if c.Result == 0 {
+			c.row = &requeued
+		}
+		if c.Result == 0 || linux.IsRestart(c.Result) {
+			t.repeatCall(c)
+		}
+		return nil
+	})
+	return nil
+}
+
+// prepareRequeue wakes all the waiters that the kernel would move to the lock.
+func (r *recorder) prepareRequeue(t *task, c *call) error {
+	if int32(c.Args[2]) != 1 || int32(c.Args[3]) < 0 || c.Args[0] == c.Args[4] {
+		return refusal(unix.EINVAL)
+	}
+	t.regs.Rsi = futexCmpRequeue | c.Args[1]&(futexPrivate|futexRealtime)
+	t.regs.Rdx, t.regs.R10 = min(uint64(uint32(c.Args[3]))+1, math.MaxInt32), 0
+	return nil
+}
+
 func (r *recorder) preparePriorityUnlock(t *task, c *call) error {
-	word, err := t.lockWord(c)
+	word, err := t.lockWord(c.Args[0])
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,6 @@ import (
 
 // preparePtrace answers the requests by which one task traces another.
 func (r *recorder) preparePtrace(t *task, c *call) error {
-	const debugRegisters = 848 // the offset of u_debugreg in struct user
 	request, data := c.Args[0], c.Args[3]
 	switch request {
 	case unix.PTRACE_TRACEME:
@@ -31,6 +30,7 @@ func (r *recorder) preparePtrace(t *task, c *call) error {
 		return refusal(unix.ESRCH)
 	}
 	w := r.watches[i]
+	register, isDebug := debugIndex(c.Args[2])
 	switch {
 	case request == unix.PTRACE_INTERRUPT:
 		if err := r.exclude(t, []view{{space: w.target.space}}); err != nil {
@@ -43,26 +43,58 @@ func (r *recorder) preparePtrace(t *task, c *call) error {
 		return refusal(unix.ESRCH)
 	case request == unix.PTRACE_GET_SYSCALL_INFO: // as before Linux 5.3
 		return refusal(unix.EIO)
-	case request == unix.PTRACE_POKEUSR && c.Args[2] >= debugRegisters && data == 0: // they read as 0 already
+	case request == unix.PTRACE_POKEUSR && isDebug:
+		return w.setDebug(register, data)
+	case request == unix.PTRACE_PEEKUSR && isDebug:
+		return t.answerWith(c, 0, data, le.AppendUint64(nil, w.debug[register]))
+	case request == unix.PTRACE_SETSIGINFO:
+		if copy(w.current.info[:], t.space.mem.Peek(linux.Addr(data), len(w.current.info))) < len(w.current.info) {
+			return refusal(unix.EFAULT)
+		}
 	case request == unix.PTRACE_SETOPTIONS:
 		w.options = data
-	case request == unix.PTRACE_DETACH:
-		_ = w.pass(unix.Signal(data)) // a death shows up as a stop
-		c.then(func(*trace.Event) error { return survivable(r.detach(w)) })
-	case request == unix.PTRACE_CONT, request == unix.PTRACE_SYSCALL, request == unix.PTRACE_SINGLESTEP:
-		_ = w.pass(unix.Signal(data)) // likewise
-		w.step = request == unix.PTRACE_SINGLESTEP
-		w.stepped = w.step && w.target.call != nil
-		if calls := request == unix.PTRACE_SYSCALL; calls != w.calls {
-			w.calls = calls
-			_ = w.target.narrowAgent() // likewise
-		}
-		c.then(func(*trace.Event) error { return survivable(r.thaw(w)) })
-	case request == unix.PTRACE_POKETEXT, request == unix.PTRACE_POKEDATA, request == unix.PTRACE_SETREGS, request == unix.PTRACE_SETREGSET:
+	case request == unix.PTRACE_DETACH, request == unix.PTRACE_LISTEN,
+		request == unix.PTRACE_CONT, request == unix.PTRACE_SYSCALL, request == unix.PTRACE_SINGLESTEP:
+		return r.release(c, w)
+	case request == unix.PTRACE_POKETEXT, request == unix.PTRACE_POKEDATA, request == unix.PTRACE_POKEUSR,
+		request == unix.PTRACE_SETREGS, request == unix.PTRACE_SETFPREGS, request == unix.PTRACE_SETREGSET:
 		return r.alter(t, c, w)
 	default:
 		return r.inspect(t, c, w)
 	}
+	return answer(0)
+}
+
+// release answers the requests that end a stop. Their errors are deaths, which show up as stops.
+func (r *recorder) release(c *call, w *watch) error {
+	const lastSignal = 64
+	request, sig, then := c.Args[0], unix.Signal(c.Args[3]), r.thaw
+	switch {
+	case request == unix.PTRACE_LISTEN:
+		if !w.seized || !w.current.group {
+			return refusal(unix.EIO)
+		}
+		w.listening = true
+		_ = w.send()
+	case c.Args[3] > lastSignal:
+		return refusal(unix.EIO)
+	case request == unix.PTRACE_DETACH:
+		if then = r.detach; w.current.group {
+			_ = w.send()
+		}
+		_ = w.pass(sig)
+	default:
+		if !w.reportJobStop(sig) {
+			_ = w.pass(sig)
+		}
+		w.step = request == unix.PTRACE_SINGLESTEP
+		w.stepped = w.step && w.target.call != nil
+		if calls := request == unix.PTRACE_SYSCALL; calls != w.calls {
+			w.calls = calls
+			_ = w.target.narrowAgent()
+		}
+	}
+	c.then(func(*trace.Event) error { return survivable(then(w)) })
 	return answer(0)
 }
 
@@ -112,7 +144,6 @@ func (w *watch) interrupt() {
 }
 
 func (r *recorder) inspect(t *task, c *call, w *watch) error {
-	const fxsaveSize = 512
 	request, addr, data := c.Args[0], c.Args[2], c.Args[3]
 	regs, _ := binary.Append(nil, le, &w.current.regs)
 	// A target that is blocked in a call is not really stopped, and keeps these from us.
@@ -139,12 +170,13 @@ func (r *recorder) inspect(t *task, c *call, w *watch) error {
 	case unix.PTRACE_GETFPREGS:
 		value = xstate[:fxsaveSize]
 	case unix.PTRACE_GETSIGINFO:
-		value = w.current.info[:]
+		if value = w.current.info[:]; w.current.group && !w.seized { // which is how such a tracer knows the stop
+			return refusal(unix.EINVAL)
+		}
 	case unix.PTRACE_GETEVENTMSG:
 		value = le.AppendUint64(nil, w.current.message)
 	case unix.PTRACE_GETREGSET:
-		const general, floating = 1, 2 // NT_PRSTATUS, NT_PRFPREG
-		value = map[uint64][]byte{general: regs, floating: xstate[:fxsaveSize], unix.NT_X86_XSTATE: xstate}[addr]
+		value = map[uint64][]byte{generalRegs: regs, floatingRegs: xstate[:fxsaveSize], unix.NT_X86_XSTATE: xstate}[addr]
 		iov := t.space.mem.Peek(linux.Addr(data), iovecSize)
 		if value == nil || len(iov) < iovecSize {
 			return refusal(unix.EINVAL)

@@ -42,12 +42,13 @@ func (s *sandbox) active() bool { return s.strict || len(s.filters) > 0 }
 
 // narrowAgent has the agent leave us the calls that t's filters, or its tracer, must see.
 func (t *task) narrowAgent() error {
-	if !t.sandbox.active() && !t.showsCalls() {
+	watched := t.showsCalls() || t.watch.armed() // the agent would touch watched memory
+	if !t.sandbox.active() && !watched {
 		return nil
 	}
 	return t.space.agent.Decline(func(nr uint32) bool {
 		verdict, _ := t.sandbox.judge([]uint32{nr, unix.AUDIT_ARCH_X86_64})
-		return verdict != unix.SECCOMP_RET_ALLOW || t.showsCalls()
+		return verdict != unix.SECCOMP_RET_ALLOW || watched
 	})
 }
 
@@ -114,7 +115,14 @@ func (r *recorder) enforceSandbox(t *task, c *call) (allowed bool, err error) {
 		return true, nil
 	case unix.SECCOMP_RET_ERRNO:
 		return false, refusal(unix.Errno(min(data, mostErrno)))
-	case unix.SECCOMP_RET_TRACE, unix.SECCOMP_RET_USER_NOTIF:
+	case unix.SECCOMP_RET_TRACE:
+		if !t.watch.wants(unix.PTRACE_EVENT_SECCOMP) {
+			return false, refusal(unix.ENOSYS)
+		} else if t.watch.filtered != c {
+			return false, r.reportFiltered(t, c, data)
+		}
+		return true, nil
+	case unix.SECCOMP_RET_USER_NOTIF:
 		return false, refusal(unix.ENOSYS)
 	}
 	if action == unix.SECCOMP_RET_KILL_THREAD && slices.ContainsFunc(t.space.tasks, t.isSibling) {

@@ -20,6 +20,7 @@ type mappedFile struct {
 	spaces []*space // a superset: unmapping is noticed only when it matters
 	// object is set once the file can change under its shared mappings.
 	object trace.ObjectID
+	latest linux.Addr // of its shared mappings
 }
 
 // view is one mapping of a file.
@@ -113,22 +114,27 @@ func (r *recorder) exclude(t *task, views []view) error {
 	return err
 }
 
-func (r *recorder) prepareFileMapping(t *task, fd int32, shared bool) (*opened, error) {
+func (r *recorder) prepareFileMapping(t *task, fd int32, prot uint32, shared bool) (*opened, error) {
 	f := &opened{path: t.Tid.FdPath(fd)}
 	const zeroDevice = 0x105
 	if unix.Stat(f.path, &f.stat) != nil || f.stat.Mode&unix.S_IFMT == unix.S_IFCHR && f.stat.Rdev == zeroDevice {
 		return nil, nil //nolint:nilerr // the kernel refuses a bad descriptor
 	}
-	if !shared || f.stat.Mode&unix.S_IFMT != unix.S_IFREG {
+	if !shared && !canFollow(prot) || f.stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return f, nil
 	}
-	if isServiceMemory(f.path) {
+	if shared && isServiceMemory(f.path) {
 		return nil, refusal(unix.ENODEV)
 	}
 	var link unix.Stat_t // its mode is the descriptor's
 	known := r.files[inodeOf(&f.stat)]
-	writable := unix.Lstat(f.path, &link) == nil && link.Mode&unix.S_IWUSR != 0
-	if writable || known != nil && known.object != 0 {
+	writable := shared && unix.Lstat(f.path, &link) == nil && link.Mode&unix.S_IWUSR != 0
+	if writable {
+		r.stopDeferring(&f.stat)
+	}
+	if known != nil && known.object != 0 && t.Tid.SharesAt(known.latest, f.stat.Ino) {
+		f.shares = true // t has met the other views already, and there may be thousands
+	} else if writable || known != nil && known.object != 0 {
 		f.views = r.viewsOf(inodeOf(&f.stat))
 		f.shares = writable || known.object != 0
 	}
@@ -161,7 +167,7 @@ func (r *recorder) change(s *space, ops ...trace.Op) {
 	}
 }
 
-// makeObject gives a file an object, with its present contents, and moves its shared views there.
+// makeObject gives a file an object, with its present contents, and moves its views there.
 func (r *recorder) makeObject(t *task, f *mappedFile, path string, views []view) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -179,13 +185,26 @@ func (r *recorder) makeObject(t *task, f *mappedFile, path string, views []view)
 	f.object = r.newObject(t.space, &e, trace.Op{File: id})
 	r.change(t.space, e.Ops...)
 	for _, v := range views {
-		if v.Shared {
-			op := rangeOp(trace.OpMap, v.Range, v.Prot)
-			op.Object, op.Offset, op.Name = f.object, v.Offset, v.Name
+		if v.Shared || canFollow(v.Prot) {
 			r.link(v.space, t.space)
-			r.change(v.space, op)
+			if err := r.moveView(v, f.object); err != nil {
+				return err
+			}
 		}
 	}
+	return nil
+}
+
+// moveView has replay map an object in the place of v.
+func (r *recorder) moveView(v view, object trace.ObjectID) error {
+	if !v.Shared {
+		ops, err := v.space.follow(object, v.Mapping)
+		r.change(v.space, ops...)
+		return err
+	}
+	op := rangeOp(trace.OpMap, v.Range, v.Prot)
+	op.Object, op.Offset, op.Name = object, v.Offset, v.Name
+	r.change(v.space, op)
 	return nil
 }
 
@@ -202,9 +221,9 @@ func (r *recorder) mapFile(t *task, e *trace.Event, op trace.Op, file *opened, s
 		r.checkSharers(file, op.Name)
 	}
 	f := r.noteMapping(t.space, inodeOf(&file.stat))
-	if !shared && f.object != 0 && slices.ContainsFunc(r.viewsOf(f.inode), func(v view) bool { return v.Shared }) ||
-		slices.ContainsFunc(file.views, func(v view) bool { return !v.Shared }) {
-		r.warnOnce("%s is mapped both privately and for shared writing; replay will diverge if the private mapping is read after such a write", op.Name)
+	if !shared && !file.shares && f.object != 0 && slices.ContainsFunc(r.viewsOf(f.inode), func(v view) bool { return v.Shared }) ||
+		slices.ContainsFunc(file.views, func(v view) bool { return !v.Shared && !canFollow(v.Prot) }) {
+		r.warnNotFollowed(op.Name)
 	}
 	if !file.shares {
 		return r.mapCopy(t, e, op, file, !shared)
@@ -217,7 +236,11 @@ func (r *recorder) mapFile(t *task, e *trace.Event, op trace.Op, file *opened, s
 	for _, v := range file.views {
 		r.link(t.space, v.space)
 	}
-	op.Object, t.space.sharing = f.object, true
+	if op.Object, t.space.sharing = f.object, true; !shared {
+		op.To = trace.MapPrivate
+	} else {
+		f.latest = op.Addr
+	}
 	e.Ops = append(e.Ops, op)
 	return r.noteGeneratedCode(t, op.Prot)
 }
@@ -236,8 +259,10 @@ func (r *recorder) mapCopy(t *task, e *trace.Event, op trace.Op, from *opened, p
 		if op.File, err = r.out.AddFile(file); err != nil {
 			return err
 		}
-		if err := r.copies.remember(t.space, &from.stat, op.File, op.Name); err != nil {
-			return err
+		if f := r.files[inodeOf(&from.stat)]; f == nil || f.object == 0 {
+			if err := r.copies.remember(t.space, &from.stat, op.File, op.Name); err != nil {
+				return err
+			}
 		}
 	}
 	e.Ops = append(e.Ops, op)

@@ -109,7 +109,8 @@ func (r *recorder) updateViews(t *task, f *mappedFile, path string, views []view
 	if err := r.arrive(t); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(views, func(v view) bool { return v.Shared }); i >= 0 && f.object == 0 {
+	i := slices.IndexFunc(views, func(v view) bool { return v.Shared })
+	if i >= 0 && f.object == 0 {
 		if err := r.makeObject(t, f, path, views); err != nil {
 			return err
 		}
@@ -124,10 +125,17 @@ func (r *recorder) updateViews(t *task, f *mappedFile, path string, views []view
 		if v.Shared {
 			continue
 		}
-		// The pages that a private mapping has not written follow the file. They
+		// The pages that a private mapping has not written follow the file. With no object they
 		// become plain memory in replay, as they may lie past the end of the trace's copy.
 		base := v.Start - linux.Addr(v.Offset)
 		for _, m := range within([]tracee.Mapping{v.Mapping}, linux.Range{Start: base + changed.Start.PageDown(), End: base + changed.End.PageUp()}) {
+			if i >= 0 && canFollow(m.Prot) {
+				r.link(v.space, views[i].space)
+				if err := r.moveView(view{v.space, m}, f.object); err != nil {
+					return err
+				}
+				continue
+			}
 			e := trace.Event{Ops: v.space.capture(nil, m.Start, m.Len())}
 			if len(e.Ops) > 0 {
 				present := linux.Span(m.Start, uint64(len(e.Ops[0].Data)))

@@ -1,16 +1,22 @@
 package record
 
 import (
+	"bytes"
 	"encoding/binary"
+	"errors"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
+
+// Kinds of register set, from <elf.h>.
+const generalRegs, floatingRegs, fxsaveSize = 1, 2, 512
 
 // alter answers the requests by which a tracer changes a stopped task.
 func (r *recorder) alter(t *task, c *call, w *watch) error {
@@ -19,36 +25,14 @@ func (r *recorder) alter(t *task, c *call, w *watch) error {
 		return err
 	}
 	e := &trace.Event{Kind: trace.KindMemory}
-	var err error
-	switch {
-	case request == unix.PTRACE_POKETEXT || request == unix.PTRACE_POKEDATA:
+	if request == unix.PTRACE_POKETEXT || request == unix.PTRACE_POKEDATA {
 		e.Ops = []trace.Op{{Kind: trace.OpWrite, Addr: linux.Addr(addr), Data: le.AppendUint64(nil, data)}}
-		err = target.space.mem.Write(e.Ops[0].Addr, e.Ops[0].Data)
-	case target.call != nil || target.parked.Kind != 0:
-		r.warnOnce("a tracer tried to change the registers of a thread that is in a system call; it got EIO")
-		return refusal(unix.EIO)
-	case request == unix.PTRACE_SETREGS:
-		if _, err := binary.Decode(t.space.mem.Peek(linux.Addr(data), binary.Size(target.regs)), le, &w.current.regs); err != nil {
-			return refusal(unix.EFAULT)
+		// LLDB borrows the first code that it finds, which is the agent.
+		if agent.Region.Overlaps(linux.Span(linux.Addr(addr), 8)) || target.space.mem.Write(e.Ops[0].Addr, e.Ops[0].Data) != nil {
+			return refusal(unix.EIO)
 		}
-		if target.regs = w.current.regs; int64(target.regs.OrigRax) >= 0 {
-			target.regs = *resumeRegs(target.regs)
-		}
-		if err = target.Park(&target.regs); err == nil {
-			e.Kind, e.After, err = trace.KindPause, &target.regs, target.Regs(&target.regs)
-		}
-	case addr == unix.NT_X86_XSTATE:
-		at, _ := t.space.mem.Word(linux.Addr(data))
-		size, _ := t.space.mem.Word(linux.Addr(data + 8))
-		if e.Xstate, err = target.Xstate(); err == nil {
-			copy(e.Xstate, t.space.mem.Peek(linux.Addr(at), int(min(size, uint64(len(e.Xstate))))))
-			e.Kind, err = trace.KindPause, target.SetXstate(e.Xstate)
-		}
-	default:
-		return refusal(unix.EINVAL)
-	}
-	if err != nil {
-		return refusal(unix.EIO)
+	} else if err := r.alterRegs(t, c, w, e); err != nil {
+		return err
 	}
 	if err := r.arrive(t); err != nil {
 		return err
@@ -57,12 +41,93 @@ func (r *recorder) alter(t *task, c *call, w *watch) error {
 	return answer(0)
 }
 
+// newRegs returns the kind of registers that a request sets, and their first bytes.
+func (t *task) newRegs(c *call, general []byte) (kind uint64, value []byte, err error) {
+	kind, at, size := c.Args[2], c.Args[3], uint64(0)
+	switch c.Args[0] {
+	case unix.PTRACE_POKEUSR:
+		if offset := c.Args[2]; offset%8 == 0 && offset < uint64(len(general)) {
+			return generalRegs, le.AppendUint64(general[:offset:offset], c.Args[3]), nil
+		}
+		return 0, nil, refusal(unix.EIO)
+	case unix.PTRACE_SETREGS:
+		kind, size = generalRegs, uint64(len(general))
+	case unix.PTRACE_SETFPREGS:
+		kind, size = floatingRegs, fxsaveSize
+	default:
+		at, _ = t.space.mem.Word(linux.Addr(c.Args[3]))
+		size, _ = t.space.mem.Word(linux.Addr(c.Args[3] + 8))
+	}
+	most, ok := map[uint64]int{generalRegs: len(general), floatingRegs: fxsaveSize, unix.NT_X86_XSTATE: 64 << 10}[kind]
+	if !ok {
+		return 0, nil, refusal(unix.EINVAL)
+	}
+	if value = t.space.mem.Peek(linux.Addr(at), int(min(size, uint64(most)))); len(value) == 0 {
+		return 0, nil, refusal(unix.EFAULT)
+	}
+	return kind, value, nil
+}
+
+// alterRegs changes the target's registers, and says so in e.
+func (r *recorder) alterRegs(t *task, c *call, w *watch, e *trace.Event) error {
+	target := w.target
+	general, _ := binary.Append(nil, le, &w.current.regs)
+	kind, value, err := t.newRegs(c, general)
+	switch {
+	case err != nil:
+		return err
+	case kind == generalRegs && bytes.HasPrefix(general, value):
+		return answer(0)
+	case target.call != nil || target.parked.Kind != 0 || w.leaving:
+		r.warnOnce("a tracer tried to change the registers of a thread that is in a system call; it got EIO")
+		return refusal(unix.EIO)
+	case kind == generalRegs:
+		copy(general, value)
+		_, _ = binary.Decode(general, le, &w.current.regs) // the sizes are equal
+		if target.regs = w.current.regs; int64(target.regs.OrigRax) >= 0 {
+			target.regs = *resumeRegs(target.regs)
+		}
+		if err = target.Park(&target.regs); err == nil {
+			e.After, err = &target.regs, target.Regs(&target.regs)
+		}
+	default:
+		if e.Xstate, err = target.Xstate(); err == nil {
+			if copy(e.Xstate, value); kind == floatingRegs {
+				e.Xstate[fxsaveSize] |= 3 // the x87 and SSE state is in use
+			}
+			err = target.SetXstate(e.Xstate)
+		}
+	}
+	if e.Kind = trace.KindPause; err != nil {
+		return refusal(unix.EIO)
+	}
+	return nil
+}
+
+// steer does what t's tracer has asked, or is owed, in place of letting t run. It reports whether there was anything.
+func (r *recorder) steer(t *task) (bool, error) {
+	w := t.watch
+	switch err := t.arm(); {
+	case err != nil || w == nil || !t.atPoint():
+		return err != nil, err
+	case w.listening && w.passed == 0:
+		w.listening = false
+		w.halt()
+	case w.hits != 0:
+		w.reportTrap()
+	case w.step:
+		return true, r.step(t)
+	default:
+		return false, nil
+	}
+	return true, r.proceed(t)
+}
+
 // step runs one instruction for t's tracer. Where that involves a call, or our code, the step lasts until t's next point.
 func (r *recorder) step(t *task) error {
 	w, s := t.watch, t.space
 	if w.stepped {
-		w.step, w.stepped = false, false
-		w.add(report{status: uint32(unix.SIGTRAP)<<8 | 0x7f, regs: t.regs, info: tracee.StepSignal(t.regs.PC())})
+		w.reportTrap()
 		return r.proceed(t)
 	}
 	w.stepped, t.mode, t.asked = true, inProgram, true
@@ -82,7 +147,7 @@ func (r *recorder) step(t *task) error {
 	if !stop.IsTrap() || t.Siginfo(&info) != nil || !info.IsFault() || info.Code() == tracee.CodeKernel {
 		return r.dispatch(stop)
 	}
-	if err := t.Regs(&t.regs); err != nil {
+	if err := errors.Join(t.Regs(&t.regs), t.noteHits()); err != nil {
 		return err
 	}
 	// Replay is stopped at the same place by an instruction that faults.
@@ -99,9 +164,11 @@ func (t *task) runOne(inst patch.Inst, pc linux.Addr) (tracee.Stop, error) {
 	if !probe.RunsWhole(inst) {
 		return t.Step(0)
 	}
-	if err := t.SetTriggers(tracee.Trigger{Access: tracee.Execute, Addr: pc + linux.Addr(inst.Len), Len: 1}); err != nil {
-		return tracee.Stop{}, err
-	}
-	defer t.SetTriggers() //nolint:errcheck // a death shows up as a stop
-	return t.RunUntil(tracee.Never)
+	return withoutTriggers(t, func() (tracee.Stop, error) {
+		if err := t.SetTriggers(tracee.Trigger{Access: tracee.Execute, Addr: pc + linux.Addr(inst.Len), Len: 1}); err != nil {
+			return tracee.Stop{}, err
+		}
+		defer t.SetTriggers() //nolint:errcheck // a death shows up as a stop
+		return t.RunUntil(tracee.Never)
+	})
 }

@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
@@ -22,7 +21,12 @@ type watch struct {
 	runnable       bool        // it would be waiting for the turn
 	step, stepped  bool        // it is to run one instruction; it has begun to
 	passed         unix.Signal // on its way, with the tracer's consent
+	listening      bool        // it was left in a job control stop, whose end is to be reported
+	leaving        bool        // it is held at its exit
 	ended          bool
+	filtered       *call // the last for which a seccomp filter had it stop
+	debug          debugRegs
+	hits           uint64 // bits of DR6 that are to be reported
 
 	current *report // until the tracer resumes it
 	pending []report
@@ -35,7 +39,13 @@ type report struct {
 	regs    linux.Regs
 	info    tracee.Siginfo
 	signal  bool // info is of a signal that the target has not had
+	group   bool // the stop is for job control, by the signal in info
+	taken   bool // by a wait
 }
+
+func stoppedBy(sig unix.Signal) uint32 { return uint32(sig)<<8 | 0x7f }
+
+func (w *watch) wants(event uint32) bool { return w != nil && w.options&(1<<event) != 0 }
 
 func (t *task) frozen() bool {
 	return t.watch != nil && (t.watch.current != nil || len(t.watch.pending) > 0)
@@ -64,7 +74,7 @@ func (w *watch) wakeTracer() {
 	}
 	for _, t := range w.tracer.space.tasks {
 		// A task that has the turn may have begun to wait within the agent.
-		if t.call != nil && t.call.Nr == unix.SYS_WAIT4 || t.mode == inProgram {
+		if t.call != nil && t.call.waitsForChild() || t.mode == inProgram {
 			t.nudge()
 		}
 	}
@@ -72,7 +82,7 @@ func (w *watch) wakeTracer() {
 
 // stop reports that the target has stopped with a signal, or for a ptrace event.
 func (w *watch) stop(sig unix.Signal, event uint32, message uint64) {
-	stop := report{status: event<<16 | uint32(sig)<<8 | 0x7f, message: message, regs: w.target.regs}
+	stop := report{status: event<<16 | stoppedBy(sig), message: message, regs: w.target.regs}
 	le.PutUint32(stop.info[0:], uint32(sig&0x7f))
 	le.PutUint32(stop.info[8:], stop.status>>8)
 	w.add(stop)
@@ -117,20 +127,84 @@ func (t *task) intercepts(sig unix.Signal) bool {
 // reportSignal hands a signal to t's tracer, in place of delivering it.
 func (t *task) reportSignal(info *tracee.Siginfo) {
 	t.watch.step, t.watch.stepped = false, false
-	t.watch.add(report{status: uint32(info.Signal())<<8 | 0x7f, regs: t.regs, info: *info, signal: true})
+	t.watch.add(report{status: stoppedBy(info.Signal()), regs: t.regs, info: *info, signal: true})
 }
 
 // pass has the target take sig, unless that is 0, when it leaves a stop for a signal.
 func (w *watch) pass(sig unix.Signal) error {
-	if sig == 0 || w.current == nil || !w.current.signal {
+	if sig == 0 || !w.current.signal {
 		return nil
 	}
-	info := w.current.info
-	if w.passed = sig; info.Signal() != sig {
-		info = tracee.Siginfo{byte(sig)}
+	if w.current.info.Signal() != sig {
+		w.current.info = tracee.Siginfo{byte(sig)}
 	}
-	w.target.held = append(w.target.held, info)
+	return w.send()
+}
+
+// send has the target take the signal of its present stop.
+func (w *watch) send() error {
+	if w.passed = w.current.info.Signal(); stopping.Has(w.passed) && w.target.continuePending() {
+		w.passed = 0
+		return nil
+	}
+	w.target.held = append(w.target.held, w.current.info)
 	return w.target.releaseSignals()
+}
+
+// reportJobStop stands in for pass if sig would stop the target. The real stop waits
+// until the tracer lets it last, since nothing but SIGCONT could end that.
+func (w *watch) reportJobStop(sig unix.Signal) bool {
+	if !w.current.signal || sig == 0 || !stopping.Has(sig) || w.target.continuePending() {
+		return false
+	}
+	if caught, ignored, _ := w.target.Handlers(); (caught | ignored).Has(sig) {
+		return false
+	}
+	stop := report{status: stoppedBy(sig), regs: w.current.regs, info: tracee.Siginfo{byte(sig)}, group: true}
+	if w.seized {
+		stop.status |= unix.PTRACE_EVENT_STOP << 16
+	}
+	w.add(stop)
+	return true
+}
+
+// reportFiltered stops t for its tracer, as a seccomp filter has asked, before its call is made.
+func (r *recorder) reportFiltered(t *task, c *call, data uint32) error {
+	t.watch.filtered, t.watch.inCall = c, true
+	t.watch.stop(unix.SIGTRAP, unix.PTRACE_EVENT_SECCOMP, uint64(data))
+	if err := r.putOff(t); err != nil {
+		return err
+	}
+	if err := r.enqueue(t); err != nil {
+		return err
+	}
+	return later{}
+}
+
+// showsExit reports whether t, which is about to end, is to stop for its tracer first.
+func (t *task) showsExit() bool {
+	// An exec keeps the turn until the other threads are gone.
+	execs := func(other *task) bool {
+		return t.isSibling(other) && other.call != nil && other.call.row.Role == linux.RoleExec
+	}
+	atPoint := !t.hasTurn() || t.mode == inKernel && (t.call == nil || t.call.arrived)
+	return t.watch.wants(unix.PTRACE_EVENT_EXIT) && !t.watch.leaving && atPoint && !slices.ContainsFunc(t.space.tasks, execs)
+}
+
+// reportExit holds t at its exit, with its memory, until its tracer resumes it.
+func (r *recorder) reportExit(t *task, status uint64) error {
+	w, d := t.watch, t.space.domain
+	if err := t.Regs(&t.regs); err != nil {
+		return err
+	}
+	w.current, w.pending, w.leaving, w.runnable = nil, nil, true, true
+	w.stop(unix.SIGTRAP, unix.PTRACE_EVENT_EXIT, status)
+	r.yield(t)
+	d.queue = remove(d.queue, t)
+	if err := r.releaseStreams(t); !tolerable(err) {
+		return err
+	}
+	return r.schedule(d)
 }
 
 func (t *task) reportExec() {
@@ -139,7 +213,8 @@ func (t *task) reportExec() {
 		return
 	}
 	former := w.id
-	if w.id = w.tracer.idOf(t); w.options&unix.PTRACE_O_TRACEEXEC != 0 {
+	w.debug, w.hits = debugRegs{}, 0
+	if w.id = w.tracer.idOf(t); w.wants(unix.PTRACE_EVENT_EXEC) {
 		w.stop(unix.SIGTRAP, unix.PTRACE_EVENT_EXEC, uint64(former))
 	} else if !w.seized {
 		w.stop(unix.SIGTRAP, 0, 0)
@@ -154,7 +229,7 @@ func (r *recorder) reportBirth(t, child *task, flags uint64) {
 	} else if flags&unix.CSIGNAL == uint64(unix.SIGCHLD) {
 		event = unix.PTRACE_EVENT_FORK
 	}
-	if t.watch == nil || t.watch.options&(1<<event) == 0 || flags&unix.CLONE_UNTRACED != 0 {
+	if !t.watch.wants(event) || flags&unix.CLONE_UNTRACED != 0 {
 		return
 	}
 	w := r.newWatch(t.watch.tracer, child)
@@ -197,46 +272,8 @@ func (r *recorder) thaw(w *watch) error {
 	if w.current = nil; !w.runnable || w.target.space == nil {
 		return nil
 	}
-	w.runnable = false
+	if w.runnable = false; w.leaving && !w.target.frozen() {
+		w.target.parked = tracee.Stop{Tid: w.target.Tid, Kind: tracee.Exiting}
+	}
 	return r.enqueue(w.target)
-}
-
-// prepareWait answers wait4 with a stop of a watched task, or lets it wait until there is one.
-func (r *recorder) prepareWait(t *task, c *call) error {
-	pid, watching, childless := tracee.Tid(c.Args[0]), false, t.childless
-	t.childless = false
-	for _, w := range r.watches {
-		if w.tracer.process != t.process || pid > 0 && pid != w.id {
-			continue
-		}
-		if watching = true; w.current != nil || len(w.pending) == 0 {
-			continue
-		}
-		w.current, w.pending = &w.pending[0], w.pending[1:]
-		if w.ended {
-			r.watches = remove(r.watches, w)
-		}
-		if c.Args[1] == 0 {
-			return answer(w.id)
-		}
-		return t.answerWith(c, int64(w.id), c.Args[1], le.AppendUint32(nil, w.current.status))
-	}
-	switch {
-	case !watching:
-		return nil
-	case childless && c.Args[2]&unix.WNOHANG != 0:
-		return answer(0)
-	case childless:
-		t.regs.OrigRax = unix.SYS_PAUSE
-	}
-	c.then(func(*trace.Event) error {
-		if t.regs.OrigRax = unix.SYS_WAIT4; childless {
-			c.Result = linux.RestartSys
-			t.regs.Rax = uint64(c.Result)
-		} else if t.childless = c.Result == -int64(unix.ECHILD); t.childless {
-			t.repeatCall(c)
-		}
-		return nil
-	})
-	return nil
 }

@@ -246,7 +246,7 @@ func (m *Machine) mapMemory(s *Space, change *layoutChange, op *trace.Op) error 
 		if err != nil {
 			return err
 		}
-		return change.mapFile(at, op.Prot, objectPath(object), op.Offset, true)
+		return change.mapFile(at, op.Prot, objectPath(object), op.Offset, !op.Private())
 	case op.File != "":
 		path, err := m.path(op.File)
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // Divergence is the first difference between a replay and its recording.
@@ -28,6 +29,9 @@ func (m *Machine) divergence(seq trace.Seq, format string, args ...any) error {
 	what := fmt.Sprintf(format, args...)
 	if _, t := m.Current(); t != nil && diag.Events {
 		diag.Printf("diverged with %s", diag.Regs(&t.Regs))
+	}
+	if m.Trace.Header.Confined || tracee.Confined() {
+		what += "; if a seccomp filter, such as a container's, denied a call in only one of the two runs, replay where it was recorded"
 	}
 	switch recorded := &m.Trace.Header.CPU; {
 	case recorded.Model != cpu.Model():

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 
@@ -45,6 +46,9 @@ type Host struct {
 
 // NewHost prepares to replay t.
 func NewHost(t *trace.Trace) (*Host, error) {
+	if agent.Present() {
+		return nil, errors.New("a replay cannot run inside a recording; run it outside")
+	}
 	if err := cpu.CanReplay(&t.Header.CPU); err != nil {
 		return nil, err
 	}

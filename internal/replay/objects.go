@@ -132,6 +132,33 @@ func (m *Machine) writeObject(op *trace.Op) error {
 	return err
 }
 
+// moveTo maps object in the place of mapping. A private one keeps the pages that it has written.
+func (c *layoutChange) moveTo(object *os.File, mapping tracee.Mapping) error {
+	if mapping.Shared {
+		return c.mapFile(mapping.Range, mapping.Prot, objectPath(object), mapping.Offset, true)
+	}
+	copied, err := c.mem.Copied(mapping.Range)
+	if err != nil {
+		return err
+	}
+	writes := make([][]byte, len(copied))
+	for i, part := range copied {
+		writes[i] = c.mem.Peek(part.Start, int(part.Len()))
+	}
+	if err := c.mapFile(mapping.Range, mapping.Prot, objectPath(object), mapping.Offset, false); err != nil {
+		return err
+	}
+	if err := c.flush(); err != nil {
+		return err
+	}
+	for i, part := range copied {
+		if err := c.mem.Write(part.Start, writes[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // unshare gives a forked machine its own copy of each object that its spaces map.
 func (m *Machine) unshare(originals map[trace.ObjectID]*os.File) error {
 	if len(originals) == 0 {
@@ -152,7 +179,7 @@ func (m *Machine) unshare(originals map[trace.ObjectID]*os.File) error {
 		change := layoutChange{process: s.process}
 		for _, mapping := range mappings {
 			if object := m.objects[objectOf(mapping)]; object != nil {
-				if err := change.mapFile(mapping.Range, mapping.Prot, objectPath(object), mapping.Offset, true); err != nil {
+				if err := change.moveTo(object, mapping); err != nil {
 					return err
 				}
 			}

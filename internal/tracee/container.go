@@ -13,7 +13,8 @@ import (
 // among seccomp's verdicts. SIGSYS outranks both. So under another filter, ours
 // traps the calls that containers deny, unless they bear a mark.
 
-var confined = sync.OnceValue(func() bool {
+// Confined reports whether we run under a seccomp filter.
+var Confined = sync.OnceValue(func() bool {
 	mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
 	return mode == unix.SECCOMP_MODE_FILTER
 })
@@ -41,7 +42,7 @@ var privileged = []uint64{
 
 // Trapped reports whether a call with this first argument raises SIGSYS in place of a stop.
 func Trapped(nr, first uint64) bool {
-	if !confined() || int64(nr) < 0 {
+	if !Confined() || int64(nr) < 0 {
 		return false
 	}
 	row := linux.Row(nr)
@@ -66,7 +67,7 @@ func (s *Siginfo) IsTrappedCall() bool {
 func stopOrTrap() []unix.SockFilter {
 	stop := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_TRACE}
 	trap := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_TRAP | trapMark}
-	if !confined() {
+	if !Confined() {
 		return []unix.SockFilter{stop}
 	}
 	code := []unix.SockFilter{{Code: load, K: 60}, {Code: jump | unix.BPF_JEQ, K: trapMark, Jf: 1}, stop,

@@ -1,5 +1,4 @@
 # needs: go
-# before: go build time
 echo 'package main; import "time"; func main() { println(time.Now().Nanosecond()) }' >main.go
 GOTELEMETRY=off go build -o main main.go
 ./main

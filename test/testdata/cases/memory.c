@@ -58,11 +58,26 @@ CASE(write_to_own_mapped_file)
 	private[PAGE] = 1;
 	CHECK(pwrite(fd, "a", 1, 5) == 1 && shared[5] == 'a' && private[5] == 'a');
 	CHECK(pwrite(fd, "b", 1, PAGE) == 1 && shared[PAGE] == 'b' && private[PAGE] == 1);
-	/* Replay cannot have a private mapping follow a store; see the manual's limits. */
-	CHECK(!munmap((char *)private, 2 * PAGE));
-	shared[9] = 'c';
-	CHECK(pread(fd, &c, 1, 9) == 1 && c == 'c');
-	CHECK(!fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, PAGE) && !shared[5]);
+	shared[9] = shared[PAGE] = 'c';
+	CHECK(pread(fd, &c, 1, 9) == 1 && c == 'c' && private[9] == 'c' && private[PAGE] == 1);
+	CHECK(!fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, PAGE) && !shared[5] && !private[5]);
+	CHECK(!madvise((char *)private, 2 * PAGE, MADV_DONTNEED) && private[PAGE] == 'c');
+}
+
+/* Private mappings from before and after the shared one follow it, and outlive it. */
+CASE(private_mappings_follow_stores)
+{
+	int fd = create("f", 3 * PAGE);
+	volatile char *early = map(3 * PAGE, MAP_PRIVATE, fd);
+	early[PAGE] = 1;
+	CHECK(!early[0]);
+	for (char round = 2; round < 4; round++) {
+		volatile char *shared = map(3 * PAGE, MAP_SHARED, fd), *late = map(3 * PAGE, MAP_PRIVATE, fd);
+		late[0] = 9;
+		shared[0] = shared[PAGE] = shared[2 * PAGE] = round;
+		CHECK(early[0] == round && early[PAGE] == 1 && early[2 * PAGE] == round && late[0] == 9 && late[PAGE] == round);
+		CHECK(!munmap((char *)shared, 3 * PAGE) && pwrite(fd, &round, 1, 1) == 1 && early[1] == round && late[1] != round);
+	}
 }
 
 CASE(past_the_end_of_a_private_mapping)
@@ -93,6 +108,8 @@ CASE(open_truncates_a_mapped_file)
 	int fd = open("f", O_WRONLY | O_TRUNC);
 	CHECK(RAISED(p[0]) == SIGBUS && write(fd, "x", 1) == 1 && p[0] == 'x' && !p[1]);
 	CHECK(write(creat("f", 0600), "yz", 2) == 2 && p[1] == 'z');
+	uint64_t how[3] = {O_WRONLY | O_TRUNC};
+	CHECK(syscall(SYS_openat2, AT_FDCWD, "f", how, sizeof how) < 0 ? errno == ENOSYS : RAISED(p[0]) == SIGBUS);
 }
 
 /* Two processes count together without a lock, and then the second reports. */
@@ -158,6 +175,17 @@ CASE(write_under_a_running_process)
 	int fd = create("f", PAGE);
 	pid_t shared = spinner(0, fd, MAP_SHARED, 0), private = spinner(0, fd, MAP_PRIVATE, 0);
 	CHECK(write(fd, "x", 1) == 1 && !reap(shared) && !reap(private));
+}
+
+CASE(store_under_running_processes)
+{
+	int fd = create("f", PAGE);
+	pid_t early = spinner(0, fd, MAP_PRIVATE, 0);
+	volatile char *shared = map(PAGE, MAP_SHARED, fd), *private = map(PAGE, MAP_PRIVATE, fd);
+	CHECK(!madvise((char *)shared, PAGE, MADV_DONTFORK));
+	pid_t late = spinner(0, fd, MAP_PRIVATE, 0), heir = spinner(private, -1, 0, 0);
+	*shared = 1;
+	CHECK(!reap(early) && !reap(late) && !reap(heir));
 }
 
 CASE(truncate_under_a_running_process)

@@ -1,6 +1,7 @@
 /* Programs that confine or watch themselves and others. */
 #include "case.h"
 #include <linux/filter.h>
+#include <linux/futex.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -181,6 +182,38 @@ CASE(priority_inheriting_lock)
 	CHECK(laps == 150);
 	inherit_from_the_dead(lock);
 	join(start(time_out, lock));
+}
+
+static int condition, guard;
+
+static long futex(int *word, int op, long value, const void *timeout, long expected)
+{
+	return syscall(SYS_futex, word, op | FUTEX_PRIVATE_FLAG, value, timeout, &guard, expected);
+}
+
+static void *wait_to_be_requeued(void *unused)
+{
+	CHECK(!futex(&condition, FUTEX_WAIT_REQUEUE_PI, 0, 0, 0) && (guard & FUTEX_TID_MASK) == gettid());
+	long before = laps;
+	usleep(1000);
+	laps = before + 1, SEE(gettid());
+	CHECK(!futex(&guard, FUTEX_UNLOCK_PI, 0, 0, 0));
+	return 0;
+}
+
+CASE(requeue_to_a_priority_inheriting_lock)
+{
+	CHECK(futex(&condition, FUTEX_WAIT_REQUEUE_PI, 1, 0, 0) && errno == EAGAIN);
+	CHECK(futex(&condition, FUTEX_WAIT_REQUEUE_PI, 0, &(struct timespec){0, 1}, 0) && errno == ETIMEDOUT);
+	CHECK(futex(&condition, FUTEX_CMP_REQUEUE_PI, 1, 0, 1) && errno == EAGAIN);
+	CHECK(!futex(&guard, FUTEX_LOCK_PI, 0, 0, 0));
+	pthread_t waiters[] = {start(wait_to_be_requeued, 0), start(wait_to_be_requeued, 0), start(wait_to_be_requeued, 0)};
+	for (long moved = 0, n; moved < 3; moved += n, usleep(1000))
+		CHECK((n = futex(&condition, FUTEX_CMP_REQUEUE_PI, 1, (void *)INT32_MAX, 0)) >= 0);
+	CHECK(!laps && !futex(&guard, FUTEX_UNLOCK_PI, 0, 0, 0));
+	for (int i = 0; i < 3; i++)
+		join(waiters[i]);
+	CHECK(laps == 3 && !guard);
 }
 
 CASE(write_through_proc_mem)
