@@ -62,7 +62,7 @@ func TestCommonStopsAllocateNothing(t *testing.T) {
 	program := testkit.Compile(t, "testdata/stops.c")
 	hideStderr(t)
 	const laps = 3000
-	for _, kind := range []string{"results"} {
+	for _, kind := range []string{"results", "outputs", "threads", "printing"} {
 		t.Run(kind, func(t *testing.T) {
 			allocations(t, program, kind, "10") // scans the files
 			few, _ := allocations(t, program, kind, "10")

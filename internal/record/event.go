@@ -38,9 +38,11 @@ func (r *recorder) emit(t *task, e *trace.Event) error {
 	return nil
 }
 
-// collectCalls gives e the agent's new records.
+// collectCalls gives e the agent's new records, unless it has them.
 func (r *recorder) collectCalls(t *task, e *trace.Event) (err error) {
-	e.Calls, e.NumCalls, err = r.catchUp(t)
+	if e.Calls == nil {
+		e.Calls, e.NumCalls, err = r.catchUp(t)
+	}
 	t.space.flushed += uint32(len(e.Calls))
 	return err
 }

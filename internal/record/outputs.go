@@ -52,15 +52,43 @@ type outputs struct {
 	full     bool // there was no room to redirect
 	scratch  []linux.Addr
 	spare    linux.Range // the rest of the last piece of scratch
-	takers   []func(result int64)
+	takers   []taker
 	ops      []trace.Op
+	data     []byte // of ops, unless it is large
 	faulted  bool
+}
+
+// taker collects one output, when told how much of the call succeeded.
+type taker struct {
+	buffer
+	unit    uint64              // the bytes written for each that succeeded; 0 means all of the buffer
+	written func(amount uint64) // for an output that is no single buffer
+	always  bool
+}
+
+// mostKept is the room for data that an outputs keeps from call to call. Every thread has two.
+const mostKept = 1 << 10
+
+// reset empties o, but keeps its memory.
+func (o *outputs) reset() {
+	*o = outputs{scratch: o.scratch[:0], takers: o.takers[:0], ops: o.ops[:0], data: o.data[:0]}
+}
+
+// peek is Memory.Peek, into o's own room if it fits.
+func (o *outputs) peek(a linux.Addr, n uint64) []byte {
+	start := len(o.data)
+	if uint64(start)+n > mostKept {
+		return o.space.mem.Peek(a, int(n))
+	}
+	o.data = o.space.mem.Append(o.data, a, int(n))
+	return slices.Clip(o.data[start:])
 }
 
 // plan prepares for a call, and returns the arguments to make it with. It
 // reports false if outputs were to be redirected and could not be.
 func (o *outputs) plan(s *space, row *linux.Call, args linux.Args, redirect bool) (linux.Args, bool) {
-	*o = outputs{space: s, redirect: redirect}
+	o.reset()
+	o.space, o.redirect = s, redirect
 	live := args
 	for _, out := range row.Out {
 		o.add(row, out, args, &live)
@@ -77,7 +105,7 @@ func (o *outputs) free() {
 	for _, at := range o.scratch {
 		o.space.scratch = slices.DeleteFunc(o.space.scratch, func(r linux.Range) bool { return r.Start == at })
 	}
-	o.scratch = nil
+	o.scratch = o.scratch[:0]
 }
 
 // place chooses where the kernel finds a buffer. contents, unless nil, is what it must find there.
@@ -114,7 +142,11 @@ func (o *outputs) placeInOut(user linux.Addr, size uint64) buffer {
 	if !o.redirect || user == 0 {
 		return buffer{user, user, size}
 	}
-	return o.place(user, size, append([]byte{}, o.space.mem.Peek(user, int(min(size, mostRedirected)))...))
+	contents := o.peek(user, min(size, mostRedirected))
+	if len(contents) == 0 {
+		return buffer{user, user, size}
+	}
+	return o.place(user, size, contents)
 }
 
 // take records n bytes at an offset into b, and gives them to the program.
@@ -122,7 +154,7 @@ func (o *outputs) take(b buffer, offset, n uint64) {
 	if b.user == 0 || offset >= b.size {
 		return
 	}
-	data := o.space.mem.Peek(b.live+linux.Addr(offset), int(min(n, b.size-offset, 1<<46)))
+	data := o.peek(b.live+linux.Addr(offset), min(n, b.size-offset, 1<<46))
 	at := b.user + linux.Addr(offset)
 	if b.live != b.user {
 		stored := o.space.mem.Store(at, data)
@@ -135,9 +167,22 @@ func (o *outputs) take(b buffer, offset, n uint64) {
 
 // collect returns the call's writes, and its result, which a bad buffer turns into EFAULT.
 func (o *outputs) collect(result int64) ([]trace.Op, int64) {
-	o.ops, o.faulted = nil, false
-	for _, taker := range o.takers {
-		taker(result)
+	o.ops, o.data, o.faulted = slices.Grow(o.ops[:0], 1), o.data[:0], false // the call's event adds to ops
+	for _, t := range o.takers {
+		amount := uint64(result)
+		if linux.Failed(result) { // after EFAULT the kernel may have written any part
+			if amount = 1 << 40; !t.always && (result != -int64(unix.EFAULT) || o.redirect) {
+				continue
+			}
+		}
+		switch {
+		case t.written != nil:
+			t.written(amount)
+		case t.unit == 0:
+			o.take(t.buffer, 0, t.size)
+		default:
+			o.take(t.buffer, 0, min(amount, t.size/t.unit)*t.unit)
+		}
 	}
 	if o.faulted && !linux.Failed(result) {
 		result = -int64(unix.EFAULT)
@@ -164,12 +209,8 @@ func (o *outputs) add(row *linux.Call, out linux.Out, args linux.Args, live *lin
 		count = uint64(max(int32(count), 0))
 	}
 	count = min(count, 1<<40)
-	// written is told how much succeeded. After EFAULT the kernel may have written any part.
-	var written func(amount uint64)
-	whole := func(b buffer) {
-		live[out.Arg] = uint64(b.live)
-		written = func(uint64) { o.take(b, 0, b.size) }
-	}
+	t := taker{always: out.Always}
+	whole := func(b buffer) { live[out.Arg], t.buffer = uint64(b.live), b }
 	switch out.Kind {
 	case linux.Fixed:
 		whole(o.placeInOut(at, size))
@@ -182,25 +223,24 @@ func (o *outputs) add(row *linux.Call, out linux.Out, args linux.Args, live *lin
 			count = mostRedirected / size // a short read, as a pipe or socket may always give
 			live[out.Len] = count
 		}
-		b := o.place(at, size*count, nil)
-		live[out.Arg] = uint64(b.live)
-		written = func(amount uint64) { o.take(b, 0, min(amount, count)*size) }
+		whole(o.place(at, size*count, nil))
+		t.unit = size
 	case linux.Sized:
 		length := o.placeInOut(linux.Addr(args[out.Len]), 4)
 		b := o.placeInOut(at, min(o.length(length.user), 1<<20))
 		live[out.Arg], live[out.Len] = uint64(b.live), uint64(length.live)
-		written = func(uint64) {
+		t.written = func(uint64) {
 			o.take(length, 0, 4)
 			o.take(b, 0, o.length(length.live))
 		}
 	case linux.Iovec:
-		at, written = o.addIovecs(at, count)
+		at, t.written = o.addIovecs(at, count)
 		live[out.Arg] = uint64(at)
 	case linux.Msghdr:
-		at, written = o.addMessages(at, 1, msghdrSize)
+		at, t.written = o.addMessages(at, 1, msghdrSize)
 		live[out.Arg] = uint64(at)
 	case linux.Mmsghdr:
-		at, written = o.addMessages(at, min(count, maxIovecs), mmsghdrSize)
+		at, t.written = o.addMessages(at, min(count, maxIovecs), mmsghdrSize)
 		live[out.Arg] = uint64(at)
 	case linux.Custom:
 		ranges := out.Find(o.space.mem, args)
@@ -208,20 +248,13 @@ func (o *outputs) add(row *linux.Call, out linux.Out, args linux.Args, live *lin
 			whole(o.placeInOut(at, ranges[0].Len()))
 			break
 		}
-		written = func(uint64) {
+		t.written = func(uint64) {
 			for _, r := range ranges {
 				o.take(buffer{r.Start, r.Start, r.Len()}, 0, r.Len())
 			}
 		}
 	}
-	o.takers = append(o.takers, func(result int64) {
-		switch {
-		case !linux.Failed(result):
-			written(uint64(result))
-		case out.Always || result == -int64(unix.EFAULT) && !o.redirect:
-			written(1 << 40)
-		}
-	})
+	o.takers = append(o.takers, t)
 }
 
 func (o *outputs) addIovecs(at linux.Addr, count uint64) (linux.Addr, func(amount uint64)) {

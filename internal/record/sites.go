@@ -89,7 +89,8 @@ func (r *recorder) replacement(s *patch.Site) []byte {
 
 // patchSites patches those of the sites that lie in a mapping.
 func (r *recorder) patchSites(t *task, e *trace.Event, mapping trace.Op, sites []patch.Site) error {
-	var patches, stubs []trace.Op
+	var stubs []trace.Op
+	patches := make([]trace.Op, 0, 2*len(sites))
 	for i := range sites {
 		site := &sites[i]
 		if site.Offset < mapping.Offset || site.Offset+uint64(len(site.Code)) > mapping.Offset+mapping.Len {
@@ -122,10 +123,10 @@ func (r *recorder) patchSites(t *task, e *trace.Event, mapping trace.Op, sites [
 		}
 		area.next += linux.Addr(len(stub))
 	}
-	ops := append(stubs, patches...)
-	e.Ops = append(e.Ops, ops...)
+	first := len(e.Ops)
+	e.Ops = append(append(slices.Grow(e.Ops, len(stubs)+len(patches)), stubs...), patches...)
 	writer := t.space.mem.Batch()
-	for _, op := range ops {
+	for _, op := range e.Ops[first:] {
 		writer.Write(op.Addr, op.Data)
 	}
 	return writer.Flush()

@@ -98,7 +98,7 @@ func (r *recorder) prepareOutput(t *task, c *call, fd int32, st *unix.Stat_t) er
 
 // capturePrinted adds to e what a call that has ended wrote to a stream from memory.
 func (c *call) capturePrinted(t *task, e *trace.Event) {
-	const mostKept = 1 << 20
+	const mostText = 1 << 20
 	if c.stream == nil || linux.Failed(c.Result) {
 		return
 	}
@@ -106,7 +106,7 @@ func (c *call) capturePrinted(t *task, e *trace.Event) {
 	for _, piece := range c.printed {
 		if n := min(left, piece.Len()); n > 0 {
 			text := t.space.mem.Append(c.stream.text[:0], piece.Start, int(n))
-			if cap(text) <= mostKept {
+			if cap(text) <= mostText {
 				c.stream.text = text
 			}
 			op := rangeOp(trace.OpOutput, linux.Span(piece.Start, n), uint32(c.streamFd))

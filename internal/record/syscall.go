@@ -90,7 +90,7 @@ func (t *task) blankCall() *call {
 		return &call{outputs: &outputs{}, twin: t.previous}
 	}
 	c := t.previous.twin
-	*c.outputs = outputs{}
+	c.outputs.reset()
 	*c = call{outputs: c.outputs, effects: c.effects[:0], printed: c.printed, twin: t.previous}
 	return c
 }
@@ -323,14 +323,19 @@ func (r *recorder) finishCall(t *task) error {
 	c.Result = int64(t.regs.Rax)
 	e := &c.event
 	*e = trace.Event{Kind: trace.KindSyscall, Syscall: &c.Syscall}
-	defer func() { *e = trace.Event{} }() // its data may be large
+	defer func() { // its data may be large
+		clear(c.outputs.ops[:cap(c.outputs.ops)])
+		*e = trace.Event{}
+	}()
 	e.Ops, c.Result = c.outputs.collect(c.Result)
 	t.regs.Rax = uint64(c.Result)
 	if len(c.effects) > 0 && !c.arrived { // they must follow those of earlier calls
-		if _, _, err := r.catchUp(t); err != nil {
+		var err error
+		if e.Calls, e.NumCalls, err = r.catchUp(t); err != nil {
 			return err
 		}
 	}
+	caughtUp := r.seq
 	c.capturePrinted(t, e)
 	for _, effect := range c.effects {
 		if err := effect(e); err != nil {
@@ -339,6 +344,9 @@ func (r *recorder) finishCall(t *task) error {
 	}
 	if err := r.learnSite(t, c, e); err != nil {
 		return err
+	}
+	if r.seq != caughtUp { // an effect's event may have taken the calls, or their memory
+		e.Calls, e.NumCalls = nil, 0
 	}
 	if !c.arrived {
 		e.Point, e.Regs = trace.AtSyscall, &c.entry
