@@ -58,7 +58,7 @@ func writePerfetto(out *bufio.Writer, t *trace.Trace, chart *lanes.Chart) {
 				put(perfettoSlice(p.Pid, thread.Tid, run, "running", "running"))
 			}
 			for _, m := range thread.Marks {
-				text := printable(m.Text)
+				text := printable(chart.Texts[m.Text])
 				e := perfettoSlice(p.Pid, thread.Tid, m.Span, markName(m.Kind, text), m.Kind.String())
 				e.Args.Event, e.Args.Text, e.Args.Estimated = m.Seq, text, m.Estimated
 				e.Args.Command = replayCommand(t, thread.Position(m))

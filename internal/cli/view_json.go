@@ -54,7 +54,7 @@ func printLanes(out *bufio.Writer, t *trace.Trace, chart *lanes.Chart) {
 			for _, m := range thread.Marks {
 				at := thread.Position(m)
 				place := placeJSON{at, m.Seq, m.End, p.Pid, thread.Tid, replayCommand(t, at)}
-				_ = writeJSON(out, viewEvent{typeJSON{"event"}, place, m.Kind.String(), printable(m.Text), m.End - m.Start, m.Estimated})
+				_ = writeJSON(out, viewEvent{typeJSON{"event"}, place, m.Kind.String(), printable(chart.Texts[m.Text]), m.End - m.Start, m.Estimated})
 			}
 		}
 	}

@@ -18,7 +18,8 @@ type builder struct {
 	order     []*process
 	// handover is when a thread of each space last had the turn.
 	handover    map[trace.SpaceID]int64
-	texts       map[string]string // most of a long trace repeats itself
+	texts       []string
+	textIDs     map[string]int32
 	now         int64
 	first, last trace.Seq
 }
@@ -42,7 +43,7 @@ type thread struct {
 // With an error, it also returns the chart of what could be read.
 func Build(t *trace.Trace, sel steps.Selection, keep func(*steps.Step) bool) (*Chart, error) {
 	b := builder{Selection: sel, keep: keep, processes: map[*trace.Process]*process{},
-		handover: map[trace.SpaceID]int64{}, texts: map[string]string{}}
+		handover: map[trace.SpaceID]int64{}, texts: []string{""}, textIDs: map[string]int32{}}
 	for s, err := range steps.All(t, 0) {
 		if err != nil {
 			return b.finish(), err
@@ -137,23 +138,24 @@ func (b *builder) mark(s *steps.Step, kind Kind, at Span) Mark {
 }
 
 func (t *thread) add(m Mark) {
-	if m.Text != "" {
+	if m.Text != 0 {
 		t.Marks = append(t.Marks, m)
 	}
 }
 
-func (b *builder) intern(text string) string {
-	if known, ok := b.texts[text]; ok {
-		return known
+func (b *builder) intern(text string) int32 {
+	id := b.textIDs[text]
+	if id == 0 {
+		id = int32(len(b.texts))
+		b.texts, b.textIDs[text] = append(b.texts, text), id
 	}
-	b.texts[text] = text
-	return text
+	return id
 }
 
 // endCall shows a call that does not return, even if it began before the range.
 func (b *builder) endCall(t *thread, now int64, byExec bool) {
 	if s := t.entered; s != nil && (b.keep == nil || b.keep(s)) && (!byExec || b.Covers(s.Event.Seq)) {
-		t.add(Mark{Span: Span{t.since, now}, Seq: s.Event.Seq, Text: s.Label()})
+		t.add(Mark{Span: Span{t.since, now}, Seq: s.Event.Seq, Text: b.intern(s.Label())})
 	}
 	t.entered = nil
 }
@@ -188,7 +190,7 @@ func (p *process) thread(s *steps.Step) *thread {
 }
 
 func (b *builder) finish() *Chart {
-	c := &Chart{Span: Span{math.MaxInt64, b.now}, From: max(b.From, b.first), To: b.last}
+	c := &Chart{Span: Span{math.MaxInt64, b.now}, From: max(b.From, b.first), To: b.last, Texts: b.texts}
 	for _, p := range b.order {
 		for _, t := range p.all {
 			if t.Alone = len(p.all) == 1; t.last == 0 {

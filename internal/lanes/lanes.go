@@ -14,6 +14,8 @@ type Chart struct {
 	Span
 	From, To  trace.Seq  // its first and last events
 	Processes []*Process // each follows its parent, or its elder sibling's descendants
+	// Texts describe the marks. Each is there once, since most of a long trace repeats itself; the first is empty.
+	Texts []string
 }
 
 // Process is a group of lanes.
@@ -41,7 +43,7 @@ type Thread struct {
 type Mark struct {
 	Span
 	Seq  trace.Seq // of a call's end, if it had one
-	Text string
+	Text int32     // in the chart's Texts
 	Kind Kind
 	// Estimated says that the times are not measured. A length is then only how long the call may have waited.
 	Estimated bool

@@ -88,7 +88,7 @@ func (p *Page) summarize() (s summary, threads []*lanes.Thread) {
 	return s, threads
 }
 
-// columns holds unsigned varints, and strings that follow their lengths.
+// columns holds varints, and strings that follow their lengths.
 type columns []byte
 
 func (c *columns) number(n int64) { *c = binary.AppendUvarint(*c, uint64(max(n, 0))) }
@@ -118,16 +118,14 @@ func (p *Page) encode(w io.Writer) error {
 	}
 	var c columns
 	c.text(string(head))
-	c.threads(threads)
+	c.threads(threads, p.Chart.Texts)
 	c.lines(p.Output.lines, threads)
 	_, err = w.Write(c)
 	return err
 }
 
-func (c *columns) threads(threads []*lanes.Thread) {
+func (c *columns) threads(threads []*lanes.Thread, texts []string) {
 	const estimated = 0x10
-	var texts []string
-	ids := map[string]int{}
 	for _, t := range threads {
 		c.spans(len(t.Runs), func(i int) lanes.Span { return t.Runs[i] })
 		c.spans(len(t.Marks), func(i int) lanes.Span { return t.Marks[i].Span })
@@ -142,16 +140,14 @@ func (c *columns) threads(threads []*lanes.Thread) {
 			}
 			c.number(int64(m.Kind))
 		}
+		var text int32
 		for _, m := range t.Marks {
-			id, known := ids[m.Text]
-			if !known { // it is written as 0
-				texts, ids[m.Text] = append(texts, plain.Text(m.Text)), len(texts)+1
-			}
-			c.number(int64(id))
+			*c, text = binary.AppendVarint(*c, int64(m.Text-text)), m.Text
 		}
 	}
+	c.number(int64(len(texts)))
 	for _, text := range texts {
-		c.text(text)
+		c.text(plain.Text(text))
 	}
 }
 

@@ -42,6 +42,12 @@ class Reader {
     }
   }
 
+  /** @returns {number} */
+  signed() {
+    const n = this.number();
+    return n % 2 ? -(n + 1) / 2 : n / 2;
+  }
+
   /** @param {Spans} into @returns {Spans} */
   spans(into) {
     const { start, end } = into;
@@ -84,7 +90,7 @@ async function decode(base64) {
   const binary = atob(base64);
   const packed = new Uint8Array(binary.length);
   for (let i = 0; i < packed.length; i++) packed[i] = binary.charCodeAt(i);
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const stream = new Response(packed).body?.pipeThrough(new DecompressionStream("gzip"));
   const reader = new Reader(new Uint8Array(await new Response(stream).arrayBuffer()));
 
   /** @type {Summary} */
@@ -92,16 +98,15 @@ async function decode(base64) {
   const lanes = makeLanes(summary);
   const n = lanes.at(-1)?.limit ?? 0;
   const marks = { ...newSpans(n), seq: new Float64Array(n), kind: new Uint8Array(n), text: new Uint32Array(n), lane: new Uint32Array(n) };
-  let known = 0;
   for (const { index, first, limit, runs } of lanes) {
     reader.spans(runs);
     reader.spans({ start: marks.start.subarray(first, limit), end: marks.end.subarray(first, limit) });
     for (let i = first, seq = 0; i < limit; i++) marks.seq[i] = seq += reader.number();
     for (let i = first; i < limit; i++) marks.kind[i] = reader.number();
-    for (let i = first; i < limit; i++) marks.text[i] = (reader.number() || ++known) - 1;
+    for (let i = first, text = 0; i < limit; i++) marks.text[i] = text += reader.signed();
     marks.lane.fill(index, first, limit);
   }
-  return { summary, lanes, marks, texts: new Texts(reader, known), lines: readLines(reader) };
+  return { summary, lanes, marks, texts: new Texts(reader, reader.number()), lines: readLines(reader) };
 }
 
 /** @param {Reader} reader @returns {Lines} */

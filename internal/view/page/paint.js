@@ -2,7 +2,8 @@
 
 /**
  * @typedef {Spans & {mark: Uint32Array}} Layer The marks of a lane that are drawn alike.
- * @typedef {Record<"wait" | "maybe" | "call" | "failure" | "output" | "exec" | "exit" | "signal" | "fatal", Layer>} Layers
+ * @typedef {{of: Layer[], wait: Layer, maybe: Layer, ran: Float64Array}} Layers
+ *   A lane's marks by kind, its waits, and how long it had run before each run.
  */
 
 /** Maps times to pixels. The lanes' names take the space left of them. */
@@ -50,31 +51,37 @@ class Scale {
   }
 }
 
-/** @param {Marks} marks @param {Lane} lane @param {(mark: number) => boolean} wanted @returns {Layer} */
-function makeLayer(marks, lane, wanted, lengths = false) {
-  let n = 0;
-  for (let i = lane.first; i < lane.limit; i++) if (wanted(i)) n++;
-  const end = new Float64Array(n), start = lengths ? new Float64Array(n) : end, mark = new Uint32Array(n);
-  for (let i = lane.first, at = 0; at < n; i++) {
-    if (!wanted(i)) continue;
+/**
+ * Sorts a lane's marks into layers.
+ * @param {Marks} marks @param {Lane} lane @param {number} count Of layers.
+ * @param {(mark: number) => number} layerOf It gives count to leave a mark out.
+ * @param {boolean} lengths Whether marks keep their lengths, or become their ends.
+ * @returns {Layer[]}
+ */
+function sortMarks(marks, { first, limit }, count, layerOf, lengths = false) {
+  const sizes = new Uint32Array(count + 1);
+  for (let i = first; i < limit; i++) sizes[layerOf(i)]++;
+  const layers = Array.from(sizes.subarray(0, count), n => {
+    const end = new Float64Array(n);
+    return { start: lengths ? new Float64Array(n) : end, end, mark: new Uint32Array(n) };
+  });
+  for (let i = limit - 1; i >= first; i--) {
+    const which = layerOf(i);
+    if (which === count) continue;
+    const { start, end, mark } = layers[which], at = --sizes[which];
     start[at] = marks.start[i];
     end[at] = marks.end[i];
-    mark[at++] = i;
+    mark[at] = i;
   }
-  return { start, end, mark };
+  return layers;
 }
 
 /** @param {Marks} marks @param {Lane} lane @returns {Layers} */
 function makeLayers(marks, lane) {
-  const { kind, start, end } = marks;
-  /** @param {number} k */
-  const ofKind = k => makeLayer(marks, lane, i => (kind[i] & ~ESTIMATED) === k);
-  /** @param {number} estimated */
-  const waits = estimated => makeLayer(marks, lane, i => end[i] > start[i] && (kind[i] & ESTIMATED) === estimated, true);
-  return {
-    wait: waits(0), maybe: waits(ESTIMATED), call: ofKind(Kind.call), failure: ofKind(Kind.failure), output: ofKind(Kind.output),
-    exec: ofKind(Kind.exec), exit: ofKind(Kind.exit), signal: ofKind(Kind.signal), fatal: ofKind(Kind.fatal),
-  };
+  const { kind, start, end } = marks, { runs } = lane, ran = new Float64Array(runs.end.length + 1);
+  const [wait, maybe] = sortMarks(marks, lane, 2, i => (end[i] === start[i] ? 2 : kind[i] & ESTIMATED ? 1 : 0), true);
+  runs.end.forEach((time, i) => (ran[i + 1] = ran[i] + time - runs.start[i]));
+  return { wait, maybe, ran, of: sortMarks(marks, lane, Kind.fatal + 1, i => kind[i] & ~ESTIMATED) };
 }
 
 /** @param {Process} process @returns {string} The argument that tells most about it: a file, if it names one. */
@@ -220,7 +227,10 @@ class Painter {
         caption(layer.mark[i], x0, x1);
       });
     }
-    scale.each(lane.runs, 1, (x0, x1) => this.box(hue, x0, y - half, Math.max(x1 - x0, 1), 2 * half, 1, 2));
+    scale.each(lane.runs, 1, (x0, x1, i, count) => {
+      const width = Math.max(x1 - x0, 1), share = (layers.ran[i + count] - layers.ran[i]) / scale.pixel / width;
+      this.box(hue, x0, y - half, width, 2 * half, Math.min(0.4 + 0.6 * share, 1), 2);
+    });
     // With room to spare, a call's name stands in the run that leads up to it.
     const ends = marks.end.subarray(lane.first, lane.limit);
     let previous = scale.left;
@@ -236,19 +246,19 @@ class Painter {
       previous = x;
     });
     const tick = Math.round(half * 0.6);
-    scale.each(layers.call, 1, (x, _, __, count) =>
+    scale.each(layers.of[Kind.call], 1, (x, _, __, count) =>
       this.box("soft", Math.floor(x), y + half + 1, 1, tick, Math.min(0.5 + Math.log10(count) / 5, 1)));
-    scale.each(layers.failure, 1, x => this.box("failure", Math.floor(x), y + half + 1, 1.5, tick + 1));
+    scale.each(layers.of[Kind.failure], 1, x => this.box("failure", Math.floor(x), y + half + 1, 1.5, tick + 1));
   }
 
   /** @param {Lane} lane */
   signs(lane) {
     const { pen, scale, half, state } = this, layers = this.layersOf(lane), y = this.y(lane.index);
-    scale.each(layers.exec, 3, x => this.box("ink", Math.floor(x), y - half - 1, 1, 2 * half + 2, 0.6));
-    scale.each(layers.exit, 3, x =>
+    scale.each(layers.of[Kind.exec], 3, x => this.box("ink", Math.floor(x), y - half - 1, 1, 2 * half + 2, 0.6));
+    scale.each(layers.of[Kind.exit], 3, x =>
       this.box(lane.process.failed && lane.leads ? "bad" : `hue${lane.hue}`, x - 1, y - half - 2, 2, 2 * half + 4));
-    scale.each(layers.output, 5, x => this.disc("output", x, y - half - 1, 2.5));
-    scale.each(layers.signal, 5, x => {
+    scale.each(layers.of[Kind.output], 5, x => this.disc("output", x, y - half - 1, 2.5));
+    scale.each(layers.of[Kind.signal], 5, x => {
       pen.save();
       pen.translate(x, y - half);
       pen.rotate(Math.PI / 4);
@@ -260,13 +270,13 @@ class Painter {
     if (found) {
       const byLane = this.found.get(found) ?? [];
       this.found.set(found, byLane);
-      byLane[lane.index] ??= makeLayer(state.recording.marks, lane, i => found[i] > 0);
+      byLane[lane.index] ??= sortMarks(state.recording.marks, lane, 1, i => 1 - found[i])[0];
       scale.each(byLane[lane.index], 5, x => {
         this.disc("ink", x, y, 4.5);
         this.box("found", x - 3, y - 3, 6.01, 6, 1, 3);
       });
     }
-    scale.each(layers.fatal, 8, x => this.badge("bad", "!", x, y));
+    scale.each(layers.of[Kind.fatal], 8, x => this.badge("bad", "!", x, y));
   }
 
   /** @param {string} colour @param {string} text @param {number} x @param {number} y */
