@@ -5,12 +5,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/explain"
 	"github.com/reprise-dev/reprise/internal/lanes"
 	"github.com/reprise-dev/reprise/internal/output"
 	"github.com/reprise-dev/reprise/internal/steps"
@@ -92,7 +94,7 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 		notify(cmd.ErrOrStderr(), format, args...)
 		page.Notes = append(page.Notes, sentence(fmt.Sprintf(format, args...)))
 	}
-	if from := view.FirstThatFits(t, sel, view.MaxEvents); from > sel.From {
+	if from := view.FirstThatFits(t, sel, view.MaxEvents); from > sel.From && o.file != "" {
 		note("only the last %d events are shown, from event %d on; --to and -p choose others", view.MaxEvents, from)
 		sel.From = from
 	}
@@ -114,10 +116,7 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 	err := output.Lines(t, output.Query{Selection: sel, Warn: warn}, func(l *output.Line) error {
 		w := l.LastBy(sel.To)
 		if page.Output.Add(l, w); o.json {
-			return writeJSON(out, struct {
-				typeJSON
-				lineJSON
-			}{typeJSON{"line"}, lineObject(t, l, w)})
+			return writeJSON(out, viewLine{typeJSON{"line"}, lineObject(t, l, w)})
 		}
 		return nil
 	})
@@ -127,7 +126,30 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 	if page.Output.Dropped > 0 && o.file != "" {
 		note("the first %d lines of output do not fit in the page; --to and -p choose others", page.Output.Dropped)
 	}
+	if !o.noExplain {
+		report, err := o.explain(cmd, t)
+		if err != nil {
+			note("there is no explanation: %v", err)
+		} else if report != nil {
+			if page.Explanation = view.Explain(report); o.json {
+				_ = writeJSON(out, viewExplanation{typeJSON{"explanation"}, report}) // Flush reports the error
+			}
+		}
+	}
 	return page, damage
+}
+
+// explain gives no report for a process that succeeded.
+func (o *viewOptions) explain(cmd *cobra.Command, t *trace.Trace) (*explain.Report, error) {
+	match, err := (&replayOptions{process: o.process}).choose(io.Discard, t)
+	if err != nil {
+		return nil, err
+	} else if p := match.Process; p.Last != 0 && p.Status == 0 {
+		return nil, nil
+	}
+	m := newMeter(cmd.ErrOrStderr())
+	defer m.clear()
+	return explain.Explain(t, match.Process, explain.Options{From: o.from, To: o.to, Progress: m.show})
 }
 
 // sentence gives a message its capital and its full stop.

@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 
+	"github.com/reprise-dev/reprise/internal/explain"
 	"github.com/reprise-dev/reprise/internal/lanes"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -39,6 +40,16 @@ type viewEvent struct {
 	Text      string `json:"text"`
 	Duration  int64  `json:"duration_ns,omitempty"`
 	Estimated bool   `json:"estimated,omitempty"`
+}
+
+type viewLine struct {
+	typeJSON
+	lineJSON
+}
+
+type viewExplanation struct {
+	typeJSON
+	*explain.Report
 }
 
 // printLanes leaves write errors to the caller's Flush.

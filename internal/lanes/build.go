@@ -17,11 +17,12 @@ type builder struct {
 	processes map[*trace.Process]*process
 	order     []*process
 	// handover is when a thread of each space last had the turn.
-	handover    map[trace.SpaceID]int64
-	texts       []string
-	textIDs     map[string]int32
-	now         int64
+	handover map[trace.SpaceID]int64
+	texts    []string
+	textIDs  map[string]int32
+	// These are the first and last events read, the time of the last, and that of the first that is selected.
 	first, last trace.Seq
+	now, began  int64
 }
 
 type process struct {
@@ -42,7 +43,7 @@ type thread struct {
 // Build lays out the selected part of a trace. keep, if not nil, filters the marks further.
 // With an error, it also returns the chart of what could be read.
 func Build(t *trace.Trace, sel steps.Selection, keep func(*steps.Step) bool) (*Chart, error) {
-	b := builder{Selection: sel, keep: keep, processes: map[*trace.Process]*process{},
+	b := builder{Selection: sel, began: math.MaxInt64, keep: keep, processes: map[*trace.Process]*process{},
 		handover: map[trace.SpaceID]int64{}, texts: []string{""}, textIDs: map[string]int32{}}
 	for s, err := range steps.All(t, 0) {
 		if err != nil {
@@ -61,6 +62,9 @@ func (b *builder) add(s *steps.Step) {
 	b.first, b.last = cmp.Or(b.first, e.Seq), e.Seq
 	if b.now = max(b.now, e.Time); !b.Includes(s.Process) {
 		return
+	}
+	if b.Covers(e.Seq) {
+		b.began = min(b.began, e.Time)
 	}
 	p := b.process(s)
 	kind, shown := kindOf(s)
@@ -189,8 +193,9 @@ func (p *process) thread(s *steps.Step) *thread {
 	return t
 }
 
+// finish ends the threads that still live, and drops those that ended before the range.
 func (b *builder) finish() *Chart {
-	c := &Chart{Span: Span{math.MaxInt64, b.now}, From: max(b.From, b.first), To: b.last, Texts: b.texts}
+	c := &Chart{Span: Span{b.began, b.now}, From: max(b.From, b.first), To: b.last, Texts: b.texts}
 	for _, p := range b.order {
 		for _, t := range p.all {
 			if t.Alone = len(p.all) == 1; t.last == 0 {

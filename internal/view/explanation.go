@@ -11,6 +11,7 @@ import (
 
 // Explanation is a report as the page lays it out.
 type Explanation struct {
+	Outcome text   `json:"outcome"`
 	Verdict text   `json:"verdict"`
 	Failed  bool   `json:"failed"`
 	Parts   []part `json:"parts"`
@@ -33,6 +34,7 @@ type frame struct {
 	File     text `json:"file"`
 	Path     text `json:"path"`
 	Source   text `json:"source"`
+	Foreign  bool `json:"foreign"`
 }
 
 type item struct {

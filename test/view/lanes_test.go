@@ -22,9 +22,9 @@ func TestEachKindOfMarkOpensInItsThread(t *testing.T) {
 		{"fatal", "SIGSEGV", "charge"},
 		{"failure", "cache/tile", "render"},
 		{"output", "write(2", "reaper"},
-		{"call", "pause(", "reaper"},
+		{"call", "nanosleep(", "nanosleep"},
 		{"start", "thread started", "clone"},
-		{"exit", "exited with 0", "start_thread"},
+		{"exit", "killed by SIGSEGV", "main"},
 	} {
 		found := only(all, func(o object) bool { return o.Kind == c.kind && strings.Contains(o.Text, c.text) })
 		if len(found) == 0 {

@@ -77,6 +77,15 @@ func threadedCrash(t *testing.T, b box, page *browser) {
 	page.open(b.page())
 	page.expect("header", "./jobs", "died of SIGSEGV", "6 threads")
 	page.expectDrawn("crash", "hue1", "hue2", "hue3", "hue4", "output", "bad")
+	page.expect(".verdict", "died of SIGSEGV", "null pointer")
+	page.expect(".bad .source", "s->user->credit -= cost;", "s->user = NULL;")
+	contains(t, b.debug(page.text("#command"), "frame"), "charge (")
+	page.press("2")
+	page.expect(`[aria-current="true"]`, "expire")
+	contains(t, b.debug(page.text("#command"), "frame"), "expire (")
+	page.resize(1280, 680, 1.5)
+	page.picture("view")
+	page.resize(1440, 900, 1)
 
 	// From here on, by keyboard alone.
 	line := b.objects("grep", "timed out")[0]
@@ -90,11 +99,11 @@ func threadedCrash(t *testing.T, b box, page *browser) {
 	}
 	page.press("End")
 	page.expect("#what", "killed by SIGSEGV")
-	page.press("ArrowLeft")
-	page.expect("#what", "pause(")
 	page.press("p")
 	page.expect("#what", "write(2, ")
 	page.expect(`.row[aria-selected="true"]`, line.Text)
+	page.press("ArrowLeft")
+	page.expect("#what", "nanosleep(")
 	for range 5 {
 		page.press("ArrowUp")
 	}
@@ -181,6 +190,7 @@ func hostileText(t *testing.T, b box, page *browser) {
 	page.open(file)
 	const shown = "</script><img src=x onerror=alert(1)><!--{{script}}'\"$(touch owned)`touch owned`" + `\x1b]0;title\a\u009b2J\u202e\xff`
 	page.expect("h1", shown)
+	page.expect("#explanation", "<img src=x")
 	page.expect("#rows", shown)
 	page.click(page.at(".row", 0.5, 0.5))
 	page.expect("#what", shown)
@@ -201,7 +211,7 @@ func failedReplay(t *testing.T, b box, page *browser) {
 	contains(t, r.Stderr, "output is missing")
 	page.open(filepath.Join(b.Dir, "trace.html"))
 	page.expect("#notes", "Output is missing", "cannot read")
-	page.expect("#rows", "There are no lines")
+	page.expect("#rows", "exec ")
 	page.press("End", "p")
 	page.expect("#what", "write(1, ")
 	if r := b.Run("reprise", "grep", "trace", "hello"); r.Status != 65 {

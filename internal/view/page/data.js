@@ -4,10 +4,10 @@
  * @typedef {{pid: number, parent: number, name: string, args: string[], outcome: string, failed: boolean}} Process
  * @typedef {{tid: number, process: number, start: number, end: number, marks: number, runs: number, suffix: string}} Thread
  * @typedef {{position: string, lane: number, time: number}} Place The lane is -1 if the chart does not show it.
- * @typedef {{function: string, file: string, path: string, source: string}} Frame
+ * @typedef {{function: string, file: string, path: string, source: string, foreign: boolean}} Frame
  * @typedef {{text: string, place: Place?}} Item
  * @typedef {{title: string, text: string, place: Place?, bad: boolean, leads: boolean, frames: Frame[]?, items: Item[]?}} Part
- * @typedef {{verdict: string, failed: boolean, parts: Part[]?}} Explanation
+ * @typedef {{outcome: string, verdict: string, failed: boolean, parts: Part[]?}} Explanation
  * @typedef {{trace: string, title: string, outcome: string, failed: boolean, start: number, end: number,
  *   command: [string, string], notes: string[], processes: Process[], threads: Thread[],
  *   explanation: Explanation?, positions: Record<number, string>}} Summary

@@ -9,7 +9,7 @@ function pinsOf({ summary }) {
 function frameRow(frame) {
   const file = element("span", "file", frame.file);
   file.title = frame.path;
-  const row = element("li", "", element("div", "frame", element("span", frame.path ? "" : "foreign", frame.function), file));
+  const row = element("li", "", element("div", "frame", element("span", frame.foreign ? "foreign" : "", frame.function), file));
   if (frame.source) row.append(element("code", "source", frame.source));
   return row;
 }
@@ -31,11 +31,12 @@ function showExplanation(state) {
 
   aside.hidden = false;
   aside.append(element("div", explanation.failed ? "verdict failed" : "verdict",
-    element("h2", "", "Why the run ended"), element("p", "", explanation.verdict)));
+    element("h2", "", explanation.outcome), element("p", "", explanation.verdict)));
   let pins = 0;
   for (const { title, text, place, bad, frames, items } of explanation.parts ?? []) {
-    const heading = place ? link(place, title, element("span", bad ? "pin bad" : "pin", `${++pins}`), title) : title;
-    const section = element("section", "part", element("h3", "", heading));
+    const heading = place ? link(place, title, element("span", "pin", `${++pins}`), title) : title;
+    const section = element("section", bad ? "part bad" : "part");
+    if (title) section.append(element("h3", "", heading));
     if (text) section.append(element("p", "", text));
     if (frames?.length) section.append(element("ol", "frames", ...frames.map(frameRow)));
     if (items?.length) {

@@ -2,6 +2,7 @@
 
 const ROW = 22; // as in style.css
 const TALLEST = 8e6; // pixels that every browser can scroll
+const QUICKLY_SORTED = 2e5; // events
 
 /**
  * @typedef {object} Source Rows, each known by a number.
@@ -82,7 +83,9 @@ class List {
       event.preventDefault();
       this.pick(this.current < 0 && by < 0 ? n - 1 : (this.current + by + n) % n);
     });
-    this.filter();
+    const { lines, marks } = state.recording;
+    if (lines.seq.length === 0 && marks.seq.length < QUICKLY_SORTED) byId("show-events").click();
+    else this.filter();
   }
 
   /** @returns {number} Pixels of rows for each pixel of scrolling. */

@@ -311,10 +311,10 @@ class Painter {
     pins.forEach((cause, i) => {
       const effect = pins[i - 1];
       if (!cause.part.leads || !effect || effect.lane < 0 || cause.lane < 0) return;
-      const middle = (cause.x + effect.x) / 2, rise = cause.y === effect.y ? this.row * 0.6 : 0;
+      const between = (cause.y + effect.y) / 2 + (cause.y === effect.y ? this.row * 0.6 : 0);
       pen.beginPath();
       pen.moveTo(cause.x, cause.y);
-      pen.bezierCurveTo(rise ? cause.x : middle, cause.y - rise, rise ? effect.x : middle, effect.y - rise, effect.x, effect.y);
+      pen.bezierCurveTo(cause.x, between, effect.x, between, effect.x, effect.y);
       pen.stroke();
     });
     pen.setLineDash([]);

@@ -1,5 +1,4 @@
 /* A pool of workers. The reaper expires a session that one of them is still using. */
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,10 +13,11 @@ static _Atomic int next_job;
 static long render(int job)
 {
 	volatile long sum = 0;
-	for (int tile = 0; tile < 3 + job % 4; tile++) {
-		for (int i = 0; i < 400000; i++)
+	for (int tile = 0; tile < 2 + job % 3; tile++) {
+		for (int i = 0; i < 700000; i++)
 			sum += i % 7;
-		close(open(tile == 2 ? "cache/tile" : "/dev/null", O_RDONLY));
+		access(tile == 2 ? "cache/tile" : ".", R_OK);
+		usleep(1500);
 	}
 	return sum;
 }
@@ -36,7 +36,7 @@ static void *worker(void *unused)
 		while (job == 9 && !s->expired)
 			usleep(9000);
 		if (job == 9)
-			cost += render(job) % 97;
+			cost += render(2) % 97;
 		charge(s, cost);
 		printf("job %d done, cost %ld\n", job, cost);
 		usleep(2000);
@@ -52,8 +52,9 @@ static void expire(struct session *s)
 
 static void *reaper(void *unused)
 {
-	while (!sessions[9].busy)
-		usleep(4000);
+	do
+		usleep(12000);
+	while (!sessions[9].busy);
 	fprintf(stderr, "reaper: session 9 timed out\n");
 	expire(&sessions[9]);
 	pause();
