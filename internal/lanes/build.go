@@ -195,7 +195,7 @@ func (p *process) thread(s *steps.Step) *thread {
 
 // finish ends the threads that still live, and drops those that ended before the range.
 func (b *builder) finish() *Chart {
-	c := &Chart{Span: Span{b.began, b.now}, From: max(b.From, b.first), To: b.last, Texts: b.texts}
+	c := &Chart{Span: Span{b.began, b.now}, From: max(b.From, b.first), To: b.last}
 	for _, p := range b.order {
 		for _, t := range p.all {
 			if t.Alone = len(p.all) == 1; t.last == 0 {
@@ -222,7 +222,7 @@ func (b *builder) finish() *Chart {
 			shown = append(shown, p.Process)
 		}
 	}
-	c.Processes = inTreeOrder(shown)
+	c.Processes, c.Texts = inTreeOrder(shown), b.texts
 	return c
 }
 

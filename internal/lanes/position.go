@@ -50,8 +50,10 @@ func (p *Process) timeOf(at timeline.Position, t *Thread) int64 {
 		return to
 	}
 	for _, other := range p.Threads {
-		if i := next(other); i > 0 && (other == t || at.Count > 0) {
-			from = max(from, other.Marks[i-1].End)
+		if i := next(other); i > 0 && other == t {
+			from = max(from, t.Marks[i-1].End)
+		} else if i > 0 && at.Count > 0 {
+			from = max(from, other.Marks[i-1].Start) // it may never have ended
 		}
 	}
 	i := sort.Search(len(t.Runs), func(i int) bool { return t.Runs[i].End > from })
