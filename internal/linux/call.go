@@ -146,5 +146,6 @@ const (
 	RoleRequeueWait         // FUTEX_WAIT_REQUEUE_PI
 	RoleRequeue             // FUTEX_CMP_REQUEUE_PI
 	RoleOpenHow             // openat2, which may truncate
+	RoleCancelled           // by a tracer, which supplies the result
 	RolePretend             // succeeds with result 0 without being made
 )

@@ -136,17 +136,18 @@ func (w *watch) interrupt() {
 	if t.frozen() {
 		return
 	}
+	if w.halting = t.call != nil; w.halting {
+		t.nudge()
+		return
+	}
 	w.runnable, d.queue = slices.Contains(d.queue, t), remove(d.queue, t)
 	w.halt()
-	if t.call != nil {
-		w.pending[0].regs = t.call.entry
-	}
 }
 
 func (r *recorder) inspect(t *task, c *call, w *watch) error {
 	request, addr, data := c.Args[0], c.Args[2], c.Args[3]
 	regs, _ := binary.Append(nil, le, &w.current.regs)
-	// A target that is blocked in a call is not really stopped, and keeps these from us.
+	// A target in a job control stop keeps these from us.
 	xstate, err := w.target.Xstate()
 	if err != nil {
 		if xstate, err = t.Xstate(); err != nil {

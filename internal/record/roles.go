@@ -49,6 +49,7 @@ func init() {
 		linux.RolePtrace:         (*recorder).preparePtrace,
 		linux.RolePriorityLock:   (*recorder).preparePriorityLock,
 		linux.RolePriorityUnlock: (*recorder).preparePriorityUnlock,
+		linux.RoleCancelled:      func(_ *recorder, t *task, _ *call) error { return answer(t.regs.Rax) },
 		linux.RolePretend:        func(*recorder, *task, *call) error { return answer(0) },
 	}
 }

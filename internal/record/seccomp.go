@@ -118,8 +118,8 @@ func (r *recorder) enforceSandbox(t *task, c *call) (allowed bool, err error) {
 	case unix.SECCOMP_RET_TRACE:
 		if !t.watch.wants(unix.PTRACE_EVENT_SECCOMP) {
 			return false, refusal(unix.ENOSYS)
-		} else if t.watch.filtered != c {
-			return false, r.reportFiltered(t, c, data)
+		} else if !t.watch.filtered {
+			return false, r.reportFiltered(t, data)
 		}
 		return true, nil
 	case unix.SECCOMP_RET_USER_NOTIF:

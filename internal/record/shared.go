@@ -266,12 +266,18 @@ func (r *recorder) mapCopy(t *task, e *trace.Event, op trace.Op, from *opened, p
 		}
 	}
 	e.Ops = append(e.Ops, op)
-	if op.Prot&unix.PROT_EXEC == 0 || !private {
+	if op.Prot&unix.PROT_EXEC == 0 || !private || t.space.translates(op.Name) {
 		return nil
 	}
 	sites := r.sitesOf(op.File)
 	t.space.code = append(t.space.code, code{op, sites})
 	return r.patchSites(t, e, op, sites.eager)
+}
+
+// translates reports whether s is a Valgrind tool, and the file is code that it would
+// translate, our patches included. None of that code runs as it is.
+func (s *space) translates(file string) bool {
+	return file != s.Exe && strings.Contains(s.Exe, "valgrind") && strings.HasSuffix(s.Exe, "-amd64-linux")
 }
 
 // sysvDevice, with a segment's id, makes its key among the files.

@@ -73,22 +73,22 @@ func (r *recorder) alterRegs(t *task, c *call, w *watch, e *trace.Event) error {
 	target := w.target
 	general, _ := binary.Append(nil, le, &w.current.regs)
 	kind, value, err := t.newRegs(c, general)
+	entering := target.call != nil && target.parked.Kind == tracee.CallEntered
 	switch {
 	case err != nil:
 		return err
 	case kind == generalRegs && bytes.HasPrefix(general, value):
 		return answer(0)
-	case target.call != nil || target.parked.Kind != 0 || w.leaving:
-		r.warnOnce("a tracer tried to change the registers of a thread that is in a system call; it got EIO")
+	case !entering && (target.call != nil || target.parked.Kind != 0) || w.leaving:
+		r.warnOnce("a tracer tried to change the registers of a thread that is in the midst of a system call; it got EIO")
 		return refusal(unix.EIO)
 	case kind == generalRegs:
 		copy(general, value)
 		_, _ = binary.Decode(general, le, &w.current.regs) // the sizes are equal
-		if target.regs = w.current.regs; int64(target.regs.OrigRax) >= 0 {
-			target.regs = *resumeRegs(target.regs)
-		}
-		if err = target.Park(&target.regs); err == nil {
-			e.After, err = &target.regs, target.Regs(&target.regs)
+		if target.regs = w.current.regs; entering {
+			err = r.replaceCall(target)
+		} else {
+			e.After, err = &target.regs, target.takeRegs()
 		}
 	default:
 		if e.Xstate, err = target.Xstate(); err == nil {
@@ -102,6 +102,37 @@ func (r *recorder) alterRegs(t *task, c *call, w *watch, e *trace.Event) error {
 		return refusal(unix.EIO)
 	}
 	return nil
+}
+
+// takeRegs gives t.regs to a task that is in no call.
+func (t *task) takeRegs() error {
+	if int64(t.regs.OrigRax) >= 0 {
+		if int64(t.regs.Rax) == linux.RestartBlock && t.regs.OrigRax != unix.SYS_RESTART_SYSCALL {
+			// It starts afresh, as its outputs may have lost their scratch memory since.
+			t.regs.Rip, t.regs.Rax = t.regs.Rip-syscallLen, t.regs.OrigRax
+		}
+		t.regs = *resumeRegs(t.regs)
+	}
+	if err := t.Park(&t.regs); err != nil {
+		return err
+	}
+	return t.Regs(&t.regs)
+}
+
+var cancelledCall = &linux.Call{Role: linux.RoleCancelled}
+
+// replaceCall has a task at the entry to a call make the one in t.regs. The call's end records the change.
+func (r *recorder) replaceCall(t *task) error {
+	regs := t.regs
+	cancelled := int32(regs.OrigRax) < 0
+	if cancelled {
+		t.regs.OrigRax = uint64(t.call.Nr)
+	}
+	c := r.newCall(t)
+	if t.regs, c.arrived = regs, true; cancelled {
+		c.row = cancelledCall
+	}
+	return t.SetRegs(&t.regs)
 }
 
 // steer does what t's tracer has asked, or is owed, in place of letting t run. It reports whether there was anything.

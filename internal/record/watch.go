@@ -24,7 +24,8 @@ type watch struct {
 	listening      bool        // it was left in a job control stop, whose end is to be reported
 	leaving        bool        // it is held at its exit
 	ended          bool
-	filtered       *call // the last for which a seccomp filter had it stop
+	halting        bool // it is to stop when its call returns
+	filtered       bool // a seccomp filter has had it stop before this call
 	debug          debugRegs
 	hits           uint64 // bits of DR6 that are to be reported
 
@@ -106,9 +107,16 @@ func (w *watch) stopAtCall(entering bool) {
 }
 
 func (t *task) reportReturn() {
-	if t.showsCalls() && t.watch.inCall {
-		t.watch.stopAtCall(false)
+	w := t.watch
+	if w == nil {
+		return
 	}
+	if w.calls && w.inCall {
+		w.stopAtCall(false)
+	} else if w.halting {
+		w.halt()
+	}
+	w.halting, w.filtered, w.inCall = false, false, false
 }
 
 // intercepts reports whether t's tracer has yet to let a signal through.
@@ -169,8 +177,8 @@ func (w *watch) reportJobStop(sig unix.Signal) bool {
 }
 
 // reportFiltered stops t for its tracer, as a seccomp filter has asked, before its call is made.
-func (r *recorder) reportFiltered(t *task, c *call, data uint32) error {
-	t.watch.filtered, t.watch.inCall = c, true
+func (r *recorder) reportFiltered(t *task, data uint32) error {
+	t.watch.filtered, t.watch.inCall = true, true
 	t.watch.stop(unix.SIGTRAP, unix.PTRACE_EVENT_SECCOMP, uint64(data))
 	if err := r.putOff(t); err != nil {
 		return err
