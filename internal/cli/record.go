@@ -110,7 +110,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 func (o *recordOptions) createTrace() (*trace.Writer, error) {
 	dir, _ := os.Getwd()
 	header := trace.Header{Version: version(), Argv: o.Argv, Dir: dir, Started: time.Now().UnixNano(),
-		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed}
+		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed, Confined: tracee.Confined()}
 	if o.dir != "" {
 		return trace.Create(o.dir, header)
 	}

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
-	"github.com/reprise-dev/reprise/internal/linux"
 )
 
 // launchOptions are the flags of record by which scripts and Delve steer it.
@@ -47,7 +46,7 @@ func (o *launchOptions) prepare(cmd *cobra.Command, path string, argv []string) 
 		}
 	}
 	switch {
-	case !beingRecorded():
+	case !agent.Present():
 		return env, nil
 	case o.nested == "ignore":
 		return nil, cannotStart(argv[0], unix.Exec(path, argv, env))
@@ -76,12 +75,6 @@ func (o *launchOptions) environment(cmd *cobra.Command) ([]string, error) {
 		env = append(slices.DeleteFunc(env, func(old string) bool { return strings.HasPrefix(old, name+"=") }), setting)
 	}
 	return env, nil
-}
-
-// beingRecorded looks for the agent in our own memory. Unlike a variable, it cannot be lost or inherited by mistake.
-func beingRecorded() bool {
-	_, _, errno := unix.Syscall(unix.SYS_MSYNC, uintptr(agent.Base), linux.PageSize, unix.MS_ASYNC)
-	return errno == 0
 }
 
 // announcing extends started to print the trace's path, so that none is printed for a program that never ran.

@@ -130,8 +130,8 @@ func (r *recorder) takeTurn(t *task) error {
 
 // resume lets a task that has the turn run.
 func (r *recorder) resume(t *task) error {
-	if t.watch != nil && t.watch.step && t.atPoint() {
-		return r.step(t)
+	if steered, err := r.steer(t); steered {
+		return err
 	}
 	t.mode = inProgram
 	r.setDeadline(t)
