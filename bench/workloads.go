@@ -24,6 +24,7 @@ type workload struct {
 var workloads = []workload{
 	{name: "cp", run: `mkdir out; for i in $(seq $SCALE); do cp -a $GOROOT/src out/$i; done`},
 	{name: "make", prepare: `for i in $(seq $((60*SCALE))); do cp unit.c u$i.c; done`, run: `mkdir out; exec make -s -j$(nproc)`},
+	{name: "forks", run: `for i in $(seq $((500*SCALE))); do /bin/true; done`},
 	{name: "server", run: `exec /usr/bin/python3 programs/echo.py $((20000*SCALE))`},
 	{name: "syscalls", prepare: `gcc -O2 programs/calls.c -o calls`, run: `exec ./calls $((1000000*SCALE))`},
 	{name: "python", run: `exec /usr/bin/python3 programs/words.py $((150*SCALE))`},

@@ -71,6 +71,7 @@ const (
 	offUsed     = 0
 	offLimit    = 4
 	offUntil    = 8
+	offWaiting  = offUntil // so that Reset clears it
 	offStop     = 12
 	offCompany  = 13
 	offReplay   = 14
@@ -79,5 +80,6 @@ const (
 	offMismatch = 36
 	offClock    = 40
 	offFrame    = 64
-	controlSize = offFrame + 17*8
+	offBases    = offFrame + 17*8
+	controlSize = offBases + 2*8
 )

@@ -109,7 +109,30 @@ func (c Control) Leave(regs *linux.Regs) (Frame, error) {
 	}
 	readFrame(regs, b[offFrame:])
 	regs.Rip = le.Uint64(b[offTarget:])
-	return Frame{linux.Addr(le.Uint64(b[offSite:])), le.Uint32(b[offUsed:]), b[offMismatch] != 0}, nil
+	frame := Frame{linux.Addr(le.Uint64(b[offSite:])), le.Uint32(b[offUsed:]), b[offMismatch] != 0}
+	if b[offReplay] == 0 && b[offWaiting] != 0 { // the call is being taken from it
+		return frame, c.setFlag(offWaiting, false)
+	}
+	return frame, nil
+}
+
+// Waiting reports whether a running thread is in a call that can block, and if
+// so makes regs the program's, standing before that call. SetStop must be in force,
+// so that no later call can begin. The call may end at any time afterwards.
+// Where the agent cannot read the segment bases, they are left as they are.
+func (c Control) Waiting(regs *linux.Regs) (bool, error) {
+	// One read is not atomic. The frame holds still for as long as the flag is set.
+	var b [controlSize]byte
+	var before, after [1]byte
+	err := errors.Join(c.Mem.Read(control+offWaiting, before[:]), c.Mem.Read(control, b[:]), c.Mem.Read(control+offWaiting, after[:]))
+	if err != nil || before[0] == 0 || after[0] == 0 {
+		return false, err
+	}
+	readFrame(regs, b[offFrame:])
+	if regs.Rip = le.Uint64(b[offSite:]); canDefer() {
+		regs.FsBase, regs.GsBase = le.Uint64(b[offBases:]), le.Uint64(b[offBases+8:])
+	}
+	return true, nil
 }
 
 // Enter points regs, which stand at an instruction of the given kind, into the agent.

@@ -39,6 +39,9 @@ func NewTables(leaves []trace.Leaf, limits Limits) Tables {
 	}
 	out := make([]byte, offIndex+2*linux.NumCalls)
 	le.PutUint32(out[16:], cmp.Or(limits.LongestFileRead, bufferSize))
+	if canDefer() {
+		le.PutUint32(out[20:], 1)
+	}
 	var cases []byte
 	for nr := range uint64(linux.NumCalls) {
 		row := linux.Row(nr)

@@ -17,7 +17,10 @@ struct frame {
 struct control {
 	volatile u32 used; /* bytes of records written, or consumed */
 	u32 limit;         /* replay: bytes of records present */
-	u32 until;         /* replay: stop when this many are consumed */
+	union {
+		u32 until;            /* replay: stop when this many are consumed */
+		volatile u32 waiting; /* recording: the thread is in a call that can block */
+	};
 	volatile u8 stop;  /* the tracer wants the thread */
 	volatile u8 company; /* other threads wait for this one's turn to end */
 	u8 replay;
@@ -28,6 +31,7 @@ struct control {
 	int (*clock[2])(u64, u64); /* the vDSO's clock_gettime and gettimeofday, while rdtsc works */
 	u64 unused;
 	struct frame frame;
+	u64 bases[2]; /* of fs and gs, while waiting */
 };
 _Static_assert(__builtin_offsetof(struct control, stop) == C_STOP, "abi.h");
 _Static_assert(__builtin_offsetof(struct control, done) == C_DONE, "abi.h");
@@ -77,7 +81,7 @@ struct leaf {
 
 /* Offsets are from TABLES. */
 struct tables {
-	u32 rules, cases, leaves, nleaves, longest_file_read, unused;
+	u32 rules, cases, leaves, nleaves, longest_file_read, reads_bases;
 	u16 index[512];
 };
 
@@ -274,6 +278,8 @@ static u64 stamp(u32 fd)
 	return ((volatile u64 *)KNOWN)[h >> 55] == h ? h : 0;
 }
 
+static void read_bases(u64 *bases) { __asm__ volatile("rdfsbase %0; rdgsbase %1" : "=r"(bases[0]), "=r"(bases[1])); }
+
 /* Makes a call that changes the address space, for the tracer to record later; see deferred.go. */
 static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 {
@@ -290,7 +296,7 @@ static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 	long result = call_unless_stopped(nr, args);
 	if (result < 0) /* the tracer repeats it, and sees how far it got */
 		return 0;
-	__asm__ volatile("rdfsbase %0; rdgsbase %1" : "=r"(extra[1]), "=r"(extra[2]));
+	read_bases(extra + 1);
 	struct record *r = begin(KIND_DEFERRED, &control->frame.rax, sizeof control->frame / 8);
 	copy(r->args + r->nargs, extra, sizeof extra);
 	r->size += sizeof extra;
@@ -302,6 +308,18 @@ static int read_clock(u64 nr, const u64 *args)
 {
 	return (nr == SYS_CLOCK_GETTIME || nr == SYS_GETTIMEOFDAY) && control->clock[0] &&
 	       !control->clock[nr == SYS_GETTIMEOFDAY](args[0], args[1]);
+}
+
+/* Lets the tracer see where the program stands without interrupting the call; see Waiting. */
+static long call_that_can_block(u64 nr, const u64 *args)
+{
+	if (tables->reads_bases)
+		read_bases(control->bases);
+	__asm__ volatile("" : : : "memory");
+	control->waiting = 1;
+	long result = call_unless_stopped(nr, args);
+	control->waiting = 0;
+	return result;
 }
 
 static struct record *record_syscall(u64 nr, const u64 *args)
@@ -345,7 +363,11 @@ static struct record *record_syscall(u64 nr, const u64 *args)
 		}
 	if (rule->frees >= 0 && (u32)args[rule->frees] < NUM_FDS)
 		fds[(u32)args[rule->frees]] = 0;
-	long result = read_clock(nr, args) ? 0 : call_unless_stopped(nr, live);
+	long result = 0;
+	if (rule->block != NEVER)
+		result = call_that_can_block(nr, live);
+	else if (!read_clock(nr, args))
+		result = call_unless_stopped(nr, live);
 	/* After EFAULT the tracer repeats the call, and sees how far the kernel wrote. */
 	if (result == ABANDONED || (result == -EFAULT && rule->nout) || (only_peek && !result))
 		return 0;
