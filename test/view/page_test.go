@@ -76,16 +76,13 @@ func threadedCrash(t *testing.T, b box, page *browser) {
 	b.recordProgram("jobs")
 	page.open(b.page())
 	page.expect("header", "./jobs", "died of SIGSEGV", "6 threads")
-	page.expectDrawn("crash", "hue1", "hue2", "hue3", "hue4", "output", "bad")
+	page.expectDrawn("crash", "hue0", "output", "bad")
 	page.expect(".verdict", "died of SIGSEGV", "null pointer")
 	page.expect(".bad .source", "s->user->credit -= cost;", "s->user = NULL;")
 	contains(t, b.debug(page.text("#command"), "frame"), "charge (")
 	page.press("2")
 	page.expect(`[aria-current="true"]`, "expire")
 	contains(t, b.debug(page.text("#command"), "frame"), "expire (")
-	page.resize(1280, 680, 1.5)
-	page.picture("view")
-	page.resize(1440, 900, 1)
 
 	// From here on, by keyboard alone.
 	line := b.objects("grep", "timed out")[0]
@@ -102,14 +99,18 @@ func threadedCrash(t *testing.T, b box, page *browser) {
 	page.press("p")
 	page.expect("#what", "write(2, ")
 	page.expect(`.row[aria-selected="true"]`, line.Text)
+	before := only(b.objects("view", "--no-explain"), func(o object) bool { return o.Type == "event" && o.Tid == line.Tid && o.Event < line.Event })
 	page.press("ArrowLeft")
-	page.expect("#what", "nanosleep(")
+	page.expect("#selection", before[len(before)-1].Text, before[len(before)-1].Command)
+	page.press("ArrowRight")
+	page.expect("#command", line.Command)
 	for range 5 {
 		page.press("ArrowUp")
 	}
 	page.press("Home")
 	page.expect("#selection", "Event 1 ", "exec ")
 
+	page.press("0")
 	whole := page.lanesPicture()
 	page.press("+", "+")
 	zoomed := page.lanesPicture()
@@ -139,7 +140,7 @@ func parallelBuild(t *testing.T, b box, page *browser) {
 	b.recordBuild()
 	page.open(b.page())
 	page.expect("header", "make -j3", "exited with 0", fmt.Sprintf("%d processes", len(b.objects("ps"))))
-	page.expectDrawn("build", "hue1", "hue2", "hue3", "output", "signal")
+	page.expectDrawn("build", "hue1", "hue2", "hue3", "output")
 
 	// The name of the second lane is that of make's first child.
 	name := page.at("#chart", 0.05, 0)

@@ -12,6 +12,7 @@ class Chart {
     state.painters.push(() => this.painter.paint(scroller.clientWidth, Math.min(scroller.clientHeight, count * this.painter.row), scroller.scrollTop));
     state.followers.push(choice => this.reveal(choice.lane));
     new ResizeObserver(() => state.repaint()).observe(scroller);
+    addEventListener("resize", () => state.repaint()); // for a change in the size of a pixel
     scroller.addEventListener("scroll", () => state.repaint());
     canvas.addEventListener("wheel", event => this.wheel(event), { passive: false });
     canvas.addEventListener("pointerdown", event => this.press(event));
@@ -37,11 +38,12 @@ class Chart {
   hit(event) {
     const { state } = this, { scale } = this.painter, lane = this.laneAt(event), x = event.offsetX;
     if (!lane || lane.first === lane.limit) return null;
-    if (x < scale.left) return { ...state.markChoice(lane.first), text: `${lane.process.args.join(" ")} (${lane.process.outcome})` };
+    const layers = this.painter.layersOf(lane), { args, outcome } = lane.process;
+    if (x < scale.left) return { ...state.markChoice(layers.of[Kind.exec].mark.at(-1) ?? lane.first), text: `${args.join(" ")} (${outcome})` };
     const pin = pinsOf(state.recording).find(({ place }) => place.lane === lane.index && Math.abs(scale.x(place.time) - x) < 10);
     if (pin) return state.placeChoice(pin.place, pin.part.title);
     // A sign stands for its own event, however many calls share its pixels.
-    const layers = this.painter.layersOf(lane), below = event.offsetY - this.painter.y(lane.index);
+    const below = event.offsetY - this.painter.y(lane.index);
     const signs = below < -2 ? [layers.of[Kind.signal], layers.of[Kind.output]] : below > 2 ? [layers.of[Kind.failure]] : [];
     for (const { end, mark } of [layers.of[Kind.fatal], ...signs]) {
       const next = lowerBound(end, scale.time(x)), away = (/** @type {number} */ i) => (i in end ? Math.abs(scale.x(end[i]) - x) : Infinity);

@@ -6,6 +6,8 @@
  *   A lane's marks by kind, its waits, and how long it had run before each run.
  */
 
+const LETTER = 6.4; // the width of one in a caption
+
 /** Maps times to pixels. The lanes' names take the space left of them. */
 class Scale {
   /** @param {number} width @param {number} from @param {number} to */
@@ -129,7 +131,8 @@ class Painter {
     pen.clip();
     for (const time of scale.ticks().times) this.box("grid", Math.floor(scale.x(time)), 0, 1, height);
     for (const lane of shown) this.birth(lane);
-    for (const lane of shown) this.bars(lane);
+    for (const lane of shown) this.waits(lane);
+    for (const lane of shown) this.runs(lane);
     this.cursor(height);
     for (const lane of shown) this.signs(lane);
     this.pins();
@@ -200,18 +203,18 @@ class Painter {
     return this.hatches.get(colour) ?? colour;
   }
 
+  /** Names a call, if the whole name fits. @param {string} colour @param {number} mark @param {number} x @param {number} y @param {number} room */
+  caption(colour, mark, x, y, room) {
+    if (room < 4 * LETTER) return;
+    const { marks, texts } = this.state.recording, [name] = texts.get(marks.text[mark]).split(/[( ]/, 1);
+    if (room > name.length * LETTER) this.write(colour, `10.5px ${styled("mono")}`, name, x, y, Infinity);
+  }
+
   /** @param {Lane} lane */
-  bars(lane) {
-    const { pen, scale, half } = this, { marks, texts } = this.state.recording;
-    const layers = this.layersOf(lane), hue = `hue${lane.hue}`, y = this.y(lane.index), font = `10.5px ${styled("mono")}`;
+  waits(lane) {
+    const { pen, scale, half } = this, layers = this.layersOf(lane), hue = `hue${lane.hue}`, y = this.y(lane.index);
+    const pins = pinsOf(this.state.recording).filter(({ place }) => place.lane === lane.index).map(({ place }) => scale.x(place.time));
     const born = scale.x(lane.thread.start);
-    /** @param {number} mark @returns {string} */
-    const nameOf = mark => texts.get(marks.text[mark]).split(/[( ]/, 1)[0];
-    /** @param {number} mark @param {number} x0 @param {number} x1 */
-    const caption = (mark, x0, x1) => {
-      x0 = Math.max(x0, scale.left) + 5;
-      if (x1 - x0 > 40) this.write("soft", font, nameOf(mark), x0, y, x1 - x0 - 6);
-    };
     this.box(hue, born, y - 0.5, scale.x(lane.thread.end) - born, 1, 0.45);
     for (const layer of [layers.wait, layers.maybe]) {
       scale.each(layer, 1, (x0, x1, i) => {
@@ -224,9 +227,16 @@ class Painter {
           pen.fillRect(x0, y - half, x1 - x0, 2 * half);
           pen.globalAlpha = 1;
         }
-        caption(layer.mark[i], x0, x1);
+        const x = Math.max(x0, scale.left) + (pins.some(pin => Math.abs(pin - x0) < 12) ? 17 : 5);
+        this.caption("soft", layer.mark[i], x, y, x1 - x - 3);
       });
     }
+  }
+
+  /** @param {Lane} lane */
+  runs(lane) {
+    const { pen, scale, half } = this, { marks } = this.state.recording;
+    const layers = this.layersOf(lane), hue = `hue${lane.hue}`, y = this.y(lane.index);
     scale.each(lane.runs, 1, (x0, x1, i, count) => {
       const width = Math.max(x1 - x0, 1), share = (layers.ran[i + count] - layers.ran[i]) / scale.pixel / width;
       this.box(hue, x0, y - half, width, 2 * half, Math.min(0.4 + 0.6 * share, 1), 2);
@@ -239,7 +249,7 @@ class Painter {
       if (count === 1 && marks.start[mark] === ends[i] && (marks.kind[mark] & ~ESTIMATED) <= Kind.output && run < lane.runs.end.length) {
         const room = x - Math.max(previous, scale.x(lane.runs.start[run])) - 10;
         pen.textAlign = "right";
-        if (room > 44) this.write("on-hue", font, nameOf(mark), x - 5, y, room);
+        this.caption("on-hue", mark, x - 5, y, room);
         pen.textAlign = "left";
         if (x - previous > 12) this.box("card", Math.floor(x), y - half, 1, 2 * half, 0.55);
       }
@@ -248,7 +258,7 @@ class Painter {
     const tick = Math.round(half * 0.6);
     scale.each(layers.of[Kind.call], 1, (x, _, __, count) =>
       this.box("soft", Math.floor(x), y + half + 1, 1, tick, Math.min(0.5 + Math.log10(count) / 5, 1)));
-    scale.each(layers.of[Kind.failure], 1, x => this.box("failure", Math.floor(x), y + half + 1, 1.5, tick + 1));
+    scale.each(layers.of[Kind.failure], 1, x => this.box("failure", Math.floor(x), y + half + 1, 1.5, tick + 1, 0.7));
   }
 
   /** @param {Lane} lane */
