@@ -36,6 +36,7 @@ type thread struct {
 	*Thread
 	since   int64 // its last measured time
 	untimed []untimed
+	flushed int64       // when those were collected, if it did not stop for that
 	entered *steps.Step // the call that it is in
 	last    trace.Seq   // 0 while it lives
 }
@@ -73,15 +74,31 @@ func (b *builder) add(s *steps.Step) {
 	}
 	t := p.thread(s)
 	p.noteFiles(s)
+	isUntimed, waits := s.ByAgent() || deferrable(s), never
+	if isUntimed {
+		waits = p.waits(s)
+	}
+	if t.flushed != 0 {
+		b.handover[e.Space] = t.settle(max(t.since, b.handover[e.Space]), t.flushed, waits)
+		t.since, t.flushed = b.handover[e.Space], 0
+	}
 	now := max(e.Time, t.since)
-	if s.ByAgent() || deferrable(s) {
-		t.untimed = append(t.untimed, untimed{b.mark(s, kind, Span{now, now}), p.waits(s)})
+	switch {
+	case isUntimed:
+		t.untimed = append(t.untimed, untimed{b.mark(s, kind, Span{now, now}), waits})
 		return
+	case isFlush(e):
+		t.flushed = now
+		return
+	case e.Point != trace.Here || len(t.untimed) > 0:
+		b.handover[e.Space] = t.settle(max(t.since, b.handover[e.Space]), now, never)
 	}
-	if e.Point != trace.Here || len(t.untimed) > 0 {
-		t.settle(min(now, max(t.since, b.handover[e.Space])), now)
-		b.handover[e.Space] = now
-	}
+	b.addTimed(p, t, s, now)
+}
+
+func (b *builder) addTimed(p *process, t *thread, s *steps.Step, now int64) {
+	e := s.Event
+	kind, shown := kindOf(s)
 	m := b.mark(s, kind, Span{now, now})
 	switch {
 	case s.Resumed():
@@ -200,7 +217,7 @@ func (b *builder) finish() *Chart {
 		for _, t := range p.all {
 			if t.Alone = len(p.all) == 1; t.last == 0 {
 				if t.End = b.now; len(t.untimed) > 0 {
-					t.settle(t.since, t.untimed[len(t.untimed)-1].End)
+					t.settle(t.since, t.untimed[len(t.untimed)-1].End, never)
 				}
 				b.endCall(t, b.now, false)
 			} else if t.last < b.From {

@@ -117,6 +117,16 @@ func TestTheLikeliestCallGetsTheTime(t *testing.T) {
 10 0-100 runs 0-0 100-100, exec 0-0, brk 0-0?, read 0-0?, nanosleep 0-100?, getuid 100-100?, exited 100-100`)
 }
 
+func TestAFlushDoesNotCutAWait(t *testing.T) {
+	flush := func(seq trace.Seq, time int64, nr byte) trace.Event {
+		return trace.Event{Seq: seq, Time: time, Tid: 10, Kind: trace.KindPause, Point: trace.AfterCalls, NumCalls: 1, Calls: agentCalls(nr)}
+	}
+	tr := write(t, trace.Event{Seq: 1, Time: 0, Tid: 10, Kind: trace.KindExec},
+		flush(3, 100, unix.SYS_GETUID), flush(5, 200, unix.SYS_GETGID), flush(7, 300, unix.SYS_NANOSLEEP))
+	expect(t, tr, everything, `0-300
+10 0-300 runs 0-100 300-300, exec 0-0, getuid 50-50?, getgid 100-100?, nanosleep 100-300?`)
+}
+
 func TestATraceMayBeginInTheMiddle(t *testing.T) {
 	tr := write(t,
 		trace.Event{Seq: 500, Time: 1000, Tid: 10, Kind: trace.KindSnapshot},

@@ -49,6 +49,11 @@ func deferrable(s *steps.Step) bool {
 	return false
 }
 
+// isFlush reports whether the tracer collected a thread's calls without stopping it, perhaps in the middle of a wait.
+func isFlush(e *trace.Event) bool {
+	return e.Kind == trace.KindPause && e.Point == trace.AfterCalls && e.Regs == nil
+}
+
 func (p *process) noteFiles(s *steps.Step) {
 	if !s.Returned() || s.Failed() {
 		return
@@ -65,7 +70,7 @@ func (p *process) waits(s *steps.Step) likelihood {
 	c := s.Event.Syscall
 	row := linux.Lookup(uint64(c.Nr), c.Args)
 	switch {
-	case row == nil || s.Failed():
+	case row == nil || s.Failed() || len(p.live) > 1: // in company, the agent leaves waits to the tracer
 		return never
 	case c.Nr == unix.SYS_WAIT4:
 		return when(c.Args[2]&unix.WNOHANG == 0, byDesign)
@@ -91,8 +96,12 @@ func discountTurn(m *Mark, c *trace.Syscall) {
 }
 
 // settle records that the thread had the turn between two times, and spreads its untimed calls
-// over them. If some can have waited, the likeliest share the time.
-func (t *thread) settle(from, to int64) {
+// over them. If some can have waited, the likeliest share the time. So does the call that comes
+// next, if it may be under way; settle returns when that began.
+func (t *thread) settle(from, to int64, next likelihood) int64 {
+	if from = min(from, to); next != never {
+		t.untimed = append(t.untimed, untimed{Mark{Span: Span{to, to}}, next})
+	}
 	var waiters, wait int64
 	likeliest := possibly
 	for _, u := range t.untimed {
@@ -109,11 +118,15 @@ func (t *thread) settle(from, to int64) {
 		gap, wait = quickCall, spare/waiters
 	}
 	at, running := float64(from), from
-	for _, u := range t.untimed {
+	for i, u := range t.untimed {
 		latest := max(u.End, from)
 		at += gap
 		if u.Start = min(int64(at), latest); u.waits == likeliest {
 			at += float64(wait)
+		}
+		if next != never && i == len(t.untimed)-1 {
+			to = u.Start
+			break
 		}
 		if u.End, u.Estimated = min(int64(at), latest), true; u.End > u.Start {
 			t.run(running, u.Start)
@@ -123,6 +136,7 @@ func (t *thread) settle(from, to int64) {
 	}
 	t.run(running, to)
 	t.untimed = t.untimed[:0]
+	return to
 }
 
 func (t *thread) run(from, to int64) {

@@ -44,8 +44,8 @@ class Chart {
     if (pin) return state.placeChoice(pin.place, pin.part.title);
     // A sign stands for its own event, however many calls share its pixels.
     const below = event.offsetY - this.painter.y(lane.index);
-    const signs = below < -2 ? [layers.of[Kind.signal], layers.of[Kind.output]] : below > 2 ? [layers.of[Kind.failure]] : [];
-    for (const { end, mark } of [layers.of[Kind.fatal], ...signs]) {
+    const signs = below < -2 ? [Kind.output, Kind.signal] : below > 2 ? [Kind.signal, Kind.failure] : [Kind.signal];
+    for (const { end, mark } of [Kind.fatal, ...signs].map(kind => layers.of[kind])) {
       const next = lowerBound(end, scale.time(x)), away = (/** @type {number} */ i) => (i in end ? Math.abs(scale.x(end[i]) - x) : Infinity);
       const i = away(next - 1) < away(next) ? next - 1 : next;
       if (away(i) <= 5) return state.markChoice(mark[i]);

@@ -270,7 +270,7 @@ class Painter {
     scale.each(layers.of[Kind.output], 5, x => this.disc("output", x, y - half - 1, 2.5));
     scale.each(layers.of[Kind.signal], 5, x => {
       pen.save();
-      pen.translate(x, y - half);
+      pen.translate(x, y + 1);
       pen.rotate(Math.PI / 4);
       this.box("card", -4, -4, 8, 8);
       this.box("signal", -3, -3, 6, 6);
@@ -282,8 +282,8 @@ class Painter {
       this.found.set(found, byLane);
       byLane[lane.index] ??= sortMarks(state.recording.marks, lane, 1, i => 1 - found[i])[0];
       scale.each(byLane[lane.index], 5, x => {
-        this.disc("ink", x, y, 4.5);
-        this.box("found", x - 3, y - 3, 6.01, 6, 1, 3);
+        this.disc("ink", x, y, 4);
+        this.box("hit", x - 3, y - 3, 6.01, 6, 1, 3);
       });
     }
     scale.each(layers.of[Kind.fatal], 8, x => this.badge("bad", "!", x, y));

@@ -74,7 +74,7 @@ class Ruler {
     pen.font = `11px ${styled("sans")}`;
     pen.fillStyle = styled("soft");
     for (const time of times) fitText(pen, formatTime(time, step, state.to), scale.x(time) + 5, middle, scale.x(time) + 60 < width ? 99 : 0);
-    fitText(pen, `Threads running, at most ${Math.ceil(peak - 1e-6)}`, 14, OVERVIEW / 2 + 1, whole.left - 20);
+    fitText(pen, `Running, at most ${Math.ceil(peak - 1e-6)}`, 14, OVERVIEW / 2 + 1, whole.left - 20);
     fitText(pen, `${formatTime(state.to - state.from)} in sight`, 14, middle, whole.left - 20);
   }
 }
