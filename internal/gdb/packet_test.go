@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/reprise-dev/reprise/internal/bytecode"
 	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/linux"
 )
@@ -23,7 +24,7 @@ func FuzzPackets(f *testing.F) {
 		}
 		_, rest := splitPacket(string(data))
 		point := &fields{rest: rest}
-		compileConditions(point.point().Start, point.conditions())
+		bytecode.Compile(point.point().Start, point.conditions())
 		(&fields{rest: rest}).thread(",")
 		(&fields{rest: rest}).binary()
 
@@ -32,28 +33,6 @@ func FuzzPackets(f *testing.F) {
 			t.Errorf("%q came back as %q, %v", data, back, err)
 		}
 	})
-}
-
-func FuzzConditions(f *testing.F) {
-	f.Add([]byte{opReg, 0, 6, opConst8, 0xe8, opExt, 8, 0x02, 0x1a, opIfGoto, 0, 15, opConst8, 0, opEnd})
-	f.Fuzz(func(t *testing.T, bytecode []byte) { compileConditions(0x401000, [][]byte{bytecode, bytecode}) })
-}
-
-func TestUnsoundConditionsAreLeftToTheDebugger(t *testing.T) {
-	for name, bytecode := range map[string][]byte{
-		"loop":              {opGoto, 0, 0},
-		"underflow":         {opPop, opConst8, 0, opEnd},
-		"no end":            {opConst8, 0},
-		"cut short":         {opConst32, 0},
-		"into an operand":   {opGoto, 0, 4, opConst8, 0, opEnd},
-		"depths that clash": {opConst8, 0, opIfGoto, 0, 7, opConst8, 0, opEnd},
-		"vector register":   {opReg, 0, 40, opEnd},
-		"trace variable":    {0x2c, 0, 1, opEnd},
-	} {
-		if compileConditions(0, [][]byte{{opConst8, 0, opEnd}, bytecode}) != nil {
-			t.Errorf("%s: compiled", name)
-		}
-	}
 }
 
 // The layout is Intel's, so that this holds on machines without AVX-512.

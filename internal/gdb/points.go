@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/bytecode"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/timeline"
 )
@@ -40,9 +41,9 @@ func (f *fields) point() pointKey {
 func (f *fields) conditions() (list [][]byte) {
 	for text := range strings.SplitSeq(f.text(""), "X") {
 		if condition := (fields{rest: text}); text != "" {
-			n, bytecode := condition.number(","), condition.hex(";")
-			f.bad = f.bad || condition.bad || n != uint64(len(bytecode))
-			list = append(list, bytecode)
+			n, code := condition.number(","), condition.hex(";")
+			f.bad = f.bad || condition.bad || n != uint64(len(code))
+			list = append(list, code)
 		}
 	}
 	return list
@@ -54,7 +55,7 @@ func (s *session) insertPoint(f *fields) string {
 	if f.bad {
 		return replyMalformed
 	}
-	if s.points[key] = compileConditions(key.Start, conditions); key.kind >= writeWatch && (key.End > userEnd || !s.stops().Fits()) {
+	if s.points[key] = bytecode.Compile(key.Start, conditions); key.kind >= writeWatch && (key.End > userEnd || !s.stops().Fits()) {
 		delete(s.points, key)
 		return replyRefused
 	}

@@ -30,6 +30,9 @@ type Engine struct {
 	Thread *tracee.Thread
 	Mem    *tracee.Memory
 
+	// Wide applies to Run, but not to Step.
+	Wide Wide
+
 	homes map[linux.Addr]home
 	// sideEntries counts arrivals in the middle of the jump at an address, and visits those at its start.
 	sideEntries, visits map[linux.Addr]int
@@ -38,7 +41,7 @@ type Engine struct {
 
 // NewEngine returns the engine for a process, which is a fork of parent's if that is not nil.
 func NewEngine(t *tracee.Thread, mem *tracee.Memory, parent *Engine) *Engine {
-	e := &Engine{t, mem, map[linux.Addr]home{}, map[linux.Addr]int{}, map[linux.Addr]int{}, map[linux.Addr]bool{}}
+	e := &Engine{t, mem, nil, map[linux.Addr]home{}, map[linux.Addr]int{}, map[linux.Addr]int{}, map[linux.Addr]bool{}}
 	if parent != nil {
 		e.homes, e.sideEntries = maps.Clone(parent.homes), maps.Clone(parent.sideEntries)
 	}

@@ -129,15 +129,19 @@ func (r *region) build(at linux.Addr, probes []*Probe) bool {
 func (r *region) hook(index int, p *Probe) {
 	restore := Load(Load(nil, rax, SavedRax), rcx, SavedRcx)
 	counter := counters + linux.Addr(8*index)
+	decrement := Store(append(Load(nil, rcx, counter), 0x48, 0x8d, 0x49, 0xff), rcx, counter) // lea -1(%rcx), %rcx
 	var count []byte
-	if p.Confirm == nil {
+	if p.Confirm == nil && p.Seen == nil {
 		count = le.AppendUint32(le.AppendUint32([]byte{0xc7, 0x04, 0x25}, uint32(lastPassed)), uint32(index+1)) // movl
-		count = Store(append(Load(count, rcx, counter), 0x48, 0x8d, 0x49, 0xff), rcx, counter)                  // lea -1(%rcx), %rcx
-		count = append(count, 0xe3, 0x02, 0xeb, byte(len(restore)+1))                                           // jrcxz trap; jmp on
+		count = append(count, decrement...)
+		count = append(count, 0xe3, 0x02, 0xeb, byte(len(restore)+1)) // jrcxz trap; jmp on
 	}
 	count = append(append(count, restore...), int3)
 
 	code := Store(Store(r.copied, rax, SavedRax), rcx, SavedRcx)
+	if p.Seen != nil {
+		code = append(code, decrement...)
+	}
 	if p.mayFault {
 		r.risky = append(r.risky, linux.Span(r.copyAt+linux.Addr(len(code)), uint64(len(p.Test)-len(rescue))))
 	}

@@ -30,6 +30,9 @@ type Probe struct {
 	// Confirm, if set, has the last word on a pass. It sees the program's memory unpatched.
 	// Such a probe does not count.
 	Confirm func(*linux.Regs) (bool, error)
+	// Seen, if set, is told of each pass, which costs far less than ending the run, and says whether
+	// to end it. The program's code is patched meanwhile. Passes then counts visits that fail Test too.
+	Seen func() (stop bool, err error)
 	// Cautious prefers a debug register to a patch, for code that may be read or rewritten.
 	Cautious bool
 	// Passes counts its passes.
@@ -63,6 +66,8 @@ type Outcome struct {
 	Triggers uint8 // a bit for each watch
 	Signal   unix.Signal
 	Patched  bool // the program's code held patches at the time
+
+	addr linux.Addr // of a fault
 }
 
 // again tells Run to put the probes in place anew, after one unpatched step if step is set.
@@ -75,6 +80,13 @@ func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger
 	if len(probes) > MaxProbes {
 		return Outcome{}, fmt.Errorf("more than %d breakpoints", MaxProbes)
 	}
+	if len(e.Wide) > 0 {
+		return e.runWide(regs, probes, watches, deadline)
+	}
+	return e.runProbes(regs, probes, watches, deadline)
+}
+
+func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger, deadline time.Duration) (Outcome, error) {
 	for {
 		s := &session{Engine: e, probes: probes, triggers: watches[:len(watches):len(watches)], watches: len(watches)}
 		if s.plan(); len(s.regions) > 0 {
@@ -96,7 +108,7 @@ func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger
 		var redo again
 		if !errors.As(err, &redo) {
 			if err == nil && (out.Reason == Paused || out.Reason == Watched) {
-				return e.finishRep(regs, out)
+				return e.finishRep(regs, watches, out)
 			}
 			return out, err
 		}
@@ -109,13 +121,14 @@ func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger
 }
 
 // finishRep completes a rep instruction that may be half done, since its visit has been counted.
-func (e *Engine) finishRep(regs *linux.Regs, out Outcome) (Outcome, error) {
+func (e *Engine) finishRep(regs *linux.Regs, watches []tracee.Trigger, out Outcome) (Outcome, error) {
 	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
 	// The processor sets the resume flag when it interrupts a rep between rounds.
 	if !ok || inst.Kind != patch.Rep || out.Reason == Watched && regs.Eflags&linux.FlagResume == 0 {
 		return out, nil
 	}
-	if stepped, err := e.Step(regs, nil); err != nil || stepped.Reason != Stepped {
+	stepped, err := e.Step(regs, watches)
+	if stepped.Triggers |= out.Triggers; err != nil || stepped.Reason != Stepped {
 		return stepped, err
 	}
 	return out, nil
@@ -257,7 +270,7 @@ func (s *session) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outco
 		}
 	}
 	s.leave(regs, true)
-	return Outcome{Reason: Faulted, Signal: sig}, nil
+	return Outcome{Reason: Faulted, Signal: sig, addr: info.Addr()}, nil
 }
 
 func (s *session) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
@@ -266,6 +279,15 @@ func (s *session) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 		return Outcome{}, again{step: true}
 	}
 	p := s.probes[trap.probe]
+	if p.Seen != nil {
+		if _, err := s.collect(); err != nil {
+			return Outcome{}, err
+		}
+		if stop, err := p.Seen(); !stop || err != nil {
+			regs.Rip = uint64(trap.after)
+			return Outcome{}, err
+		}
+	}
 	if p.Confirm != nil {
 		if err := s.disarm(); err != nil {
 			return Outcome{}, err

@@ -61,7 +61,7 @@ func (tl *Timeline) countVisits(p *Position) error {
 	if err := w.toGoal(nil); err != nil {
 		return err
 	}
-	p.Visit, p.Count = counter.At, counter.Passes+1
+	p.Legs = []Leg{{Visit: counter.At, Count: counter.Passes + 1}}
 	return nil
 }
 
@@ -69,16 +69,17 @@ func (tl *Timeline) countVisits(p *Position) error {
 func (tl *Timeline) SeekPosition(p Position) (Stop, error) {
 	for {
 		stop, err := tl.Seek(p.Event)
-		switch {
-		case err != nil || stop.Reason == Diverged || stop.Reason == Interrupted:
+		if err != nil || stop.Reason == Diverged || stop.Reason == Interrupted {
 			return stop, err
-		case p.End && tl.now.Next != nil:
+		}
+		for i := 0; i < len(p.Legs) && err == nil; i++ {
+			stop, err = Stop{Reason: Stepped}, tl.follow(p, p.Legs[i])
+		}
+		if err == nil && p.End && tl.now.Next != nil {
 			stop, err = tl.forward(0, nil, &goal{place: place{tl.now.Next.Seq, arrived}})
 			if signal, ok := tl.newWalk(tl.now, 0, &Stops{}).signal(); ok && err == nil {
 				stop = signal
 			}
-		case p.Count > 0:
-			stop, err = Stop{Reason: Stepped}, tl.toCount(p)
 		}
 		if errors.Is(err, errInterrupted) {
 			return tl.arrive(Stop{Reason: Interrupted}, nil)
@@ -86,26 +87,22 @@ func (tl *Timeline) SeekPosition(p Position) (Stop, error) {
 		if !errors.Is(err, replay.ErrRewind) {
 			if p.Tid != 0 {
 				stop.Tid = p.Tid
-			} else if stop.Reason == Stepped {
-				stop.Tid = 0 // the thread that runs next
 			}
 			return tl.arrive(stop, err)
 		}
-		if err := tl.backToEventStart(); err != nil {
+		if err := tl.fallBack(); err != nil {
 			return Stop{}, err
 		}
 	}
 }
 
-// toCount moves the present on by the visits or writes that p counts.
-func (tl *Timeline) toCount(p Position) error {
+// follow moves the present on by one of p's legs.
+func (tl *Timeline) follow(p Position, leg Leg) error {
 	w := tl.newWalk(tl.now, tl.clock, nil)
-	if p.Write.Len() > 0 {
-		if w.stores = p.Write; !Watchable(p.Write) {
-			return fmt.Errorf("position %v names more memory than can be watched", p)
-		}
+	if leg.Write.Len() > 0 {
+		w.stores = watchStores(leg.Write)
 	} else if s, _ := w.m.Current(); s != nil {
-		w.probes, w.anyThread = []*probe.Probe{{At: p.Visit, Skip: p.Count - 1, Cautious: s.Generated(p.Visit)}}, true
+		w.probes, w.anyThread = []*probe.Probe{{At: leg.Visit, Skip: leg.Count - 1, Cautious: s.Generated(leg.Visit)}}, true
 	}
 	w.m.Output = tl.echo(w.m)
 	defer func() { tl.now.Output, tl.clock, tl.trail = nil, w.clock, -1 }()
@@ -115,10 +112,10 @@ func (tl *Timeline) toCount(p Position) error {
 			return err
 		}
 		mv, err := w.next(false)
-		if mv.stored {
+		if mv.triggers != 0 {
 			writes++
 		}
-		if err != nil || mv.hit != nil || writes == p.Count {
+		if err != nil || mv.hit != nil || writes == leg.Count {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package timeline
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -16,27 +17,39 @@ import (
 //	118:w404040+8.3   after that, just after the third write to the 8 bytes at 0x404040
 //	118:end           after that, where the next event is about to happen
 //
-// Each may end in @PID, or in @PID/TID to choose a thread too.
+// Legs can follow each other. A position may end in @PID, or in @PID/TID to choose a thread too.
 type Position struct {
 	Event trace.Seq
-	// Count, if not 0, counts visits of Visit or else writes to Write, by the thread that runs next.
-	Count uint64
-	Visit linux.Addr
-	Write linux.Range
+	Legs  []Leg
 	End   bool
 	// Pid may be 0 for the process that Event belongs to, and Tid for the thread that runs next.
 	Pid, Tid trace.Tid
 }
 
+// Leg runs the next thread up to its Count-th write to Write, or if that is empty, its Count-th visit of Visit.
+type Leg struct {
+	Visit linux.Addr
+	Write linux.Range
+	Count uint64
+}
+
+// then returns the position one leg further on.
+func (p Position) then(leg Leg) Position {
+	p.Legs = append(slices.Clip(p.Legs), leg)
+	return p
+}
+
 func (p Position) String() string {
 	text := strconv.AppendUint(nil, uint64(p.Event), 10)
-	switch {
-	case p.End:
+	for _, leg := range p.Legs {
+		if leg.Write.Len() > 0 {
+			text = fmt.Appendf(text, ":w%x+%d.%d", uint64(leg.Write.Start), leg.Write.Len(), leg.Count)
+		} else {
+			text = fmt.Appendf(text, ":%x.%d", uint64(leg.Visit), leg.Count)
+		}
+	}
+	if p.End {
 		text = append(text, ":end"...)
-	case p.Count > 0 && p.Write.Len() > 0:
-		text = fmt.Appendf(text, ":w%x+%d.%d", uint64(p.Write.Start), p.Write.Len(), p.Count)
-	case p.Count > 0:
-		text = fmt.Appendf(text, ":%x.%d", uint64(p.Visit), p.Count)
 	}
 	if p.Pid != 0 {
 		text = fmt.Appendf(text, "@%d", p.Pid)
@@ -51,22 +64,28 @@ func (p Position) String() string {
 func (p Position) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
 // The lengths keep every number, and every sum of two, within its type.
-var positionSyntax = regexp.MustCompile(
-	`^(\d{1,19})(?::(?:(end)|(?:([0-9a-f]{1,12})|w([0-9a-f]{1,12})\+([1-9]\d{0,8}))\.([1-9]\d{0,17})))?(?:@([1-9]\d{0,8})(?:/([1-9]\d{0,8}))?)?$`)
+var (
+	legSyntax      = regexp.MustCompile(`:(?:([0-9a-f]{1,12})|w([0-9a-f]{1,12})\+([1-9]\d{0,9}))\.([1-9]\d{0,17})`)
+	positionSyntax = regexp.MustCompile(`^(\d{1,19})(:end)?(?:@([1-9]\d{0,8})(?:/([1-9]\d{0,8}))?)?$`)
+)
 
 // UnmarshalText reads what String gives.
 func (p *Position) UnmarshalText(text []byte) error {
-	m := positionSyntax.FindSubmatch(text)
-	if m == nil {
-		return fmt.Errorf("%q is neither an event number nor a position such as 118:401136.3", text)
-	}
-	number := func(i, base int) uint64 {
-		n, _ := strconv.ParseUint(string(m[i]), base, 64) // an absent part is 0
+	number := func(digits []byte, base int) uint64 {
+		n, _ := strconv.ParseUint(string(digits), base, 64) // an absent part is 0
 		return n
 	}
-	*p = Position{Event: trace.Seq(number(1, 10)), End: m[2] != nil, Visit: linux.Addr(number(3, 16)),
-		Write: linux.Span(linux.Addr(number(4, 16)), number(5, 10)), Count: number(6, 10),
-		Pid: trace.Tid(number(7, 10)), Tid: trace.Tid(number(8, 10))}
+	*p = Position{}
+	for _, m := range legSyntax.FindAllSubmatch(text, -1) {
+		p.Legs = append(p.Legs, Leg{linux.Addr(number(m[1], 16)), linux.Span(linux.Addr(number(m[2], 16)), number(m[3], 10)), number(m[4], 10)})
+	}
+	m := positionSyntax.FindSubmatch(legSyntax.ReplaceAll(text, nil))
+	if m != nil {
+		p.Event, p.End, p.Pid, p.Tid = trace.Seq(number(m[1], 10)), m[2] != nil, trace.Tid(number(m[3], 10)), trace.Tid(number(m[4], 10))
+	}
+	if m == nil || len(p.Legs) > 0 && p.String() != string(text) {
+		return fmt.Errorf("%q is neither an event number nor a position such as 118:401136.3", text)
+	}
 	return nil
 }
 

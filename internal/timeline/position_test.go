@@ -7,13 +7,13 @@ import (
 )
 
 func TestPositionText(t *testing.T) {
-	for _, text := range []string{"118", "118:end", "1:401136.3", "118:w7ffc00404040+8.10000000", "5@42", "5:end@42/43"} {
+	for _, text := range []string{"118", "118:end", "1:401136.3", "118:w7ffc00404040+8.10000000", "5@42", "5:4011.2:w40+1.1@42", "5:end@42/43"} {
 		var p Position
 		if err := p.UnmarshalText([]byte(text)); err != nil || p.String() != text {
 			t.Errorf("%q reads as %q, %v", text, p, err)
 		}
 	}
-	for _, text := range []string{"", "-1", "1:", "1:40.0", "1:w40+0.1", "1@0", "1/2", "1:end ", "1@99999999999", "99999999999999999999"} {
+	for _, text := range []string{"", "-1", "1:", "1:40.0", "1:w40+0.1", "1@0", "1/2", "1@2:40.1", "1:end ", "1@99999999999", "99999999999999999999"} {
 		if err := new(Position).UnmarshalText([]byte(text)); err == nil {
 			t.Errorf("%q is accepted", text)
 		}
@@ -51,7 +51,7 @@ func TestPositionsLeadBackToTheirStates(t *testing.T) {
 					t.Fatalf("%v opens thread %d at %x, want thread %d at %x", want.Position, stop.Tid, s.upcoming(), want.stop.Tid, want.state)
 				}
 			}
-			never := Position{Event: samples[0].Event, Visit: s.symbols["begin"], Count: 99}
+			never := Position{Event: samples[0].Event, Legs: []Leg{{Visit: s.symbols["begin"], Count: 99}}}
 			if _, err := s.SeekPosition(never); err == nil || !strings.Contains(err.Error(), "never reaches") {
 				t.Errorf("seeking %v gives %v", never, err)
 			}

@@ -71,9 +71,6 @@ type Stops struct {
 // Fits reports whether the debug registers can hold the watchpoints.
 func (s *Stops) Fits() bool { return len(s.triggers()) <= tracee.NumTriggers }
 
-// Watchable reports whether every write to r can be seen.
-func Watchable(r linux.Range) bool { return len(tracee.Cover(r, tracee.Write)) <= tracee.NumTriggers }
-
 func (s *Stops) triggers() (all []tracee.Trigger) {
 	for _, w := range s.Watchpoints {
 		all = append(all, w.triggers()...)

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -31,16 +30,16 @@ type walk struct {
 	values [][]byte       // of stops.Watchpoints
 	// anyThread applies the probes to whichever thread runs, as closing in on a goal needs.
 	anyThread bool
-	// stores is memory whose every write ends a move, changed or not. It excludes stops.Watchpoints.
-	stores linux.Range
+	// stores end a move at every write, whether it changes anything or not. They exclude stops.Watchpoints.
+	stores storeWatch
 }
 
 // move is what one call of walk.next came across.
 type move struct {
-	hit     *probe.Probe
-	watched *Watchpoint
-	stored  bool      // to walk.stores
-	tid     trace.Tid // that ran, or whose event was applied
+	hit      *probe.Probe
+	watched  *Watchpoint
+	triggers uint8
+	tid      trace.Tid // that ran, or whose event was applied
 }
 
 func (tl *Timeline) newWalk(m *replay.Machine, clock time.Duration, stops *Stops) *walk {
@@ -105,7 +104,7 @@ func (w *walk) next(step bool) (mv move, err error) {
 	}
 	w.clock += tracee.Now() - began
 	w.showProgress(w.m)
-	mv.stored = w.stores.Len() > 0 && out.Triggers != 0
+	mv.triggers = out.Triggers
 	if mv.watched = w.checkWatches(out.Triggers); out.Reason == probe.Hit && slices.Contains(w.probes, out.Probe) {
 		mv.hit = out.Probe
 	}
@@ -117,8 +116,9 @@ func (w *walk) control(step bool) *replay.Control {
 	if w.period > 0 {
 		c.Deadline = tracee.Now() + max(w.chain.top().clock+w.period-w.clock, w.period/4)
 	}
-	if s, _ := w.m.Current(); s == w.spaceIn(w.m) {
-		c.Watches = append(w.stops.triggers(), tracee.Cover(w.stores, tracee.Write)...)
+	if s, _ := w.m.Current(); s != nil && s == w.spaceIn(w.m) {
+		s.Widen(w.stores.wide)
+		c.Watches = append(w.stops.triggers(), w.stores.triggers...)
 	}
 	if w.anyThread || w.runner(w.m) != nil {
 		c.Probes = w.probes

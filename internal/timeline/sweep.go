@@ -1,0 +1,211 @@
+package timeline
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// sweepPeriod bounds what a sweep repeats when the seek of a moment has to start over.
+const sweepPeriod = 2 * time.Second
+
+// Done, returned by a sweep's callback, ends the sweep with no error.
+var Done = errors.New("the sweep is done") //nolint:revive,staticcheck // a signal, like fs.SkipAll
+
+// Sweep says what to report of one pass forwards. Its callbacks may inspect the
+// timeline but not move it. They may replace Sites and Stores, which an exec empties.
+type Sweep struct {
+	Sites  []*Site
+	Stores []*Store // at most MaxStores
+	// Loaded is called at the start, and after each event that maps code or unmaps what Code reports.
+	Loaded func() error
+	Code   func(linux.Range) bool
+}
+
+// Site is an instruction whose visits a sweep reports.
+type Site struct {
+	Breakpoint
+	Visited func(*replay.Thread, Position) error
+
+	probe  *probe.Probe
+	from   Position // where the probe's count was 0
+	repeat bool     // its next visit has been reported already
+}
+
+// sweep is a Sweep in progress.
+type sweep struct {
+	*Sweep
+	*walk
+	sites   []*Site // those in place
+	watched []*Store
+	base    Position // of the start of this event's run
+	calls   uint32   // how many bytes of the event's calls have been looked at
+	// latest is the position of the last report or event, and atVisit says that it was a visit's.
+	latest  Position
+	atVisit bool
+}
+
+// Sweep replays from just after event from, up to and including event to, or to the process's end.
+func (tl *Timeline) Sweep(what *Sweep, from, to trace.Seq) error {
+	s := &sweep{Sweep: what}
+	for {
+		err := s.start(tl, Position{Event: from})
+		if err == nil {
+			err = s.Loaded()
+		}
+		for err == nil {
+			if err = s.run(to); !errors.Is(err, replay.ErrRewind) {
+				break
+			}
+			if err = tl.fallBack(); err == nil {
+				err = s.start(tl, s.latest)
+			}
+		}
+		if errors.Is(err, Done) {
+			return nil
+		}
+		if err != nil || !s.ending() || s.end(false).Reason != Execed {
+			return err
+		}
+		if from = tl.host.Trace.Space(tl.process.Spaces[tl.program+1]).First; from > to {
+			return nil
+		}
+		s.Sites, s.Stores = nil, nil
+	}
+}
+
+// start goes to a position, from which everything then counts.
+func (s *sweep) start(tl *Timeline, p Position) error {
+	stop, err := tl.SeekPosition(p)
+	if err != nil || stop.Reason == Diverged {
+		return errors.Join(err, stop.Err)
+	}
+	s.walk, s.sites, s.watched = tl.newWalk(tl.now, tl.clock, nil), nil, nil
+	s.base, s.calls = tl.after(tl.now, p.Event, 0), tl.now.Consumed
+	if s.base.Legs = p.Legs; len(p.Legs) == 0 {
+		s.base.Event = tl.Event()
+	}
+	s.latest = s.base
+	s.place()
+	s.markRepeats()
+	return nil
+}
+
+// place brings the probes and the watches up to date. New ones count from the latest position.
+func (s *sweep) place() {
+	if !slices.Equal(s.sites, s.Sites) {
+		s.probes = nil
+		for _, site := range s.Sites {
+			if !slices.Contains(s.sites, site) {
+				site.probe = probesFor(s.Space(), &Stops{Breakpoints: []Breakpoint{site.Breakpoint}})[0]
+				site.probe.Skip, site.probe.Seen = probe.Forever, func() (bool, error) { return s.seen(site) }
+				site.from, site.repeat = s.latest, false
+			}
+			s.probes = append(s.probes, site.probe)
+		}
+		s.sites = slices.Clone(s.Sites)
+	}
+	if !slices.Equal(s.watched, s.Stores) {
+		var ranges []linux.Range
+		for _, st := range s.Stores {
+			if ranges = append(ranges, st.Range); !slices.Contains(s.watched, st) {
+				st.value, st.from, st.count = s.Space().Peek(st.Start, int(st.Len())), s.latest, 0
+			}
+		}
+		s.watched, s.stores = slices.Clone(s.Stores), watchStores(ranges...)
+	}
+}
+
+// markRepeats keeps the visit that the thread stands at from being reported again.
+func (s *sweep) markRepeats() {
+	if n := len(s.latest.Legs); s.atVisit && n > 0 {
+		for _, site := range s.sites {
+			site.repeat = site.Addr == s.latest.Legs[n-1].Visit && site.from.String() == s.latest.String()
+		}
+	}
+}
+
+func (s *sweep) seen(site *Site) (stop bool, err error) {
+	if site.repeat || !slices.Contains(s.Sites, site) {
+		site.repeat = false
+		return false, nil
+	}
+	_, t := s.m.Current()
+	s.latest, s.atVisit = site.from.then(Leg{Visit: site.Addr, Count: site.probe.Passes}), true
+	if err := site.Visited(t, s.latest); err != nil {
+		return false, err
+	}
+	// Only what is new needs the run to end. The visit is then made again.
+	stop = slices.ContainsFunc(s.Stores, func(st *Store) bool { return !slices.Contains(s.watched, st) }) ||
+		slices.ContainsFunc(s.Sites, func(other *Site) bool { return !slices.Contains(s.sites, other) })
+	if site.repeat = stop; stop {
+		site.probe.Passes--
+	}
+	return stop, nil
+}
+
+func (s *sweep) run(to trace.Seq) error {
+	defer func() { s.Timeline.clock, s.trail = s.walk.clock, -1 }()
+	for !s.ending() && s.Event() < to {
+		if s.place(); len(s.Stores) > MaxStores {
+			return fmt.Errorf("cannot watch more than %d ranges at once", MaxStores)
+		}
+		e, applying := s.m.Next, s.m.Arrived
+		if s.goal = nil; e.Seq > to {
+			if s.goal = (&goal{place: place{e.Seq, replay.CallsEnd(e, to)}}); !placeOf(s.m).before(s.goal.place) {
+				return Done
+			}
+		}
+		s.period = max(sweepPeriod, s.chain.period())
+		if _, err := s.checkpoint(); err != nil {
+			return err
+		}
+		mv, err := s.next(false)
+		if err == nil && applying {
+			err = s.applied(e)
+		} else if err == nil {
+			err = s.afterRun(e, mv.triggers)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// applied starts the counts anew after an event, and reports what that did.
+func (s *sweep) applied(e *trace.Event) error {
+	s.base = s.after(s.m, e.Seq, 0)
+	s.latest, s.atVisit, s.calls = s.base, false, 0
+	for _, site := range s.sites {
+		site.from, site.probe.Passes, site.repeat = s.base, 0, false
+	}
+	for _, st := range s.watched {
+		st.from, st.count = s.base, 0
+	}
+	if s.Space() == nil {
+		return Done
+	}
+	err := s.afterEvent(e)
+	s.latest = s.base
+	if err != nil || e.Space != s.process.Spaces[s.program] || !slices.ContainsFunc(e.Ops, s.changesCode) {
+		return err
+	}
+	return s.Loaded()
+}
+
+func (s *sweep) changesCode(op trace.Op) bool {
+	switch op.Kind {
+	case trace.OpMap, trace.OpUnmap, trace.OpProtect:
+		return op.Kind == trace.OpMap && op.File != "" && op.Prot&unix.PROT_EXEC != 0 || s.Code(linux.Span(op.Addr, op.Len))
+	}
+	return false
+}
