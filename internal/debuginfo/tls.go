@@ -1,0 +1,61 @@
+package debuginfo
+
+import (
+	"debug/elf"
+	"slices"
+)
+
+// TLS says how to find a thread's block of the file's thread-local variables.
+type TLS struct {
+	// Size is how far below the thread pointer an executable's block is.
+	Size int64
+	// OffsetSlot, if not 0, is where the loader puts the distance from the thread pointer to byte OffsetOf of the block.
+	OffsetSlot uint64
+	OffsetOf   int64
+	// ModuleSlot, if not 0, is where the loader puts the file's index in each thread's vector of blocks.
+	ModuleSlot uint64
+}
+
+// TLS reads the file's segments and relocations.
+func (x *Index) TLS() (tls TLS) {
+	for _, p := range x.ELF.Progs {
+		if p.Type == elf.PT_TLS {
+			tls.Size = int64(p.Memsz + -(p.Vaddr+p.Memsz)&(max(p.Align, 1)-1))
+		}
+	}
+	section := x.ELF.Section(".rela.dyn")
+	if section == nil {
+		return tls
+	}
+	const entrySize = 24
+	symbols, _ := x.ELF.DynamicSymbols() // a static executable has none
+	for entry := range slices.Chunk(check(section.Data()), entrySize) {
+		slot, kind, n, offset := le.Uint64(entry), elf.R_X86_64(le.Uint32(entry[8:])), le.Uint32(entry[12:]), le.Uint64(entry[16:])
+		if n > 0 && symbols[n-1].Section == elf.SHN_UNDEF {
+			continue
+		} else if n > 0 {
+			offset += symbols[n-1].Value
+		}
+		switch kind {
+		case elf.R_X86_64_TPOFF64:
+			tls.OffsetSlot, tls.OffsetOf = slot, int64(offset)
+		case elf.R_X86_64_DTPMOD64:
+			tls.ModuleSlot = slot
+		}
+	}
+	return tls
+}
+
+// ThreadLocal finds a thread-local variable, such as errno, in the symbol tables.
+func (x *Index) ThreadLocal(name string) (elf.Symbol, bool) {
+	if x.ELF != nil && slices.ContainsFunc(x.ELF.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_TLS }) {
+		own, _ := x.ELF.Symbols() // either may be absent
+		exported, _ := x.ELF.DynamicSymbols()
+		for _, s := range append(own, exported...) {
+			if s.Name == name && elf.ST_TYPE(s.Info) == elf.STT_TLS && s.Section != elf.SHN_UNDEF {
+				return s, true
+			}
+		}
+	}
+	return elf.Symbol{}, false
+}

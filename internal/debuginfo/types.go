@@ -1,0 +1,263 @@
+package debuginfo
+
+import (
+	"cmp"
+	"debug/dwarf"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/go-delve/delve/pkg/dwarf/godwarf"
+	"github.com/go-delve/delve/pkg/dwarf/leb128"
+	"github.com/go-delve/delve/pkg/dwarf/op"
+)
+
+// Kind sorts types by what can be done with them.
+type Kind uint8
+
+// The kinds.
+const (
+	Opaque Kind = iota // void, or nothing that we can show but as bytes
+	Integer
+	Bool
+	Char
+	Float
+	Pointer
+	Reference // of C++
+	Array
+	Struct
+	Function
+)
+
+// Type is a type without its typedefs and qualifiers. godwarf's own lack base
+// classes, references, Rust's enums and template arguments.
+type Type struct {
+	Kind   Kind
+	Name   string
+	Size   int64
+	Signed bool
+	GoKind reflect.Kind
+
+	Count       int64 // of an array; negative if it is not known
+	Fields      []Field
+	Enumerators []Enumerator
+	// Argument is a pointer to a template's first argument.
+	Argument *Type
+	// A Rust enum holds the one of its variants that Tag selects. Tag is nil if there is no choice.
+	Tag      *Field
+	Variants []Variant
+
+	elem func() *Type
+}
+
+// Field is a member or a base class.
+type Field struct {
+	Name      string
+	Type      *Type
+	Offset    int64
+	Bit, Bits int64 // of a bit field, from Offset
+	// Embedded says that its own fields can be named directly.
+	Embedded bool
+}
+
+// Enumerator is a named value.
+type Enumerator struct {
+	Name  string
+	Value int64
+}
+
+// Variant is one form of a Rust enum.
+type Variant struct {
+	Field
+	Tag       uint64
+	Otherwise bool
+}
+
+// Elem returns what a pointer points to, or an array holds.
+func (t *Type) Elem() *Type { return t.elem() }
+
+// PointerTo returns a pointer type.
+func PointerTo(t *Type) *Type { return &Type{Kind: Pointer, Size: 8, elem: func() *Type { return t }} }
+
+// ArrayOf returns an array type.
+func ArrayOf(t *Type, count int64) *Type {
+	return &Type{Kind: Array, Size: max(count, 0) * t.Size, Count: count, elem: func() *Type { return t }}
+}
+
+// TypeNamed finds the definition of a type, or returns nil.
+func (x *Index) TypeNamed(name string) *Type {
+	p := patternOf(name)
+	for _, u := range x.Units() {
+		for _, t := range x.namesIn(u).types {
+			if p.matches(t.name) {
+				return x.typeAt(t.offset)
+			}
+		}
+	}
+	return nil
+}
+
+// TypeNames lists every type.
+func (x *Index) TypeNames() (list []string) {
+	for _, u := range x.Units() {
+		for _, t := range x.namesIn(u).types {
+			list = append(list, t.name)
+		}
+	}
+	return list
+}
+
+// children visits the entries just below the one at offset.
+func (x *Index) children(offset dwarf.Offset, visit func(*dwarf.Entry)) {
+	r := x.reader(offset)
+	if e := check(r.Next()); e == nil || !e.Children {
+		return
+	}
+	for e := check(r.Next()); e != nil && e.Tag != 0; e = check(r.Next()) {
+		visit(e)
+		r.SkipChildren()
+	}
+}
+
+func (x *Index) typeAt(offset dwarf.Offset) *Type {
+	if x.types[offset] == nil {
+		// A type that holds itself is damage, and finds this one.
+		if x.types[offset] = (&Type{Name: "void"}); offset != 0 {
+			x.types[offset] = x.readType(check(x.reader(offset).Next()))
+		}
+	}
+	return x.types[offset]
+}
+
+func (x *Index) readType(e *dwarf.Entry) *Type {
+	t := &Type{Name: text(e, dwarf.AttrName), elem: func() *Type { return x.typeAt(reference(e, dwarf.AttrType)) }}
+	size, _ := number(e, dwarf.AttrByteSize)
+	kind, _ := number(e, godwarf.AttrGoKind)
+	t.Size, t.GoKind = max(size, 0), reflect.Kind(kind)
+	switch e.Tag {
+	case dwarf.TagTypedef, dwarf.TagConstType, dwarf.TagVolatileType, dwarf.TagRestrictType, dwarf.TagAtomicType:
+		if t.GoKind == 0 {
+			return t.Elem()
+		}
+		under := *t.Elem()
+		under.Name, under.GoKind = t.Name, t.GoKind
+		return &under
+	case dwarf.TagBaseType:
+		encoding, _ := number(e, dwarf.AttrEncoding)
+		t.encode(encoding)
+	case dwarf.TagPointerType, dwarf.TagUnspecifiedType:
+		t.Kind, t.Size = Pointer, 8
+	case dwarf.TagReferenceType, dwarf.TagRvalueReferenceType:
+		t.Kind, t.Size = Reference, 8
+	case dwarf.TagSubroutineType:
+		t.Kind = Function
+	case dwarf.TagEnumerationType:
+		t.Kind, t.Signed = Integer, t.Elem().Signed
+		x.children(e.Offset, func(c *dwarf.Entry) {
+			value, _ := number(c, dwarf.AttrConstValue)
+			t.Enumerators = append(t.Enumerators, Enumerator{text(c, dwarf.AttrName), value})
+		})
+	case dwarf.TagArrayType:
+		return x.readArray(e, t.Elem())
+	case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType:
+		if e.Val(dwarf.AttrDeclaration) != nil {
+			return cmp.Or(x.definition(t.Name), t)
+		}
+		t.Kind = Struct
+		x.readMembers(e, t)
+	}
+	return t
+}
+
+func (x *Index) definition(name string) *Type {
+	for _, u := range x.Units() {
+		for _, t := range x.namesIn(u).types {
+			if (t.name == name || strings.HasSuffix(t.name, "::"+name)) && x.typeAt(t.offset).Kind == Struct {
+				return x.typeAt(t.offset)
+			}
+		}
+	}
+	return nil
+}
+
+func (t *Type) encode(encoding int64) {
+	const boolean, float, signed, signedChar, unsigned, unsignedChar, utf = 2, 4, 5, 6, 7, 8, 16 // DW_ATE_
+	switch t.Signed = encoding == signed || encoding == signedChar; {
+	case t.Size == 0 || t.Size > 16:
+	case encoding == boolean:
+		t.Kind = Bool
+	case encoding == float:
+		t.Kind = Float
+	case encoding == utf || t.Name == "char":
+		t.Kind = Char
+	case t.Signed || encoding == unsigned || encoding == unsignedChar:
+		t.Kind = Integer
+	}
+}
+
+func (x *Index) readArray(e *dwarf.Entry, t *Type) *Type {
+	var counts []int64
+	x.children(e.Offset, func(c *dwarf.Entry) {
+		count, ok := number(c, dwarf.AttrCount)
+		if last, bounded := number(c, dwarf.AttrUpperBound); bounded {
+			count = last + 1
+		} else if !ok {
+			count = -1
+		}
+		counts = append(counts, count)
+	})
+	for _, count := range slices.Backward(counts) {
+		t = ArrayOf(t, count)
+	}
+	return t
+}
+
+func (x *Index) readMembers(e *dwarf.Entry, t *Type) {
+	x.children(e.Offset, func(c *dwarf.Entry) {
+		switch c.Tag {
+		case dwarf.TagMember, dwarf.TagInheritance:
+			if f, ok := x.readField(c); ok && e.Tag == dwarf.TagVariantPart {
+				t.Tag = &f
+			} else if ok {
+				t.Fields = append(t.Fields, f)
+			}
+		case dwarf.TagTemplateTypeParameter:
+			if t.Argument == nil {
+				t.Argument = &Type{Kind: Pointer, Size: 8, elem: func() *Type { return x.typeAt(reference(c, dwarf.AttrType)) }}
+			}
+		case dwarf.TagVariantPart:
+			x.readMembers(c, t)
+		case dwarf.TagVariant:
+			tag, tagged := number(c, dwarf.AttrDiscrValue)
+			x.children(c.Offset, func(member *dwarf.Entry) {
+				if f, ok := x.readField(member); ok {
+					t.Variants = append(t.Variants, Variant{f, uint64(tag), !tagged})
+				}
+			})
+		}
+	})
+}
+
+// readField leaves out static members and virtual bases, which have no fixed place.
+func (x *Index) readField(e *dwarf.Entry) (f Field, ok bool) {
+	if e.Val(dwarf.AttrDeclaration) != nil {
+		return f, false
+	}
+	f = Field{Name: text(e, dwarf.AttrName), Type: x.typeAt(reference(e, dwarf.AttrType))}
+	f.Embedded = f.Name == "" || e.Val(godwarf.AttrGoEmbeddedField) == true
+	f.Offset, _ = number(e, dwarf.AttrDataMemberLoc)
+	if code, computed := e.Val(dwarf.AttrDataMemberLoc).([]byte); computed {
+		if len(code) < 2 || op.Opcode(code[0]) != op.DW_OP_plus_uconst {
+			return f, false
+		}
+		offset, _ := leb128.DecodeUnsigned(strings.NewReader(string(code[1:])))
+		f.Offset = int64(offset)
+	}
+	f.Bits, _ = number(e, dwarf.AttrBitSize)
+	bit, _ := number(e, dwarf.AttrDataBitOffset)
+	if fromTop, old := number(e, dwarf.AttrBitOffset); old {
+		bit = 8*f.Type.Size - fromTop - f.Bits
+	}
+	f.Offset, f.Bit = f.Offset+bit/8, bit%8
+	return f, f.Offset >= 0 && f.Bit >= 0 && f.Bits >= 0 && f.Bit+f.Bits <= 64
+}
