@@ -19,7 +19,7 @@ func (f *positionFlag) Set(text string) error { return f.UnmarshalText([]byte(te
 
 func (*positionFlag) Type() string { return "position" }
 
-func (f *positionFlag) given() bool { return f.String() != "0" }
+func (f *positionFlag) given() bool { return f.Position != timeline.Position{} }
 
 // choose finds the process to replay, and says which it is if there was a choice.
 func (o *replayOptions) choose(stderr io.Writer, t *trace.Trace) (culprit.Match, error) {

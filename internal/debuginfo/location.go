@@ -172,16 +172,12 @@ func (x *Index) entrance(e *dwarf.Entry, ranges [][2]uint64) (Site, bool) {
 	if s.enter(function); function == s.Frame {
 		s = s.pastPrologue()
 	}
-	// Of the rows at this address, the function's own come before those of what it inlines.
-	rows := s.Unit.Rows()
-	first := sort.Search(len(rows), func(i int) bool { return rows[i].Addr >= s.Addr })
-	declared, _ := number(function, dwarf.AttrDeclLine)
-	file, _ := number(function, dwarf.AttrDeclFile)
-	for i := first; i < len(rows) && rows[i].Addr == s.Addr; i++ {
-		if rows[i].Line >= int(declared) && rows[i].File == s.Unit.FileName(file) {
-			if s.Path, s.Line = rows[i].File, rows[i].Line; s.Line > int(declared) {
-				break
-			}
+	if s.Line == 0 || function != s.Frame || s.inlined() != nil {
+		// The row at this address may be a caller's or a callee's.
+		line, _ := number(function, dwarf.AttrDeclLine)
+		file, _ := number(function, dwarf.AttrDeclFile)
+		if name := s.Unit.FileName(file); name != "" && line > 0 {
+			s.Path, s.Line = name, int(line)
 		}
 	}
 	return s, true

@@ -14,6 +14,7 @@ type Change struct {
 	// Part, such as "[3].next", narrows the object to what holds all that changed.
 	Part     string
 	Old, New string
+	Same     bool // no byte changed
 }
 
 // Change shows the object's contents before and after a write.
@@ -35,6 +36,7 @@ func (o *Object) Change(mem source.Memory, before, after []byte) (c Change) {
 		for from < to && before[to-1] == after[to-1] {
 			to--
 		}
+		c.Same = from == to
 		_ = o.of.scope.guard(func() { c.Part, v = v.narrow(int64(from), int64(to)) }) // show reports damage
 	}
 	c.Old, c.New = show(before), show(after)

@@ -7,7 +7,9 @@
 package expr
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/reprise-dev/reprise/internal/bytecode"
 	"github.com/reprise-dev/reprise/internal/debuginfo"
@@ -110,50 +112,59 @@ type Object struct {
 	of *Value
 }
 
-// Addressable returns an error unless the value is in memory. perThread says that its address differs between threads.
-func (v *Value) Addressable() (perThread bool, err error) {
+// Addressable returns an error unless the value is in memory.
+func (v *Value) Addressable() error {
 	switch {
 	case v.addr != nil && v.typ.Size == 0:
-		return false, fmt.Errorf("its size is not known; name an element, or give --size")
+		return errors.New("its size is not known; name an element, or give --size")
 	case v.addr != nil:
-		return v.addr.uses(bytecode.ThreadPointer), nil
+		return nil
 	case !v.variable:
-		return false, fmt.Errorf("it is a value, not a place in memory")
-	case len(v.parts) == 1 && v.parts[0].bits == optimisedOut:
-		return false, fmt.Errorf("it is optimised out; build without optimisation, and record again")
+		return errors.New("it is a value, not a place in memory")
+	case !slices.ContainsFunc(v.parts, func(p part) bool { return p.bits != optimisedOut }):
+		return errors.New("it is optimised out; build without optimisation, and record again")
 	}
-	return false, fmt.Errorf(`the compiler keeps it out of memory; use "reprise log", or build without optimisation`)
+	return errors.New(`the compiler keeps it out of memory; use "reprise log", or build without optimisation`)
+}
+
+// PerThread reports whether an addressable value is thread-local.
+func (v *Value) PerThread() bool { return v.addr.uses(bytecode.ThreadPointer) }
+
+// Size is the value's size in bytes.
+func (v *Value) Size() int64 {
+	if v.bits > 0 {
+		return (v.bit + v.bits + 7) / 8
+	}
+	return v.typ.Size
 }
 
 // Object finds an addressable value. Via is set even if that fails.
 func (v *Value) Object(state State) (o Object, err error) {
 	o = Object{Local: v.local, of: v}
 	state.loaded = func(r linux.Range) { o.Via = append(o.Via, r) }
-	size := v.typ.Size
-	if v.bits > 0 {
-		size = (v.bit + v.bits + 7) / 8
-	}
-	err = attempt(func() { o.Range = linux.Span(linux.Addr(state.eval(v.addr)), uint64(size)) })
+	err = attempt(func() { o.Range = linux.Span(linux.Addr(state.eval(v.addr)), uint64(v.Size())) })
 	return o, err
 }
 
-// Resized is v as so many bytes, or if v is a number or a pointer that is not in memory, as the bytes that it points to.
-func (v *Value) Resized(size int64) (out *Value, err error) {
-	out = &Value{scope: v.scope, value: value{typ: untyped(size), addr: v.addr, local: v.local}}
-	if v.addr == nil {
-		err = attempt(func() { out.addr = v.scalar() })
-	}
-	return out, err
+// Resized returns so many bytes at the value's address.
+func (v *Value) Resized(size int64) *Value {
+	out := *v
+	out.typ, out.bits = untyped(size), 0
+	return &out
 }
 
-// IsAddress reports whether the value is a computed number or pointer, and returns what a pointer points to.
-func (v *Value) IsAddress() (target *Value, ok bool) {
-	if v.addr != nil || v.variable || v.typ.Kind != debuginfo.Pointer && v.typ.Kind != debuginfo.Integer {
+// Pointee returns what a computed address, such as 0x4010 or &x, leads to. With no type, that is 8 bytes.
+func (v *Value) Pointee() (*Value, bool) {
+	if v.variable || v.typ.Kind != debuginfo.Pointer && v.typ.Kind != debuginfo.Integer {
 		return nil, false
 	}
-	target = &Value{scope: v.scope}
-	if v.scope.guard(func() { target.value = v.deref() }) != nil || target.typ.Size == 0 {
-		target, _ = v.Resized(8) // it is a scalar
+	target := &Value{scope: v.scope, value: value{typ: untyped(8), addr: v.scalar(), variable: true, local: v.local}}
+	if v.typ.Kind == debuginfo.Pointer {
+		_ = v.scope.guard(func() { // with damage, it stays untyped
+			if t := v.typ.Elem(); t.Size > 0 {
+				target.typ = t
+			}
+		})
 	}
 	return target, true
 }

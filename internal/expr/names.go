@@ -227,7 +227,8 @@ func (s *Scope) threadBlock(m *source.Module) *term {
 	case tls.OffsetSlot != 0:
 		return apply(bytecode.Add, pointer, load(constant(tls.OffsetSlot+m.Bias), 8)).plus(-tls.OffsetOf)
 	case tls.ModuleSlot != 0: // glibc's vector has 16 bytes for each module
-		return load(apply(bytecode.Add, load(pointer.plus(8), 8), load(constant(tls.ModuleSlot+m.Bias), 8).times(16)), 8)
+		block := load(apply(bytecode.Add, load(pointer.plus(8), 8), load(constant(tls.ModuleSlot+m.Bias), 8).times(16)), 8)
+		return choose(apply(bytecode.LessSigned, constant(0), block), block, failing("not yet used by this thread"))
 	}
 	return failing("its thread-local storage cannot be found")
 }

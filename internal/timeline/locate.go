@@ -61,7 +61,7 @@ func (tl *Timeline) countVisits(p *Position) error {
 	if err := w.toGoal(nil); err != nil {
 		return err
 	}
-	p.Legs = []Leg{{Visit: counter.At, Count: counter.Passes + 1}}
+	p.Visit, p.Count = counter.At, counter.Passes+1
 	return nil
 }
 
@@ -72,8 +72,10 @@ func (tl *Timeline) SeekPosition(p Position) (Stop, error) {
 		if err != nil || stop.Reason == Diverged || stop.Reason == Interrupted {
 			return stop, err
 		}
-		for i := 0; i < len(p.Legs) && err == nil; i++ {
-			stop, err = Stop{Reason: Stepped}, tl.follow(p, p.Legs[i])
+		for _, leg := range p.legs() {
+			if stop, err = (Stop{Reason: Stepped}), tl.follow(p, leg); err != nil {
+				break
+			}
 		}
 		if err == nil && p.End && tl.now.Next != nil {
 			stop, err = tl.forward(0, nil, &goal{place: place{tl.now.Next.Seq, arrived}})

@@ -20,8 +20,10 @@ import (
 // Legs can follow each other. A position may end in @PID, or in @PID/TID to choose a thread too.
 type Position struct {
 	Event trace.Seq
-	Legs  []Leg
-	End   bool
+	// Leg is the last, if its Count is not 0.
+	Leg
+	earlier *Position // has the legs before it
+	End     bool
 	// Pid may be 0 for the process that Event belongs to, and Tid for the thread that runs next.
 	Pid, Tid trace.Tid
 }
@@ -35,13 +37,24 @@ type Leg struct {
 
 // then returns the position one leg further on.
 func (p Position) then(leg Leg) Position {
-	p.Legs = append(slices.Clip(p.Legs), leg)
+	if p.Count > 0 {
+		p.earlier = new(p)
+	}
+	p.Leg = leg
 	return p
+}
+
+func (p Position) legs() (legs []Leg) {
+	for at := &p; at != nil && at.Count > 0; at = at.earlier {
+		legs = append(legs, at.Leg)
+	}
+	slices.Reverse(legs)
+	return legs
 }
 
 func (p Position) String() string {
 	text := strconv.AppendUint(nil, uint64(p.Event), 10)
-	for _, leg := range p.Legs {
+	for _, leg := range p.legs() {
 		if leg.Write.Len() > 0 {
 			text = fmt.Appendf(text, ":w%x+%d.%d", uint64(leg.Write.Start), leg.Write.Len(), leg.Count)
 		} else {
@@ -77,13 +90,13 @@ func (p *Position) UnmarshalText(text []byte) error {
 	}
 	*p = Position{}
 	for _, m := range legSyntax.FindAllSubmatch(text, -1) {
-		p.Legs = append(p.Legs, Leg{linux.Addr(number(m[1], 16)), linux.Span(linux.Addr(number(m[2], 16)), number(m[3], 10)), number(m[4], 10)})
+		*p = p.then(Leg{linux.Addr(number(m[1], 16)), linux.Span(linux.Addr(number(m[2], 16)), number(m[3], 10)), number(m[4], 10)})
 	}
 	m := positionSyntax.FindSubmatch(legSyntax.ReplaceAll(text, nil))
 	if m != nil {
 		p.Event, p.End, p.Pid, p.Tid = trace.Seq(number(m[1], 10)), m[2] != nil, trace.Tid(number(m[3], 10)), trace.Tid(number(m[4], 10))
 	}
-	if m == nil || len(p.Legs) > 0 && p.String() != string(text) {
+	if m == nil || p.Count > 0 && p.String() != string(text) {
 		return fmt.Errorf("%q is neither an event number nor a position such as 118:401136.3", text)
 	}
 	return nil

@@ -51,7 +51,7 @@ func TestPositionsLeadBackToTheirStates(t *testing.T) {
 					t.Fatalf("%v opens thread %d at %x, want thread %d at %x", want.Position, stop.Tid, s.upcoming(), want.stop.Tid, want.state)
 				}
 			}
-			never := Position{Event: samples[0].Event, Legs: []Leg{{Visit: s.symbols["begin"], Count: 99}}}
+			never := Position{Event: samples[0].Event, Leg: Leg{Visit: s.symbols["begin"], Count: 99}}
 			if _, err := s.SeekPosition(never); err == nil || !strings.Contains(err.Error(), "never reaches") {
 				t.Errorf("seeking %v gives %v", never, err)
 			}

@@ -56,6 +56,8 @@ type Watchpoint struct {
 	linux.Range
 	// Reads also stops at every instruction that reads or writes it.
 	Reads bool
+	// Writes also stops at every instruction that writes it, changed or not.
+	Writes bool
 	// OnlyReads, with Reads, lets changes go by.
 	OnlyReads bool
 }

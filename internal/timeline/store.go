@@ -95,7 +95,7 @@ func (s *sweep) afterRun(e *trace.Event, triggers uint8) error {
 func (s *sweep) afterEvent(e *trace.Event) error {
 	ours := e.Space == s.process.Spaces[s.program]
 	for _, st := range s.watched {
-		write := Write{Position: s.base, Tid: e.Tid, Event: e.Seq, Kind: e.Kind, Call: e.Syscall}
+		write := Write{Position: s.latest, Tid: e.Tid, Event: e.Seq, Kind: e.Kind, Call: e.Syscall}
 		if !ours {
 			write.Kind, write.Call = trace.KindMemory, nil
 		} else if slices.ContainsFunc(s.Threads(), func(t *replay.Thread) bool { return t.Tid == e.Tid }) {
@@ -128,6 +128,8 @@ func (s *sweep) report(st *Store, write Write, certain bool) error {
 	if !certain && !changed || !slices.Contains(s.Stores, st) {
 		return nil
 	}
-	s.latest, s.atVisit = write.Position, false
+	if write.Position.Tid == 0 { // or it is an event's, and the same as the latest but for the thread
+		s.latest = write.Position
+	}
 	return st.Written(write)
 }

@@ -46,11 +46,8 @@ type sweep struct {
 	*walk
 	sites   []*Site // those in place
 	watched []*Store
-	base    Position // of the start of this event's run
 	calls   uint32   // how many bytes of the event's calls have been looked at
-	// latest is the position of the last report or event, and atVisit says that it was a visit's.
-	latest  Position
-	atVisit bool
+	latest  Position // of the last report or event
 }
 
 // Sweep replays from just after event from, up to and including event to, or to the process's end.
@@ -89,13 +86,13 @@ func (s *sweep) start(tl *Timeline, p Position) error {
 		return errors.Join(err, stop.Err)
 	}
 	s.walk, s.sites, s.watched = tl.newWalk(tl.now, tl.clock, nil), nil, nil
-	s.base, s.calls = tl.after(tl.now, p.Event, 0), tl.now.Consumed
-	if s.base.Legs = p.Legs; len(p.Legs) == 0 {
-		s.base.Event = tl.Event()
+	if s.latest, s.calls = p, tl.now.Consumed; p.Count == 0 {
+		s.latest = tl.after(tl.now, tl.Event(), 0)
 	}
-	s.latest = s.base
 	s.place()
-	s.markRepeats()
+	for _, site := range s.sites {
+		site.repeat = p.Count > 0 && site.Addr == p.Visit
+	}
 	return nil
 }
 
@@ -124,22 +121,13 @@ func (s *sweep) place() {
 	}
 }
 
-// markRepeats keeps the visit that the thread stands at from being reported again.
-func (s *sweep) markRepeats() {
-	if n := len(s.latest.Legs); s.atVisit && n > 0 {
-		for _, site := range s.sites {
-			site.repeat = site.Addr == s.latest.Legs[n-1].Visit && site.from.String() == s.latest.String()
-		}
-	}
-}
-
 func (s *sweep) seen(site *Site) (stop bool, err error) {
 	if site.repeat || !slices.Contains(s.Sites, site) {
 		site.repeat = false
 		return false, nil
 	}
 	_, t := s.m.Current()
-	s.latest, s.atVisit = site.from.then(Leg{Visit: site.Addr, Count: site.probe.Passes}), true
+	s.latest = site.from.then(Leg{Visit: site.Addr, Count: site.probe.Passes})
 	if err := site.Visited(t, s.latest); err != nil {
 		return false, err
 	}
@@ -183,20 +171,17 @@ func (s *sweep) run(to trace.Seq) error {
 
 // applied starts the counts anew after an event, and reports what that did.
 func (s *sweep) applied(e *trace.Event) error {
-	s.base = s.after(s.m, e.Seq, 0)
-	s.latest, s.atVisit, s.calls = s.base, false, 0
+	s.latest, s.calls = s.after(s.m, e.Seq, 0), 0
 	for _, site := range s.sites {
-		site.from, site.probe.Passes, site.repeat = s.base, 0, false
+		site.from, site.probe.Passes, site.repeat = s.latest, 0, false
 	}
 	for _, st := range s.watched {
-		st.from, st.count = s.base, 0
+		st.from, st.count = s.latest, 0
 	}
 	if s.Space() == nil {
 		return Done
 	}
-	err := s.afterEvent(e)
-	s.latest = s.base
-	if err != nil || e.Space != s.process.Spaces[s.program] || !slices.ContainsFunc(e.Ops, s.changesCode) {
+	if err := s.afterEvent(e); err != nil || e.Space != s.process.Spaces[s.program] || !slices.ContainsFunc(e.Ops, s.changesCode) {
 		return err
 	}
 	return s.Loaded()

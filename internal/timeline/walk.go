@@ -143,7 +143,7 @@ func (w *walk) checkWatches(triggers uint8) (hit *Watchpoint) {
 	for i := range w.stops.Watchpoints {
 		watch := &w.stops.Watchpoints[i]
 		n := len(watch.triggers())
-		accessed := watch.Reads && triggers&(1<<n-1) != 0
+		accessed := (watch.Reads || watch.Writes) && triggers&(1<<n-1) != 0
 		triggers >>= n
 		if s == nil {
 			continue

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/expr"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/query"
+	"github.com/reprise-dev/reprise/internal/source"
+)
+
+func init() { commands = append(commands, newWritesCommand) }
+
+type writesOptions struct {
+	sweepOptions
+	at   string
+	size int64
+}
+
+func newWritesCommand() *cobra.Command {
+	var o writesOptions
+	cmd := &cobra.Command{
+		Use:   "writes [flags] [TRACE] EXPR|ADDRESS",
+		Short: "List every write to a variable",
+		Long: `List every write to a variable or an address: a position for "reprise replay -g",
+the thread, the line or the system call, and the old and the new value.
+
+EXPR can name globals. With --at, it can also name what is in scope there: a
+local is followed through each call, and anything else is watched for the whole
+run, at the address that it has at the first pass.`,
+		Example: `  reprise writes config.timeout
+  reprise writes server-0 'conn->state' --at close_conn --if 'conn->fd == 7'
+  reprise writes 0x55555555a2a0 --size 4 --backtrace`,
+		Args: atMostArgs(2),
+		RunE: o.run,
+	}
+	o.addFlags(cmd, "with --at, use only the passes where this `CONDITION` holds")
+	cmd.Flags().StringVar(&o.at, "at", "", "evaluate EXPR at this `LOCATION`")
+	cmd.Flags().Int64Var(&o.size, "size", 0, "watch this many `bytes`; for an address the default is 8")
+	return cmd
+}
+
+func (o *writesOptions) target(cmd *cobra.Command, args []string) (target query.Target, err error) {
+	switch {
+	case len(args) == 0:
+		return target, errors.New("name a variable or an address")
+	case o.condition != "" && o.at == "":
+		return target, errors.New("--if needs --at")
+	case cmd.Flags().Changed("size") && (o.size < 1 || o.size > query.MaxSize):
+		return target, fmt.Errorf("--size must be from 1 to %d", query.MaxSize)
+	case o.at != "":
+		at, err := o.breakpoint(o.at)
+		if target.At = &at; err != nil {
+			return target, err
+		}
+	}
+	target.Size = o.size
+	target.Expr, err = expr.Parse(args[len(args)-1])
+	return target, err
+}
+
+type writeResultJSON struct {
+	resultJSON
+	*source.Place
+	Caller  *source.Place `json:"caller,omitempty"`
+	By      query.Cause   `json:"by"`
+	Syscall string        `json:"syscall,omitempty"`
+	Address string        `json:"address"`
+	Expr    string        `json:"expr"`
+	Old     string        `json:"old"`
+	New     string        `json:"new"`
+}
+
+// operand matches an expression that a field or an index can follow as it is.
+var operand = regexp.MustCompile(`^[\pL_](?:[\pL\w.:]|->|\[\w*\])*$`)
+
+func (o *writesOptions) run(cmd *cobra.Command, args []string) error {
+	target, err := o.target(cmd, args)
+	if err != nil {
+		return usageError(cmd, err)
+	}
+	return o.sweep(cmd, args[:len(args)-1], "write", "writes", func(q query.Options, print printResult) error {
+		return query.Writes(q, target, func(w *query.Write) error {
+			name := target.Expr.Text
+			if w.Part != "" && !operand.MatchString(name) {
+				name = "(" + name + ")"
+			}
+			if name += w.Part; !o.json {
+				const longestRepeated = 40
+				change := w.Old + " -> " + w.New
+				if w.Same && len(w.Old) > longestRepeated {
+					change = "unchanged"
+				}
+				return print(&w.Moment, fmt.Sprintf("%s: %s: %s", writerOf(w), name, change), nil)
+			}
+			result := writeResultJSON{resultOf(&w.Moment), w.Place, w.Caller, w.Cause, "", w.Addr.String(), name, w.Old, w.New}
+			if w.Call != nil {
+				result.Syscall = linux.CallName(uint64(w.Call.Nr))
+			}
+			return print(&w.Moment, "", result)
+		})
+	})
+}
+
+func writerOf(w *query.Write) string {
+	var text string
+	caller := w.Caller
+	switch {
+	case w.Cause == query.BySyscall:
+		if text = "system call " + linux.CallName(uint64(w.Call.Nr)); caller == nil {
+			caller = w.Place
+		}
+	case w.Cause == query.ByProcess:
+		text = "another process"
+	case w.Place != nil:
+		text = shortPlace(*w.Place)
+	default:
+		text = "the kernel"
+	}
+	if caller != nil {
+		text += ", from " + shortPlace(*caller)
+	}
+	return text
+}
