@@ -82,6 +82,24 @@ func TestTracesMoveInAndOutOfContainers(t *testing.T) {
 	}
 }
 
+// A call that containers seldom deny fails unseen, so the trace needs the same filter.
+func TestUnusualFilterIsNamed(t *testing.T) {
+	box := testkit.New(t)
+	box.Must("reprise", "record", "chmod", "600", box.Write("f", ""))
+	refused(t, without(t, box, unix.SYS_FCHMODAT, "replay", "-a", "-q"), `diverged.*fchmodat.*seccomp filter`)
+	expect(t, without(t, box, unix.SYS_FCHMODAT, "record", "chmod", "600", "f").Stderr, "not permitted")
+	refused(t, box.Run("reprise", "replay", "-a", "-q"), `diverged.*fchmodat.*seccomp filter`)
+	if r := without(t, box, unix.SYS_FCHMODAT, "replay", "-a"); r.Status != 0 {
+		t.Error(r)
+	}
+}
+
+func TestReplayInsideARecordingIsRefused(t *testing.T) {
+	box := testkit.New(t)
+	box.Must("reprise", "record", "-o", "inner", "true")
+	refused(t, box.Run("reprise", "record", testkit.Reprise(t), "replay", "-a", "inner"), "inside a recording")
+}
+
 func TestRecordingWhereUserfaultfdIsDenied(t *testing.T) {
 	box := testkit.New(t)
 	recorded := without(t, box, unix.SYS_USERFAULTFD, "record", compileCases(t, "moments"), "counter_deep_in_a_large_heap")

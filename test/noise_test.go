@@ -22,7 +22,8 @@ func TestStrayBytesAreOverlookedUntilTheyMatter(t *testing.T) {
 	expect(t, replayed.Stderr, `diverged at event \d+, in thread \d+: it wrote `)
 }
 
-func TestPrivateAndSharedMappingsOfOneFileAreWarnedOf(t *testing.T) {
-	recorded := testkit.New(t).Must("reprise", "record", compileCases(t, "memory"), "write_to_own_mapped_file")
-	expect(t, recorded.Stderr, `/f is mapped both privately and for shared writing`)
+func TestOnlyPrivateCodeUnderASharedMappingIsWarnedOf(t *testing.T) {
+	box, program := testkit.New(t), compileCases(t, "memory")
+	expect(t, box.Must("reprise", "record", program, "write_to_own_mapped_file").Stderr, `^$`)
+	expect(t, box.Must("reprise", "record", program, "private_code_of_a_shared_file").Stderr, `memfd:code.* is mapped privately, and for shared writing`)
 }

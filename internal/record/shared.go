@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,8 @@ type mappedFile struct {
 	// object is set once the file can change under its shared mappings.
 	object trace.ObjectID
 	latest linux.Addr // of its shared mappings
+	// stale is a stamp under which it has been open to stores. On tmpfs they leave its times alone.
+	stale agent.Stamp
 }
 
 // view is one mapping of a file.
@@ -69,7 +72,7 @@ func (r *recorder) viewsOf(inode tracee.Inode) (views []view) {
 
 func (r *recorder) forgetMappings(s *space) {
 	for inode, f := range r.files {
-		if f.spaces = remove(f.spaces, s); len(f.spaces) == 0 {
+		if f.spaces = remove(f.spaces, s); len(f.spaces) == 0 && f.stale == 0 {
 			delete(r.files, inode)
 		}
 	}
@@ -241,13 +244,18 @@ func (r *recorder) mapFile(t *task, e *trace.Event, op trace.Op, file *opened, s
 	} else {
 		f.latest = op.Addr
 	}
+	if time.Since(time.Unix(file.stat.Ctim.Unix())) >= settled { // or no copy is known by its stamp
+		f.stale = agent.StampOf(&file.stat)
+	}
 	e.Ops = append(e.Ops, op)
 	return r.noteGeneratedCode(t, op.Prot)
 }
 
 // mapCopy completes op with the trace's copy of a file, and adds it to e.
 func (r *recorder) mapCopy(t *task, e *trace.Event, op trace.Op, from *opened, private bool) error {
-	if op.File = r.copies.byStamp[agent.StampOf(&from.stat)].id; op.File == "" {
+	stamp, f := agent.StampOf(&from.stat), r.files[inodeOf(&from.stat)]
+	changing := f != nil && (f.object != 0 || f.stale == stamp)
+	if op.File = r.copies.byStamp[stamp].id; op.File == "" || changing {
 		file, err := os.Open(from.path)
 		if err != nil {
 			// The program may hold a file that its user can no longer open.
@@ -256,13 +264,13 @@ func (r *recorder) mapCopy(t *task, e *trace.Event, op trace.Op, from *opened, p
 			return nil //nolint:nilerr // the contents stand in for the file
 		}
 		defer file.Close() //nolint:errcheck // read-only
-		if op.File, err = r.out.AddFile(file); err != nil {
-			return err
+		if changing {
+			op.File, err = r.out.AddSnapshot(file)
+		} else if op.File, err = r.out.AddFile(file); err == nil {
+			err = r.copies.remember(t.space, &from.stat, op.File, op.Name)
 		}
-		if f := r.files[inodeOf(&from.stat)]; f == nil || f.object == 0 {
-			if err := r.copies.remember(t.space, &from.stat, op.File, op.Name); err != nil {
-				return err
-			}
+		if err != nil {
+			return err
 		}
 	}
 	e.Ops = append(e.Ops, op)

@@ -43,7 +43,8 @@ func (r *recorder) alter(t *task, c *call, w *watch) error {
 
 // newRegs returns the kind of registers that a request sets, and their first bytes.
 func (t *task) newRegs(c *call, general []byte) (kind uint64, value []byte, err error) {
-	kind, at, size := c.Args[2], c.Args[3], uint64(0)
+	var size uint64
+	kind, at := c.Args[2], c.Args[3]
 	switch c.Args[0] {
 	case unix.PTRACE_POKEUSR:
 		if offset := c.Args[2]; offset%8 == 0 && offset < uint64(len(general)) {

@@ -21,7 +21,8 @@ int main(void)
 END
 gcc -g -pthread -o sum sum.c
 gdb -nx -batch -iex 'set debuginfod enabled off' -ex 'break add' -ex run -ex next -ex backtrace -ex 'set var total = 40' \
-	-ex continue -ex delete -ex 'print add(1)' -ex finish -ex continue -ex 'backtrace' ./sum 2>&1 | tee log
+	-ex continue -ex delete -ex 'print add(1)' -ex 'watch total' -ex continue -ex finish -ex continue -ex 'backtrace' ./sum 2>&1 | tee log
 grep -q 'in work' log
+grep -q 'hit Hardware watchpoint' log
 grep -q 'received signal SIGSEGV' log
 grep -q '^total 42' log

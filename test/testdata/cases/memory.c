@@ -80,6 +80,14 @@ CASE(private_mappings_follow_stores)
 	}
 }
 
+CASE(private_code_of_a_shared_file)
+{
+	int fd = memfd_create("code", 0);
+	CHECK(!ftruncate(fd, PAGE));
+	memcpy(map(PAGE, MAP_SHARED, fd), "\xb8\7\0\0\0\xc3", 6);
+	CHECK(((int (*)(void))mmap(0, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, 0))() == 7);
+}
+
 CASE(past_the_end_of_a_private_mapping)
 {
 	int fd = create("f", 10);
