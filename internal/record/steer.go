@@ -145,7 +145,7 @@ func (r *recorder) steer(t *task) (bool, error) {
 	case w.listening && w.passed == 0:
 		w.listening = false
 		w.halt()
-	case w.hits != 0:
+	case w.stepped || w.hits != 0:
 		w.reportTrap()
 	case w.step:
 		return true, r.step(t)
@@ -158,10 +158,6 @@ func (r *recorder) steer(t *task) (bool, error) {
 // step runs one instruction for t's tracer. Where that involves a call, or our code, the step lasts until t's next point.
 func (r *recorder) step(t *task) error {
 	w, s := t.watch, t.space
-	if w.stepped {
-		w.reportTrap()
-		return r.proceed(t)
-	}
 	w.stepped, t.mode, t.asked = true, inProgram, true
 	if err := s.agent.SetStop(true); err != nil {
 		return err
