@@ -86,7 +86,7 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 			return nil
 		}
 		if matches++; matches == 1 {
-			first = w.Position
+			first = w.Position()
 		}
 		if err := o.print(cmd, t, l, w); err != nil || matches != o.most {
 			return err
@@ -124,7 +124,7 @@ func (o *grepOptions) print(cmd *cobra.Command, t *trace.Trace, l *output.Line, 
 	if o.json {
 		return writeJSON(cmd.OutOrStdout(), lineObject(t, l, w))
 	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%-8v %-7d %s  %s\n", w.Position, w.Tid, l.Stream(), plain.Line(string(l.Text)))
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%-8v %-7d %s  %s\n", w.Position(), w.Tid, l.Stream(), plain.Line(string(l.Text)))
 	return err
 }
 
@@ -147,7 +147,7 @@ type lineJSON struct {
 }
 
 func lineObject(t *trace.Trace, l *output.Line, w output.Write) lineJSON {
-	place := placeJSON{w.Position, w.Seq, w.Time, w.Pid, w.Tid, replayCommand(t, w.Position)}
+	place := placeJSON{w.Position(), w.Seq, w.Time, w.Pid, w.Tid, replayCommand(t, w.Position())}
 	return lineJSON{place, l.Stream(), string(l.Text), l.First().Seq, l.Last().Seq}
 }
 

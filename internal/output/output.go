@@ -18,8 +18,15 @@ type Write struct {
 	Seq      trace.Seq
 	Time     int64
 	Pid, Tid trace.Tid
-	// Position is just after the write, in its thread.
-	Position timeline.Position
+	threaded bool
+}
+
+// Position is just after the write, in its thread.
+func (w Write) Position() timeline.Position {
+	if w.threaded {
+		return timeline.Position{Event: w.Seq, Pid: w.Pid, Tid: w.Tid}
+	}
+	return timeline.Position{Event: w.Seq}
 }
 
 // Query selects lines.
@@ -55,6 +62,9 @@ func Lines(t *trace.Trace, q Query, visit func(*Line) error) error {
 		return visit(l)
 	}}
 	err := replay.All(t, plans, func(seq trace.Seq, _ trace.Tid, fd int, data []byte) error {
+		for len(writes) > 0 && writes[0].Seq < seq { // they precede where replay can start
+			writes = writes[1:]
+		}
 		if len(writes) == 0 || writes[0].Seq != seq {
 			return nil
 		}
@@ -100,7 +110,7 @@ func findWrites(t *trace.Trace, sel steps.Selection) (writes []plannedWrite, spa
 		}
 		for _, op := range e.Ops {
 			if op.Kind == trace.OpOutput && sel.Includes(s.Process) {
-				w := Write{e.Seq, e.Time, s.Pid, e.Tid, timeline.Position{Event: e.Seq}}
+				w := Write{Seq: e.Seq, Time: e.Time, Pid: s.Pid, Tid: e.Tid}
 				writes = append(writes, plannedWrite{w, s.Process, e.Space})
 				inRange[s.Process] = inRange[s.Process] || sel.Covers(e.Seq)
 			}
@@ -108,10 +118,7 @@ func findWrites(t *trace.Trace, sel steps.Selection) (writes []plannedWrite, spa
 	}
 	kept := writes[:0]
 	for _, w := range writes {
-		if threaded[w.process] {
-			w.Position.Pid, w.Position.Tid = w.Pid, w.Tid
-		}
-		if inRange[w.process] {
+		if w.threaded = threaded[w.process]; inRange[w.process] {
 			kept, spaces[w.space] = append(kept, w), true
 		}
 	}
