@@ -252,6 +252,23 @@ func TestDumpStopsAtADamagedRecord(t *testing.T) {
 	}
 }
 
+func TestADamagedTraceIsShownAsFarAsItGoes(t *testing.T) {
+	useTempRoot(t)
+	w := startSample(t, "sh", 0)
+	w.Append(&trace.Event{Seq: 12, Space: 1, NumCalls: 1, Calls: littleEndian(1<<31, 0)})
+	noError(t, w.Close())
+	for line, want := range map[string]string{
+		"dump --perfetto":          `"name":"SIGSEGV","cat":"fatal","pid":11,"tid":11`,
+		"view --no-explain --json": `"position":"6:end@11","event":7`,
+		"view --no-explain -o -":   "</html>",
+	} {
+		out, errs := outputOf(t, 65, line)
+		if !strings.Contains(out, want) || !strings.Contains(errs, "damaged: event 12") || line[0] == 'd' && !json.Valid([]byte(out)) {
+			t.Errorf("%s: stdout %.2000s, stderr %q", line, out, errs)
+		}
+	}
+}
+
 func TestTracesCannotControlTheTerminal(t *testing.T) {
 	useTempRoot(t)
 	writeSample(t, "x\x1b[2J\u009b\x9b\x7f\r\u202e", 0)

@@ -93,7 +93,11 @@ func TestThreadsTakeTurns(t *testing.T) {
 	for _, test := range []struct {
 		at   timeline.Position
 		time int64
-	}{{timeline.Position{Event: 7}, 70}, {timeline.Position{Event: 7, Count: 3}, 80}, {timeline.Position{Event: 7, End: true}, 90}} {
+	}{
+		{timeline.Position{Event: 7}, 70},
+		{timeline.Position{Event: 7, Leg: timeline.Leg{Count: 3}}, 80},
+		{timeline.Position{Event: 7, End: true}, 90},
+	} {
 		if thread, time := c.Locate(test.at, 11); thread.Tid != 11 || time != test.time*ms {
 			t.Errorf("%v is at %d, want %d ms", test.at, time, test.time)
 		}

@@ -22,10 +22,10 @@ function element(tag, className, ...children) {
  */
 function freshCanvas(id, width, height) {
   const canvas = /** @type {HTMLCanvasElement} */ (byId(id));
-  canvas.width = Math.round(width * devicePixelRatio);
-  canvas.height = Math.round(height * devicePixelRatio);
-  canvas.style.width = `${width}px`;
-  canvas.style.height = `${height}px`;
+  canvas.width = Math.floor(width * devicePixelRatio);
+  canvas.height = Math.floor(height * devicePixelRatio);
+  canvas.style.width = `${canvas.width / devicePixelRatio}px`;
+  canvas.style.height = `${canvas.height / devicePixelRatio}px`;
   const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.textBaseline = "middle";
