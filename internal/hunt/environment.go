@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // uncachedGoFlags returns a value of GOFLAGS under which go test, however it
@@ -21,4 +23,17 @@ func uncachedGoFlags() string {
 		}
 	}
 	return strings.TrimSpace("-count=1 " + flags)
+}
+
+// leaveTerminal keeps runs from opening our terminal, and reports whether each needs a session of its own for that.
+// A session is the last resort: where the scheduler shares time by session, it escapes nice.
+func leaveTerminal() (needsSession bool) {
+	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(tty) //nolint:errcheck // read-only
+	// Its keys still signal our process group. But if the session's leader left, all would be hung up on.
+	session, _ := unix.Getsid(0)
+	return session == os.Getpid() || unix.IoctlSetInt(tty, unix.TIOCNOTTY, 0) != nil
 }

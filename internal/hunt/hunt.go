@@ -27,12 +27,15 @@ type Options struct {
 	Work string
 	// Finished is called for each run that ends, one call at a time.
 	Finished func(*Run)
+
+	sessions bool
 }
 
 // Hunt returns the first run that fails, with its trace in Work, or else nil.
 func Hunt(ctx context.Context, o *Options) (*Run, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	o.sessions = leaveTerminal()
 	var (
 		workers sync.WaitGroup
 		mu      sync.Mutex

@@ -64,7 +64,7 @@ func (o *Options) run(ctx context.Context, index int) (*Run, error) {
 		"--portable=" + strconv.FormatBool(o.Portable), "--kill-after", o.Timeout.String(), "--env", "TMPDIR=" + tmp, "-o", run.Trace, "--"}, o.Argv...)...)
 	cmd.Env = append(os.Environ(), "REPRISE_HUNT_RUN="+strconv.Itoa(run.Index), "GOFLAGS="+uncachedGoFlags())
 	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: o.sessions, Setpgid: !o.sessions, Pdeathsig: syscall.SIGKILL}
 	began := time.Now()
 	if err := cmd.Start(); err != nil {
 		return run, err
