@@ -1,6 +1,8 @@
 package moment
 
 import (
+	"slices"
+
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -12,27 +14,34 @@ import (
 // mostSplitSteps bounds a split, at 15 µs a step.
 const mostSplitSteps = 400
 
-// Split is Name for a thread that has just had an event. It steps past a number
-// of accesses, by the code in within, to memory that other threads may see, and
-// names the point before the next. So few visits lie on the way that replay needs no telling words.
-func (n *Namer) Split(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs, accesses int, within linux.Range) (*trace.Moment, error) {
-	return n.undisturbed(t, func() (*trace.Moment, error) { return (&naming{n, t, pid, regs}).split(accesses, within) })
+// Accesses says how far a split lets a thread go. It counts accesses to memory that other
+// threads may see: all that are atomic, and the others by the code in Within.
+type Accesses struct {
+	Count      int
+	Within     linux.Range
+	WritesOnly bool
 }
 
-func (n *naming) split(accesses int, within linux.Range) (*trace.Moment, error) {
+// Split is Name for a thread that has just had an event. It steps past the accesses, and names
+// the point before the next. So few visits lie on the way that replay needs no telling words.
+func (n *Namer) Split(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs, past Accesses) (*trace.Moment, error) {
+	return n.undisturbed(t, func() (*trace.Moment, error) { return (&naming{n, t, pid, regs}).split(past) })
+}
+
+func (n *naming) split(past Accesses) (*trace.Moment, error) {
 	m := &trace.Moment{}
 	for steps := 0; m.Code == nil; steps++ {
 		code := n.Mem.Peek(n.regs.PC(), patch.MaxLen)
 		inst, decoded := patch.Decode(code)
-		shared := decoded && within.Contains(n.regs.PC()) && touchesShared(code)
-		if due := shared && accesses <= 0 || steps >= mostSplitSteps; due && decoded && len(code) >= patch.JmpLen &&
+		shared := decoded && (inst.Atomic() || past.Within.Contains(n.regs.PC()) && touchesShared(code, past.WritesOnly))
+		if due := shared && past.Count <= 0 || steps >= mostSplitSteps; due && decoded && len(code) >= patch.JmpLen &&
 			!n.inAgent() && !n.Ours(linux.Span(n.regs.PC(), patch.MaxLen)) {
 			m.Code = code[:inst.Len]
 		} else if err := n.step(inst, decoded); err != nil {
 			return nil, err
 		}
 		if shared {
-			accesses--
+			past.Count--
 		}
 	}
 	s, err := n.startSurvey()
@@ -46,12 +55,19 @@ func (n *naming) split(accesses int, within linux.Range) (*trace.Moment, error) 
 }
 
 // touchesShared guesses whether an instruction reads or writes memory that is not its thread's own.
-func touchesShared(code []byte) bool {
+func touchesShared(code []byte, writesOnly bool) bool {
 	inst, err := x86asm.Decode(code, 64)
 	if err != nil || inst.Op == x86asm.LEA || inst.Op == x86asm.NOP || inst.Op == x86asm.JMP {
 		return false
 	}
-	for _, arg := range inst.Args {
+	operands := inst.Args[:]
+	if writesOnly {
+		if slices.Contains([]x86asm.Op{x86asm.CMP, x86asm.TEST, x86asm.PUSH, x86asm.CALL}, inst.Op) {
+			return false
+		}
+		operands = operands[:1]
+	}
+	for _, arg := range operands {
 		if mem, ok := arg.(x86asm.Mem); ok && mem.Base != x86asm.RSP && mem.Segment != x86asm.FS {
 			return true
 		}

@@ -81,6 +81,11 @@ func (i *Inst) SavesState() bool {
 		(i.opcode == 0x0fae && (digit == 0 || digit == 6) || (i.opcode == 0x0fae || i.opcode == 0x0fc7) && digit == 4)
 }
 
+// Atomic reports whether this is a locked access to memory, as taking or releasing a mutex is.
+func (i *Inst) Atomic() bool {
+	return i.prefixes&prefixLock != 0 || (i.opcode == 0x86 || i.opcode == 0x87) && !i.direct()
+}
+
 // showsProcessor reports whether its result depends on which registers the processor has.
 func (i *Inst) showsProcessor() bool { return i.Kind == Xgetbv || i.SavesState() }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -20,9 +21,13 @@ const (
 	shortestStall, longestStall = 50 * time.Microsecond, time.Second
 	// Stalls and splits may each take a share of the run beyond a first allowance,
 	// so that a correct program's timeouts seldom fire.
-	meddlingShare   = 0.2
-	splitAllowance  = 30 * time.Millisecond
-	longestDemotion = 100 * time.Millisecond
+	meddlingShare  = 0.2
+	splitAllowance = 30 * time.Millisecond
+	// freeSplits come whatever they cost, so that a slow or busy machine finds as much in a short program.
+	freeSplits = 32
+	// After a split, the others go first for demotionPoints of theirs, but within these times.
+	demotionPoints                    = 40
+	shortestDemotion, longestDemotion = 100 * time.Millisecond, time.Second
 	// eagerPoints is how many of the first calls all stop, since the agent's calls offer no switch.
 	eagerPoints = 1000
 )
@@ -34,9 +39,12 @@ type chaos struct {
 	longest   time.Duration // stall
 	splitOdds float64
 	accesses  float64 // that a split lets by, on average
+	// A focused run leaves the other tasks alone while its victim is demoted, so that they do get ahead.
+	focused bool
+	victim  *task
 
 	stalled, splitting time.Duration // in all
-	points             int
+	points, splits     int
 	// asleep holds the domains whose every waiting task is stalled.
 	asleep map[*domain]bool
 }
@@ -45,8 +53,14 @@ type chaos struct {
 type temper struct {
 	stallOdds float64
 	wakes     time.Duration
-	// lastUntil is the time up to which it runs only if no other task of its domain waits, however long they take.
-	lastUntil time.Duration
+	// From this time and point, it runs for a while only if no other task of its domain waits.
+	demotedAt    time.Duration
+	demotedPoint int
+}
+
+func (c *chaos) demoted(t *task, now time.Duration) bool {
+	since := now - t.temper.demotedAt
+	return t.temper.demotedAt != 0 && since < longestDemotion && (since < shortestDemotion || c.points < t.temper.demotedPoint+demotionPoints)
 }
 
 func newChaos(seed uint64) *chaos {
@@ -54,6 +68,7 @@ func newChaos(seed uint64) *chaos {
 	c.longest = c.between(time.Millisecond, longestStall)
 	c.splitOdds = []float64{0.2, 0.6, 0.9}[c.IntN(3)]
 	c.accesses = []float64{2, 4, 12}[c.IntN(3)]
+	c.focused = c.IntN(2) == 0
 	return c
 }
 
@@ -87,7 +102,7 @@ func (r *recorder) pick(d *domain) int {
 		return 0
 	}
 	now, chosen, awake := tracee.Now(), -1, 0
-	last := func(t *task) bool { return t.temper.lastUntil > now }
+	last := func(t *task) bool { return r.chaos.demoted(t, now) }
 	others := slices.ContainsFunc(d.queue, func(t *task) bool { return !last(t) })
 	for i, t := range d.queue {
 		if others && last(t) {
@@ -134,14 +149,18 @@ func (r *recorder) setOff(t *task) error {
 	if c == nil || len(r.tasks) == 1 {
 		return r.resume(t)
 	}
-	if c.stall(t, 0) {
+	if c.victim == t {
+		c.victim = nil
+	}
+	spared := c.focused && c.victim != nil && c.demoted(c.victim, tracee.Now())
+	if !spared && c.stall(t, 0) {
 		r.yield(t)
 		return r.enqueue(t)
 	}
 	// A signal may be waiting on a temporary mask, which a split would disturb.
 	result := int64(t.regs.Rax)
-	split := d.crowded() && !linux.IsRestart(result) && result != -int64(unix.EINTR) &&
-		c.Float64() < c.splitOdds && c.allows(c.splitting, splitAllowance) && !t.signalDue()
+	split := !spared && d.crowded() && !linux.IsRestart(result) && result != -int64(unix.EINTR) &&
+		c.Float64() < c.splitOdds && (c.splits < freeSplits || c.allows(c.splitting, splitAllowance)) && !t.signalDue()
 	if c.points++; split || c.points < eagerPoints || c.IntN(20) == 0 {
 		if t.asked = true; c.IntN(2) == 0 {
 			d.since = 0 // its next point ends its turn
@@ -161,17 +180,24 @@ func (r *recorder) setOff(t *task) error {
 
 // split takes t a few shared accesses further, names that point, and has other tasks go first from there.
 func (c *chaos) split(t *task) (*trace.Moment, error) {
-	began, within := ownCPUTime(), t.space.text
+	began, past := ownCPUTime(), moment.Accesses{Count: int(c.ExpFloat64() * c.accesses), Within: t.space.text}
 	if c.IntN(4) == 0 { // most bugs are the program's own, but not all
-		within = linux.Range{End: ^linux.Addr(0)}
+		past.Within = linux.Range{End: ^linux.Addr(0)}
 	}
-	m, err := t.space.namer.Split(t.Thread, t.process.pid, &t.regs, int(c.ExpFloat64()*c.accesses), within)
+	if c.IntN(2) == 0 { // writes are fewer, and many a window closes with one
+		past.WritesOnly, past.Count = true, past.Count/2
+	}
+	m, err := t.space.namer.Split(t.Thread, t.process.pid, &t.regs, past)
+	c.splits++
 	if c.splitting += ownCPUTime() - began; err != nil {
 		return m, err
 	}
 	c.stall(t, 0.3)
 	if c.IntN(4) > 0 {
-		t.temper.lastUntil = tracee.Now() + longestDemotion
+		// The others may be starting, or in a call, and so not waiting yet.
+		now := tracee.Now()
+		c.victim = t
+		t.temper.demotedAt, t.temper.demotedPoint, t.temper.wakes = now, c.points, max(t.temper.wakes, now+time.Millisecond)
 	}
 	t.space.domain.since = 0
 	return m, nil
