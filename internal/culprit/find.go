@@ -75,7 +75,7 @@ func runs(s *trace.Space, name string, scripts bool) bool {
 
 // At returns the process that an event belongs to.
 func At(t *trace.Trace, seq trace.Seq) (*trace.Process, error) {
-	for e, err := range t.All() {
+	for e, err := range t.From(seq) {
 		if err != nil {
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -18,11 +19,17 @@ import (
 // rustPanicStatus is how a Rust program exits once a panic has unwound its main thread.
 const rustPanicStatus = 101
 
+// goFatal lists the functions from which the Go runtime ends a process.
+var goFatal = []string{"runtime.fatalpanic", "runtime.fatalthrow", "runtime.sighandler"}
+
 // explainEnding starts at the end, and decides what kind it is.
 func (s *session) explainEnding(stop timeline.Stop) (err error) {
 	r := s.report
 	if r.Site, err = s.site(); err != nil {
 		return err
+	}
+	if r.Site.Backtrace.has(goFatal...) {
+		s.output.dropGoTraceback()
 	}
 	switch {
 	case r.ExitCode != nil && *r.ExitCode == 0:
@@ -58,7 +65,7 @@ func (s *session) whoSent(stop timeline.Stop) string {
 	sender := trace.Tid(stop.Siginfo.Sender())
 	switch code := stop.Siginfo.Code(); {
 	case stop.Reason != timeline.AtSignal:
-		return "The trace cannot tell who sent the signal. record --kill-after, hunt's timeout and the out-of-memory killer all use SIGKILL."
+		return "No trace says who sent a SIGKILL. It may be a time limit, as of record --kill-after or hunt, or lack of memory."
 	case stop.Siginfo.Signal() == unix.SIGPIPE:
 		return "It wrote to a pipe or a socket whose other end was closed."
 	case code != sentByKill && code != sentByQueue && code != sentByTkill || sender == 0:
@@ -105,7 +112,10 @@ func (s *session) explainGivingUp() error {
 	case b.has("std::terminate", "__cxa_call_terminate", "__gxx_personality_v0"):
 		s.conclude(Abort, "It called std::terminate in %s.", at)
 		return s.findException()
-	case b.has("runtime.fatalpanic", "runtime.fatalthrow", "runtime.sighandler"):
+	case b.has("free") && s.output.count("double free") > 0:
+		s.conclude(Abort, "The allocator refused a call of free in %s.", at)
+		return s.findEarlierFree()
+	case b.has(goFatal...):
 		return s.explainGo()
 	case r.ExitCode != nil:
 		s.conclude(ExitStatus, "It chose to exit, in %s.", at)
@@ -145,9 +155,6 @@ func (s *session) breakAt(match func(symbol string) bool) (stops timeline.Stops)
 
 // backTo goes to the last of some breakpoints, and returns nil if there is none.
 func (s *session) backTo(stops timeline.Stops) (*Site, error) {
-	if len(stops.Breakpoints) == 0 {
-		return nil, nil
-	}
 	if _, ok, err := s.back(stops); !ok || err != nil {
 		return nil, err
 	}
@@ -156,7 +163,7 @@ func (s *session) backTo(stops timeline.Stops) (*Site, error) {
 
 // findException finds the throw that std::terminate has reported, whose frames are gone.
 func (s *session) findException() error {
-	if s.printed("terminate called after throwing") == 0 && !s.report.Site.Backtrace.has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
+	if s.output.count("terminate called after throwing") == 0 && !s.report.Site.Backtrace.has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
 		return nil
 	}
 	site, err := s.backTo(s.breakAt(func(symbol string) bool { return symbol == "__cxa_throw" }))
@@ -167,13 +174,21 @@ func (s *session) findException() error {
 	return err
 }
 
-func (s *session) printed(text string) (lines int) {
-	for _, line := range s.report.Output {
-		if strings.Contains(line.Text, text) {
-			lines++
-		}
+// findEarlierFree goes back to the call of free that aborted, and then to the last one of the same pointer.
+func (s *session) findEarlierFree() error {
+	stops := s.breakAt(func(symbol string) bool { return symbol == "free" })
+	if _, ok, err := s.back(stops); !ok || err != nil {
+		return err
 	}
-	return lines
+	pointer := s.regs().Rdi
+	var same probe.Test
+	same.Reg(int(rdi-rax), pointer)
+	site, err := s.backTo(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: s.regs().PC(), Condition: same.Code()}}})
+	if site != nil {
+		s.report.Earlier = append(s.report.Earlier, Step{Kind: Freed, Site: site, Address: hex(pointer),
+			Summary: fmt.Sprintf("Thread %d last freed %s.", site.Tid, hex(pointer))})
+	}
+	return err
 }
 
 // findRustPanics goes back to before the stack was unwound. One panic often causes another, as by join().unwrap().
@@ -186,7 +201,7 @@ func (s *session) findRustPanics() error {
 		return nil
 	}
 	return s.aside(func() error {
-		for i := range min(max(s.printed(" panicked at "), 1), mostPanics) {
+		for i := range min(max(s.output.count(" panicked at "), 1), mostPanics) {
 			site, err := s.backTo(stops)
 			if site == nil {
 				return err
@@ -229,14 +244,15 @@ func (s *session) followCanary() error {
 		return err
 	}
 	// GCC compares a register with the canary. Clang loads the canary, and compares that with the frame.
-	st := s.state()
+	f, st := s.newFollower(), s.state()
+	f.untouchable = true
 	if st.Op != x86asm.MOV {
-		return s.follow(st.operand(0))
+		return f.follow(st.operand(0))
 	}
 	st.instruction, _ = decode(s.tl.Space().Peek(st.next(), patch.MaxLen), st.next())
 	for i := range 2 {
 		if c := st.operand(i); st.Op == x86asm.CMP && c.bank == memory {
-			return s.follow(c)
+			return f.follow(c)
 		}
 	}
 	return nil

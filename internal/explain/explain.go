@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/culprit"
+	"github.com/reprise-dev/reprise/internal/debuginfo"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
@@ -31,7 +32,9 @@ type session struct {
 	process *trace.Process
 	tl      *timeline.Timeline
 	library *source.Library
+	catalog debuginfo.Catalog
 	history *history
+	output  tail
 	report  *Report
 
 	tid     trace.Tid       // the thread of the last stop
@@ -49,7 +52,7 @@ func Explain(t *trace.Trace, p *trace.Process, o Options) (*Report, error) {
 	if o.To < p.First || p.Last != 0 && o.From > p.Last {
 		return nil, fmt.Errorf(`process %d has no events in that range; "reprise ps --json" gives its first and last`, p.Pid)
 	}
-	s := &session{Options: o, trace: t, process: p, library: source.NewLibrary(t), texts: map[string][]string{},
+	s := &session{Options: o, trace: t, process: p, library: source.NewLibrary(t), catalog: debuginfo.Catalog{}, texts: map[string][]string{},
 		report: &Report{Pid: p.Pid, Argv: p.Argv}}
 	defer s.library.Close()
 	var err error
@@ -76,6 +79,7 @@ func Explain(t *trace.Trace, p *trace.Process, o Options) (*Report, error) {
 		}
 		s.note("The search ended early: %v.", err)
 	}
+	s.report.Output = last(s.output.lines, lastLines)
 	s.noteModules()
 	return s.report, nil
 }
@@ -110,6 +114,9 @@ func (s *session) moved(stop timeline.Stop, err error) (timeline.Stop, error) {
 
 // back runs backwards to one of the stops. It reports false if history, or the range, begins first.
 func (s *session) back(stops timeline.Stops) (timeline.Stop, bool, error) {
+	if len(stops.Breakpoints)+len(stops.Watchpoints) == 0 {
+		return timeline.Stop{}, false, nil
+	}
 	stops.Pass = math.MaxUint64
 	stop, err := s.moved(s.tl.Continue(timeline.Backward, &stops))
 	return stop, s.within(stop), err

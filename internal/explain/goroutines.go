@@ -1,12 +1,12 @@
 package explain
 
 import (
-	"debug/dwarf"
 	"slices"
 	"strings"
 
 	"github.com/go-delve/delve/pkg/dwarf/regnum"
 
+	"github.com/reprise-dev/reprise/internal/debuginfo"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/source"
 )
@@ -24,47 +24,45 @@ const (
 type goRuntime struct {
 	*session
 	module *source.Module
-	g      dwarf.Type
+	g      *debuginfo.Type
 }
 
 // goRuntime returns nil for a program that is not Go's, or has no debug information.
 func (s *session) goRuntime() *goRuntime {
 	for _, m := range s.program().Modules {
-		if !m.IsGo() {
-			continue
-		}
-		if symbol, ok := m.Lookup("runtime.g0"); ok {
-			if _, g := m.VariableAt(symbol.Addr); g != nil {
-				return &goRuntime{s, m, g}
-			}
+		var g *debuginfo.Type
+		if m.IsGo() && m.Guard(func() error { g = s.catalog.Of(m.File).TypeNamed("runtime.g"); return nil }) == nil && g != nil {
+			return &goRuntime{s, m, g}
 		}
 	}
 	return nil
 }
 
-// field reads a field of the value at addr, through pointers, or gives 0.
-func (rt *goRuntime) field(addr uint64, t dwarf.Type, path ...string) uint64 {
-	for {
-		switch at := underlying(t).(type) {
-		case *dwarf.StructType:
+// field reads a field of a goroutine, through pointers, or gives 0.
+func (rt *goRuntime) field(g uint64, path ...string) (value uint64) {
+	const deepest = 8
+	_ = rt.module.Guard(func() error { // Err reports it
+		addr, t := g, rt.g
+		for range deepest {
+			if t.Kind != debuginfo.Struct {
+				if value, _ = readCell(cell{memory, addr, uint64(t.Size)}, rt.tl.Space(), nil, nil); len(path) == 0 || value == 0 {
+					break
+				}
+				addr, t, value = value, t.Elem(), 0
+			}
 			// A wrapper such as atomic.Uint32 has the value last.
-			i := len(at.Field) - 1
+			i := len(t.Fields) - 1
 			if len(path) > 0 {
-				i, path = slices.IndexFunc(at.Field, func(f *dwarf.StructField) bool { return f.Name == path[0] }), path[1:]
+				i, path = slices.IndexFunc(t.Fields, func(f debuginfo.Field) bool { return f.Name == path[0] }), path[1:]
 			}
 			if i < 0 {
-				return 0
+				break
 			}
-			addr, t = addr+uint64(at.Field[i].ByteOffset), at.Field[i].Type
-		case *dwarf.PtrType:
-			if addr, t = rt.word(addr), at.Type; len(path) == 0 || addr == 0 {
-				return addr
-			}
-		default:
-			value, _ := readCell(cell{memory, addr, uint64(at.Size())}, rt.tl.Space(), nil, nil)
-			return value
+			addr, t = addr+uint64(t.Fields[i].Offset), t.Fields[i].Type
 		}
-	}
+		return nil
+	})
+	return value
 }
 
 func (rt *goRuntime) word(addr uint64) uint64 {
@@ -76,13 +74,13 @@ func (rt *goRuntime) id(g uint64) uint64 {
 	if rt == nil {
 		return 0
 	}
-	return rt.field(g, rt.g, "goid")
+	return rt.field(g, "goid")
 }
 
 func (rt *goRuntime) waitReason(g uint64) string {
 	const stringSize, longest = 16, 64
 	table, _ := rt.module.Lookup("runtime.waitReasonStrings")
-	if at := stringSize * rt.field(g, rt.g, "waitreason"); at < table.Size {
+	if at := stringSize * rt.field(g, "waitreason"); at < table.Size {
 		at += table.Addr + rt.module.Bias
 		return string(rt.tl.Space().Peek(linux.Addr(rt.word(at)), int(min(rt.word(at+8), longest))))
 	}
@@ -91,7 +89,7 @@ func (rt *goRuntime) waitReason(g uint64) string {
 
 // registers finds where a goroutine is: on its thread, or where it left one.
 func (rt *goRuntime) registers(g, status uint64) (regs source.Registers) {
-	stack := linux.Range{Start: linux.Addr(rt.field(g, rt.g, "stack", "lo")), End: linux.Addr(rt.field(g, rt.g, "stack", "hi"))}
+	stack := linux.Range{Start: linux.Addr(rt.field(g, "stack", "lo")), End: linux.Addr(rt.field(g, "stack", "hi"))}
 	for _, t := range rt.tl.Threads() {
 		if status != goRunning && status != goSyscall {
 			break
@@ -102,9 +100,9 @@ func (rt *goRuntime) registers(g, status uint64) (regs source.Registers) {
 			}
 		}
 	}
-	regs.Set(regnum.AMD64_Rip, rt.field(g, rt.g, "sched", "pc"))
-	regs.Set(regnum.AMD64_Rsp, rt.field(g, rt.g, "sched", "sp"))
-	regs.Set(regnum.AMD64_Rbp, rt.field(g, rt.g, "sched", "bp"))
+	regs.Set(regnum.AMD64_Rip, rt.field(g, "sched", "pc"))
+	regs.Set(regnum.AMD64_Rsp, rt.field(g, "sched", "sp"))
+	regs.Set(regnum.AMD64_Rbp, rt.field(g, "sched", "bp"))
 	return regs
 }
 
@@ -119,7 +117,7 @@ func (s *session) listGoroutines() (waits []*wait) {
 	list, count := rt.word(all.Addr+rt.module.Bias), rt.word(all.Addr+rt.module.Bias+8)
 	for i := range min(count, mostRead) {
 		g := rt.word(list + 8*i)
-		status := rt.field(g, rt.g, "atomicstatus") &^ goScanned
+		status := rt.field(g, "atomicstatus") &^ goScanned
 		if status == goDead {
 			continue
 		}
@@ -141,7 +139,7 @@ func (s *session) listGoroutines() (waits []*wait) {
 			reason := rt.waitReason(g)
 			item.State = "waits in " + reason
 			// A goroutine that waits for a semaphore has its address, and a mutex has its state just before that.
-			if sema := rt.field(g, rt.g, "waiting", "elem"); sema != 0 && reason == "sync.Mutex.Lock" {
+			if sema := rt.field(g, "waiting", "elem"); sema != 0 && reason == "sync.Mutex.Lock" {
 				const locked = 1
 				word := cell{memory, sema - 4, 4}
 				item.Lock = &Lock{Address: hex(word.start), Variable: s.variable(word, regs)}

@@ -1,26 +1,20 @@
 package explain
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
-	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-const (
-	lastCalls   = 5
-	lastLines   = 20
-	lastWrites  = 200 // an unbuffered line takes several
-	longestLine = 1000
-)
+const lastCalls = 5
 
 // history is what the trace says of the process's last program, with no replay.
 type history struct {
@@ -32,8 +26,7 @@ type history struct {
 	interrupted map[trace.Tid]*trace.Syscall
 	threads     map[trace.Tid]bool        // all that it has had
 	signals     map[trace.Tid]unix.Signal // the last of each thread
-	// outputs are the last events that printed.
-	outputs []trace.Seq
+	writes      []write                   // the last ones
 	// lastRunner is the last thread to have been given the processor.
 	lastRunner trace.Tid
 	// fromExec says that the events begin with the program, and not with a fork or a snapshot.
@@ -76,7 +69,7 @@ func (s *session) readHistory() (*history, error) {
 	guests := map[trace.Tid]bool{}
 	returned := func(c *trace.Syscall, seq trace.Seq, tid trace.Tid) {
 		if s.From <= seq && seq <= s.To && noteworthy(c) {
-			failures = append(failures[max(0, len(failures)+1-lastCalls):], failure{*c, seq, tid})
+			failures = append(last(failures, lastCalls-1), failure{*c, seq, tid})
 		}
 	}
 	err := s.events(h.space, func(e *trace.Event) error {
@@ -124,7 +117,7 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 		h.interrupted[e.Tid] = c
 	}
 	if e.Seq >= from && slices.ContainsFunc(e.Ops, func(op trace.Op) bool { return op.Kind == trace.OpOutput }) {
-		h.outputs = append(h.outputs[max(0, len(h.outputs)+1-lastWrites):], e.Seq)
+		h.writes = append(last(h.writes, mostWrites), write{e.Seq, time.Duration(e.Time)})
 	}
 	if e.Kind != trace.KindSignal {
 		return
@@ -135,7 +128,7 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 	}
 	// A handler may return, to let the same fault happen again and kill.
 	const briefly = 1000
-	if last := h.faults[e.Regs.PC()]; last == nil || !e.Fatal || !moment.SameRegs(last.Regs, e.Regs) || e.Seq-last.Seq > briefly {
+	if first := h.faults[e.Regs.PC()]; first == nil || !e.Fatal || !moment.SameRegs(first.Regs, e.Regs) || e.Seq-first.Seq > briefly {
 		h.faults[e.Regs.PC()] = e
 	}
 }
@@ -157,46 +150,4 @@ func noteworthy(c *trace.Syscall) bool {
 		return true
 	}
 	return false
-}
-
-// readOutput replays the last writes, since the trace has only their hashes.
-func (s *session) readOutput() error {
-	var output tail
-	defer func() { s.tl.Output, s.report.Output = nil, output.lines }()
-	for _, seq := range s.history.outputs {
-		s.tl.Output = func(at trace.Seq, _ trace.Tid, fd int, data []byte) error {
-			if at == seq {
-				output.add(s.after(seq, 0), fd, data)
-			}
-			return nil
-		}
-		// A long seek may jump to a snapshot, and so must not have the write in it.
-		for _, to := range []trace.Seq{seq - 1, seq} {
-			if s.tl.Event() >= to {
-				continue
-			}
-			if _, err := s.moved(s.tl.Seek(to)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// tail keeps the last lines of output.
-type tail struct {
-	lines []Line
-	open  bool // the last line has no newline yet
-}
-
-func (t *tail) add(at timeline.Position, fd int, data []byte) {
-	for line := range bytes.Lines(data) {
-		if !t.open || t.lines[len(t.lines)-1].FD != fd {
-			t.lines = append(t.lines[max(0, len(t.lines)+1-lastLines):], Line{FD: fd, Position: at})
-		}
-		text, complete := bytes.CutSuffix(line, []byte("\n"))
-		last := &t.lines[len(t.lines)-1]
-		last.Text += string(text[:min(len(text), longestLine-len(last.Text))])
-		t.open = !complete
-	}
 }

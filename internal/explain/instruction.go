@@ -113,6 +113,10 @@ func (in *instruction) String() string {
 	return x86asm.GNUSyntax(in.Inst, uint64(in.pc), nil)
 }
 
+func (in *instruction) isCall() bool {
+	return in.shape.Kind == patch.Call || in.shape.Kind == patch.CallIndirect
+}
+
 // name is the mnemonic, the same for the SSE and the AVX form.
 func (in *instruction) name() string { return strings.TrimPrefix(in.Op.String(), "V") }
 

@@ -100,7 +100,7 @@ func cycles(waits []*wait) (all [][]Link) {
 			for _, w := range path[i:] {
 				link := Link{Waiter: w.waiter, Goroutine: w.goroutine}
 				if w.lock != nil {
-					link.Lock = cmp.Or(w.lock.Variable, w.lock.Address)
+					link.Lock = w.lock.name()
 				}
 				cycle = append(cycle, link)
 			}
@@ -108,6 +108,14 @@ func cycles(waits []*wait) (all [][]Link) {
 		}
 	}
 	return all
+}
+
+// name adds the address to a name that means another lock in another call.
+func (l *Lock) name() string {
+	if strings.Contains(l.Variable, "'s ") {
+		return fmt.Sprintf("%s (%s)", l.Variable, l.Address)
+	}
+	return cmp.Or(l.Variable, l.Address)
 }
 
 func (w *wait) other() uint64 {

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/arch/x86/x86asm"
+
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/patch"
 )
@@ -61,14 +63,19 @@ func (g *graph) add(in *instruction) {
 	g.before[in.next()] = append(g.before[in.next()], in)
 }
 
+// isWayIn reports whether pc is reached from outside: it starts a piece, or only an exception can lead there.
+func (g *graph) isWayIn(pc linux.Addr) bool {
+	return g.starts[pc] || len(g.before[pc]) == 0 && len(g.indirect) == 0 && g.code[pc].Op != x86asm.NOP
+}
+
 // frontier returns instructions, one of which must have run since a register last changed
 // before pc: those that write it, those after a call that clobbers it, and the ways in.
 func (g *graph) frontier(pc linux.Addr, b bank, clobbers func(call *instruction) bool) []linux.Addr {
 	found, seen := map[linux.Addr]bool{}, map[linux.Addr]bool{pc: true}
 	todo := []linux.Addr{pc}
 	reach := func(in *instruction) {
-		switch isCall := in.shape.Kind == patch.Call || in.shape.Kind == patch.CallIndirect; {
-		case isCall && clobbers(in):
+		switch {
+		case in.isCall() && clobbers(in):
 			found[in.next()] = true
 		case in.mayWrite(b):
 			found[in.pc] = true
@@ -81,8 +88,7 @@ func (g *graph) frontier(pc linux.Addr, b bank, clobbers func(call *instruction)
 	}
 	for ; len(todo) > 0; todo = todo[1:] {
 		at := todo[0]
-		// With no jump table to lead there, code that nothing leads to is entered by an exception.
-		if g.starts[at] || len(g.before[at]) == 0 && len(g.indirect) == 0 && g.code[at].Op.String() != "NOP" {
+		if g.isWayIn(at) {
 			found[at] = true
 			continue
 		}
@@ -108,7 +114,7 @@ func (s *session) leaves(call *instruction, b bank, depth int) bool {
 		switch kind := in.shape.Kind; {
 		case in.mayWrite(b), (kind == patch.Jump || kind == patch.Branch) && g.code[in.shape.Target(in.pc)] == nil:
 			return false
-		case kind == patch.Call || kind == patch.CallIndirect:
+		case in.isCall():
 			calls = append(calls, in)
 		}
 	}

@@ -104,6 +104,8 @@ const (
 	Stored    StepKind = "store"
 	Constant  StepKind = "constant"
 	Computed  StepKind = "computed"
+	Returned  StepKind = "return"
+	Freed     StepKind = "free"
 	ByCall    StepKind = "syscall"
 	Unwritten StepKind = "unwritten"
 	Unknown   StepKind = "unknown"

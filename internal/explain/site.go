@@ -82,12 +82,21 @@ func (s *session) site() (*Site, error) {
 }
 
 func (s *session) backtrace(st stack) (b Backtrace) {
+	// What only starts the thread is not worth the time that a C library's debug information takes to read.
+	own := len(st.calls)
+	for own > 0 && (s.inSystem(s.program().ModuleAt(st.calls[own-1].At)) || s.isStart(st.calls[own-1])) {
+		own--
+	}
 	depth := 0
 	for i, a := range st.calls {
+		frames := s.program().Frames
+		if own > 0 && i >= own {
+			frames = s.program().BareFrames
+		}
 		if i == innerCalls {
 			depth += st.omitted
 		}
-		for _, f := range s.program().Frames(a) {
+		for _, f := range frames(a) {
 			b, depth = append(b, s.frame(f, depth)), depth+1
 		}
 		b[len(b)-1].Lost = a.Lost
@@ -101,6 +110,10 @@ func (s *session) frame(f source.Frame, depth int) Frame {
 		return frame
 	}
 	frame.Module, frame.Offset, frame.Library = f.Module.Name, hex(uint64(f.PC)-f.Module.Bias), s.isLibraryFrame(f)
+	// The C library's debug information has inner names, such as __GI___libc_free.
+	if symbol, ok := s.program().SymbolAt(f.At); ok && s.inSystem(f.Module) && !f.Inlined && !f.Signal && !strings.Contains(symbol.Name, ".") {
+		frame.Function = source.Demangle(symbol.Name)
+	}
 	if !frame.Library {
 		frame.Text = s.sourceLine(f.File, f.Line)
 	}
@@ -114,16 +127,26 @@ func hasPrefix(s string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
 }
 
+func (s *session) inSystem(m *source.Module) bool {
+	return m != nil && hasPrefix(m.Name, "/usr/lib", "/lib", "[vdso]") && m.File != s.library.File(s.tl.Space().File, s.tl.Space().Exe)
+}
+
+// isStart reports whether a call is a program's entry point.
+func (s *session) isStart(a source.Activation) bool {
+	m := s.program().ModuleAt(a.At)
+	return m != nil && m.ELF != nil && uint64(s.program().Entry(a.At)) == m.ELF.Entry+m.Bias
+}
+
 // isLibraryFrame tells the system's and the language's code from the program's own.
 func (s *session) isLibraryFrame(f source.Frame) bool {
 	switch {
 	case f.Module == nil:
 		return false
-	case f.Signal, hasPrefix(f.Module.Name, "/usr/lib", "/lib", "[vdso]") && f.Module.Name != s.tl.Space().Exe:
+	case f.Signal, s.inSystem(f.Module):
 		return true
 	case f.Line == 0: // start-up code, or a library that is linked statically
 		_, err := f.Module.DWARF()
-		return err == nil || f.Function == "_start"
+		return err == nil || s.isStart(f.Activation)
 	case f.Module.IsGo():
 		root := s.goSources(f.Module)
 		if root == "" { // built with -trimpath, where only the standard library has no dot in its first folder
@@ -181,4 +204,19 @@ func (s *session) noteModules() {
 			s.note("%s has no debug information. For lines and variables, build it with -g and record again, or install its debug package.", f.Name)
 		}
 	}
+}
+
+// callee names the library function that the program's own code has called, if it has.
+func (b Backtrace) callee() string {
+	if i := slices.Index(b, b.Own()); i > 0 {
+		return b[i-1].Name()
+	}
+	return ""
+}
+
+// has reports whether any frame is in a function whose name ends with one of the given ones.
+func (b Backtrace) has(functions ...string) bool {
+	return slices.ContainsFunc(b, func(f Frame) bool {
+		return slices.ContainsFunc(functions, func(name string) bool { return strings.HasSuffix(f.Function, name) })
+	})
 }

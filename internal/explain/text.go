@@ -18,7 +18,7 @@ func (r *Report) Text(command func(timeline.Position) string) []string {
 	w.line("%s", r.Summary)
 	for _, step := range slices.Concat(r.Trail, r.Earlier) {
 		if step.Blamed {
-			w.line("The cause is in %s: %s", step.Site.Backtrace.Own().Place(), strings.ToLower(step.Summary[:1])+step.Summary[1:])
+			w.line("That goes back to %s: %s", step.Site.Backtrace.Own().Place(), strings.ToLower(step.Summary[:1])+step.Summary[1:])
 		}
 	}
 	if r.Cause != Success && r.Threads == nil && r.Goroutines == nil {
@@ -88,7 +88,7 @@ func (w *writer) waiters(r *Report) {
 	taken := func(lock *Lock) {
 		if lock != nil && lock.Taken != nil && !shown[lock.Taken] {
 			shown[lock.Taken] = true
-			w.line("  %s was locked here:", cmp.Or(lock.Variable, lock.Address))
+			w.line("  %s was locked here:", lock.name())
 			w.site(lock.Taken, "    ")
 		}
 	}

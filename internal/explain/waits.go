@@ -64,6 +64,12 @@ func (s *session) explainWaits() error {
 			g.State += fmt.Sprintf(", which goroutine %d locked", g.Lock.Holder)
 		}
 	}
+	for _, t := range r.Threads {
+		if t.Lock != nil && t.Lock.Holder != 0 && s.tl.Space().Threads[trace.Tid(t.Lock.Holder)] == nil {
+			r.Summary += fmt.Sprintf(" Thread %d %s.", t.Tid, t.State)
+			break
+		}
+	}
 	if r.Cycles = cycles(waits); len(r.Cycles) > 0 {
 		s.conclude(Deadlock, "It was deadlocked: %s.", describeCycle(r.Cycles[0]))
 	}

@@ -104,6 +104,15 @@ func (p *Program) Frames(a Activation) (frames []Frame) {
 	return frames
 }
 
+// BareFrames is Frames from the symbols alone, which is far quicker in a large file.
+func (p *Program) BareFrames(a Activation) []Frame {
+	place := Place{PC: a.Regs.PC(), Module: p.ModuleAt(a.At)}
+	if s, ok := p.SymbolAt(a.At); ok {
+		place.Function = Demangle(s.Name)
+	}
+	return []Frame{{place, a}}
+}
+
 // Backtrace returns a thread's frames, innermost first, up to a limit.
 func (p *Program) Backtrace(mem Memory, regs *linux.Regs, limit int) (frames []Frame) {
 	for a := range p.Activations(mem, RegistersOf(regs)) {

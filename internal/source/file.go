@@ -41,7 +41,6 @@ type File struct {
 	units   lazy[unitIndex]
 	symbols lazy[[]Symbol]
 	byName  lazy[map[string]Symbol]
-	globals lazy[map[uint64]dwarf.Offset]
 	rules   map[uint64]*frame.FrameContext
 	goTable lazy[*gosym.Table]
 	frames  [2]lazy[frame.FrameDescriptionEntries] // .eh_frame and .debug_frame

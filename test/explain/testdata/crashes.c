@@ -31,12 +31,16 @@ APART void work(long n) {
 }
 
 APART long value_of(struct node *n) {
-	return n->value; // at bounds, thread, copy, string, bulk, syscall, null, same, held, handled, realloc, unmapped, fork, packed
+	return n->value; // at bounds, thread, copy, string, bulk, syscall, null, same, held, handled, realloc, unmapped, fork, reused, bytes, unwritten
 }
 
 APART void fill(long *slots, int n, long with) {
 	for (int i = 0; i <= n; i++)
 		slots[i] = with + i; // by bounds, copy, held, handled, realloc
+}
+
+APART void set(struct node **p, struct node *to) {
+	*p = to; // by same
 }
 
 APART void bounds(void) {
@@ -93,6 +97,31 @@ APART void string(void) {
 	sink = value_of(n->head);
 }
 
+// The same on the heap, where the text lies over the pointers of a freed block.
+APART void reused(size_t length) {
+	struct named *n = malloc(200);
+	n->head = &first;
+	struct node *volatile *old = malloc(64);
+	for (int i = 0; i < 8; i++) old[i] = &first;
+	free((void *)old);
+	char *text = malloc(64);
+	memset(text, 'A', length);
+	memcpy(n->name, text, length); // by reused
+	sink = value_of(n->head);
+}
+
+APART void spell(volatile char *to, const char *from) {
+	while (*from) *to++ = *from++; // by bytes
+}
+
+// No one store writes the whole pointer, and it is then copied over another.
+APART void bytes(void) {
+	static struct named n = {.head = &first};
+	spell(n.name, "twenty-four letters long");
+	set(&shared, n.head);
+	sink = value_of(shared);
+}
+
 APART void bulk(size_t length) {
 	struct big *b = malloc(sizeof *b);
 	b->head = &first;
@@ -113,10 +142,6 @@ APART struct node *lookup(int key) {
 	if (key == 1) return &first;
 	sink++;
 	return NULL; // by null
-}
-
-APART void set(struct node **p, struct node *to) {
-	*p = to; // by same
 }
 
 // The store changes nothing, and is still the one that counts.
@@ -145,6 +170,7 @@ APART void smash(int n) {
 	long slots[2];
 	smash_from(slots, n);
 	work(100000);
+	sink++;
 } // at smash, canary
 
 APART void smash_low(size_t length) {
@@ -153,6 +179,7 @@ APART void smash_low(size_t length) {
 	memcpy(name, text, length); // by low
 	sink = name[3];
 	work(1000);
+	sink++;
 } // at low
 
 struct handlers { void (*run)(void); } handlers = {bounds};
@@ -170,7 +197,7 @@ APART void call(void) {
 struct stats { int total, count; } stats = {10, 5};
 
 APART void reset(struct stats *s) {
-	s->count = 0; // by divide, index
+	s->count = 0; // by divide
 }
 
 APART void divide(void) {
@@ -213,6 +240,19 @@ APART void unmapped(void) {
 	sink = value_of(shared);
 }
 
+APART void twice(void) {
+	char *volatile p = malloc(16), *volatile other = malloc(16);
+	free(p); // at twice
+	free(other);
+	free(p);
+	sink++;
+}
+
+APART void unset(void) {
+	char *text = getenv("NOT_SET"); // by unset
+	sink = strlen(text); // at unset
+}
+
 APART int deep(int n) {
 	volatile char pad[100];
 	pad[0] = n;
@@ -230,6 +270,8 @@ int main(int argc, char **argv) {
 	CASE("thread") thread();
 	CASE("copy") copy();
 	CASE("string") string();
+	CASE("reused") reused(64);
+	CASE("bytes") bytes();
 	CASE("bulk") bulk(20040);
 	CASE("syscall") by_syscall(24);
 	CASE("null") sink = value_of(lookup(argc));
@@ -245,6 +287,8 @@ int main(int argc, char **argv) {
 	CASE("realloc") grown();
 	CASE("unmapped") unmapped();
 	CASE("unwritten") sink = value_of(first.next);
+	CASE("twice") twice();
+	CASE("unset") unset();
 	CASE("overflow") deep(0);
 	CASE("handled") signal(SIGSEGV, give_up), bounds();
 	CASE("assert") assert(argc == 99); // at assert
