@@ -9,7 +9,7 @@ import (
 
 // throughArithmetic picks the input that is to blame for a bad result, if there is just one.
 func (f *follower) throughArithmetic(st *state, c cell, value uint64) (cell, error) {
-	text, pc := st.instruction.String(), st.pc
+	text, pc := st.String(), st.pc
 	if f.adjusted[pc] {
 		return cell{}, f.origin(Computed, "The value comes from a loop, which changes it on each pass (%s).", text)
 	}

@@ -43,7 +43,7 @@ func (s *session) explainEnding(stop timeline.Stop) (err error) {
 		return s.explainFault(e, stop)
 	}
 	ownSignal := stop.Reason == timeline.AtSignal && stop.Siginfo.Code() <= 0 && s.history.threads[trace.Tid(stop.Siginfo.Sender())]
-	if r.Signal != "" && !(ownSignal && r.Signal == "SIGABRT") {
+	if r.Signal != "" && (!ownSignal || r.Signal != "SIGABRT") {
 		s.conclude(Signal, "%s", s.whoSent(stop))
 		return s.explainWaits()
 	}
@@ -119,8 +119,8 @@ func (s *session) explainGivingUp() error {
 		return s.explainGo()
 	case r.ExitCode != nil:
 		s.conclude(ExitStatus, "It chose to exit, in %s.", at)
-		if b.Own().Library || b.Own().Function == "runtime.main" {
-			s.conclude(ExitStatus, "Its main function returned that status.")
+		if b.Own().Library {
+			s.conclude(ExitStatus, "It chose to exit, with none of its own code left on the stack, as when main returns.")
 		}
 	default:
 		s.conclude(Abort, "It aborted in %s.", at)

@@ -25,7 +25,7 @@ func (s *session) explainFault(e *trace.Event, stop timeline.Stop) (err error) {
 		}
 	}
 	st, at := s.state(), r.Site.Backtrace.Own().Place()
-	r.Fault = &Fault{Signal: linux.SignalName(int(info.Signal())), Instruction: st.instruction.String()}
+	r.Fault = &Fault{Signal: linux.SignalName(int(info.Signal())), Instruction: st.String()}
 	switch sig := info.Signal(); {
 	case sig == unix.SIGFPE && (st.Op == x86asm.DIV || st.Op == x86asm.IDIV):
 		if divisor, _ := st.read(st.operand(0)); divisor != 0 {
@@ -94,7 +94,7 @@ func (s *session) explainArrival(pc linux.Addr) (err error) {
 func (s *session) explainJump(st *state) error {
 	r := s.report
 	to, _ := st.read(st.target())
-	r.Fault.Address, r.Fault.Instruction = hex(to), st.instruction.String()
+	r.Fault.Address, r.Fault.Instruction = hex(to), st.String()
 	switch at := r.Site.Backtrace.Own().Place(); {
 	case st.shape.Kind == patch.Return:
 		s.conclude(BadJump, "It returned to %s, where there is no code, from %s.", hex(to), at)
@@ -164,7 +164,7 @@ func (s *session) explainAccess(st *state, info *tracee.Siginfo, seq trace.Seq) 
 		return nil
 	}
 	verb := map[bool]string{false: "read from", true: "wrote to"}[a.writes]
-	s.conclude(BadAccess, "It %s %s, %s, in %s.", verb, hex(addr), s.whatIsAt(addr, info), at)
+	s.conclude(BadAccess, "It %s %s, %s, in %s.", verb, hex(addr), st.whatIsAt(addr, a, info), at)
 	if ok, err := s.undoAttempt(); !ok || err != nil {
 		return err
 	}
@@ -198,10 +198,12 @@ func (s *session) overflows(addr linux.Addr) bool {
 		(s.valid(uint64(top)) || s.valid(uint64(top+linux.PageSize)))
 }
 
-func (s *session) whatIsAt(addr linux.Addr, info *tracee.Siginfo) string {
-	switch m := s.program().MappingAt(addr); {
-	case addr < linux.PageSize:
+func (st *state) whatIsAt(addr linux.Addr, a access, info *tracee.Siginfo) string {
+	switch m := st.program().MappingAt(addr); {
+	case addr == 0, m == nil && a.Base != 0 && st.value(a.Base) == 0 && (a.Index == 0 || a.Scale > 1):
 		return "through a null pointer"
+	case addr < linux.PageSize:
+		return "just above null"
 	case m == nil:
 		return "where nothing is mapped"
 	case info.Code() == tracee.CodeKernel:

@@ -143,8 +143,8 @@ func (s *session) listGoroutines() (waits []*wait) {
 				const locked = 1
 				word := cell{memory, sema - 4, 4}
 				item.Lock = &Lock{Address: hex(word.start), Variable: s.variable(word, regs)}
-				item.State = "waits for the mutex " + label(word, item.Lock.Variable)
-				waits = append(waits, &wait{waiter: item.ID, goroutine: true, forever: true, lock: item.Lock, word: word, mask: locked})
+				item.State = "waits for the mutex"
+				waits = append(waits, &wait{waiter: item.ID, goroutine: true, forever: true, lock: item.Lock, start: word.start, word: word, mask: locked})
 			}
 		}
 		s.report.Goroutines = append(s.report.Goroutines, item)
@@ -167,6 +167,8 @@ func (s *session) explainGo() error {
 	case b.has("runtime.fatalpanic"):
 		s.conclude(Panic, "It panicked in %s.", b.Own().Place())
 		return nil
+	case b.Own().Library:
+		s.conclude(Abort, "The Go runtime met a fatal error.")
 	default:
 		s.conclude(Abort, "The Go runtime met a fatal error, in %s.", b.Own().Place())
 	}

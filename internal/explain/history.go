@@ -145,7 +145,8 @@ func noteworthy(c *trace.Syscall) bool {
 	case !linux.Failed(c.Result) || linux.IsRestart(c.Result) || c.Nr >= trace.NrCPUID:
 	case errno == unix.EAGAIN && c.Nr != unix.SYS_CLONE && c.Nr != unix.SYS_CLONE3, errno == unix.EINTR, errno == unix.ENOTTY:
 	case c.Nr == unix.SYS_FUTEX, c.Nr == unix.SYS_RSEQ, c.Nr == unix.SYS_CLONE3 && errno == unix.ENOSYS:
-	case slices.Contains(c.Strings, "/etc/ld.so.preload"), c.Nr == unix.SYS_PRCTL && c.Args[0] == unix.PR_SET_VMA:
+	case len(c.Strings) > 0 && hasPrefix(c.Strings[0], "/etc/ld.so.preload", "/usr/lib/locale/", "/usr/share/locale/"):
+	case c.Nr == unix.SYS_PRCTL && c.Args[0] == unix.PR_SET_VMA:
 	default:
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -17,6 +18,7 @@ type wait struct {
 	forever   bool
 	joins     uint64
 	lock      *Lock
+	start     uint64 // of the lock
 	// word has one of mask's bits set while the lock is held.
 	word cell
 	mask uint64
@@ -39,7 +41,7 @@ func (s *session) findHolders(waits []*wait) error {
 	}
 	for _, w := range waits {
 		if i := slices.IndexFunc(held, func(o *wait) bool { return o.word == w.word }); i >= 0 && w.lock != nil {
-			w.lock.Holder, w.lock.Taken = held[i].lock.Holder, held[i].lock.Taken
+			w.lock.Holder, w.lock.Taken, w.lock.Variable = held[i].lock.Holder, held[i].lock.Taken, cmp.Or(w.lock.Variable, held[i].lock.Variable)
 		}
 	}
 	return nil
@@ -69,6 +71,9 @@ func (s *session) findTakers(waits []*wait) error {
 		}
 		if w.lock.Holder = uint64(s.tid); w.goroutine {
 			w.lock.Holder = s.goRuntime().id(st.cpu.R14)
+		}
+		if w.lock.Variable == "" { // optimised code may no longer have it where it waits
+			w.lock.Variable = s.variable(cell{memory, w.start, 4}, source.RegistersOf(&st.cpu))
 		}
 		if w.lock.Taken, err = s.site(); err != nil {
 			return err
@@ -110,10 +115,17 @@ func cycles(waits []*wait) (all [][]Link) {
 	return all
 }
 
+func (l *Lock) label() string {
+	if l.Variable == "" {
+		return l.Address
+	}
+	return fmt.Sprintf("%s (%s)", l.Variable, l.Address)
+}
+
 // name adds the address to a name that means another lock in another call.
 func (l *Lock) name() string {
 	if strings.Contains(l.Variable, "'s ") {
-		return fmt.Sprintf("%s (%s)", l.Variable, l.Address)
+		return l.label()
 	}
 	return cmp.Or(l.Variable, l.Address)
 }

@@ -124,7 +124,7 @@ func (f *follower) stored(st *state, c cell, e effect, value uint64) (cell, erro
 	case e.from.bank == nowhere:
 		return cell{}, f.origin(Constant, "The value is the constant %s.", number(value))
 	}
-	return f.loaded(e.source(c))
+	return f.copied(e.source(c), value)
 }
 
 // isSpill reports whether a store only keeps a value in the thread's own frame, as for a local variable or an argument.

@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -122,7 +121,7 @@ func (w *writer) site(site *Site, indent string) {
 func (w *writer) backtrace(b Backtrace, indent string) {
 	own, lost := b.Own(), b[len(b)-1].Lost
 	for !own.Library && own.Module != "" && b[len(b)-1].Library {
-		b = b[:len(b)-1]
+		b, lost = b[:len(b)-1], ""
 	}
 	next := 0
 	for i, f := range b {
@@ -137,7 +136,7 @@ func (w *writer) backtrace(b Backtrace, indent string) {
 		next = f.Depth + 1
 		place := f.Place()
 		if f.Line != 0 && !f.Library {
-			place = fmt.Sprintf("%s at %s:%d", cmp.Or(f.Function, f.PC), path.Clean(f.File), f.Line)
+			place = fmt.Sprintf("%s at %s:%d", cmp.Or(f.Function, f.PC), f.File, f.Line)
 		}
 		if w.line("%s%-3s %s", indent, fmt.Sprint("#", f.Depth), place); f.Text != "" {
 			w.line("%s        %s", indent, strings.ReplaceAll(f.Text, "\t", " "))

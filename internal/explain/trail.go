@@ -39,11 +39,10 @@ func (s *session) follow(c cell) error { return s.newFollower().follow(c) }
 
 // follow adds the history of the value that c has now, and blames a step of it.
 func (f *follower) follow(c cell) error {
-	s := f.session
 	var err error
 	for c.bank != nowhere && err == nil {
 		switch {
-		case len(s.report.Trail) >= mostSteps:
+		case len(f.report.Trail) >= mostSteps:
 			err = errTooFar
 		case c.bank == memory:
 			c, err = f.throughMemory(c)
@@ -52,7 +51,7 @@ func (f *follower) follow(c cell) error {
 		}
 	}
 	if lost, ok := errors.AsType[lostError](err); ok {
-		s.report.Trail, err = append(s.report.Trail, Step{Kind: Unknown, Summary: "The value cannot be followed further: " + string(lost) + "."}), nil
+		f.report.Trail, err = append(f.report.Trail, Step{Kind: Unknown, Summary: "The value cannot be followed further: " + string(lost) + "."}), nil
 	}
 	f.blame()
 	return err
@@ -72,7 +71,7 @@ func (f *follower) blame() {
 			}
 		}
 	}
-	if i >= 0 {
+	if i >= 0 && i < len(trail) {
 		trail[i].Blamed = true
 	}
 }
@@ -114,9 +113,9 @@ func (f *follower) throughRegister(c cell) (cell, error) {
 	case e.from.bank == nowhere:
 		return cell{}, f.origin(Constant, "The value is the constant %s.", number(value))
 	case e.to.covers(c):
-		return f.loaded(e.source(c))
+		return f.copied(e.source(c), value)
 	case e.to.start == c.start && (e.to.size >= 4 || st.Op != x86asm.MOV): // it is widened
-		return f.loaded(e.from)
+		return f.copied(e.from, value)
 	}
 	return cell{}, f.origin(Computed, "The value %s is put together from parts.", number(value))
 }
@@ -133,9 +132,24 @@ func (f *follower) noteReturn(st *state, c cell, value uint64) error {
 	return f.add(Step{Kind: Returned, New: hex(value), Summary: fmt.Sprintf("A call of %s returned %s.", callee, number(value))})
 }
 
+// copied goes on to the source of a copy, having checked that it holds the value.
+func (f *follower) copied(from cell, value uint64) (cell, error) {
+	st := f.state()
+	if had, ok := st.read(from); !ok || had != value&(1<<(8*from.size)-1) {
+		return cell{}, lostError(fmt.Sprintf("reprise cannot tell what %q did with it", st.String()))
+	}
+	return f.loaded(from)
+}
+
 // loaded ends the trail at memory that nothing can have written.
 func (f *follower) loaded(c cell) (cell, error) {
-	if m := f.program().MappingAt(linux.Addr(c.start)); c.bank == memory && m != nil && m.File != "" && f.program().ReadOnly(linux.Addr(c.start)) {
+	if c.bank != memory {
+		return c, nil
+	}
+	if symbol, _ := f.program().SymbolAt(linux.Addr(c.start)); symbol.Name == "runtime.zeroVal" {
+		return cell{}, f.origin(Constant, "The value is the zero value that Go gives for a key that a map lacks.")
+	}
+	if f.program().ReadOnly(linux.Addr(c.start)) {
 		value, _ := f.state().read(c)
 		return cell{}, f.origin(Constant, "The value %s is read from constant data, at %s.", number(value), f.describe(c))
 	}

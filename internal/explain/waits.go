@@ -25,6 +25,9 @@ const (
 	futexOwner   = 1<<30 - 1
 )
 
+// muslContended is the second word of a plain mutex of musl that has waiters.
+const muslContended = 1<<31 | uint32(unix.EBUSY)
+
 // Offsets in glibc's <bits/struct_mutex.h> and <bits/struct_rwlock.h>.
 const (
 	mutexOwner   = 8
@@ -56,12 +59,14 @@ func (s *session) explainWaits() error {
 	}
 	for i := range r.Threads {
 		if t := &r.Threads[i]; t.Lock != nil {
-			t.State += s.heldBy(t)
+			t.State += " " + t.Lock.label() + s.heldBy(t)
 		}
 	}
 	for i := range r.Goroutines {
-		if g := &r.Goroutines[i]; g.Lock != nil && g.Lock.Holder != 0 {
-			g.State += fmt.Sprintf(", which goroutine %d locked", g.Lock.Holder)
+		if g := &r.Goroutines[i]; g.Lock != nil {
+			if g.State += " " + g.Lock.label(); g.Lock.Holder != 0 {
+				g.State += fmt.Sprintf(", which goroutine %d locked", g.Lock.Holder)
+			}
 		}
 	}
 	for _, t := range r.Threads {
@@ -142,6 +147,8 @@ func (s *session) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	case (inherits || value == 2 || value&futexOwner == owner) && s.history.threads[trace.Tid(owner)] && !in("pthread_cond_", "sem_wait"),
 		in("pthread_mutex_cond_lock") && owner != 0:
 		kind, w.word, w.lock = "the mutex", word.part(mutexOwner, 4), &Lock{Holder: owner}
+	case uint32(expected) == muslContended:
+		kind, start, w.lock = "the mutex", start-4, &Lock{}
 	case inherits, in("pthread_mutex_", "lll_lock_wait", "lock_contended"):
 		kind, w.lock = "the mutex", &Lock{}
 	case in("pthread_rwlock_"):
@@ -155,11 +162,11 @@ func (s *session) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 		kind = "the barrier"
 	}
 	name := s.variable(cell{memory, start, 4}, source.RegistersOf(&s.tl.Space().Threads[thread.Tid].Regs))
-	thread.State = fmt.Sprintf("waits for %s %s", kind, label(cell{memory, start, 4}, name))
-	if thread.Lock = w.lock; w.lock == nil {
+	if thread.State, thread.Lock = "waits for "+kind, w.lock; w.lock == nil {
+		thread.State += " " + label(cell{memory, start, 4}, name)
 		return nil
 	}
-	w.lock.Address, w.lock.Variable = hex(start), name
+	w.start, w.lock.Address, w.lock.Variable = start, hex(start), name
 	return w
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/op"
 	"github.com/go-delve/delve/pkg/dwarf/regnum"
-	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/patch"
 )
 
 const (
@@ -71,6 +71,15 @@ func (p *Program) unwind(mem Memory, a *Activation) (caller Activation, ok bool)
 	m := p.ModuleAt(a.At)
 	if m != nil {
 		rules, goFunction = m.Rules(uint64(a.At)-m.Bias), m.GoFunction(uint64(a.At)-m.Bias)
+	}
+	if rules == nil && goFunction == "" {
+		// Deduced rules count only if they lead to a return address.
+		rules = p.deduceRules(mem, a.At)
+		if rules != nil {
+			if to, _ := Word(mem, a.Regs.SP()+linux.Addr(rules.CFA.Offset)-8); !p.followsCall(mem, linux.Addr(to)) {
+				rules = nil
+			}
+		}
 	}
 	innermost := a.At == a.Regs.PC()
 	switch strings.TrimSuffix(goFunction, ".abi0") {
@@ -201,7 +210,7 @@ func (p *Program) byFramePointer(mem Memory, a *Activation, isGo bool) (caller R
 func (p *Program) followsCall(mem Memory, a linux.Addr) bool {
 	const longestCall = 8
 	for n := 2; n <= longestCall && p.Executable(a); n++ {
-		if inst, err := x86asm.Decode(mem.Peek(a-linux.Addr(n), n), 64); err == nil && inst.Op == x86asm.CALL && inst.Len == n {
+		if inst, ok := patch.Decode(mem.Peek(a-linux.Addr(n), n)); ok && inst.Len == n && (inst.Kind == patch.Call || inst.Kind == patch.CallIndirect) {
 			return true
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/reprise-dev/reprise/internal/explain"
 	"github.com/reprise-dev/reprise/internal/testkit"
@@ -31,6 +32,7 @@ func TestGuiltyLine(t *testing.T) {
 		{"smash", both, explain.BadJump, "the return address of smash"},
 		{"nil", []program{plainGo, fastGo}, explain.BadAccess, "main.reload's s.config"},
 		{"returned", []program{plainGo, fastGo}, explain.BadAccess, ""},
+		{"missing", []program{fastGo}, explain.BadAccess, ""},
 		{"null", both, explain.BadAccess, ""},
 		{"element", both, explain.BadAccess, "items"},
 		{"subscript", both, explain.BadAccess, "stats.count"},
@@ -151,4 +153,20 @@ func TestPositionsAndBacktracesAgreeWithGDB(t *testing.T) {
 			}
 		}
 	}
+}
+
+// BenchmarkLongRecording gives explain's time as a multiple of a plain replay's,
+// for a pointer that is spoiled three quarters of the run before the crash.
+func BenchmarkLongRecording(b *testing.B) {
+	box := testkit.New(b)
+	box.Run("reprise", "record", testkit.Compile(b, fastC.source, fastC.flags...), "long")
+	began := time.Now()
+	box.Must("reprise", "replay", "-a")
+	replay := time.Since(began)
+	for b.Loop() {
+		if out := box.Must("reprise", "explain").Stdout; !strings.Contains(out, "goes back to fill") {
+			b.Fatal(out)
+		}
+	}
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N)/float64(replay), "replays")
 }

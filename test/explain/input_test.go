@@ -81,6 +81,14 @@ func TestStrippedGo(t *testing.T) {
 	p.check(t, blamed(t, r).Site.Backtrace, "by", "nil")
 }
 
+// musl has no unwind rules.
+func TestMusl(t *testing.T) {
+	t.Parallel()
+	path := testkit.CompileWith(t, "musl-gcc", fastC.source, "-O2", "-w", "-static")
+	fastC.check(t, blamed(t, report(t, record(t, path, "string"))).Site.Backtrace, "by", "string")
+	fastC.check(t, report(t, record(t, path, "assert")).Site.Backtrace, "at", "assert")
+}
+
 func TestDamagedExecutable(t *testing.T) {
 	t.Parallel()
 	for _, section := range []string{".debug_abbrev", ".debug_line", ".eh_frame"} {

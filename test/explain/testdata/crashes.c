@@ -267,6 +267,7 @@ int main(int argc, char **argv) {
 	printf("case %s\n", name);
 	fflush(stdout);
 	CASE("bounds") bounds();
+	CASE("long") work(500000000), fill(table.slots, 4, 0x1234000), work(1500000000), sink = value_of(table.head);
 	CASE("thread") thread();
 	CASE("copy") copy();
 	CASE("string") string();

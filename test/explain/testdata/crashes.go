@@ -18,6 +18,7 @@ type server struct {
 
 var (
 	current     = &server{"a", &config{1, 2}}
+	configs     = map[string]*config{"a": current.config}
 	left, right sync.Mutex
 )
 
@@ -28,7 +29,7 @@ func reload(s *server) {
 
 //go:noinline
 func retries(c *config) int {
-	return c.retries // at nil, returned
+	return c.retries // at nil, returned, missing
 }
 
 //go:noinline
@@ -64,6 +65,9 @@ func main() {
 		fmt.Println(deeper(current.config, 5))
 	case "returned":
 		fmt.Println(deeper(find("b"), 5))
+	case "missing":
+		c := configs[os.Args[0]] // by missing
+		fmt.Println(deeper(c, 1))
 	case "panic":
 		panic("no good") // at panic
 	case "range":
