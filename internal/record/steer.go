@@ -108,9 +108,11 @@ func (r *recorder) alterRegs(t *task, c *call, w *watch, e *trace.Event) error {
 // takeRegs gives t.regs to a task that is in no call.
 func (t *task) takeRegs() error {
 	if int64(t.regs.OrigRax) >= 0 {
-		if int64(t.regs.Rax) == linux.RestartBlock && t.regs.OrigRax != unix.SYS_RESTART_SYSCALL {
-			// It starts afresh, as its outputs may have lost their scratch memory since.
-			t.regs.Rip, t.regs.Rax = t.regs.Rip-syscallLen, t.regs.OrigRax
+		// We may have forgotten its outputs since, so such a call starts afresh, or else fails.
+		if failed := -int64(unix.EINTR); int64(t.regs.Rax) == linux.RestartBlock {
+			if t.regs.Rax = uint64(failed); t.watch.restarts != 0 {
+				t.regs.Rip, t.regs.Rax = t.regs.Rip-syscallLen, uint64(t.watch.restarts)
+			}
 		}
 		t.regs = *resumeRegs(t.regs)
 	}

@@ -23,6 +23,7 @@ type watch struct {
 	passed         unix.Signal // on its way, with the tracer's consent
 	listening      bool        // it was left in a job control stop, whose end is to be reported
 	leaving        bool        // it is held at its exit
+	restarts       uint32      // the call that restart_syscall would go on with, if that is known
 	ended          bool
 	halting        bool // it is to stop when its call returns
 	filtered       bool // a seccomp filter has had it stop before this call
@@ -60,7 +61,14 @@ func (r *recorder) newWatch(tracer, target *task) *watch {
 	return target.watch
 }
 
+func (w *watch) noteRestart() {
+	if c := w.target.interrupted; c != nil && c.Nr != unix.SYS_RESTART_SYSCALL {
+		w.restarts = c.Nr
+	}
+}
+
 func (w *watch) add(stop report) {
+	w.noteRestart()
 	if stop.regs.OrigRax == tracee.NoCall {
 		stop.regs.OrigRax = tracee.Ran
 	}
@@ -111,7 +119,7 @@ func (t *task) reportReturn() {
 	if w == nil {
 		return
 	}
-	if w.calls && w.inCall {
+	if w.noteRestart(); w.calls && w.inCall {
 		w.stopAtCall(false)
 	} else if w.halting {
 		w.halt()

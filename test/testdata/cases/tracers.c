@@ -170,7 +170,7 @@ CASE(borrow_a_blocked_thread)
 	do {
 		CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && !usleep(5000) && resume(PTRACE_INTERRUPT, 0) == EVENT(STOP));
 		CHECK(!ptrace(PTRACE_GETREGS, child, 0, &saved));
-	} while (saved.orig_rax != SYS_poll);
+	} while (saved.orig_rax != SYS_poll && saved.orig_rax != SYS_restart_syscall);
 	regs = saved, regs.orig_rax = -1, regs.rip = (long)called_by_the_tracer, regs.rsp = (regs.rsp - 256 & -16) + 8;
 	CHECK(!ptrace(PTRACE_SETREGS, child, 0, &regs) && resume(PTRACE_CONT, 0) == SIGTRAP && peek(&word) == child);
 	CHECK(!ptrace(PTRACE_SETREGS, child, 0, &saved) && write(wake[1], "", 1) == 1);
