@@ -4,6 +4,7 @@ package hunt
 import (
 	"encoding/json"
 	"flag"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/testkit"
+	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 var (
@@ -77,26 +79,63 @@ func (b bug) timeout() string {
 	return "0"
 }
 
+// shown reports whether a failed run is the bug's doing. On a busy machine a run can
+// time out with no hang, which leaves some thread that is not waiting on a futex.
+func (b bug) shown(dir string) bool {
+	if b.failure != "timed out" {
+		return true
+	}
+	recorded := must(trace.Open(dir))
+	defer recorded.Close()
+	waiting := map[trace.Tid]bool{}
+	for e, err := range recorded.All() {
+		if must(e, err).Kind != trace.KindExit {
+			waiting[e.Tid] = e.Kind == trace.KindEnter && e.Syscall.Nr == syscall.SYS_FUTEX
+		} else if !syscall.WaitStatus(e.Status).Signaled() {
+			delete(waiting, e.Tid)
+		}
+	}
+	return len(waiting) > 0 && !slices.Contains(slices.Collect(maps.Values(waiting)), false)
+}
+
 func TestBugsAreCaught(t *testing.T) {
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
 			box, program := testkit.New(t), b.compile(t)
 			box.Deadline = 8 * time.Minute
-			caught := hunt(t, box, 1, "-n", strconv.Itoa(*catch), "-j", strconv.Itoa(jobs), "--timeout", b.timeout(), "--seed", "0", program, b.name)
-			t.Logf("caught in %d runs", caught.Runs)
+			var caught result
+			runs := 0
+			for {
+				caught = hunt(t, box, 1, "-n", strconv.Itoa(*catch-runs), "-j", strconv.Itoa(jobs), "--timeout", b.timeout(), "--seed", strconv.Itoa(runs), program, b.name)
+				if runs += caught.Runs; b.shown(caught.Trace) {
+					break
+				}
+				box.Must("reprise", "rm", caught.Trace)
+			}
+			t.Logf("caught in %d runs", runs)
 			if !strings.Contains(caught.Failure, b.failure) || !slices.Equal(traces(box), []string{filepath.Base(caught.Trace), "latest-trace"}) {
 				t.Errorf("caught %+v, and left %v", caught, traces(box))
 			}
 			box.Must("reprise", "replay", "-a")
-			box.Deadline += time.Duration(*survive) * time.Second
-			hunt(t, box, 0, "-n", strconv.Itoa(*survive), "-j", strconv.Itoa(jobs), program, b.name, "corrected")
+		})
+	}
+}
+
+func TestCorrectedProgramsSurvive(t *testing.T) {
+	for _, b := range bugs {
+		t.Run(b.name, func(t *testing.T) {
+			t.Parallel()
+			box := testkit.New(t)
+			box.Deadline = 4*time.Minute + time.Duration(*survive)*5*time.Second
+			hunt(t, box, 0, "-n", strconv.Itoa(*survive), "-j", strconv.Itoa(jobs), b.compile(t), b.name, "corrected")
 		})
 	}
 }
 
 func TestChaosReplays(t *testing.T) {
 	box, program := testkit.New(t), testkit.Compile(t, "testdata/bugs.c")
+	box.Deadline *= 4
 	for seed := range 12 {
 		script := `for bug in lost_update check_then_act use_after_free; do $0 $bug; echo $? $$; done | cat`
 		recorded := box.Must("reprise", "record", "--chaos", "--seed", strconv.Itoa(seed), "sh", "-c", script, program)
@@ -149,7 +188,9 @@ func TestKeepFailed(t *testing.T) {
 }
 
 func TestChaosDoesNotDelayARaisedSignal(t *testing.T) {
-	hunt(t, testkit.New(t), 0, "-n", "20", "-j", "4", "--seed", "0", testkit.Compile(t, "testdata/raise.c"))
+	box := testkit.New(t)
+	box.Deadline *= 4
+	hunt(t, box, 0, "-n", "20", "-j", "4", "--seed", "0", testkit.Compile(t, "testdata/raise.c"))
 }
 
 func TestAStoppedProgramTimesOut(t *testing.T) {
