@@ -180,7 +180,7 @@ func (r *recorder) setOff(t *task) error {
 
 // split takes t a few shared accesses further, names that point, and has other tasks go first from there.
 func (c *chaos) split(t *task) (*trace.Moment, error) {
-	began, past := ownCPUTime(), moment.Accesses{Count: int(c.ExpFloat64() * c.accesses), Within: t.space.text}
+	began, past := tracee.Now(), moment.Accesses{Count: int(c.ExpFloat64() * c.accesses), Within: t.space.text}
 	if c.IntN(4) == 0 { // most bugs are the program's own, but not all
 		past.Within = linux.Range{End: ^linux.Addr(0)}
 	}
@@ -189,7 +189,8 @@ func (c *chaos) split(t *task) (*trace.Moment, error) {
 	}
 	m, err := t.space.namer.Split(t.Thread, t.process.pid, &t.regs, past)
 	c.splits++
-	if c.splitting += ownCPUTime() - began; err != nil {
+	// In processor time, splits would never reach their share on a busy machine.
+	if c.splitting += tracee.Now() - began; err != nil {
 		return m, err
 	}
 	c.stall(t, 0.3)
