@@ -172,7 +172,7 @@ func (x *Index) entrance(e *dwarf.Entry, ranges [][2]uint64) (Site, bool) {
 	if s.enter(function); function == s.Frame {
 		s = s.pastPrologue()
 	}
-	if s.Line == 0 || function != s.Frame || s.inlined() != nil {
+	if call, _ := number(function, dwarf.AttrCallLine); s.Line == 0 || s.Line == int(call) || s.inlined() != nil {
 		// The row at this address may be a caller's or a callee's.
 		line, _ := number(function, dwarf.AttrDeclLine)
 		file, _ := number(function, dwarf.AttrDeclFile)

@@ -3,5 +3,5 @@ __thread int local = 3;
 
 void plug(int n) {
 	local += n;
-	plugged = n; // @plug
+	plugged = n;
 }
