@@ -47,9 +47,6 @@ func (o *queryOptions) openTrace(cmd *cobra.Command, args []string) (*trace.Trac
 	return t, nil
 }
 
-// covers reports whether an event is in the range.
-func (o *queryOptions) covers(seq trace.Seq) bool { return o.from <= seq && seq <= o.to }
-
 // choose finds the process that -p names, or else the one that made the run fail, as replay does.
 func (o *queryOptions) choose(cmd *cobra.Command, t *trace.Trace) (culprit.Match, error) {
 	return (&replayOptions{process: o.process}).choose(cmd.ErrOrStderr(), t)

@@ -132,7 +132,8 @@ func (x *Index) functionSites(p pattern) (sites []Site) {
 		for _, e := range x.namesIn(u).code {
 			name, linkage := x.nameOf(e.Offset)
 			// Rust puts methods in namespaces such as {impl#0}, and only the linkage name has their type.
-			if !p.matches(name) && linkage != p.name && !(strings.Contains(name, "{impl") && strings.Contains(name, p.last) && p.matches(source.Demangle(linkage))) {
+			isMethod := strings.Contains(name, "{impl") && strings.Contains(name, p.last) && p.matches(source.Demangle(linkage))
+			if !isMethod && !p.matches(name) && linkage != p.name {
 				continue
 			}
 			if s, ok := x.entrance(e, check(data.Ranges(e))); ok {

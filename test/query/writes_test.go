@@ -1,8 +1,11 @@
 package query_test
 
 import (
+	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/reprise-dev/reprise/internal/testkit"
 )
 
 func TestWritesOfEveryKind(t *testing.T) {
@@ -56,4 +59,15 @@ func TestWritesInOtherLanguages(t *testing.T) {
 	if r.expect(writes, "steps: ... -> 1", "steps: 1 -> 2", "steps: 2 -> 4", "steps: 4 -> 8"); writes[0].Address == writes[len(writes)-1].Address {
 		t.Error("the goroutine's stack did not move")
 	}
+}
+
+func TestQueriesAcrossPreemptions(t *testing.T) {
+	t.Parallel()
+	r := recording{testkit.New(t), t, "testdata/spin.c"}
+	r.Run("reprise", "record", testkit.Compile(t, r.source, "-O2")) // it crashes
+	passes := r.query("log", "step", "i", "--if", "who == 1 && i % 4000000 == 1")
+	r.expect(passes, "1", "4000001", "8000001")
+	r.expect(r.query("writes", "rounds[1]"), "...0 -> 1", "...1 -> 2", "...2 -> 3", "...3 -> 4", "...4 -> 5")
+	r.expect(slices.DeleteFunc(r.query("writes", "wide"), func(w result) bool { return w.Expr != "wide[0]" }), "...0 -> 1", "...1 -> 2", "...2 -> 3", "...3 -> 4", "...4 -> 5")
+	r.agree("the last pass", []string{fmt.Sprint(passes[2].Tid, " 8000001")}, r.gdb(show("i"), "-g", passes[2].Position))
 }
