@@ -3,6 +3,7 @@ package explain
 import (
 	"errors"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -208,11 +209,18 @@ func (s *session) noteModules() {
 
 // callee names the library function that the program's own code has called, if it has.
 func (b Backtrace) callee() string {
-	if i := slices.Index(b, b.Own()); i > 0 {
-		return b[i-1].Name()
+	i := slices.Index(b, b.Own())
+	if i <= 0 {
+		return ""
 	}
-	return ""
+	name := b[i-1].Name()
+	for templateArguments.MatchString(name) {
+		name = templateArguments.ReplaceAllString(name, "$1")
+	}
+	return name
 }
+
+var templateArguments = regexp.MustCompile(`(\w)<[^<>]*>`)
 
 // has reports whether any frame is in a function whose name ends with one of the given ones.
 func (b Backtrace) has(functions ...string) bool {

@@ -90,7 +90,7 @@ func (f *follower) addStore(step Step, c cell, value uint64, partial bool) error
 		step.Summary += ", replacing the valid pointer " + hex(old)
 	}
 	if callee := f.backtrace(f.stack()).callee(); callee != "" && st.Op != x86asm.SYSCALL {
-		step.Summary += fmt.Sprintf(", within %.80s", callee)
+		step.Summary += fmt.Sprintf(", within %s", callee)
 	}
 	step.Summary += "."
 	return f.add(step)
