@@ -1,6 +1,7 @@
 # needs: gcc valgrind
 echo '#include <stdlib.h>
-int main(void) { return ((volatile char *)malloc(1))[1] & 0; }' >overrun.c
+char seen;
+int main(void) { seen = ((char *)malloc(1))[1]; }' >overrun.c
 gcc -o overrun overrun.c
 valgrind ./overrun 2>&1 | tee log
 grep -q 'Invalid read of size 1' log
