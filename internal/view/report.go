@@ -55,7 +55,7 @@ func (e *Explanation) addStep(step explain.Step) {
 	}
 	p := sitePart(textf("Earlier, in %s", step.Site.Backtrace.Own().Place()), step.Site)
 	if p.Text, p.Bad, p.Leads = text(step.Summary), step.Blamed, true; step.Blamed {
-		p.Title = textf("The cause is in %s", step.Site.Backtrace.Own().Place())
+		p.Title = textf("That goes back to %s", step.Site.Backtrace.Own().Place())
 	}
 	e.Parts = append(e.Parts, p)
 }
