@@ -56,18 +56,23 @@ func Gather(t *trace.Trace, sources bool, warn func(message string)) (*trace.Att
 // mappedFiles gives the name under which each file was first mapped.
 func mappedFiles(t *trace.Trace) (map[trace.FileID]string, error) {
 	names := map[trace.FileID]string{}
+	note := func(ops []trace.Op) {
+		for i := range ops {
+			if op := &ops[i]; op.Kind == trace.OpMap && op.File != "" && names[op.File] == "" {
+				names[op.File] = op.Name
+			}
+		}
+	}
 	for _, s := range t.Spaces {
-		names[s.File] = s.Exe
+		if names[s.File] = s.Exe; s.First < t.First {
+			note(t.FirstOps(s.ID))
+		}
 	}
 	for e, err := range t.All() {
 		if err != nil {
 			return nil, err
 		}
-		for i := range e.Ops {
-			if op := &e.Ops[i]; op.Kind == trace.OpMap && op.File != "" && names[op.File] == "" {
-				names[op.File] = op.Name
-			}
-		}
+		note(e.Ops)
 	}
 	return names, nil
 }

@@ -30,6 +30,7 @@ type recordOptions struct {
 	record.Options
 	launch     launchOptions
 	policy     policyOptions
+	window     windowOptions
 	dir        string
 	noFaulting bool
 	printStats bool
@@ -57,6 +58,7 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")
 	o.launch.addFlags(cmd)
 	o.addPolicyFlags(cmd)
+	o.addWindowFlags(cmd)
 	return cmd
 }
 
@@ -68,6 +70,9 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 		return usageError(cmd, fmt.Errorf("--num-cores must be from 1 to %d", record.MostCores))
 	}
 	if err := o.checkPolicy(cmd); err != nil {
+		return usageError(cmd, err)
+	}
+	if err := o.checkWindow(cmd); err != nil {
 		return usageError(cmd, err)
 	}
 	stderr := cmd.ErrOrStderr()
@@ -86,15 +91,19 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	o.Started = o.launch.announcing(out.Dir(), o.Started, o.Warn)
+	stopSaves := o.openWindow(out, stderr)
 	result, err := record.Run(o.Options, out)
+	stopSaves()
 	if failure, ok := errors.AsType[record.StartError](err); ok {
 		out.Discard()
 		return cannotStart(args[0], failure.Err)
 	}
 	if err != nil {
 		_ = out.Abort() // err says more
-	} else if o.policy.keep == "failed" && result.Status == 0 {
+	} else if o.policy.keep == "failed" && result.Status == 0 && !result.Unsaved {
 		out.Discard()
+	} else if o.Window != nil {
+		o.closeWindow(out, &result, stderr)
 	} else {
 		err = out.Close()
 	}
@@ -110,7 +119,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 func (o *recordOptions) createTrace() (*trace.Writer, error) {
 	dir, _ := os.Getwd()
 	header := trace.Header{Version: version(), Argv: o.Argv, Dir: dir, Started: time.Now().UnixNano(),
-		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed, Confined: tracee.Confined()}
+		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed, Confined: tracee.Confined(), Window: o.Window != nil}
 	if o.dir != "" {
 		return trace.Create(o.dir, header)
 	}
@@ -155,8 +164,8 @@ func printStats(w io.Writer, s *record.Stats) {
 	status, _ := os.ReadFile("/proc/self/status")
 	var peakKB int
 	_, _ = fmt.Sscan(tracee.Field(status, "VmHWM"), &peakKB)
-	notify(w, "%d stops, %d calls recorded with no stop, %d signals, %d moments, %d MB of memory",
-		s.Stops, s.AgentCalls, s.Signals, s.Moments, peakKB>>10)
+	notify(w, "%d stops, %d calls recorded with no stop, %d signals, %d moments, %d snapshots, %d MB of memory",
+		s.Stops, s.AgentCalls, s.Signals, s.Moments, s.Snapshots, peakKB>>10)
 	for _, call := range s.Busiest(12) {
 		notify(w, "%9d traced %s", call.Count, call.Name)
 	}

@@ -132,18 +132,13 @@ func (f *Files) unchanged(id trace.FileID, name string) bool {
 func (f *Files) loadersUnchanged(p *trace.Process) bool {
 	for _, id := range p.Spaces {
 		s := f.trace.Space(id)
-		for hops := len(f.trace.Spaces); s != nil && s.Forked && hops > 0; hops-- {
+		for hops := len(f.trace.Spaces); s != nil && s.Forked && s.First >= f.trace.First && hops > 0; hops-- {
 			s = f.trace.Space(s.Parent)
 		}
 		if s == nil {
 			continue
 		}
-		cursor := f.trace.Events(s.ID)
-		image, err := cursor.Next()
-		if err != nil {
-			continue // replay reports it
-		}
-		for _, op := range image.Ops {
+		for _, op := range f.trace.FirstOps(s.ID) {
 			if op.Kind == trace.OpMap && op.File != "" && op.File != s.File && op.Offset == 0 && filepath.IsAbs(op.Name) && !f.unchanged(op.File, op.Name) {
 				return false
 			}

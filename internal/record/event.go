@@ -72,6 +72,9 @@ func (r *recorder) append(s *space, t *task, e *trace.Event) {
 	r.Stats.AgentCalls += uint64(e.NumCalls)
 	e.Seq, e.Space, e.Tid, e.Time = r.seq, s.ID, t.id(), int64(now-r.began)
 	e.Xstate = r.narrowState(t, e.Xstate)
+	if !r.NoSnapshots {
+		r.chart(s, t, e)
+	}
 	if diag.Events {
 		diag.Printf("recorded %v", e)
 	}

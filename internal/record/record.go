@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/snapshot"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -37,6 +39,11 @@ type Options struct {
 	Seed      uint64
 	Untracked bool // do without userfaultfd
 
+	NoSnapshots   bool
+	SnapshotEvery time.Duration // 0 leaves that to the recorder
+	TwinAbove     uint64        // a process need not wait while more bytes than this are read for a snapshot
+	Window        *Window
+
 	// Started is called with the first process's id.
 	Started func(pid int)
 	// Warn tells the user of something that the recording survives.
@@ -47,6 +54,8 @@ type Options struct {
 type Result struct {
 	Status unix.WaitStatus // of the first process
 	Stats  Stats
+	// Unsaved is set if a process of a flight recording crashed too near the end to be saved separately.
+	Unsaved bool
 }
 
 // StartError means that the program never ran.
@@ -81,6 +90,13 @@ type recorder struct {
 	hurried  map[*task]bool // runners that have a deadline
 	deadline time.Duration  // no later than any of theirs
 
+	round     *round
+	nextRound time.Duration
+	workers   sync.WaitGroup
+	objects   snapshot.Objects
+	twins     map[tracee.Tid]twin
+	flight    flight
+
 	tables     agent.Tables
 	vdso       *vdso
 	watched    agent.Watched
@@ -107,6 +123,10 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 		tasks: map[tracee.Tid]*task{}, processes: map[tracee.Tid]*process{}, spaces: map[*space]bool{},
 		hurried: map[*task]bool{}, sites: map[trace.FileID]*fileSites{}, files: map[tracee.Inode]*mappedFile{},
 		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, lockers: map[*task]bool{}, clones: out.CanClone(),
+		objects: snapshot.Objects{}, twins: map[tracee.Tid]twin{},
+	}
+	if r.flight.segmentBegan = r.began; opts.NoSnapshots {
+		r.nextRound = tracee.Never
 	}
 	if opts.Chaos {
 		r.chaos = newChaos(opts.Seed)
@@ -122,7 +142,8 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 		return Result{}, StartError{err}
 	}
 	err = r.loop()
-	r.Stats.Stops = tracer.Stops
+	r.endRound()
+	r.Stats.Stops, r.Unsaved = tracer.Stops, r.flight.crash != ""
 	return r.Result, err
 }
 
@@ -147,7 +168,7 @@ func (r *recorder) start() error {
 func (r *recorder) loop() error {
 	nextCommit := tracee.Now() + commitInterval
 	for len(r.processes) > 0 {
-		stop, err := r.tracer.Wait(min(r.deadline, nextCommit))
+		stop, err := r.tracer.Wait(min(r.deadline, nextCommit, r.roundDeadline()))
 		if err == nil {
 			err = r.dispatch(stop)
 		}
@@ -158,6 +179,9 @@ func (r *recorder) loop() error {
 		if tolerable(err) && now >= nextCommit {
 			nextCommit = now + commitInterval
 			err = r.commit()
+		}
+		if tolerable(err) {
+			err = r.tendSnapshots(now)
 		}
 		if !tolerable(err) {
 			return err
@@ -180,7 +204,9 @@ func (r *recorder) commit() error {
 			}
 		}
 	}
-	r.out.Commit()
+	if r.out.Commit(); r.Window != nil { // it goes on without room
+		return nil
+	}
 	return r.out.Err()
 }
 
@@ -192,11 +218,14 @@ func (r *recorder) dispatch(stop tracee.Stop) error {
 	switch {
 	case stop.Kind == tracee.Execed:
 		return r.onExec(stop.Tid)
+	case t == nil && r.twins[stop.Tid].parent != nil:
+		return r.onTwin(stop)
 	case t == nil:
 		return r.onStranger(stop)
 	case stop.Kind == tracee.Exiting:
 		return r.onExiting(t)
 	case stop.Kind == tracee.Exited:
+		defer r.noteEnd(t)
 		return r.onExited(t, stop.Status)
 	case stop.Kind == tracee.GroupStopped:
 		return r.onGroupStop(t, stop.Signal)
@@ -209,7 +238,11 @@ func (r *recorder) dispatch(stop tracee.Stop) error {
 
 // handle deals with the stop of a task that has the turn.
 func (r *recorder) handle(t *task, stop tracee.Stop) error {
-	t.mode = stopped
+	if t.mode, t.asleep = stopped, false; t.owesXstate {
+		if err := r.payXstate(t); err != nil {
+			return err
+		}
+	}
 	switch stop.Kind {
 	case tracee.CallEntered:
 		return r.onEntry(t)

@@ -33,6 +33,10 @@ type domain struct {
 	namingCost time.Duration
 	spinning   bool // the last thread to be preempted was waiting, so waiting for it is wasted
 	scheduling bool
+
+	held          bool          // for a round: nobody gets the turn
+	effort        time.Duration // that its events add to replay, since the last snapshot
+	imaged, tried time.Duration // when that was taken, and when one was last attempted
 }
 
 func (d *domain) sliceEnd() time.Duration {
@@ -65,6 +69,7 @@ func (d *domain) absorb(other *domain) error {
 	d.spaces = append(d.spaces, other.spaces...)
 	d.runners = append(d.runners, other.runners...)
 	d.queue = append(d.queue, other.queue...)
+	d.held, d.effort = d.held || other.held, d.effort+other.effort
 	*other = domain{}
 	return d.updateCompany()
 }
@@ -94,7 +99,7 @@ func (r *recorder) schedule(d *domain) error {
 	}
 	d.scheduling = true
 	defer func() { d.scheduling = false }()
-	for len(d.runners) == 0 && len(d.queue) > 0 {
+	for len(d.runners) == 0 && len(d.queue) > 0 && !d.held {
 		i := r.pick(d)
 		if i < 0 {
 			break
@@ -144,8 +149,13 @@ func (r *recorder) proceed(t *task) error {
 	if err := r.settle(t); err != nil {
 		return err
 	}
+	if len(t.process.deadTwins) > 0 {
+		if err := t.reapTwins(); err != nil {
+			return err
+		}
+	}
 	stalled := r.chaos != nil && t.temper.wakes > tracee.Now()
-	if !stalled && !t.frozen() && (len(d.queue) == 0 || len(d.runners) == 1 && tracee.Now() < d.sliceEnd()) {
+	if !stalled && !d.held && !t.frozen() && (len(d.queue) == 0 || len(d.runners) == 1 && tracee.Now() < d.sliceEnd()) {
 		return r.setOff(t)
 	}
 	r.yield(t)
@@ -168,10 +178,14 @@ func (r *recorder) hurryAt(t *task, when time.Duration) {
 	t.deadline, r.hurried[t], r.deadline = when, true, min(r.deadline, when)
 }
 
-// setDeadline ends t's slice in time, if another task waits.
+// setDeadline ends t's slice in time, if another task or a round waits.
 func (r *recorder) setDeadline(t *task) {
-	if d := t.space.domain; len(d.queue) > 0 && !r.hurried[t] {
+	switch d := t.space.domain; {
+	case r.hurried[t]:
+	case len(d.queue) > 0:
 		r.hurryAt(t, d.sliceEnd())
+	case d.held && !t.asleep:
+		r.hurryAt(t, tracee.Now())
 	}
 }
 
@@ -184,6 +198,11 @@ func (r *recorder) ask(t *task) error {
 	}
 	if t.space.domain.spinning {
 		grace = 0
+	}
+	if t.onlyRoundWaits() {
+		grace = r.round.grace
+	} else if t.space.domain.held {
+		grace = min(grace, r.round.grace)
 	}
 	if when := tracee.Now() + max(grace, leastGrace); !t.asked || when < t.deadline || !r.hurried[t] {
 		r.hurryAt(t, when)
@@ -207,6 +226,8 @@ func (r *recorder) hurry(now time.Duration) error {
 			delete(r.hurried, t) // its call's end is a point
 		case !t.asked:
 			err = r.ask(t)
+		case t.onlyRoundWaits() && t.sleepsInAgent():
+			err = r.lull(t)
 		default:
 			t.nudged = true
 			r.hurryAt(t, now+mostSignalGrace)

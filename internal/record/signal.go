@@ -70,7 +70,7 @@ func (r *recorder) onSignal(t *task) error {
 		t.reportSignal(&info)
 		return r.proceed(t)
 	case intercepted:
-	case stops && (t.atPoint() || !t.space.domain.crowded()):
+	case stops && (t.atPoint() || !t.space.domain.crowded() && r.Window == nil): // a window's snapshots need everyone at a point
 		t.mode = inProgram
 		return t.Continue(sig)
 	case t.atPoint() && !t.starving(&info):

@@ -48,6 +48,10 @@ type task struct {
 	tickets map[uint64]tracee.Siginfo
 	ticket  uint64
 
+	replayed   linux.Regs // what replay has after its last event
+	asleep     bool       // in the agent, at a point that a snapshot can use
+	owesXstate bool       // to a snapshot
+
 	temper    temper
 	self      identity // once it has been needed
 	creator   tracee.Tid
@@ -69,7 +73,8 @@ type process struct {
 	trace.Process
 	pid tracee.Tid
 	// actions holds the program's handlers for the signals that our own traps raise.
-	actions map[unix.Signal][]byte
+	actions   map[unix.Signal][]byte
+	deadTwins []uint64 // that it has to reap
 }
 
 // space is an address space.
@@ -87,6 +92,7 @@ type space struct {
 	scratch allocator
 
 	layout
+	imaging
 	checksums map[linux.Addr]uint64
 }
 
@@ -128,7 +134,7 @@ func (r *recorder) newSpace(t *task, parent trace.SpaceID) (*space, error) {
 	s := &space{mem: mem, agent: agent.Control{Mem: mem}, lastPid: t.process.pid}
 	s.ID, s.Pid, s.Parent, s.First = r.lastSpace, t.process.Pid, parent, r.seq+1
 	s.namer = moment.Namer{Mem: mem, Ours: s.ours, Untracked: r.Untracked}
-	s.domain = &domain{spaces: []*space{s}}
+	s.domain = &domain{spaces: []*space{s}, imaged: tracee.Now(), held: r.round != nil && r.round.everything && r.round.done == nil}
 	r.spaces[s] = true
 	return s, nil
 }

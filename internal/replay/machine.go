@@ -27,6 +27,8 @@ type Machine struct {
 	Next *trace.Event
 	// Output, if set, receives what the program wrote to stdout (1) and stderr (2).
 	Output func(e *trace.Event, fd int, data []byte)
+	// EveryMoment has it stop even at the moments that only a snapshot needed.
+	EveryMoment bool
 
 	plan     Plan
 	unopened []trace.SpaceID
@@ -52,11 +54,30 @@ type progress struct {
 	timedAt  time.Duration
 }
 
-// NewMachine returns a machine before the first event of a plan.
+// NewMachine returns a machine at the beginning of a plan from PlanFor or Plans.
 func (h *Host) NewMachine(plan Plan) (*Machine, error) {
-	m := &Machine{Host: h, Spaces: map[trace.SpaceID]*Space{}, plan: plan, unopened: plan.ordered(h.Trace),
+	return h.Begin(Start{plan, h.Trace.Origin}, false)
+}
+
+// Begin returns a machine before the first event of a start. See Machine.EveryMoment.
+func (h *Host) Begin(start Start, everyMoment bool) (m *Machine, err error) {
+	m = &Machine{Host: h, EveryMoment: everyMoment, Spaces: map[trace.SpaceID]*Space{}, plan: start.Plan, unopened: start.ordered(h.Trace),
 		objects: map[trace.ObjectID]*os.File{}, pruneAt: 32}
-	return m, m.advance()
+	if start.Snapshot != nil {
+		err = m.restore(start.Snapshot)
+		m.unopened = slices.DeleteFunc(m.unopened, func(id trace.SpaceID) bool { return h.Trace.Space(id).First <= start.Snapshot.Seq })
+	}
+	if err == nil {
+		err = m.advance()
+	}
+	for err == nil && m.Next != nil && m.Next.Seq <= start.After() {
+		err = m.Apply() // a mark of the snapshot
+	}
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
 }
 
 // Close ends the machine's processes.
@@ -133,6 +154,7 @@ func (m *Machine) advance() error {
 			}
 		}
 		if len(m.unopened) == 0 || m.Next != nil && m.Next.Seq < m.Trace.Space(m.unopened[0]).First {
+			m.skipMoment()
 			return nil
 		}
 		id := m.unopened[0]

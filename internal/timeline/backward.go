@@ -55,9 +55,9 @@ func (tl *Timeline) backward(stepper trace.Tid, stops *Stops) (stop Stop, err er
 // moves back to the start of each interval that has none.
 func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 	defer func() { tl.chain.pinned = nil }()
-	var unsteady *goal // the present, if only its place can be found again
+	var byPlace *goal // the present, if only its place can be found again
 	for skip := uint64(2); ; {
-		start, g := tl.chain.top(), cmp.Or(unsteady, goalAt(tl.now))
+		start, g := tl.chain.top(), cmp.Or(byPlace, goalAt(tl.now))
 		found, err := tl.scan(g, stepper, stops)
 		if hot, ok := errors.AsType[hotInstruction](err); ok {
 			err = tl.skipAhead(g, hot, skip)
@@ -65,14 +65,13 @@ func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 		} else if err == nil && found != nil {
 			return tl.goBackTo(found, g, stops)
 		} else if err == nil {
-			if tl.chain.cutAfter(start); len(tl.chain.list) == 1 {
-				return Stop{Reason: AtBegin}, tl.fallBack()
+			var atBegin bool
+			tl.chain.cutAfter(start)
+			if byPlace, atBegin, err = tl.leaveInterval(); atBegin {
+				return Stop{Reason: AtBegin}, err
 			}
-			tl.chain.pop()
-			tl.become(start.machine, start.clock)
-			unsteady = nil
 		} else if d, ok := errors.AsType[*replay.Divergence](err); ok {
-			unsteady, err = tl.skipUnsteady(d)
+			byPlace, err = tl.skipUnsteady(d)
 		}
 		if err != nil && !errors.Is(err, replay.ErrRewind) {
 			return Stop{}, err
@@ -81,6 +80,28 @@ func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 			tl.chain.cutAfter(start)
 		}
 	}
+}
+
+// leaveInterval makes the last checkpoint the present, with another before it unless history begins there.
+// If that has to come from an earlier snapshot, the present is to be recognised by the goal that it returns.
+func (tl *Timeline) leaveInterval() (g *goal, atBegin bool, err error) {
+	if len(tl.chain.list) > 1 {
+		start := tl.chain.pop()
+		tl.become(start.machine, start.clock)
+		return nil, false, nil
+	}
+	if err := tl.fallBack(); err != nil {
+		return nil, false, err
+	}
+	if earlier, err := tl.hasEarlier(); !earlier || err != nil {
+		return nil, err == nil, err
+	}
+	m, err := tl.rebase(tl.base - 1)
+	if err != nil {
+		return nil, false, err
+	}
+	m.Close()
+	return &goal{place: placeOf(tl.now)}, false, nil
 }
 
 // skipUnsteady moves the present back over history that replayed once, by luck, and has now diverged.

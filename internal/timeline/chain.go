@@ -22,7 +22,7 @@ type checkpoint struct {
 	clock   time.Duration
 }
 
-// chain holds checkpoints in the order of the run. The first is the start of history.
+// chain holds checkpoints in the order of the run. The first is the start of history, or a snapshot.
 type chain struct {
 	list      []*checkpoint
 	pinned    *checkpoint // is not evicted

@@ -41,7 +41,7 @@ func (tl *Timeline) forward(stepper trace.Tid, stops *Stops, g *goal) (Stop, err
 		stop, err := w.onwards(stepper, origin, reported)
 		tl.now.Output, tl.clock, tl.trail = nil, w.clock, -1
 		if err == nil && stop.Reason == Execed {
-			err = tl.enter(tl.program + 1)
+			err = tl.enter(tl.program+1, 0)
 		}
 		if errors.Is(err, errInterrupted) {
 			return Stop{Reason: Interrupted}, nil

@@ -13,6 +13,7 @@ type Mark struct {
 
 	checkpoint
 	program int
+	base    trace.Seq
 	stop    Stop
 	earlier []*checkpoint // the chain at the time
 }
@@ -23,7 +24,7 @@ func (tl *Timeline) Mark() (*Mark, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Mark{tl.Event(), checkpoint{m, tl.clock}, tl.program, tl.last, slices.Clone(tl.chain.list)}, nil
+	return &Mark{tl.Event(), checkpoint{m, tl.clock}, tl.program, tl.base, tl.last, slices.Clone(tl.chain.list)}, nil
 }
 
 // Release frees the mark.
@@ -39,8 +40,8 @@ func (tl *Timeline) Goto(mark *Mark) (Stop, error) {
 	if mark.machine == nil {
 		return Stop{}, errors.New("that checkpoint has been deleted")
 	}
-	if mark.program != tl.program {
-		if err := tl.enter(mark.program); err != nil {
+	if mark.program != tl.program || mark.base != tl.base {
+		if err := tl.enter(mark.program, mark.base); err != nil {
 			return Stop{}, err
 		}
 	}

@@ -11,16 +11,35 @@ import (
 
 // Restart goes back to where Open stood.
 func (tl *Timeline) Restart() (Stop, error) {
-	return tl.arrive(Stop{Reason: Stepped}, tl.rewind(tl.first, place{}))
+	return tl.arrive(Stop{Reason: Stepped}, tl.approach(tl.first, 0))
 }
 
-// rewind makes the present a checkpoint of the given program that comes before p, or else its first.
-func (tl *Timeline) rewind(program int, p place) error {
+// approach makes the present the latest state that is at hand, in the given
+// program and before the end of event seq: itself, a checkpoint or a snapshot.
+func (tl *Timeline) approach(program int, seq trace.Seq) error {
 	if program != tl.program {
-		return tl.enter(program)
+		return tl.enter(program, seq)
 	}
-	tl.chain.keepBefore(p)
-	return tl.fallBack()
+	start, err := tl.startFor(seq)
+	if err != nil {
+		return err
+	}
+	if start.After() < tl.base {
+		return tl.enter(program, seq)
+	}
+	if tl.Event() >= seq {
+		// A checkpoint's event can begin with calls that have lower numbers.
+		for len(tl.chain.list) > 1 && tl.chain.top().machine.Completed() >= seq {
+			tl.chain.pop().machine.Close()
+		}
+		if err := tl.fallBack(); err != nil {
+			return err
+		}
+	}
+	if start.After() > tl.base && start.Snapshot.Seq > tl.Event() {
+		return tl.enter(program, seq)
+	}
+	return nil
 }
 
 // Seek goes to just after an event, or as near as the process's history comes.
@@ -31,14 +50,8 @@ func (tl *Timeline) Seek(seq trace.Seq) (Stop, error) {
 			program = i
 		}
 	}
-	if program = max(program, tl.first); program != tl.program || tl.Event() >= seq {
-		// A checkpoint's event can begin with calls that have lower numbers.
-		for len(tl.chain.list) > 1 && tl.chain.top().machine.Completed() >= seq {
-			tl.chain.pop().machine.Close()
-		}
-		if err := tl.rewind(program, place{math.MaxUint64, arrived}); err != nil {
-			return Stop{}, err
-		}
+	if err := tl.approach(max(program, tl.first), seq); err != nil {
+		return Stop{}, err
 	}
 	tl.last = Stop{Tid: tl.last.Tid}
 	// The first pass stops at the start of the event that holds seq, if seq is one of its calls.
@@ -52,11 +65,12 @@ func (tl *Timeline) Seek(seq trace.Seq) (Stop, error) {
 // SeekEnd goes to the signal that killed the process, or else to its end.
 func (tl *Timeline) SeekEnd() (Stop, error) {
 	last := len(tl.process.Spaces) - 1
-	fatal := tl.fatalSignal(tl.process.Spaces[last])
-	if last != tl.program || fatal.before(placeOf(tl.now)) {
-		if err := tl.rewind(last, fatal); err != nil {
-			return Stop{}, err
-		}
+	fatal, err := tl.fatalSignal(tl.process.Spaces[last])
+	if err == nil {
+		err = tl.approach(last, fatal.seq)
+	}
+	if err != nil {
+		return Stop{}, err
 	}
 	tl.last = Stop{Tid: tl.last.Tid}
 	stop, err := tl.forward(0, nil, &goal{place: fatal})
@@ -67,16 +81,25 @@ func (tl *Timeline) SeekEnd() (Stop, error) {
 }
 
 // fatalSignal finds the delivery that killed the process, or else returns a place beyond the end.
-func (tl *Timeline) fatalSignal(id trace.SpaceID) place {
+func (tl *Timeline) fatalSignal(id trace.SpaceID) (place, error) {
 	fatal := place{math.MaxUint64, arrived}
 	if !unix.WaitStatus(tl.process.Status).Signaled() {
-		return fatal
+		return fatal, nil
+	}
+	start, err := replay.StartFor(tl.host.Trace, id, fatal.seq)
+	if err != nil {
+		return fatal, err
 	}
 	guests := map[trace.Tid]bool{} // threads of other processes in this space
-	for cursor := tl.host.Trace.Events(id); ; {
+	if start.Snapshot != nil && start.Snapshot.Image(id) != nil {
+		for _, t := range start.Snapshot.Image(id).Threads {
+			guests[t.Tid] = t.Pid != tl.process.Pid
+		}
+	}
+	for cursor := tl.host.Trace.EventsFrom(id, start.After()); ; {
 		e, err := cursor.Next()
 		if err != nil {
-			return fatal // replay reports damage when it gets there
+			return fatal, nil //nolint:nilerr // replay reports damage when it gets there
 		}
 		for _, op := range e.Ops {
 			if op.Kind == trace.OpSpawn {

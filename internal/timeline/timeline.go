@@ -43,6 +43,7 @@ type Timeline struct {
 	now   *replay.Machine
 	clock time.Duration // roughly how long it takes to replay up to now
 	chain chain
+	base  trace.Seq // the end of the snapshot that the chain starts from, or 0
 	// trail, if not negative, says that now is this many steps after the last checkpoint.
 	trail int
 	// skipped is a checkpoint from which skipping ahead of a hot watchpoint gained nothing.
@@ -67,7 +68,7 @@ func Open(t *trace.Trace, p *trace.Process, o Options) (*Timeline, error) {
 	if s := t.Space(p.Spaces[0]); !o.FromFork && len(p.Spaces) > 1 && s != nil && (s.Forked || s.Pid != p.Pid) {
 		tl.first = 1
 	}
-	if err := tl.enter(tl.first); err != nil {
+	if err := tl.enter(tl.first, 0); err != nil {
 		host.Close()
 		return nil, err
 	}
@@ -126,10 +127,19 @@ func (tl *Timeline) Mappings() []replay.Mapping { return tl.now.Mappings(tl.Spac
 // Event is the last event that is complete.
 func (tl *Timeline) Event() trace.Seq { return tl.now.Completed() }
 
-// begin returns a machine at the start of the history of one of the process's programs.
-func (tl *Timeline) begin() (*replay.Machine, error) {
+// startFor returns the latest start, no later than just after seq, for the present program.
+func (tl *Timeline) startFor(seq trace.Seq) (replay.Start, error) {
+	id := tl.process.Spaces[tl.program]
+	if s := tl.host.Trace.Space(id); s != nil {
+		seq = max(seq, s.First, tl.process.First)
+	}
+	return replay.StartFor(tl.host.Trace, id, seq)
+}
+
+// begin returns a machine at a start, or at the present program's first state if that is later.
+func (tl *Timeline) begin(start replay.Start) (*replay.Machine, error) {
 	for {
-		m, err := tl.host.NewMachine(replay.PlanFor(tl.host.Trace, tl.process.Spaces[tl.program]))
+		m, err := tl.host.Begin(start, true)
 		if err != nil {
 			return nil, err
 		}
@@ -156,18 +166,39 @@ func (tl *Timeline) hasBegun(m *replay.Machine) bool {
 	return m.Completed() >= tl.process.First && len(tl.threadsIn(m)) > 0 && (m.Next == nil || m.Next.Kind != trace.KindStart)
 }
 
-// enter goes to the start of one of the process's programs, and drops all other history.
-func (tl *Timeline) enter(program int) error {
+// enter goes to the start of one of the process's programs, or to its
+// latest snapshot that is no later than just after seq. It drops all other history.
+func (tl *Timeline) enter(program int, seq trace.Seq) error {
 	previous := tl.program
 	tl.program = program
-	m, err := tl.begin()
+	m, err := tl.rebase(seq)
 	if err != nil {
 		tl.program = previous
 		return err
 	}
-	tl.chain.truncate(0)
 	tl.become(m, 0)
-	return tl.chain.push(m, 0)
+	return nil
+}
+
+// rebase starts the chain again from the latest start that is no later than just after seq, and returns a machine there.
+func (tl *Timeline) rebase(seq trace.Seq) (*replay.Machine, error) {
+	start, err := tl.startFor(seq)
+	if err != nil {
+		return nil, err
+	}
+	m, err := tl.begin(start)
+	if err != nil {
+		return nil, err
+	}
+	tl.chain.truncate(0)
+	tl.base = start.After()
+	return m, tl.chain.push(m, 0)
+}
+
+// hasEarlier reports whether the present program has history before the first checkpoint.
+func (tl *Timeline) hasEarlier() (bool, error) {
+	earliest, err := tl.startFor(0)
+	return earliest.After() < tl.base, err
 }
 
 // become makes m the present.

@@ -112,7 +112,7 @@ func (s *session) wander(states []state, at int) {
 
 func TestRandomWalksAgreeWithStepping(t *testing.T) {
 	for _, program := range []string{"single", "threads", "signals", "processes"} {
-		for _, flags := range [][]string{nil, {"-n"}} {
+		for _, flags := range [][]string{nil, {"-n"}, {"--snapshots=1us"}} {
 			t.Run(fmt.Sprint(program, flags), func(t *testing.T) {
 				s := open(t, "testdata/walk.c", Options{}, flags, program)
 				s.expect(AtBreakpoint)(s.Continue(Forward, breakAt(s.symbols["begin"])))

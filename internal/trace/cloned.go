@@ -13,10 +13,10 @@ import (
 // clonedName is the file that holds the blocks behind large reads.
 const clonedName = "cloned"
 
-// CanClone reports whether the trace's file system shares blocks between files.
+// CanClone reports whether the trace's file system shares blocks between files. A window could not drop them.
 func (w *Writer) CanClone() bool {
 	var fs unix.Statfs_t
-	return unix.Statfs(w.dir, &fs) == nil && (fs.Type == unix.XFS_SUPER_MAGIC || fs.Type == unix.BTRFS_SUPER_MAGIC)
+	return w.window == nil && unix.Statfs(w.dir, &fs) == nil && (fs.Type == unix.XFS_SUPER_MAGIC || fs.Type == unix.BTRFS_SUPER_MAGIC)
 }
 
 // Clone returns an effect that equals write, whose data was read from a file at

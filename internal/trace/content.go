@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -30,7 +29,7 @@ func (id FileID) valid() bool {
 // nil. Blocks of zeroes are left out of both, so holes cost nothing.
 func scan(f *os.File, size int64, dst *os.File) (FileID, error) {
 	// Seeking over holes needs our own descriptor: f's offset may be the program's.
-	own, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", f.Fd()))
+	own, err := os.Open(selfPath(f))
 	if err == nil {
 		defer func() { _ = own.Close() }()
 		f = own

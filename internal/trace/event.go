@@ -123,7 +123,7 @@ type OpKind uint8
 // The effects, and the fields of Op that each uses.
 const (
 	OpWrite       OpKind = iota // Addr, Data
-	OpMap                       // Addr, Len, Prot, Name; anonymous, or File at Offset, or shared Object at Offset
+	OpMap                       // Addr, Len, Prot, Name; anonymous, or File at Offset, or shared Object at Offset, privately if To is MapPrivate
 	OpUnmap                     // Addr, Len
 	OpProtect                   // Addr, Len, Prot
 	OpRemap                     // Addr, Len become To, Offset (the new length); Prot holds mremap's flags

@@ -7,7 +7,20 @@ import (
 )
 
 // Path is where the trace keeps its copy of a file.
-func (w *Writer) Path(id FileID) string { return filepath.Join(w.dir, string(id)) }
+func (w *Writer) Path(id FileID) string {
+	if w.window != nil && w.window.owed[id] != nil {
+		return selfPath(w.window.owed[id])
+	}
+	return filepath.Join(w.dir, string(id))
+}
+
+// ObjectSize is the size that an OpObject gives its object.
+func (w *Writer) ObjectSize(op *Op) uint64 {
+	if info, err := os.Stat(w.Path(op.File)); op.File != "" && err == nil {
+		return uint64(info.Size())
+	}
+	return op.Len
+}
 
 // AddFile puts a copy of the regular file f into the trace, shared with other
 // traces where that is possible. It leaves f's offset alone.
@@ -16,11 +29,14 @@ func (w *Writer) AddFile(f *os.File) (FileID, error) {
 	if err != nil {
 		return "", copyError(f, err)
 	}
+	// Judge this before reading, so that a change during the read changes the key.
+	settled := key.settled()
+	if w.window != nil {
+		return w.addToWindow(f, key, settled)
+	}
 	if id, ok := w.known[key]; ok {
 		return id, nil
 	}
-	// Judge this before reading, so that a change during the read changes the key.
-	settled := key.settled()
 	if settled {
 		if id := w.store.lookup(key); id != "" && w.store.linkTo(w.Path(id), id) {
 			w.known[key] = id
@@ -55,6 +71,9 @@ func (w *Writer) AddSnapshot(f *os.File) (FileID, error) {
 	key, err := keyOf(f)
 	if err != nil {
 		return "", copyError(f, err)
+	}
+	if w.window != nil {
+		return w.addToWindow(f, key, false)
 	}
 	id, err := w.copyIn(f, key.size)
 	if err != nil {

@@ -3,13 +3,11 @@ package trace
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -17,44 +15,32 @@ import (
 
 // Trace is an open trace. It is safe for concurrent use.
 type Trace struct {
-	Dir       string // absolute
-	Header    Header
-	Spaces    []Space   // sorted by ID; use Space to find one
-	Processes []Process // sorted by First
-	Last      Seq       // the last event
-	Complete  bool      // false if the recording was cut short, or is still going on
+	Dir         string // absolute
+	Header      Header
+	Spaces      []Space   // sorted by ID; use Space to find one
+	Processes   []Process // sorted by First
+	First, Last Seq       // its first and last events
+	Complete    bool      // false if the recording was cut short, or is still going on
+	// Origin is where replay starts, in a window that has lost the start of the run.
+	Origin *Snapshot
 
-	file    *os.File
+	files   []*os.File
 	streams map[SpaceID][]chunkRef
 	cache   func() store
-}
-
-// A chunkRef is an entry of the index.
-type chunkRef struct {
-	chunkHeader
-	offset int64  // of its header
-	until  Seq    // the last event before the next marker
-	before uint64 // bytes of its stream in earlier chunks
 }
 
 // Open reads a trace's index and metadata, up to its last commit. Events are
 // checked as they are read. Every error about a trace is an *Error.
 func Open(dir string) (*Trace, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
+	t, err := openHead(dir)
+	if err != nil || !t.Header.Window {
+		return t, err
 	}
-	f, key, err := openRegular(filepath.Join(dir, eventsName))
-	if err != nil {
-		return nil, openError(dir, err)
-	}
-	t := &Trace{Dir: dir, file: f, streams: map[SpaceID][]chunkRef{}}
-	t.cache = sync.OnceValue(func() store { return cmp.Or(existingStores()...) })
-	if err = t.readPreamble(); err == nil {
-		err = t.readIndex(key.size)
-	}
-	if err == nil {
+	if err = t.joinSegments(); err == nil {
 		err = t.readMetadata()
+	}
+	if err == nil && t.Origin != nil {
+		err = t.linkOrigin()
 	}
 	if err != nil {
 		t.Close()
@@ -63,8 +49,35 @@ func Open(dir string) (*Trace, error) {
 	return t, nil
 }
 
+// openHead reads the events file, which in a window holds only the header.
+func openHead(dir string) (*Trace, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	t := &Trace{Dir: dir, First: 1, streams: map[SpaceID][]chunkRef{}}
+	t.cache = sync.OnceValue(func() store { return cmp.Or(existingStores()...) })
+	l, err := t.readLog(eventsName)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, openError(dir, err)
+	} else if err != nil {
+		return nil, err
+	}
+	t.files = []*os.File{l.file}
+	t.join(l)
+	if err := t.readMetadata(); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
 // Close releases the trace. Events already read stay valid.
-func (t *Trace) Close() { _ = t.file.Close() }
+func (t *Trace) Close() {
+	for _, f := range t.files {
+		_ = f.Close()
+	}
+}
 
 // Space returns the address space with this ID, or nil.
 func (t *Trace) Space(id SpaceID) *Space {
@@ -106,67 +119,9 @@ func (t *Trace) neverBegan() error {
 	return &Error{t.Dir, "it was cut short before anything was recorded", "check the free disk space and record again"}
 }
 
-func (t *Trace) readPreamble() error {
-	var b [preambleSize]byte
-	n, _ := t.file.ReadAt(b[:], 0)
-	if !strings.HasPrefix(magic, string(b[:min(n, len(magic))])) {
-		return foreign(t.Dir)
-	}
-	if n < len(b) {
-		return t.neverBegan()
-	}
-	switch v := le.Uint32(b[len(magic):]); {
-	case v > formatVersion:
-		return &Error{t.Dir, fmt.Sprintf("its format %d is newer than this reprise's %d", v, formatVersion), "upgrade reprise"}
-	case v == 0:
-		return damaged(t.Dir, "its format version is 0")
-	}
-	return nil
-}
-
-// readIndex walks the chunk headers. A file that ends early was cut short;
-// anything else that is wrong with it is damage.
-func (t *Trace) readIndex(size int64) error {
-	var b [chunkHeaderSize]byte
-	var uncommitted []chunkRef
-	offset := int64(preambleSize)
-	for !t.Complete && offset+chunkHeaderSize <= size {
-		if _, err := t.file.ReadAt(b[:], offset); err != nil {
-			return damaged(t.Dir, "at byte %d: %v", offset, err)
-		}
-		h, ok := parseChunkHeader(&b, offset)
-		if !ok {
-			return damaged(t.Dir, "bad chunk header at byte %d", offset)
-		}
-		if h.kind == chunkCommit || h.kind == chunkEnd {
-			t.index(uncommitted, h.seq)
-			uncommitted = uncommitted[:0]
-			t.Last, t.Complete = h.seq, h.kind == chunkEnd
-		} else {
-			uncommitted = append(uncommitted, chunkRef{chunkHeader: h, offset: offset})
-		}
-		offset += chunkHeaderSize + int64(h.stored)
-	}
-	if t.Complete && offset != size {
-		return damaged(t.Dir, "stray data after its end at byte %d", offset)
-	}
-	return nil
-}
-
-func (t *Trace) index(chunks []chunkRef, until Seq) {
-	for _, c := range chunks {
-		earlier := t.streams[c.stream]
-		c.before, c.until = streamSize(earlier), until
-		t.streams[c.stream] = append(earlier, c)
-	}
-}
-
-func streamSize(chunks []chunkRef) uint64 {
-	if len(chunks) == 0 {
-		return 0
-	}
-	last := &chunks[len(chunks)-1]
-	return last.before + uint64(last.size)
+func (t *Trace) join(l *log) {
+	index(t.streams, l.chunks)
+	t.Last, t.Complete = l.last, l.complete
 }
 
 func (t *Trace) readMetadata() error {
@@ -198,14 +153,14 @@ func (t *Trace) readMetadata() error {
 	t.Processes = slices.SortedFunc(maps.Values(processes), func(a, b Process) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.Pid, b.Pid))
 	})
-	if !t.Complete {
-		t.hideFuture()
+	if !t.Complete || t.Origin != nil {
+		t.hideAbsent()
 	}
 	return nil
 }
 
-// hideFuture drops what the metadata says about events that did not reach the file.
-func (t *Trace) hideFuture() {
+// hideAbsent drops what the metadata says about events that did not reach the file, or have left the window.
+func (t *Trace) hideAbsent() {
 	t.Spaces = slices.DeleteFunc(t.Spaces, func(s Space) bool { return s.First > t.Last })
 	t.Processes = slices.DeleteFunc(t.Processes, func(p Process) bool { return p.First > t.Last })
 	hidden := func(id SpaceID) bool { return t.Space(id) == nil }
@@ -219,4 +174,5 @@ func (t *Trace) hideFuture() {
 			p.Last, p.Status, p.Survivor = 0, 0, false
 		}
 	}
+	t.Processes = slices.DeleteFunc(t.Processes, func(p Process) bool { return p.First < t.First && len(p.Spaces) == 0 })
 }

@@ -52,7 +52,7 @@ func CreateIn(program string, h Header) (*Writer, error) {
 			return nil, err
 		}
 		// A recording is still worth having where the link cannot be made.
-		w.previous = latest(root)
+		w.name, w.previous = baseName(program), latest(root)
 		w.linked = setLatest(root, filepath.Base(w.dir)) == nil
 		return w, nil
 	}
@@ -130,7 +130,11 @@ func Adopt(from, dir, program string) (string, error) {
 		if err := os.Mkdir(to, 0o700); err != nil {
 			return err
 		}
-		return syscall.Rename(from, to)
+		err := syscall.Rename(from, to)
+		if err != nil {
+			_ = os.Remove(to)
+		}
+		return err
 	}
 	if dir != "" {
 		return dir, move(dir)
@@ -146,7 +150,9 @@ func Adopt(from, dir, program string) (string, error) {
 	}
 }
 
-func traceName(program string, n int) string {
+func baseName(program string) string {
 	base := filepath.Base(program)
-	return fmt.Sprintf("%s-%d", base[:min(len(base), maxBaseName)], n)
+	return base[:min(len(base), maxBaseName)]
 }
+
+func traceName(program string, n int) string { return fmt.Sprintf("%s-%d", baseName(program), n) }

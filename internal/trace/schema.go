@@ -103,6 +103,51 @@ func (c coder) op(o *Op) {
 	c.end()
 }
 
+func (c coder) snapshot(s *Snapshot) {
+	num(c, 1, &s.Seq)
+	num(c, 2, &s.Time)
+	for l := (list[Image]{}); l.next(c, 3, &s.Images); {
+		c.image(&s.Images[l.i])
+	}
+	for l := (list[Object]{}); l.next(c, 4, &s.Objects); {
+		o := &s.Objects[l.i]
+		num(c, 1, &o.ID)
+		num(c, 2, &o.Len)
+		c.pagesIDs(3, &o.Pages)
+		c.end()
+	}
+	nums(c, 5, &s.Others)
+	c.end()
+}
+
+func (c coder) image(image *Image) {
+	num(c, 1, &image.Space)
+	for l := (list[Op]{}); l.next(c, 2, &image.Ops); {
+		c.op(&image.Ops[l.i])
+	}
+	c.pagesIDs(3, &image.Pages)
+	var prev linux.Regs
+	for l := (list[Thread]{}); l.next(c, 4, &image.Threads); {
+		t := &image.Threads[l.i]
+		num(c, 1, &t.Tid)
+		num(c, 2, &t.Pid)
+		c.regs(3, &t.Regs, &prev)
+		c.bytes(4, &t.Xstate)
+		if optional(c, 5, &t.Call) {
+			c.syscall(t.Call)
+		}
+		c.end()
+	}
+	c.bytes(5, &image.Auxv)
+	c.end()
+}
+
+func (c coder) pagesIDs(tag byte, ids *[]PagesID) {
+	for l := (list[PagesID]{}); l.next(c, tag, ids); {
+		text(c, &(*ids)[l.i])
+	}
+}
+
 // metadata is one record of the metadata stream.
 type metadata struct {
 	header  *Header

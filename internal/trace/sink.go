@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"sync/atomic"
@@ -47,6 +48,8 @@ type job struct {
 	stream SpaceID
 	seq    Seq
 	data   []byte
+	// written, if it is set, makes the job a barrier, and receives the size of the file.
+	written chan<- int64
 }
 
 // A sink compresses and writes chunks, in order, on its own goroutine.
@@ -56,8 +59,10 @@ type sink struct {
 	done         chan struct{}
 	small, large pool
 	err          atomic.Pointer[error]
+	expected     atomic.Int64 // the file's size, if nothing in the queue compresses
 
 	// Only the goroutine uses these.
+	claim      func(n int64) error
 	out        *bufio.Writer
 	offset     int64
 	header     [chunkHeaderSize]byte
@@ -67,8 +72,9 @@ type sink struct {
 	skip, wait int     // how many of its chunks to leave raw: still, and in all
 }
 
-func startSink(f *os.File) *sink {
+func startSink(f *os.File, claim func(n int64) error) *sink {
 	s := &sink{
+		claim:       claim,
 		queue:       make(chan job, maxQueued),
 		queuedLarge: make(chan struct{}, maxQueuedLarge),
 		done:        make(chan struct{}),
@@ -82,10 +88,18 @@ func startSink(f *os.File) *sink {
 }
 
 func (s *sink) send(j job) {
+	s.expected.Add(int64(len(j.data)))
 	if cap(j.data) == maxChunk {
 		s.queuedLarge <- struct{}{}
 	}
 	s.queue <- j
+}
+
+// barrier gives the size of the file, once everything sent so far has been written.
+func (s *sink) barrier() <-chan int64 {
+	written := make(chan int64, 1)
+	s.queue <- job{written: written}
+	return written
 }
 
 // stop waits until everything sent has been written.
@@ -103,14 +117,18 @@ func (s *sink) check(err error) {
 }
 
 func writeError(err error) error {
+	if errors.Is(err, ErrOverLimit) {
+		return err
+	}
 	return fmt.Errorf("cannot write the trace: %w; free some space, or record elsewhere with -o or REPRISE_TRACE_DIR", err)
 }
 
 func (s *sink) run() {
 	defer close(s.done)
 	for j := range s.queue {
-		// After an error, no marker may vouch for what was lost.
-		if s.err.Load() == nil {
+		if j.written != nil {
+			j.written <- s.offset
+		} else if s.err.Load() == nil { // after an error, no marker may vouch for what was lost
 			s.write(j)
 		}
 		switch cap(j.data) {
@@ -130,6 +148,7 @@ func (s *sink) write(j job) {
 		h.kind, payload = chunkZstd, s.compressed
 	}
 	h.stored, h.sum = uint32(len(payload)), xxh3.Hash(payload)
+	s.expected.Add(int64(chunkHeaderSize + len(payload) - len(j.data)))
 	h.put(&s.header, s.offset)
 	s.emit(s.header[:])
 	s.emit(payload)
@@ -139,6 +158,12 @@ func (s *sink) write(j job) {
 }
 
 func (s *sink) emit(b []byte) {
+	if s.claim != nil {
+		s.check(s.claim(int64(len(b))))
+	}
+	if s.err.Load() != nil {
+		return
+	}
 	_, err := s.out.Write(b)
 	s.check(err)
 	s.offset += int64(len(b))
@@ -147,6 +172,11 @@ func (s *sink) emit(b []byte) {
 // backedUp reports whether the recording is about to wait for the queue.
 func (s *sink) backedUp() bool {
 	return len(s.queuedLarge) > maxQueuedLarge*3/4 || len(s.queue) > maxQueued*3/4
+}
+
+func newEncoder() (*zstd.Encoder, error) {
+	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+		zstd.WithWindowSize(maxChunk), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false))
 }
 
 // compress fills s.compressed, if that is worth the time.
@@ -160,10 +190,7 @@ func (s *sink) compress(j job) bool {
 	}
 	if s.encoder == nil {
 		var err error
-		s.encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest),
-			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(maxChunk),
-			zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false))
-		if err != nil {
+		if s.encoder, err = newEncoder(); err != nil {
 			s.fail(err)
 			return false
 		}

@@ -18,7 +18,7 @@ var sharedDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 // load reads, checks and decompresses a chunk into fresh memory.
 func (t *Trace) load(c *chunkRef) ([]byte, error) {
 	stored := make([]byte, c.stored)
-	if _, err := t.file.ReadAt(stored, c.offset+chunkHeaderSize); err != nil {
+	if _, err := c.file.ReadAt(stored, c.offset+chunkHeaderSize); err != nil {
 		return nil, damaged(t.Dir, "at byte %d: %v", c.offset, err)
 	}
 	if xxh3.Hash(stored) != c.sum {

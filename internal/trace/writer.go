@@ -10,15 +10,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Writer makes a trace. Only Err may be called from more than one goroutine.
+// Writer makes a trace. It belongs to one goroutine, except where a method says otherwise.
 type Writer struct {
-	dir       string
-	file      *os.File // nil once closed
-	sink      *sink
-	streams   map[SpaceID]*streamWriter
-	heldLarge int // streams that hold a large buffer
-	last      Seq
-	dirty     bool // there is something to commit
+	*logWriter
+	dir    string
+	name   string // that traces saved from it are numbered after
+	header Header
+	lock   *os.File
+
+	ledger    ledger
+	snapshots []*stored // of a whole trace
+	window    *window   // nil for a whole trace
 
 	store store
 	known map[statKey]FileID
@@ -46,14 +48,8 @@ func Create(dir string, h Header) (*Writer, error) {
 	}
 	// The lock only informs ls and rm, so a file system without locks will do.
 	_ = unix.Flock(int(f.Fd()), unix.LOCK_EX)
-	w := &Writer{
-		dir:     dir,
-		file:    f,
-		sink:    startSink(f),
-		streams: map[SpaceID]*streamWriter{},
-		store:   storeFor(dir),
-		known:   map[statKey]FileID{},
-	}
+	w := &Writer{logWriter: newLogWriter(f, nil), dir: dir, name: filepath.Base(dir), header: h, lock: f,
+		ledger: ledger{dir: dir, files: map[string]*entry{}}, store: storeFor(dir), known: map[statKey]FileID{}}
 	w.put(metadata{header: &h})
 	w.Commit()
 	return w, nil
@@ -65,16 +61,6 @@ func createError(err error) error {
 
 // Dir is the trace's folder, as an absolute path.
 func (w *Writer) Dir() string { return w.dir }
-
-func (w *Writer) stream(id SpaceID) *streamWriter {
-	w.dirty = true
-	s := w.streams[id]
-	if s == nil {
-		s = &streamWriter{w: w, id: id}
-		w.streams[id] = s
-	}
-	return s
-}
 
 // Append adds e to the stream of e.Space. Its Seq must exceed that of every
 // earlier event. The caller may reuse e and its slices at once.
@@ -112,23 +98,6 @@ func (w *Writer) Commit() {
 	}
 }
 
-func (w *Writer) mark(kind chunkKind) {
-	for _, s := range w.streams {
-		s.flush()
-		s.prev = history{} // so that reading can start at any marker
-	}
-	w.sink.send(job{kind: kind, seq: w.last})
-	w.dirty = false
-}
-
-// Err returns the first failure to write. Nothing is written after one.
-func (w *Writer) Err() error {
-	if err := w.sink.err.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
-
 // Close marks the trace complete and waits until it is written.
 func (w *Writer) Close() error { return w.finish(chunkEnd) }
 
@@ -136,13 +105,13 @@ func (w *Writer) Close() error { return w.finish(chunkEnd) }
 func (w *Writer) Abort() error { return w.finish(chunkCommit) }
 
 func (w *Writer) finish(kind chunkKind) error {
-	if w.file != nil {
-		w.mark(kind)
-		w.sink.stop()
-		w.sink.check(w.file.Close())
-		w.file = nil
+	err := w.logWriter.finish(kind)
+	if win := w.window; win != nil && win.stop != nil {
+		win.stop <- struct{}{}
+		win.stop = nil
+		_ = w.lock.Close() // all of it was written long ago
 	}
-	return w.Err()
+	return err
 }
 
 // Discard removes the trace, and puts the latest-trace link back if CreateIn

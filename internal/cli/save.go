@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/reprise-dev/reprise/internal/flight"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+func init() { commands = append(commands, newSaveCommand) }
+
+func newSaveCommand() *cobra.Command {
+	var to string
+	cmd := &cobra.Command{
+		Use:   "save [flags] PID",
+		Short: "Save a flight recorder's window while its program goes on",
+		Long: "Save what \"record --last\" or \"--max-size\" holds now as a trace of its own, and print its path.\n" +
+			"PID is the recorder's, or that of any process that it records.",
+		Args: atMostArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return usageError(cmd, errors.New("name the process to save"))
+			}
+			pid, err := strconv.ParseUint(args[0], 10, 31)
+			if err != nil {
+				return usageError(cmd, fmt.Errorf("%q is not a process id", args[0]))
+			}
+			dir, err := flight.Save(int(pid))
+			if err != nil {
+				return err
+			}
+			if to != "" {
+				if _, err := trace.Adopt(dir, to, ""); errors.Is(err, fs.ErrExist) {
+					return fmt.Errorf("%s exists, so the window stays in %s", to, dir)
+				} else if err != nil {
+					return fmt.Errorf(`cannot move the window to %s: %w; it is in %s, and "reprise pack" can copy it`, to, err, dir)
+				}
+				dir = to
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), printable(dir))
+			return err
+		},
+	}
+	cmd.Flags().StringVarP(&to, "output-trace-dir", "o", "", "move it to this new `folder`, on the same file system")
+	return cmd
+}

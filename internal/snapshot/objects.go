@@ -1,0 +1,89 @@
+package snapshot
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// Objects holds what snapshots need to know of shared memory.
+type Objects map[trace.ObjectID]*object
+
+type object struct {
+	size uint64
+	// A snapshot can read only the parts of an object that are mapped. The
+	// offsets that it lacks are recorded when they are next mapped.
+	lacking []linux.Range
+}
+
+// Resize notes an object's size.
+func (all Objects) Resize(id trace.ObjectID, size uint64) {
+	if all[id] == nil {
+		all[id] = &object{}
+	}
+	all[id].size = size
+}
+
+// clip cuts offsets down to the object's pages.
+func (o *object) clip(r linux.Range) linux.Range {
+	end := linux.Addr(o.size).PageUp()
+	return linux.Range{Start: min(r.Start, end), End: min(r.End, end)}
+}
+
+// take returns the offsets in r that are lacking, which from now on are not.
+func (o *object) take(r linux.Range) (taken []linux.Range) {
+	var rest []linux.Range
+	for _, l := range o.lacking {
+		if !l.Overlaps(r) {
+			rest = append(rest, l)
+			continue
+		}
+		taken = append(taken, linux.Range{Start: max(l.Start, r.Start), End: min(l.End, r.End)})
+		rest = append(rest, linux.Range{Start: l.Start, End: r.Start}, linux.Range{Start: r.End, End: l.End})
+	}
+	o.lacking = slices.DeleteFunc(rest, func(l linux.Range) bool { return l.Start >= l.End })
+	return taken
+}
+
+var zeroPage [linux.PageSize]byte
+
+func isZero(data []byte) bool { return bytes.Equal(data, zeroPage[:len(data)]) }
+
+// Refill adds to ops the contents of whatever in r, which was just mapped, the last snapshot lacks.
+func (all Objects) Refill(ops []trace.Op, a *Atlas, r linux.Range, mem *tracee.Memory) []trace.Op {
+	from, to := a.overlapping(r)
+	for _, g := range a.regions[from:to] {
+		o := all[g.object]
+		if o == nil {
+			continue
+		}
+		g = g.within(r)
+		for _, part := range o.take(o.clip(g.offsets())) {
+			for offset := part.Start; offset < part.End; offset += linux.PageSize {
+				data := mem.Peek(g.Start+offset-linux.Addr(g.offset), int(min(linux.PageSize, o.size-uint64(offset))))
+				if !isZero(data) {
+					ops = append(ops, trace.Op{Kind: trace.OpObjectWrite, Object: g.object, Offset: uint64(offset), Data: data})
+				}
+			}
+		}
+	}
+	return ops
+}
+
+// Prune forgets the objects that none of the atlases maps.
+func (all Objects) Prune(atlases []*Atlas) {
+	mapped := map[trace.ObjectID]bool{}
+	for _, a := range atlases {
+		for i := range a.regions {
+			mapped[a.regions[i].object] = true
+		}
+	}
+	for id := range all {
+		if !mapped[id] {
+			delete(all, id)
+		}
+	}
+}

@@ -1,0 +1,173 @@
+package snapshot
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// piece is how much of an address space is listed at a time.
+const piece = 256 << 20
+
+var errSparse = errors.New("before Linux 6.7, the pages of so large an address space cannot be listed")
+
+// Source is the memory of one space, which must stand still until Done, or until Switch.
+type Source struct {
+	image   trace.Image
+	regions []region
+	done    atomic.Bool
+
+	mu      sync.Mutex
+	via     tracee.Tid
+	mem     *tracee.Memory // opened when first needed, as there may be thousands
+	pagemap *tracee.Pagemap
+}
+
+// Done reports whether the space's private memory has been read.
+func (s *Source) Done() bool { return s.done.Load() }
+
+// Switch has the rest of the private memory read from a fork.
+func (s *Source) Switch(fork tracee.Tid) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.close()
+	s.via = fork
+}
+
+func (s *Source) close() {
+	if s.mem != nil {
+		s.mem.Close()
+		s.pagemap.Close()
+		s.mem = nil
+	}
+}
+
+func (s *Source) finish() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.close()
+	s.done.Store(true)
+}
+
+// use calls f while the memory stays the same process's.
+func (s *Source) use(f func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.mem == nil {
+		mem, err := tracee.OpenMemory(s.via)
+		if err != nil {
+			return err
+		}
+		if s.pagemap, err = tracee.OpenPagemap(s.via); err != nil {
+			mem.Close()
+			return err
+		}
+		s.mem = mem
+	}
+	if err := f(); err != nil {
+		return err
+	}
+	// Pages that could not be read are skipped, which is wrong if the process has been killed.
+	return s.mem.Read(agent.Base, make([]byte, 1))
+}
+
+// read gives b the listed pages, under their addresses plus shift.
+func (s *Source) read(b *batcher, pages []linux.Addr, shift linux.Addr, keepZero bool) error {
+	for len(pages) > 0 {
+		n := 1
+		for n < len(pages) && sameGroup(pages[0]+shift, pages[n]+shift) {
+			n++
+		}
+		if err := b.beginGroup(pages[0] + shift); err != nil {
+			return err
+		}
+		err := s.use(func() error {
+			s.mem.Pages(pages[:n], func(i int, data []byte) {
+				if keepZero || !isZero(data) {
+					b.add(pages[i]+shift, data)
+				}
+			})
+			return nil
+		})
+		if pages = pages[n:]; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func pagesOf(pages []linux.Addr, r linux.Range) []linux.Addr {
+	for at := r.Start; at < r.End; at += linux.PageSize {
+		pages = append(pages, at)
+	}
+	return pages
+}
+
+// eachPiece calls f for one part of r after another, until it fails.
+func eachPiece(r linux.Range, f func(linux.Range) error) error {
+	for at := r.Start; at < r.End; at += piece {
+		if err := f(linux.Range{Start: at, End: min(at+piece, r.End)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hasContents reports whether a mapping can hold more than zeroes where it has not been touched.
+func hasContents(m *tracee.Mapping) bool {
+	return m.Name == "[vdso]" || m.Inode.Ino != 0 && m.Name != "/dev/zero" && !strings.HasPrefix(m.Name, "/anon_hugepage")
+}
+
+// readPrivate gives b every page that replay would not get from mapping the regions.
+func (s *Source) readPrivate(b *batcher) error {
+	var live []tracee.Mapping
+	if err := s.use(func() (err error) { live, err = s.via.Mappings(); return err }); err != nil {
+		return err
+	}
+	atlas := Atlas{regions: s.regions}
+	stubs := linux.Range{Start: agent.Stubs, End: agent.Scratch}
+	atlas.replace(stubs, region{Range: stubs})
+	for _, m := range live {
+		for _, g := range atlas.parts(m.Range) {
+			if g.object != 0 && !g.private || g.file != "" && m.Shared {
+				continue
+			}
+			if err := eachPiece(g.Range, func(r linux.Range) error { return s.readPiece(b, &m, &g, r) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Source) readPiece(b *batcher, m *tracee.Mapping, g *region, r linux.Range) error {
+	const mostListed = 64 << 30
+	var pages []linux.Addr
+	err := s.use(func() error {
+		switch {
+		case !g.anonymous():
+			copied, err := s.mem.Copied(r)
+			for _, part := range copied {
+				pages = pagesOf(pages, part)
+			}
+			return err
+		case hasContents(m):
+			pages = pagesOf(nil, r)
+		default:
+			if pages = s.pagemap.Resident(nil, r); s.pagemap.NoScan && g.Len() > mostListed {
+				return errSparse
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.read(b, pages, 0, !g.anonymous())
+}

@@ -1,0 +1,103 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Save makes a trace of what a window holds now, beside it, and returns its folder. It starts
+// at once and finishes when the result is called, on any goroutine; no snapshot may begin in between.
+// The name says whether the user asked for it, since Retire spares those.
+func (w *Writer) Save(requested bool) func() (string, error) {
+	w.Commit()
+	written := w.sink.barrier()
+	return func() (string, error) {
+		size := <-written
+		if err := w.Err(); err != nil {
+			return "", fmt.Errorf("nothing is being recorded: %w", err)
+		}
+		root := filepath.Dir(w.dir)
+		temp := tempName(root)
+		if err := os.Mkdir(temp, 0o700); err != nil {
+			return "", err
+		}
+		defer os.RemoveAll(temp) //nolint:errcheck // it is gone unless something failed
+		if err := w.copyWindow(temp, size); err != nil {
+			return "", err
+		}
+		name := w.name
+		if requested {
+			name += "-saved"
+		}
+		for n := 0; ; n++ {
+			dir := filepath.Join(root, traceName(name, n))
+			if _, err := Adopt(temp, dir, ""); !errors.Is(err, fs.ErrExist) {
+				if err == nil && w.linked {
+					_ = setLatest(root, filepath.Base(dir)) // the trace is worth having without the link
+				}
+				return dir, err
+			}
+		}
+	}
+}
+
+// copyWindow links the files that will not change, and copies the first size bytes of the last segment.
+func (w *Writer) copyWindow(to string, size int64) error {
+	last, err := w.linkWindow(to)
+	if err == nil {
+		err = copyPrefix(filepath.Join(to, last), filepath.Join(w.dir, last), size)
+	}
+	if err == nil { // a link would share the recorder's lock
+		err = copyPrefix(filepath.Join(to, eventsName), filepath.Join(w.dir, eventsName), 1<<62)
+	}
+	return err
+}
+
+func (w *Writer) linkWindow(to string) (last string, err error) {
+	w.ledger.Lock()
+	defer w.ledger.Unlock()
+	last, start := w.window.last().own, w.window.start()
+	if start < 0 {
+		return "", errors.New("there is no whole snapshot to start from")
+	}
+	done := map[string]bool{last: true, tempPrefix: true}
+	for _, s := range w.window.segments[start:] {
+		for _, h := range []*holder{s.holder, s.snapshot} {
+			if h == nil {
+				continue
+			}
+			for name := range h.needs {
+				from := filepath.Join(w.dir, name)
+				if !done[name] && os.Link(from, filepath.Join(to, name)) != nil {
+					if err := copyPrefix(filepath.Join(to, name), from, 1<<62); err != nil {
+						return "", err
+					}
+				}
+				done[name] = true
+			}
+		}
+	}
+	return last, nil
+}
+
+func copyPrefix(to, from string, size int64) error {
+	src, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer src.Close() //nolint:errcheck // read-only
+	info, err := src.Stat()
+	if err != nil {
+		return err
+	}
+	dst, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(dst, io.LimitReader(src, size))
+	return errors.Join(err, dst.Close())
+}

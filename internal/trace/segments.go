@@ -1,0 +1,61 @@
+package trace
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+)
+
+// joinSegments indexes the latest run of a window's segments that has no gap and begins with a start.
+func (t *Trace) joinSegments() error {
+	var run []*log
+	for _, seq := range numbered(t.Dir, segmentPrefix) {
+		l, err := t.readLog(numberedName(segmentPrefix, seq))
+		if errors.Is(err, fs.ErrNotExist) { // its recorder has just dropped it
+			continue
+		} else if err != nil {
+			return err
+		}
+		if t.files = append(t.files, l.file); l.last <= seq {
+			continue
+		}
+		if len(run) > 0 && run[len(run)-1].last == seq {
+			run = append(run, l)
+			continue
+		}
+		origin, err := t.readSnapshot(seq)
+		if err != nil {
+			return err
+		}
+		if seq == 0 || origin != nil && origin.End() <= l.last {
+			run, t.Origin, t.First = []*log{l}, origin, seq+1
+		}
+	}
+	if len(run) == 0 {
+		return &Error{t.Dir, "its flight recorder ended with no whole snapshot to start from", "give it more room, with --max-size or on the disk"}
+	}
+	for _, l := range run {
+		t.join(l)
+	}
+	return nil
+}
+
+// linkOrigin has spaces that begin a window with the same shared memory replayed
+// together, since the process through which they came to share it may be gone.
+func (t *Trace) linkOrigin() error {
+	first := map[ObjectID]SpaceID{}
+	for _, image := range t.Origin.Images {
+		s := t.Space(image.Space)
+		if s == nil {
+			return damaged(t.Dir, "its first snapshot holds an unknown address space")
+		}
+		for _, op := range image.Ops {
+			if other := first[op.Object]; other == 0 {
+				first[op.Object] = s.ID
+			} else if op.Object != 0 && other != s.ID && !slices.Contains(s.Shares, other) {
+				s.Shares = append(s.Shares, other)
+			}
+		}
+	}
+	return nil
+}
