@@ -43,6 +43,9 @@ func TestSoak(t *testing.T) {
 			for round := range *rounds {
 				dir := filepath.Join(box.Traces, strconv.Itoa(round))
 				flags := []string{"-o", dir, "--no-userfaultfd=" + strconv.FormatBool(round%4 == 1)}
+				if round%4 == 3 {
+					flags = append(flags, "--snapshots=50ms")
+				}
 				recorded := box.Must("reprise", append(append([]string{"record"}, flags...), command...)...)
 				expect(t, recorded.Stdout, passed+"|"+laps)
 				replayMatches(t, box, recorded, dir)

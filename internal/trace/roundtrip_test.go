@@ -210,7 +210,7 @@ func TestFullDiskIsReported(t *testing.T) {
 	if err != nil {
 		t.Skip(err)
 	}
-	w.file, w.sink = full, startSink(full, nil)
+	w.logWriter = newLogWriter(full, nil)
 	w.Append(&Event{Seq: 1, Space: 1, Calls: make([]byte, 2*maxQueuedLarge*maxChunk)})
 	if err := w.Close(); err == nil || err != w.Err() {
 		t.Errorf("Close: %v; Err: %v", err, w.Err())
