@@ -109,6 +109,7 @@ func TestLaterMetadataReplacesEarlier(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		r := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
 		header := random[Header](r)
+		header.Window = false // test/flight has those
 		w, err := Create(dir, *header)
 		must(t, err)
 		defer w.Discard()
