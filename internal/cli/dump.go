@@ -76,6 +76,9 @@ func (o *dumpOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer t.Close()
+	if err := checkInWindow(t, trace.Seq(o.to)); err != nil {
+		return err
+	}
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
 	if err := cmp.Or(o.print(out, t), out.Flush()); err != nil {
 		return err

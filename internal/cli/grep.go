@@ -79,6 +79,7 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 	var lines, matches uint
 	var first timeline.Position
 	stderr := cmd.ErrOrStderr()
+	o.warnIfWindow(stderr, t)
 	err = output.Lines(t, output.Query{Selection: sel, Warn: func(message string) { notify(stderr, "%s", message) }}, func(l *output.Line) error {
 		lines++
 		w, ok := findMatch(re, l, sel)

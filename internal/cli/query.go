@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"math"
 
 	"github.com/spf13/cobra"
@@ -40,11 +41,31 @@ func (o *queryOptions) openTrace(cmd *cobra.Command, args []string) (*trace.Trac
 		return nil, err
 	}
 	if o.from > t.Last {
+		err = exitError{statusBadChoice, fmt.Errorf("this trace has no event %d; its last is %d", o.from, t.Last)}
+	} else {
+		err = checkInWindow(t, o.to)
+	}
+	if err != nil {
 		t.Close()
-		return nil, exitError{statusBadChoice, fmt.Errorf("this trace has no event %d; its last is %d", o.from, t.Last)}
+		return nil, err
 	}
 	warnIfIncomplete(cmd.ErrOrStderr(), t)
 	return t, nil
+}
+
+// checkInWindow refuses a range that ends in what a flight recorder has dropped.
+func checkInWindow(t *trace.Trace, to trace.Seq) error {
+	if t.Origin == nil || to >= t.First {
+		return nil
+	}
+	return exitError{statusBadChoice, fmt.Errorf("this window has no event %d; its first is %d", to, t.First)}
+}
+
+// warnIfWindow says that a search lacks the start of the run.
+func (o *queryOptions) warnIfWindow(stderr io.Writer, t *trace.Trace) {
+	if t.Origin != nil && o.from < t.First {
+		notify(stderr, "this window begins at event %d; what came before is not searched", t.First)
+	}
 }
 
 // choose finds the process that -p names, or else the one that made the run fail, as replay does.

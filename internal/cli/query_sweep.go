@@ -65,6 +65,7 @@ func (o *sweepOptions) sweep(cmd *cobra.Command, name []string, one, many string
 	}
 	defer tl.Close()
 	stdout, stderr := cmd.OutOrStdout(), cmd.ErrOrStderr()
+	o.warnIfWindow(stderr, t)
 	q := query.Options{Trace: t, Timeline: tl, From: max(max(o.from, 1)-1, tl.Event()), To: o.to, Backtrace: o.backtrace, Notify: func(message string) {
 		meter.clear()
 		notify(stderr, "%s", message)

@@ -155,7 +155,10 @@ func (s *session) breakAt(match func(symbol string) bool) (stops timeline.Stops)
 
 // backTo goes to the last of some breakpoints, and returns nil if there is none.
 func (s *session) backTo(stops timeline.Stops) (*Site, error) {
-	if _, ok, err := s.back(stops); !ok || err != nil {
+	if stop, ok, err := s.back(stops); !ok || err != nil {
+		if stop.Reason == timeline.AtBegin {
+			s.noteWindow()
+		}
 		return nil, err
 	}
 	return s.site()

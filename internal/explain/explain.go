@@ -132,6 +132,16 @@ func (s *session) within(stop timeline.Stop) bool {
 	return stop.Reason != timeline.AtBegin && s.tl.Event()+1 >= s.From
 }
 
+// noteWindow follows a search that found nothing. It reports whether that lacked the program's start, and says so.
+func (s *session) noteWindow() bool {
+	origin := s.trace.Origin
+	if origin == nil || origin.Image(s.history.space) == nil || s.From > s.trace.First {
+		return false
+	}
+	s.note("The search reached event %d, where this window begins. To see further back, record with a larger --last or --max-size.", s.trace.First)
+	return true
+}
+
 // aside runs look, which may move, and then returns to the present.
 func (s *session) aside(look func() error) error {
 	tid := s.tid

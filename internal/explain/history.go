@@ -10,6 +10,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/steps"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -67,6 +68,11 @@ func (s *session) readHistory() (*history, error) {
 	}
 	var failures []failure
 	guests := map[trace.Tid]bool{}
+	for _, initial := range steps.Initial(s.trace) {
+		if tid := initial.Event.Tid; initial.Space.ID == h.space {
+			h.threads[tid], guests[tid] = initial.Pid == s.process.Pid, initial.Pid != s.process.Pid
+		}
+	}
 	returned := func(c *trace.Syscall, seq trace.Seq, tid trace.Tid) {
 		if s.From <= seq && seq <= s.To && noteworthy(c) {
 			failures = append(last(failures, lastCalls-1), failure{*c, seq, tid})
@@ -110,7 +116,7 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 	if e.Point != trace.Here {
 		delete(h.interrupted, e.Tid)
 	}
-	if e.Kind != trace.KindExit {
+	if e.Kind != trace.KindExit && (e.Kind != trace.KindSnapshot || e.Point != trace.Here) {
 		h.lastRunner = e.Tid
 	}
 	if c := e.Syscall; e.Kind == trace.KindSyscall && c != nil && (linux.IsRestart(c.Result) || c.Result == -int64(unix.EINTR)) {

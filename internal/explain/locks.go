@@ -58,6 +58,9 @@ func (s *session) findTakers(waits []*wait) error {
 		}
 		stop, ok, err := s.back(stops)
 		i := slices.Index(stops.Watchpoints, stop.Watchpoint)
+		if stop.Reason == timeline.AtBegin {
+			s.noteWindow()
+		}
 		if !ok || err != nil || i < 0 {
 			return err
 		}

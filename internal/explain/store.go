@@ -13,8 +13,11 @@ import (
 
 // beginning says why the history of some memory ends.
 func (f *follower) beginning(what string) error {
-	if space := f.tl.Space(); space.Forked && f.tl.Event() <= space.First && f.From <= space.First {
+	if space := f.tl.Space(); space.Forked && f.tl.Event() <= space.First && max(f.From, f.trace.First) <= space.First {
 		return lostError(fmt.Sprintf("%s already held it when process %d forked this one", what, f.process.Parent))
+	}
+	if f.noteWindow() {
+		return lostError(what + " already held it when the window began")
 	}
 	return lostError(what + " already held it at the first event that can be searched")
 }

@@ -30,6 +30,8 @@ type process struct {
 	live  map[trace.Tid]*thread
 	all   []*thread
 	files map[uint32]bool // descriptors that it opened by name, which seldom wait
+	// sharesMark says that the number of its first event may name another process, as after vfork.
+	sharesMark bool
 }
 
 type thread struct {
@@ -46,6 +48,7 @@ type thread struct {
 func Build(t *trace.Trace, sel steps.Selection, keep func(*steps.Step) bool) (*Chart, error) {
 	b := builder{Selection: sel, began: math.MaxInt64, keep: keep, processes: map[*trace.Process]*process{},
 		handover: map[trace.SpaceID]int64{}, texts: []string{""}, textIDs: map[string]int32{}}
+	b.inherit(steps.Initial(t))
 	for s, err := range steps.All(t, 0) {
 		if err != nil {
 			return b.finish(), err
@@ -56,6 +59,24 @@ func Build(t *trace.Trace, sel steps.Selection, keep func(*steps.Step) bool) (*C
 		b.add(s)
 	}
 	return b.finish(), nil
+}
+
+// inherit gives a lane to each thread that a window begins with, since it may sleep through all of it.
+func (b *builder) inherit(initial []*steps.Step) {
+	lent := map[trace.SpaceID]bool{}
+	for _, s := range initial {
+		lent[s.Space.ID] = lent[s.Space.ID] || s.Pid != s.Space.Pid
+	}
+	for _, s := range initial {
+		if !b.Includes(s.Process) || s.Event.Seq > b.To {
+			continue
+		}
+		p := b.process(s)
+		p.sharesMark = lent[s.Space.ID]
+		if t := p.thread(s); s.Event.Kind == trace.KindEnter {
+			t.entered = s
+		}
+	}
 }
 
 func (b *builder) add(s *steps.Step) {
@@ -215,7 +236,7 @@ func (b *builder) finish() *Chart {
 	c := &Chart{Span: Span{b.began, b.now}, From: max(b.From, b.first), To: b.last}
 	for _, p := range b.order {
 		for _, t := range p.all {
-			if t.Alone = len(p.all) == 1; t.last == 0 {
+			if t.Alone = len(p.all) == 1 && !p.sharesMark; t.last == 0 {
 				if t.End = b.now; len(t.untimed) > 0 {
 					t.settle(t.since, t.untimed[len(t.untimed)-1].End, never)
 				}

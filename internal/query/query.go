@@ -101,6 +101,9 @@ func (s *session) allFiles() ([]*source.File, error) {
 }
 
 func (s *session) noteLibraries(id trace.SpaceID) error {
+	if origin := s.Trace.Origin; origin != nil && origin.Image(id) != nil {
+		s.noteMapped(origin.Image(id).Ops)
+	}
 	for cursor := s.Trace.Events(id); ; {
 		e, err := cursor.Next()
 		if errors.Is(err, io.EOF) {
@@ -108,13 +111,17 @@ func (s *session) noteLibraries(id trace.SpaceID) error {
 		} else if err != nil {
 			return err
 		}
-		for _, op := range e.Ops {
-			if op.Kind != trace.OpMap || op.File == "" || op.Prot&unix.PROT_EXEC == 0 {
-				continue
-			}
-			if f := s.library.File(op.File, op.Name); !slices.Contains(s.executables, f) && !slices.Contains(s.libraries, f) {
-				s.libraries = append(s.libraries, f)
-			}
+		s.noteMapped(e.Ops)
+	}
+}
+
+func (s *session) noteMapped(ops []trace.Op) {
+	for _, op := range ops {
+		if op.Kind != trace.OpMap || op.File == "" || op.Prot&unix.PROT_EXEC == 0 {
+			continue
+		}
+		if f := s.library.File(op.File, op.Name); !slices.Contains(s.executables, f) && !slices.Contains(s.libraries, f) {
+			s.libraries = append(s.libraries, f)
 		}
 	}
 }

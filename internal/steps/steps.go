@@ -3,9 +3,11 @@
 package steps
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -91,6 +93,11 @@ func (s *Step) Signal() (name string, info SignalInfo) {
 func Events(t *trace.Trace, from trace.Seq) iter.Seq2[*Step, error] {
 	return func(yield func(*Step, error) bool) {
 		guests, processes := guestThreads{}, indexProcesses(t)
+		for _, s := range Initial(t) {
+			if s.Pid != s.Space.Pid {
+				guests[guestThread{s.Space.ID, s.Event.Tid}] = s.Pid
+			}
+		}
 		for e, err := range t.From(guestsBegin(t, from)) {
 			var s Step
 			if err == nil {
@@ -105,6 +112,30 @@ func Events(t *trace.Trace, from trace.Seq) iter.Seq2[*Step, error] {
 			}
 		}
 	}
+}
+
+// Initial has a step for each thread that a window begins with, elder processes first.
+// It is the entry of the call that the thread is in, if any, and has the number of its image's mark.
+func Initial(t *trace.Trace) (all []*Step) {
+	if t.Origin == nil {
+		return nil
+	}
+	processes := indexProcesses(t)
+	for i, image := range t.Origin.Images {
+		space := t.Space(image.Space)
+		if space == nil {
+			continue // its events report the damage
+		}
+		for _, thread := range image.Threads {
+			e := &trace.Event{Seq: t.First + trace.Seq(i), Space: space.ID, Time: t.Origin.Time, Tid: thread.Tid, Kind: trace.KindSnapshot}
+			if thread.Call != nil {
+				e.Kind, e.Syscall = trace.KindEnter, thread.Call
+			}
+			all = append(all, &Step{Event: e, Space: space, Pid: thread.Pid, Process: processes.at(thread.Pid, e.Seq)})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b *Step) int { return cmp.Compare(a.Process.First, b.Process.First) })
+	return all
 }
 
 // All yields a trace's steps in order. It may leave out those before from.

@@ -141,7 +141,7 @@ func (s *sweep) seen(site *Site) (stop bool, err error) {
 }
 
 func (s *sweep) run(to trace.Seq) error {
-	defer func() { s.Timeline.clock, s.trail = s.walk.clock, -1 }()
+	defer func() { s.Timeline.clock, s.trail = s.clock, -1 }()
 	for !s.ending() && s.Event() < to {
 		if s.place(); len(s.Stores) > MaxStores {
 			return fmt.Errorf("cannot watch more than %d ranges at once", MaxStores)
