@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -46,6 +48,9 @@ type flight struct {
 	segmentBegan time.Duration
 	crash        string // that has yet to be saved
 	crashDue     time.Duration
+	unpreserve   func()       // lets the window move past that crash
+	unsaved      atomic.Int32 // crashes that no saved window holds
+	justSaved    bool
 	suspended    bool
 	retryAt      time.Duration
 	retry        time.Duration
@@ -58,11 +63,18 @@ func (r *recorder) planWindow(now time.Duration) {
 		r.suspend(now)
 	}
 	f, o := &r.flight, &round{everything: true, grace: windowGrace}
-	switch {
+	afterSave := f.justSaved
+	switch f.justSaved = false; {
+	case afterSave && r.snapshotDue(now): // or crashes that keep coming would keep the window from moving
 	case f.crash != "" && now >= f.crashDue:
-		what := f.crash
+		what, unpreserve := f.crash, f.unpreserve
 		f.crash, f.crashDue = "", now+crashRest
-		o.save = &save{report: func(dir string, err error) { r.Window.Crashed(what, dir, err) }}
+		o.save = &save{report: func(dir string, err error) {
+			if unpreserve(); err == nil {
+				f.unsaved.Add(-1)
+			}
+			r.Window.Crashed(what, dir, err)
+		}}
 	case len(r.Window.Saves) > 0:
 		o.save = &save{requested: true, report: <-r.Window.Saves}
 	case f.crash != "" && r.out.SegmentFull(): // a snapshot could push the crash out of the window
@@ -117,6 +129,9 @@ func (r *recorder) beginSegment() error {
 	if len(r.sites) > 1<<10 {
 		clear(r.sites)
 	}
+	if len(r.files) > 1<<12 {
+		r.forgetUnmapped()
+	}
 	for s := range r.spaces {
 		r.out.PutSpace(s.Space)
 		if err := s.agent.KnowAll(&r.copies.known); !tolerable(err) {
@@ -124,6 +139,18 @@ func (r *recorder) beginSegment() error {
 		}
 	}
 	return nil
+}
+
+// forgetUnmapped drops the files that nothing maps, which a service may go through for ever.
+func (r *recorder) forgetUnmapped() {
+	mapped := map[uint64]bool{}
+	for s := range r.spaces {
+		mappings, _ := s.mem.Via.Mappings() // a process that is gone maps nothing
+		for _, m := range mappings {
+			mapped[m.Inode.Ino] = true
+		}
+	}
+	maps.DeleteFunc(r.files, func(inode tracee.Inode, _ *mappedFile) bool { return !mapped[inode.Ino] })
 }
 
 func (r *recorder) windowSnapshotEnded(err error) {
@@ -173,10 +200,12 @@ func (r *recorder) noteEnd(t *task) {
 		return
 	}
 	f.crash = fmt.Sprintf("process %d (%s) died of %s", p.pid, strings.Join(p.Argv, " "), linux.SignalName(int(unix.WaitStatus(p.Status).Signal())))
-	f.crashDue = max(f.crashDue, tracee.Now()+crashDelay)
+	f.crashDue, f.unpreserve = max(f.crashDue, tracee.Now()+crashDelay), r.out.Preserve()
+	f.unsaved.Add(1)
 }
 
 func (r *recorder) startSave(o *round) {
+	r.flight.justSaved = true
 	finish := r.out.Save(o.save.requested)
 	r.work(o, func(context.Context) error {
 		o.save.report(finish())

@@ -54,7 +54,7 @@ type Options struct {
 type Result struct {
 	Status unix.WaitStatus // of the first process
 	Stats  Stats
-	// Unsaved is set if a process of a flight recording crashed too near the end to be saved separately.
+	// Unsaved is set if a process of a flight recording crashed, and its window was not saved separately.
 	Unsaved bool
 }
 
@@ -143,7 +143,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	}
 	err = r.loop()
 	r.endRound()
-	r.Stats.Stops, r.Unsaved = tracer.Stops, r.flight.crash != ""
+	r.Stats.Stops, r.Unsaved = tracer.Stops, r.flight.unsaved.Load() > 0
 	return r.Result, err
 }
 

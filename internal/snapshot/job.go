@@ -76,7 +76,7 @@ func (j *Job) AddObjects(all Objects) {
 	j.out.Kept()
 }
 
-// SharedDone reports whether the shared memory has been read. No fork can stand in for that.
+// SharedDone reports whether the memory that others can change has been read. No fork can stand in for that.
 func (j *Job) SharedDone() bool { return j.sharedDone.Load() }
 
 // Run stores the snapshot, which spares this much replay. It calls progress whenever a space may go on.
@@ -104,17 +104,27 @@ func (j *Job) Run(ctx context.Context, saves time.Duration, progress func()) (er
 			return err
 		}
 	}
+	for _, s := range j.sources {
+		if err = s.readPrivate(b, true); err == nil {
+			s.image.Pages, err = b.finish()
+		}
+		if s.rest(); err != nil {
+			return err
+		}
+	}
 	j.sharedDone.Store(true)
 	for _, s := range j.sources {
 		progress()
-		if err := s.readPrivate(b); err != nil {
+		if err := s.readPrivate(b, false); err != nil {
 			return err
 		}
 		s.finish()
 		progress()
-		if s.image.Pages, err = b.finish(); err != nil {
+		pages, err := b.finish()
+		if err != nil {
 			return err
 		}
+		s.image.Pages = append(s.image.Pages, pages...)
 		j.snapshot.Images = append(j.snapshot.Images, s.image)
 	}
 	return j.out.Finish(&j.snapshot, saves)

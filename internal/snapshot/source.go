@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,7 @@ var errSparse = errors.New("before Linux 6.7, the pages of so large an address s
 type Source struct {
 	image   trace.Image
 	regions []region
+	live    []tracee.Mapping
 	done    atomic.Bool
 
 	mu      sync.Mutex
@@ -49,9 +51,7 @@ func (s *Source) close() {
 }
 
 func (s *Source) finish() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.close()
+	s.rest()
 	s.done.Store(true)
 }
 
@@ -119,23 +119,25 @@ func eachPiece(r linux.Range, f func(linux.Range) error) error {
 	return nil
 }
 
-// hasContents reports whether a mapping can hold more than zeroes where it has not been touched.
-func hasContents(m *tracee.Mapping) bool {
-	return m.Name == "[vdso]" || m.Inode.Ino != 0 && m.Name != "/dev/zero" && !strings.HasPrefix(m.Name, "/anon_hugepage")
+// followsFile reports whether a mapping shows a file's contents where it has not been written.
+func followsFile(m *tracee.Mapping) bool {
+	return m.Inode.Ino != 0 && m.Name != "/dev/zero" && !strings.HasPrefix(m.Name, "/anon_hugepage")
 }
 
-// readPrivate gives b every page that replay would not get from mapping the regions.
-func (s *Source) readPrivate(b *batcher) error {
-	var live []tracee.Mapping
-	if err := s.use(func() (err error) { live, err = s.via.Mappings(); return err }); err != nil {
-		return err
+// readPrivate gives b the pages that replay would not get from mapping the regions. With following, those are the ones
+// that are plain memory in replay but follow a file here, as they would in a fork too. Otherwise they are the rest.
+func (s *Source) readPrivate(b *batcher, following bool) error {
+	if s.live == nil {
+		if err := s.use(func() (err error) { s.live, err = s.via.Mappings(); return err }); err != nil {
+			return err
+		}
 	}
-	atlas := Atlas{regions: s.regions}
+	atlas := Atlas{regions: slices.Clone(s.regions)}
 	stubs := linux.Range{Start: agent.Stubs, End: agent.Scratch}
 	atlas.replace(stubs, region{Range: stubs})
-	for _, m := range live {
+	for _, m := range s.live {
 		for _, g := range atlas.parts(m.Range) {
-			if g.object != 0 && !g.private || g.file != "" && m.Shared {
+			if g.object != 0 && !g.private || g.file != "" && m.Shared || following != (g.anonymous() && followsFile(&m)) {
 				continue
 			}
 			if err := eachPiece(g.Range, func(r linux.Range) error { return s.readPiece(b, &m, &g, r) }); err != nil {
@@ -144,6 +146,13 @@ func (s *Source) readPrivate(b *batcher) error {
 		}
 	}
 	return nil
+}
+
+// rest closes the descriptors until they are next needed.
+func (s *Source) rest() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.close()
 }
 
 func (s *Source) readPiece(b *batcher, m *tracee.Mapping, g *region, r linux.Range) error {
@@ -157,7 +166,7 @@ func (s *Source) readPiece(b *batcher, m *tracee.Mapping, g *region, r linux.Ran
 				pages = pagesOf(pages, part)
 			}
 			return err
-		case hasContents(m):
+		case followsFile(m) || m.Name == "[vdso]":
 			pages = pagesOf(nil, r)
 		default:
 			if pages = s.pagemap.Resident(nil, r); s.pagemap.NoScan && g.Len() > mostListed {

@@ -1,10 +1,10 @@
 package trace
 
 import (
-	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,35 +21,46 @@ func Alarming(status int32) bool {
 	return s.Signaled() && !slices.Contains([]unix.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE}, s.Signal())
 }
 
+// The names of saved windows have one of these before their number.
+const crashInfix, requestInfix = "-crash", "-saved"
+
 // finished is a window that is no longer being recorded.
 type finished struct {
-	dir     string
-	started int64
-	last    Seq
-	failed  bool
+	dir    string
+	ended  time.Time
+	failed bool
 }
 
-// Retire removes old windows that lie beside this one, and have its name and command. It keeps
-// the latest failures that the retention allows, and the latest window whatever it is.
+// Retire removes old windows that lie beside this one, have its command, and were named as reprise names
+// them. It keeps the latest failures that the retention allows, and a later success if there is room.
 // Any goroutine may call it, before Close or after.
 func (w *Writer) Retire(keep Retention) (removed []string) {
 	var windows []finished
-	root := filepath.Dir(w.dir)
-	for _, n := range numbered(root, w.name+"-") {
-		if f, ok := w.sibling(filepath.Join(root, traceName(w.name, int(n)))); ok {
-			windows = append(windows, f)
+	root, names := filepath.Dir(w.dir), []string{w.name + crashInfix}
+	if w.name != filepath.Base(w.dir) {
+		names = append(names, w.name)
+	}
+	for _, name := range names {
+		for _, n := range numbered(root, name+"-") {
+			if f, ok := w.sibling(filepath.Join(root, traceName(name, int(n)))); ok {
+				windows = append(windows, f)
+			}
 		}
 	}
-	slices.SortFunc(windows, func(a, b finished) int { return cmp.Or(cmp.Compare(b.started, a.started), cmp.Compare(b.last, a.last)) })
-	failures, size, counted := 0, int64(0), map[uint64]bool{}
+	slices.SortFunc(windows, func(a, b finished) int { return b.ended.Compare(a.ended) })
+	size, counted := int64(0), map[uint64]bool{}
+	fits := func(f finished) bool {
+		size += unsharedSize(f.dir, counted)
+		return keep.Size == 0 || size <= keep.Size
+	}
+	kept := map[string]bool{w.dir: true}
+	for i, f := range slices.DeleteFunc(slices.Clone(windows), func(f finished) bool { return !f.failed }) {
+		if i < keep.Failures && (fits(f) || i == 0) {
+			kept[f.dir] = true
+		}
+	}
 	for i, f := range windows {
-		if f.failed {
-			failures++
-		}
-		if f.failed || i == 0 {
-			size += unsharedSize(f.dir, counted)
-		}
-		if i > 0 && (!f.failed || failures > keep.Failures || keep.Size > 0 && size > keep.Size) && Remove(f.dir, true) == nil {
+		if !kept[f.dir] && (f.failed || i > 0 || !fits(f)) && Remove(f.dir, true) == nil {
 			removed = append(removed, f.dir)
 		}
 	}
@@ -65,10 +76,15 @@ func (w *Writer) sibling(dir string) (f finished, ok bool) {
 	if !head.Header.Window || !slices.Equal(head.Header.Argv, w.header.Argv) || Recording(dir) {
 		return f, false
 	}
-	f = finished{dir: dir, started: head.Header.Started}
+	f = finished{dir: dir}
+	if segments := numbered(dir, segmentPrefix); len(segments) > 0 {
+		if info, err := os.Stat(filepath.Join(dir, numberedName(segmentPrefix, slices.Max(segments)))); err == nil {
+			f.ended = info.ModTime()
+		}
+	}
 	if t, err := Open(dir); err == nil {
 		defer t.Close()
-		f.last, f.failed = t.Last, !t.Complete || slices.ContainsFunc(t.Processes, func(p Process) bool {
+		f.failed = !t.Complete || slices.ContainsFunc(t.Processes, func(p Process) bool {
 			return p.Parent == 0 && (Alarming(p.Status) || unix.WaitStatus(p.Status).ExitStatus() > 0) || Alarming(p.Status) && !p.Survivor
 		})
 	}

@@ -29,9 +29,9 @@ func (w *Writer) Save(requested bool) func() (string, error) {
 		if err := w.copyWindow(temp, size); err != nil {
 			return "", err
 		}
-		name := w.name
+		name := w.name + crashInfix
 		if requested {
-			name += "-saved"
+			name = w.name + requestInfix
 		}
 		for n := 0; ; n++ {
 			dir := filepath.Join(root, traceName(name, n))

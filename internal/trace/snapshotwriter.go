@@ -107,6 +107,18 @@ func (sw *SnapshotWriter) Abandon(cause error) {
 	}
 }
 
+// yieldRoom has a whole trace's snapshots take no more room than they leave for its events.
+func (w *Writer) yieldRoom() {
+	w.ledger.Lock()
+	defer w.ledger.Unlock()
+	for ; len(w.snapshots) > 0; w.snapshots = w.snapshots[1:] {
+		if free, _ := diskSpace(w.dir); w.ledger.used <= free && hasRoom(w.dir, 0) {
+			return
+		}
+		w.ledger.release(w.snapshots[0].holder)
+	}
+}
+
 // thin drops the snapshots that are least missed, so that gaps grow with distance from the end.
 func (w *Writer) thin() {
 	latest := w.snapshots[len(w.snapshots)-1]

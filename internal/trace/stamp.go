@@ -21,6 +21,7 @@ type statKey struct {
 	dev, ino     uint64
 	size         int64
 	mtime, ctime unix.Timespec
+	inMemory     bool // on tmpfs, a store through a mapping leaves the times alone
 }
 
 func keyOf(f *os.File) (statKey, error) {
@@ -31,12 +32,14 @@ func keyOf(f *os.File) (statKey, error) {
 	if st.Mode&unix.S_IFMT != unix.S_IFREG {
 		return statKey{}, errors.New("not a regular file")
 	}
-	return statKey{st.Dev, st.Ino, st.Size, st.Mtim, st.Ctim}, nil
+	var fs unix.Statfs_t
+	inMemory := unix.Fstatfs(int(f.Fd()), &fs) == nil && fs.Type == unix.TMPFS_MAGIC
+	return statKey{st.Dev, st.Ino, st.Size, st.Mtim, st.Ctim, inMemory}, nil
 }
 
 // settled reports whether any later change to the file will change its key.
 func (k statKey) settled() bool {
-	return time.Since(time.Unix(k.ctime.Unix())) > settleTime &&
+	return !k.inMemory && time.Since(time.Unix(k.ctime.Unix())) > settleTime &&
 		time.Since(time.Unix(k.mtime.Unix())).Abs() > settleTime
 }
 

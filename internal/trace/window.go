@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -27,6 +28,9 @@ type window struct {
 	ledger   *ledger
 	segments []*segment   // oldest first; the last is being written
 	fullAt   atomic.Int64 // the size at which the last segment should end
+
+	// frozen, if it is set, stands for the present in deciding what is old.
+	frozen atomic.Pointer[time.Time]
 
 	// owed holds files that there was no room to copy. It belongs to the Writer's goroutine.
 	owed map[FileID]*os.File
@@ -106,9 +110,11 @@ func (w *window) tend(stop <-chan struct{}) {
 			return
 		case <-ticker.C:
 		}
+		now := time.Now()
+		now = *cmp.Or(w.frozen.Load(), &now)
 		w.ledger.Lock()
 		for next := w.nextStart(); next > 0; next = w.nextStart() {
-			if old := w.Last > 0 && time.Since(w.segments[next].began) >= w.Last; !old && hasRoom(w.ledger.dir, 0) {
+			if old := w.Last > 0 && now.Sub(w.segments[next].began) >= w.Last; !old && hasRoom(w.ledger.dir, 0) {
 				break
 			}
 			w.dropBefore(next)
@@ -119,8 +125,23 @@ func (w *window) tend(stop <-chan struct{}) {
 
 // hasRoom reports whether the file system has 64 MB free, or an eighth of its size, once some bytes are freed.
 func hasRoom(dir string, freed int64) bool {
+	free, size := diskSpace(dir)
+	return free+freed >= min(64<<20, size/8)
+}
+
+func diskSpace(dir string) (free, size int64) {
 	var fs unix.Statfs_t
-	return unix.Statfs(dir, &fs) != nil || fs.Bavail+uint64(freed/fs.Bsize) >= min(64<<20/uint64(fs.Bsize), fs.Blocks/8)
+	if unix.Statfs(dir, &fs) != nil || fs.Blocks == 0 {
+		return 1 << 60, 1 << 60
+	}
+	return int64(fs.Bavail) * fs.Bsize, int64(fs.Blocks) * fs.Bsize
+}
+
+// Preserve keeps what a window holds now from growing old, and returns the function that ends that, unless a later call has taken over.
+func (w *Writer) Preserve() (release func()) {
+	now := time.Now()
+	w.window.frozen.Store(&now)
+	return func() { w.window.frozen.CompareAndSwap(&now, nil) }
 }
 
 // KeepOnly makes the trace a window. Call it before any event, and only if the header says Window.
@@ -163,10 +184,12 @@ func (w *Writer) openSegment(afterGap bool) {
 func (w *Writer) claim(h *holder, name string, n int64) error {
 	w.ledger.Lock()
 	defer w.ledger.Unlock()
-	if win := w.window; win != nil {
-		if err := win.makeRoom(n + blockSize); err != nil {
+	if w.window != nil {
+		if err := w.window.makeRoom(n + blockSize); err != nil {
 			return err
 		}
+	} else if free, _ := diskSpace(w.dir); w.ledger.used+n > free { // the events come first
+		return unix.ENOSPC
 	}
 	w.ledger.add(h, name, 0)
 	w.ledger.grow(name, n)

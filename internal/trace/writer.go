@@ -95,6 +95,9 @@ func (w *Writer) EndSpace(id SpaceID) {
 func (w *Writer) Commit() {
 	if w.dirty {
 		w.mark(chunkCommit)
+		if w.window == nil {
+			w.yieldRoom()
+		}
 	}
 }
 

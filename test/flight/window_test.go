@@ -202,7 +202,7 @@ func TestChildCrashSavesWindow(t *testing.T) {
 	s := start(t, box, "--last=1h", "--snapshots=30ms", "--keep=failed")
 	s.do("child", int(syscall.SIGTERM))
 	s.do("child", int(syscall.SIGABRT))
-	saved := filepath.Join(box.Traces, "service-1")
+	saved := filepath.Join(box.Traces, "service-crash-0")
 	s.until("the window was saved", func() bool { return folderSize(saved) > 0 })
 	recorded := s.end("exit", 0)
 	expect(t, recorded.Stderr, `^reprise: process \d+ \(.*service\) died of SIGABRT; the window is saved in `+saved+"\n$")
@@ -219,6 +219,9 @@ func TestRestartsKeepTheLastFailures(t *testing.T) {
 	kept := func() (statuses []int) {
 		dirs, _ := trace.List(box.Traces)
 		for _, dir := range dirs {
+			if trace.Recording(dir) {
+				continue
+			}
 			statuses = append(statuses, syscall.WaitStatus(open(t, dir).Processes[0].Status).ExitStatus())
 		}
 		slices.Sort(statuses)
@@ -238,6 +241,50 @@ func TestRestartsKeepTheLastFailures(t *testing.T) {
 	}
 	if got := kept(); !slices.Equal(got, []int{1, 7}) {
 		t.Fatalf("kept the runs that exited with %v", got)
+	}
+	// A success does not push a failure out, and the run that fails last counts as the latest.
+	older := start(t, box, "--last=1m", "--keep-failures=1")
+	s := start(t, box, "--max-size=24MB", "--total-size=48MB")
+	s.do("noise", 14)
+	if s.end("exit", 0); !slices.Contains(kept(), 7) {
+		t.Fatalf("kept the runs that exited with %v", kept())
+	}
+	start(t, box, "--last=1m").end("exit", 8)
+	if older.end("exit", 9); !slices.Equal(kept(), []int{1, 9}) {
+		t.Fatalf("kept the runs that exited with %v", kept())
+	}
+}
+
+func TestFoldersThatUsersNamedStay(t *testing.T) {
+	t.Parallel()
+	box := testkit.New(t)
+	for _, name := range []string{"run-1", "run-2", "run"} {
+		box.Must("reprise", "record", "--last=1m", "-o", name, "true")
+	}
+	if dirs, _ := trace.List(box.Dir); len(dirs) != 3 {
+		t.Fatalf("kept %v", dirs)
+	}
+}
+
+func TestWindowMovesOnThroughCrashes(t *testing.T) {
+	t.Parallel()
+	box := testkit.New(t)
+	s := &service{t: t, box: box, dir: filepath.Join(box.Dir, "live")}
+	s.Process = box.Start(box.Command("reprise", "record", "--last=300ms", "--keep-failures=2", "-o", s.dir,
+		"sh", "-c", `echo up; while [ ! -e stop ]; do sh -c 'kill -KILL $$'; done 2>/dev/null`))
+	s.Await("up")
+	s.awaitSnapshots(3)
+	s.awaitLossOfStart()
+	box.Write("stop", "")
+	s.Wait()
+	dirs, _ := trace.List(box.Dir)
+	for _, dir := range dirs {
+		if box.Must("reprise", "replay", "-a", dir); dir != s.dir {
+			expect(t, box.Must("reprise", "ps", dir).Stdout, "-9|SIGKILL")
+		}
+	}
+	if len(dirs) != 3 {
+		t.Fatalf("kept %v", dirs)
 	}
 }
 

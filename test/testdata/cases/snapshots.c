@@ -72,6 +72,20 @@ CASE(zeroed_page_of_private_file)
 	CHECK(!*p && !madvise(p, PAGE, MADV_DONTNEED) && *p == 's');
 }
 
+CASE(private_view_of_changing_file)
+{
+	enum { BALLAST = 8 << 20 }; /* read before the view, so that a fork of it has time to go stale */
+	int fd = create("changing", PAGE);
+	volatile uint64_t *view = map(PAGE, MAP_PRIVATE, fd);
+	memset(map(BALLAST, MAP_PRIVATE, -1), 1, BALLAST);
+	for (int i = 0; i < 100; i++) {
+		uint64_t value = now();
+		CHECK(pwrite(fd, &value, sizeof value, 0) == sizeof value);
+		usleep(500);
+		CHECK(*view == value);
+	}
+}
+
 static void *sleep_with_vectors(void *arg)
 {
 	uint64_t in = now(), out;
