@@ -41,7 +41,7 @@ func TestAWindowThatHasLostTheStart(t *testing.T) {
 	if !testkit.Eventually(box.Deadline, func() bool { return beginsAsleep(box) }) {
 		t.Fatal("the window never lost the start")
 	}
-	input.Close()
+	_ = input.Close()
 	recorder.Wait()
 
 	r := report(t, box)
