@@ -51,10 +51,12 @@ type flight struct {
 	unpreserve   func()       // lets the window move past that crash
 	unsaved      atomic.Int32 // crashes that no saved window holds
 	justSaved    bool
+	missed       bool // the last round gave up
 	suspended    bool
 	retryAt      time.Duration
 	retry        time.Duration
-	complained   time.Duration
+	announced    bool // the suspension
+	complained   map[string]time.Duration
 }
 
 // planWindow starts a save or a snapshot, if one is due.
@@ -106,7 +108,7 @@ func (r *recorder) snapshotDue(now time.Duration) bool {
 	}
 	f.retryAt, r.nextRound = now+time.Second, now+time.Second // unless it gets under way
 	if shared > mostShared && shared > availableMemory()/2 {
-		r.complain(now, fmt.Sprintf("the window cannot move on: a snapshot would read %d MB of shared memory, which might not fit in this machine", shared>>20))
+		r.complain("the window cannot move on: a snapshot would read %d MB of shared memory, which might not fit in this machine", shared>>20)
 		return false
 	}
 	return !f.suspended || r.out.HasRoom()
@@ -157,40 +159,43 @@ func (r *recorder) windowSnapshotEnded(err error) {
 	f, now := &r.flight, tracee.Now()
 	switch {
 	case err == nil && r.out.Err() == nil:
-		if f.suspended && f.retry > time.Second {
+		if f.announced {
 			r.Warn("recording has resumed, from a new snapshot")
-			f.complained = 0
 		}
-		f.suspended, f.retry = false, 0
+		f.suspended, f.announced, f.retry = false, false, 0
 	case r.out.Err() != nil:
 		r.suspend(now)
 	case !tracee.Gone(err): // the window goes on from an earlier snapshot
 		f.retry = min(2*f.retry+time.Second, longestRetry)
 		f.retryAt = now + f.retry
-		r.complain(now, fmt.Sprintf("cannot store a snapshot: %v", err))
+		r.complain("cannot store a snapshot: %v", err)
 	}
 }
 
 // suspend notes that events are being lost. The program runs on, and snapshots are tried ever less often.
 func (r *recorder) suspend(now time.Duration) {
 	f, err := &r.flight, r.out.Err()
-	if errors.Is(err, trace.ErrOverLimit) {
+	overLimit := errors.Is(err, trace.ErrOverLimit)
+	if overLimit {
 		private, shared := r.sizes(r.allSpaces())
 		err = fmt.Errorf("--max-size is too small for a snapshot of %d MB, the mapped files and some events; raise it", (private+shared)>>20+1)
 	}
-	f.suspended, f.retryAt = true, now+f.retry
-	if f.retry = min(2*f.retry+time.Second, longestRetry); f.retry > time.Second || !r.out.HasRoom() {
-		f.retry = max(f.retry, 2*time.Second)
-		r.complain(now, fmt.Sprintf("recording is suspended, and the program runs on: %v", err))
+	// One huge event can overflow a window that a new snapshot then serves well.
+	if f.suspended || !overLimit {
+		f.announced = r.complain("recording is suspended, and the program runs on: %v", err) || f.announced
 	}
+	f.suspended, f.retryAt, f.retry = true, now+f.retry, min(2*f.retry+time.Second, longestRetry)
 }
 
-// complain warns at most once in ten minutes, as a service's log is no place for a flood.
-func (r *recorder) complain(now time.Duration, message string) {
-	if f := &r.flight; f.complained == 0 || now-f.complained > 10*time.Minute {
-		f.complained = now
-		r.Warn(message)
+// complain gives each kind of warning at most once a minute, as a service's log is no place for a flood.
+func (r *recorder) complain(format string, args ...any) bool {
+	f, now := &r.flight, tracee.Now()
+	if last, ok := f.complained[format]; ok && now-last < time.Minute {
+		return false
 	}
+	f.complained[format] = now
+	r.Warn(fmt.Sprintf(format, args...))
+	return true
 }
 
 // noteEnd has the window saved soon, if a process has crashed.

@@ -125,7 +125,8 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, lockers: map[*task]bool{}, clones: out.CanClone(),
 		objects: snapshot.Objects{}, twins: map[tracee.Tid]twin{},
 	}
-	if r.flight.segmentBegan = r.began; opts.NoSnapshots {
+	r.flight.segmentBegan, r.flight.complained = r.began, map[string]time.Duration{}
+	if opts.NoSnapshots {
 		r.nextRound = tracee.Never
 	}
 	if opts.Chaos {

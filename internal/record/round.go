@@ -11,8 +11,9 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-// gatherPatience is how long, beyond its grace period, a round waits for a thread that is busy in the kernel.
-const gatherPatience = 100 * time.Millisecond
+// A round waits this long, beyond its grace period, for a thread that is busy in the kernel or starved. The longer
+// wait is for a window that cannot afford to miss it: one that has missed the last, or is running out of room.
+const leastPatience, mostPatience = 100 * time.Millisecond, 3 * time.Second
 
 // round is a snapshot or a save in progress. It gathers domains by giving nobody their
 // turns. Once all stand still it starts work on another goroutine, and lets each go as soon as it can.
@@ -40,7 +41,11 @@ type imaging struct {
 
 // gather starts a round with the domains of some spaces.
 func (r *recorder) gather(o *round, spaces []*space) {
-	o.giveUp, o.held, r.round = tracee.Now()+o.grace+gatherPatience, slices.Clone(spaces), o
+	patience := leastPatience
+	if o.everything && (r.flight.missed || r.out.SegmentFull()) {
+		patience = mostPatience
+	}
+	o.giveUp, o.held, r.round = tracee.Now()+o.grace+patience, slices.Clone(spaces), o
 	for _, s := range spaces {
 		s.domain.held = true
 		for _, t := range s.domain.runners {
@@ -71,9 +76,11 @@ func (r *recorder) tendRound(now time.Duration) error {
 			o.held, still = append(o.held, s), still && s.domain.still()
 		}
 	}
-	switch {
-	case !still && now < o.giveUp:
+	if !still && now < o.giveUp {
 		return nil
+	}
+	// After the long wait has failed too, the short one comes again, so that the others are seldom held up.
+	switch r.flight.missed = !still && !r.flight.missed; {
 	case o.save != nil:
 		if err := r.commit(); err != nil {
 			return err

@@ -77,8 +77,13 @@ func build(t testing.TB, name string, command []string, inputs ...string) string
 		path := filepath.Join(dir, name)
 		cmd := exec.Command(command[0], slices.Concat(command[1:], []string{"-o", path}, inputs)...)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return "", fmt.Errorf("%v: %w\n%s", cmd, err, out)
+		var out strings.Builder
+		cmd.Stdout, cmd.Stderr = &out, &out
+		if err = spawn(cmd); err == nil {
+			err = cmd.Wait()
+		}
+		if err != nil {
+			return "", fmt.Errorf("%v: %w\n%s", cmd, err, &out)
 		}
 		return path, os.Chmod(dir, 0o755)
 	}))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os/exec"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -63,6 +64,25 @@ func (s *Sandbox) Command(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// spawner is a thread that does nothing but start commands. A tracer in a test
+// reaps every child of its own thread, and any other thread may become a tracer's.
+var spawner = sync.OnceValue(func() chan<- func() {
+	jobs := make(chan func())
+	go func() {
+		runtime.LockOSThread()
+		for job := range jobs {
+			job()
+		}
+	}()
+	return jobs
+})
+
+func spawn(cmd *exec.Cmd) error {
+	started := make(chan error)
+	spawner() <- func() { started <- cmd.Start() }
+	return <-started
+}
+
 // Start starts a command from Command, collecting the outputs that it does not redirect.
 func (s *Sandbox) Start(cmd *exec.Cmd) *Process {
 	s.t.Helper()
@@ -73,7 +93,7 @@ func (s *Sandbox) Start(cmd *exec.Cmd) *Process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.stderr
 	}
-	check(s.t, cmd.Start())
+	check(s.t, spawn(cmd))
 	kill := func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	p.deadline = time.AfterFunc(s.Deadline, kill)
 	s.t.Cleanup(func() {
