@@ -199,9 +199,11 @@ func (r *recorder) ask(t *task) error {
 	if t.space.domain.spinning {
 		grace = 0
 	}
-	if t.onlyRoundWaits() {
+	switch {
+	case r.round == nil: // even a held domain is about to be let go
+	case t.onlyRoundWaits():
 		grace = r.round.grace
-	} else if t.space.domain.held {
+	case t.space.domain.held:
 		grace = min(grace, r.round.grace)
 	}
 	if when := tracee.Now() + max(grace, leastGrace); !t.asked || when < t.deadline || !r.hurried[t] {
