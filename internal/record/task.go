@@ -74,6 +74,7 @@ type process struct {
 	pid tracee.Tid
 	// actions holds the program's handlers for the signals that our own traps raise.
 	actions   map[unix.Signal][]byte
+	seesTwins bool     // it has waited for children of every kind
 	deadTwins []uint64 // that it has to reap
 }
 

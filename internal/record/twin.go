@@ -20,7 +20,8 @@ type twin struct {
 
 // injectable reads the registers of a task that can make a call of ours, and come to no harm.
 func (t *task) injectable(regs *linux.Regs) bool {
-	stopped := t.parked.Kind == tracee.CallReturned || t.parked.Kind == 0 && t.call == nil
+	// An effect may set the registers for a restart, which would go wrong once our call has moved the thread to another kind of stop.
+	stopped := t.parked.Kind == tracee.CallReturned && len(t.call.effects) == 0 || t.parked.Kind == 0 && t.call == nil
 	// After such a result, a restart or a temporary signal mask is pending in the kernel.
 	return stopped && t.watch == nil && t.Regs(regs) == nil && !linux.IsRestart(int64(regs.Rax)) && int64(regs.Rax) != -int64(unix.EINTR)
 }
@@ -40,7 +41,7 @@ func (r *recorder) makeTwin(s *space) error {
 		return nil
 	}
 	t := s.domain.queue[i]
-	if s.behind = 0; !t.forksInPlace() { // one try is enough
+	if s.behind = 0; t.process.seesTwins || !t.forksInPlace() { // one try is enough
 		return nil
 	}
 	child, err := r.fork(t, &regs)

@@ -39,6 +39,7 @@ func (t *task) awaits(c *call, w *watch) bool {
 func (r *recorder) prepareWait(t *task, c *call) error {
 	watching, childless := false, t.childless
 	t.childless = false
+	t.process.seesTwins = t.process.seesTwins || c.waitOptions()&(unix.WALL|unix.WCLONE) != 0
 	for _, w := range r.watches {
 		if !t.awaits(c, w) {
 			continue

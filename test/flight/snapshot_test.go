@@ -140,6 +140,9 @@ func TestSnapshotsOfCases(t *testing.T) {
 		subject := strings.TrimSuffix(filepath.Base(source), ".c")
 		for i, match := range regexp.MustCompile(`(?m)^CASE\((\w+)\)`).FindAllStringSubmatch(string(text), -1) {
 			for k, mode := range modes {
+				if bytes.Contains(text, []byte("__WALL")) { // a process's first such wait can see its twin, as the manual says
+					mode = strings.TrimSuffix(mode, "--twin-above=0")
+				}
 				if *everyMode || subject == "snapshots" || k == i%len(modes) {
 					t.Run(subject+"/"+match[1]+"/"+mode, func(t *testing.T) {
 						t.Parallel()
