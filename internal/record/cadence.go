@@ -109,7 +109,7 @@ func (r *recorder) tendSnapshots(now time.Duration) error {
 
 // neediest returns the domain that has been due for a snapshot the longest, or nil.
 func (r *recorder) neediest(now time.Duration) (chosen *domain) {
-	for s := range maps.Keys(r.spaces) {
+	for s := range r.spaces {
 		d := s.domain
 		if s != d.spaces[0] || now-d.imaged < cmp.Or(r.SnapshotEvery, leastEffort/2) || chosen != nil && chosen.tried < d.tried {
 			continue

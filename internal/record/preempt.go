@@ -23,19 +23,25 @@ func (t *task) wokenInAgent() bool {
 	return t.regs.OrigRax != tracee.Ran && agent.InCall(t.regs.PC()) && linux.IsRestart(int64(t.regs.Rax))
 }
 
+// entryRegs turns registers that stand before a system call into those at its entry stop.
+func entryRegs(regs linux.Regs) linux.Regs {
+	noCall := -int64(unix.ENOSYS)
+	regs.Rip += syscallLen
+	regs.OrigRax, regs.Rax, regs.Rcx, regs.R11 = regs.Rax, uint64(noCall), regs.Rip, regs.Eflags
+	return regs
+}
+
 // adoptCall takes an interrupted call out of the agent, and records it as if it had been traced.
 func (r *recorder) adoptCall(t *task) error {
 	result := t.regs.Rax
 	if _, err := t.space.agent.Leave(&t.regs); err != nil {
 		return err
 	}
-	regs, noCall := &t.regs, -int64(unix.ENOSYS)
-	regs.Rip += syscallLen
-	regs.OrigRax, regs.Rax, regs.Rcx, regs.R11 = regs.Rax, uint64(noCall), regs.Rip, regs.Eflags
+	t.regs = entryRegs(t.regs)
 	c := r.newCall(t)
 	c.outputs.plan(t.space, c.row, c.Args, false)
-	regs.Rax = result
-	if err := t.SetRegs(regs); err != nil {
+	t.regs.Rax = result
+	if err := t.SetRegs(&t.regs); err != nil {
 		return err
 	}
 	return r.finishCall(t)

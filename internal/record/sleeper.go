@@ -1,8 +1,6 @@
 package record
 
 import (
-	"golang.org/x/sys/unix"
-
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -29,9 +27,7 @@ func (r *recorder) lull(t *task) error {
 	if waiting, err := s.agent.Waiting(&before); !waiting { // then it is about to stop
 		return err
 	}
-	entry, noCall := before, -int64(unix.ENOSYS)
-	entry.Rip += syscallLen
-	entry.OrigRax, entry.Rax, entry.Rcx, entry.R11 = before.Rax, uint64(noCall), entry.Rip, before.Eflags
+	entry := entryRegs(before)
 	e := r.begin(trace.KindSnapshot, trace.AtSyscall)
 	e.Regs, e.After = &entry, &before
 	r.append(s, t, e)
