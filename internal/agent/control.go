@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 var le = binary.LittleEndian

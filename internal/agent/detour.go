@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // MaxStub bounds the size of one stub.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/delve"
+	"github.com/reprise-dev/reprise/internal/frontend/delve"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 

@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
 func init() { commands = append(commands, newDoctorCommand) }
@@ -105,7 +105,7 @@ func (c *checkup) examineTracing() {
 		{"ptrace", "threads can be stopped and inspected", tracee.ErrForbidden},
 		{"rdtsc trap", "reads of the time-stamp counter are recorded", tracee.ErrNoCounterTrap},
 		{"seccomp", "common system calls are recorded with no stop", tracee.ErrNoFilters},
-		{"debug registers", "threads can be preempted anywhere, and memory watched", tracee.ErrNoTriggers},
+		{"debug registers", "threads can be preempted anywhere, and memory watched", tracee.ErrNoDebugRegs},
 	}
 	culprit := 0 // of a failure with no name
 	for i, f := range features {

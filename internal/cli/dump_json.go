@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/steps"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
 
 // Field names are a promise to scripts; docs/inspecting-traces.md lists them.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/reprise-dev/reprise/internal/lanes"
+	"github.com/reprise-dev/reprise/internal/analysis/lanes"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/explain"
+	"github.com/reprise-dev/reprise/internal/analysis/explain"
 	"github.com/reprise-dev/reprise/internal/timeline"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/gdb"
+	"github.com/reprise-dev/reprise/internal/frontend/gdb"
 )
 
 func init() { commands = append(commands, newGdbinitCommand) }

@@ -7,12 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/culprit"
-	"github.com/reprise-dev/reprise/internal/output"
-	"github.com/reprise-dev/reprise/internal/plain"
-	"github.com/reprise-dev/reprise/internal/steps"
+	"github.com/reprise-dev/reprise/internal/analysis/output"
+	"github.com/reprise-dev/reprise/internal/safetext"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/culprit"
+	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
 
 func init() { commands = append(commands, newGrepCommand) }
@@ -125,7 +125,7 @@ func (o *grepOptions) print(cmd *cobra.Command, t *trace.Trace, l *output.Line, 
 	if o.json {
 		return writeJSON(cmd.OutOrStdout(), lineObject(t, l, w))
 	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%-8v %-7d %s  %s\n", w.Position(), w.Tid, l.Stream(), plain.Line(string(l.Text)))
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%-8v %-7d %s  %s\n", w.Position(), w.Tid, l.Stream(), safetext.Line(string(l.Text)))
 	return err
 }
 

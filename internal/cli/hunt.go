@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/reprise-dev/reprise/internal/hunt"
+	"github.com/reprise-dev/reprise/internal/cli/hunt"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 

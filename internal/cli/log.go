@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/expr"
-	"github.com/reprise-dev/reprise/internal/query"
-	"github.com/reprise-dev/reprise/internal/source"
+	"github.com/reprise-dev/reprise/internal/analysis/query"
+	"github.com/reprise-dev/reprise/internal/symbols/expr"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 

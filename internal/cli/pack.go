@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/carry"
+	"github.com/reprise-dev/reprise/internal/symbols/carry"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/flight"
 	"github.com/reprise-dev/reprise/internal/record"
+	"github.com/reprise-dev/reprise/internal/record/flight"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 

@@ -7,9 +7,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/reprise-dev/reprise/internal/culprit"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/culprit"
 )
 
 // positionFlag is the value of -g.

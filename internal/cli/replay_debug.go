@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/culprit"
-	"github.com/reprise-dev/reprise/internal/gdb"
+	"github.com/reprise-dev/reprise/internal/frontend/gdb"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/culprit"
 )
 
 // debug serves the trace to a debugger, and starts that unless told only to serve.

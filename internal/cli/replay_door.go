@@ -7,7 +7,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/reprise-dev/reprise/internal/gdb"
+	"github.com/reprise-dev/reprise/internal/frontend/gdb"
 )
 
 // door lets debuggers in, one at a time, until any goroutine closes it.

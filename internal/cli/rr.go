@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/rr"
+	"github.com/reprise-dev/reprise/internal/cli/rrcompat"
 )
 
 // Names under which reprise behaves differently.
@@ -22,8 +22,8 @@ func impersonate(root *cobra.Command, name string, args []string) []string {
 		return append([]string{"dlv"}, args...)
 	case nameRR:
 		root.Use = nameRR
-		root.SetVersionTemplate(rr.VersionLine + "\n")
-		return rr.WithCommand(args, func(word string) bool {
+		root.SetVersionTemplate(rrcompat.VersionLine + "\n")
+		return rrcompat.WithCommand(args, func(word string) bool {
 			own := []string{"help", "completion", cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd}
 			return slices.Contains(own, word) || subcommand(root, word) != nil
 		})
@@ -44,26 +44,26 @@ func subcommand(root *cobra.Command, name string) *cobra.Command {
 
 // acceptRR adds, hidden, the commands and flags of rr's that reprise lacks.
 func acceptRR(root *cobra.Command) {
-	addRRFlags(root, rr.Global)
+	addRRFlags(root, rrcompat.Global)
 	root.Flags().Lookup("version").Hidden = false
-	for _, c := range rr.Commands {
+	for _, c := range rrcompat.Commands {
 		cmd := subcommand(root, c.Name)
 		if cmd == nil {
 			cmd = newStandIn(c)
 			root.AddCommand(cmd)
 		}
 		cmd.Version = root.Version
-		addRRFlags(cmd, slices.Concat(rr.Flags[c.Name], rr.Global))
+		addRRFlags(cmd, slices.Concat(rrcompat.Flags[c.Name], rrcompat.Global))
 	}
 }
 
-func newStandIn(c rr.Command) *cobra.Command {
+func newStandIn(c rrcompat.Command) *cobra.Command {
 	return &cobra.Command{
 		Use:                c.Name,
 		Hidden:             true,
-		DisableFlagParsing: c.Support == rr.Refused,
+		DisableFlagParsing: c.Support == rrcompat.Refused,
 		RunE: func(_ *cobra.Command, args []string) error {
-			if c.Support == rr.Refused {
+			if c.Support == rrcompat.Refused {
 				return fmt.Errorf("rr's command %s is not supported: %s", c.Name, c.Note)
 			}
 			t, err := openTrace(args)
@@ -75,7 +75,7 @@ func newStandIn(c rr.Command) *cobra.Command {
 	}
 }
 
-func addRRFlags(cmd *cobra.Command, table []rr.Flag) {
+func addRRFlags(cmd *cobra.Command, table []rrcompat.Flag) {
 	flags := cmd.Flags()
 	for _, f := range table {
 		if flags.Lookup(f.Long) != nil {
@@ -94,8 +94,8 @@ func addRRFlags(cmd *cobra.Command, table []rr.Flag) {
 }
 
 func refuseRRFlags(cmd *cobra.Command) error {
-	for _, f := range rr.Flags[cmd.Name()] {
-		if f.Support == rr.Refused && cmd.Flags().Changed(f.Long) {
+	for _, f := range rrcompat.Flags[cmd.Name()] {
+		if f.Support == rrcompat.Refused && cmd.Flags().Changed(f.Long) {
 			return usageError(cmd, fmt.Errorf("rr's flag %v is not supported: %s", f, f.Note))
 		}
 	}

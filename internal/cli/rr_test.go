@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/rr"
+	"github.com/reprise-dev/reprise/internal/cli/rrcompat"
 )
 
 var update = flag.Bool("update", false, "rewrite the tables in docs/rr-compatibility.md")
@@ -21,14 +21,14 @@ func TestRRTableMatchesTheCommands(t *testing.T) {
 	for _, newCommand := range commands {
 		own.AddCommand(newCommand())
 	}
-	for _, c := range rr.Commands {
+	for _, c := range rrcompat.Commands {
 		cmd := subcommand(own, c.Name)
-		if (cmd != nil) != (c.Support == rr.Works) {
+		if (cmd != nil) != (c.Support == rrcompat.Works) {
 			t.Errorf("the table says that %s is %s", c.Name, c.Support)
 		}
-		for _, row := range rr.Flags[c.Name] {
+		for _, row := range rrcompat.Flags[c.Name] {
 			f := cmd.Flags().Lookup(row.Long)
-			if (f != nil) != (row.Support == rr.Works) {
+			if (f != nil) != (row.Support == rrcompat.Works) {
 				t.Errorf("the table says that %s %v is %s", c.Name, row, row.Support)
 			} else if f != nil && (f.Shorthand != row.Short || (f.NoOptDefVal == "") != (row.Value != "")) {
 				t.Errorf("%s %v is spelled differently here", c.Name, row)
@@ -40,18 +40,18 @@ func TestRRTableMatchesTheCommands(t *testing.T) {
 func TestRRTableIsDocumented(t *testing.T) {
 	const (
 		path   = "../../docs/rr-compatibility.md"
-		marker = `<!-- The rest is generated from internal/rr by "go test ./internal/cli -update". -->` + "\n"
+		marker = `<!-- The rest is generated from internal/cli/rrcompat by "go test ./internal/cli -update". -->` + "\n"
 	)
 	got, err := os.ReadFile(path)
 	noError(t, err)
 	prose, _, _ := strings.Cut(string(got), marker)
 	want := prose + marker + "\n## Commands\n\n| Command | Support | Notes |\n|---|---|---|\n"
-	for _, c := range rr.Commands {
+	for _, c := range rrcompat.Commands {
 		want += fmt.Sprintf("| `%s` | %s | %s |\n", c.Name, c.Support, c.Note)
 	}
-	want += flagTable("Flags of every command", rr.Global)
-	for _, c := range slices.DeleteFunc(slices.Clone(rr.Commands), func(c rr.Command) bool { return rr.Flags[c.Name] == nil }) {
-		want += flagTable("Flags of `"+c.Name+"`", rr.Flags[c.Name])
+	want += flagTable("Flags of every command", rrcompat.Global)
+	for _, c := range slices.DeleteFunc(slices.Clone(rrcompat.Commands), func(c rrcompat.Command) bool { return rrcompat.Flags[c.Name] == nil }) {
+		want += flagTable("Flags of `"+c.Name+"`", rrcompat.Flags[c.Name])
 	}
 	if *update {
 		noError(t, os.WriteFile(path, []byte(want), 0o644))
@@ -60,7 +60,7 @@ func TestRRTableIsDocumented(t *testing.T) {
 	}
 }
 
-func flagTable(title string, rows []rr.Flag) string {
+func flagTable(title string, rows []rrcompat.Flag) string {
 	text := "\n## " + title + "\n\n| Flag | Support | Notes |\n|---|---|---|\n"
 	for _, f := range rows {
 		text += fmt.Sprintf("| `%s` | %s | %s |\n", strings.TrimSpace(f.String()+" "+f.Value), f.Support, f.Note)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/flight"
+	"github.com/reprise-dev/reprise/internal/record/flight"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 

@@ -12,10 +12,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/plain"
+	"github.com/reprise-dev/reprise/internal/safetext"
 )
 
-func printable(s string) string { return plain.Text(s) }
+func printable(s string) string { return safetext.Text(s) }
 
 func commandLine(argv []string) string { return printable(strings.Join(argv, " ")) }
 

@@ -12,12 +12,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise-dev/reprise/internal/explain"
-	"github.com/reprise-dev/reprise/internal/lanes"
-	"github.com/reprise-dev/reprise/internal/output"
-	"github.com/reprise-dev/reprise/internal/steps"
+	"github.com/reprise-dev/reprise/internal/analysis/explain"
+	"github.com/reprise-dev/reprise/internal/analysis/lanes"
+	"github.com/reprise-dev/reprise/internal/analysis/output"
+	"github.com/reprise-dev/reprise/internal/frontend/view"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/view"
+	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
 
 func init() { commands = append(commands, newViewCommand) }

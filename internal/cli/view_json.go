@@ -3,8 +3,8 @@ package cli
 import (
 	"bufio"
 
-	"github.com/reprise-dev/reprise/internal/explain"
-	"github.com/reprise-dev/reprise/internal/lanes"
+	"github.com/reprise-dev/reprise/internal/analysis/explain"
+	"github.com/reprise-dev/reprise/internal/analysis/lanes"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 

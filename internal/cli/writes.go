@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/expr"
+	"github.com/reprise-dev/reprise/internal/analysis/query"
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/query"
-	"github.com/reprise-dev/reprise/internal/source"
+	"github.com/reprise-dev/reprise/internal/symbols/expr"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
 func init() { commands = append(commands, newWritesCommand) }

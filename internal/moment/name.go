@@ -83,7 +83,7 @@ func (n *Namer) undisturbed(t *tracee.Thread, name func() (*trace.Moment, error)
 	}
 	n.Spinning = false
 	m, err = name()
-	if undo := errors.Join(t.SetTriggers(), t.Block(mask)); undo != nil && !errors.As(err, &Diverted{}) {
+	if undo := errors.Join(t.SetDebugRegs(), t.Block(mask)); undo != nil && !errors.As(err, &Diverted{}) {
 		return nil, undo
 	}
 	return m, err

@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // ownTrap reads the registers after a stop that we caused, and makes any other stop an error.
@@ -59,7 +59,7 @@ func (n *naming) runTo(pc linux.Addr, limit time.Duration) (bool, error) {
 			return false, err
 		}
 	}
-	if err := n.t.SetTriggers(tracee.Trigger{Access: tracee.Execute, Addr: pc, Len: 1}); err != nil {
+	if err := n.t.SetDebugRegs(tracee.DebugReg{Access: tracee.Execute, Addr: pc, Len: 1}); err != nil {
 		return false, err
 	}
 	for ; ; limit *= 2 {
@@ -69,7 +69,7 @@ func (n *naming) runTo(pc linux.Addr, limit time.Duration) (bool, error) {
 			return false, err
 		}
 		if arrived || n.pid.CPUTime()-before > min(limit, longestLap)/2 || limit > time.Second {
-			return arrived, n.t.SetTriggers()
+			return arrived, n.t.SetDebugRegs()
 		}
 	}
 }

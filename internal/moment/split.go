@@ -6,9 +6,9 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // mostSplitSteps bounds a split, at 15 µs a step.

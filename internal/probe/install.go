@@ -8,8 +8,8 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // hot is the number of stops after which another way in is worth its risks.
@@ -20,15 +20,15 @@ type session struct {
 	*Engine
 	probes   []*Probe
 	regions  []*region
-	triggers []tracee.Trigger // the caller's watches, then ours
+	triggers []tracee.DebugReg // the caller's watches, then ours
 	watches  int
 }
 
-func (s *session) addTrigger(at linux.Addr) bool {
-	if len(s.triggers) == tracee.NumTriggers {
+func (s *session) addDebugReg(at linux.Addr) bool {
+	if len(s.triggers) == tracee.NumDebugRegs {
 		return false
 	}
-	s.triggers = append(s.triggers, tracee.Trigger{Access: tracee.Execute, Addr: at, Len: 1})
+	s.triggers = append(s.triggers, tracee.DebugReg{Access: tracee.Execute, Addr: at, Len: 1})
 	return true
 }
 
@@ -38,9 +38,9 @@ func (s *session) plan() {
 	for i, p := range s.probes {
 		if p.Code == nil || bytes.Equal(s.Mem.Peek(p.At, len(p.Code)), p.Code) {
 			order = append(order, i)
-		} else if !s.addTrigger(p.At) { // a JIT has yet to write it
+		} else if !s.addDebugReg(p.At) { // a JIT has yet to write it
 			s.triggers, s.watches = s.triggers[1:], max(s.watches-1, 0)
-			s.addTrigger(p.At)
+			s.addDebugReg(p.At)
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(s.probes[a].At, s.probes[b].At) })
@@ -70,8 +70,8 @@ func (s *session) plan() {
 			if s.visits[r.at] >= hot {
 				_, looping = s.loopAround(r.at)
 			}
-			if (cautious || looping) && s.addTrigger(r.at) {
-				r.entry = byTrigger
+			if (cautious || looping) && s.addDebugReg(r.at) {
+				r.entry = byDebugReg
 				s.widen(r)
 			}
 		}
@@ -136,7 +136,7 @@ func (s *session) arm() error {
 			return again{}
 		}
 	}
-	return s.Thread.SetTriggers(s.triggers...)
+	return s.Thread.SetDebugRegs(s.triggers...)
 }
 
 // disarm restores the program's code, unless the program has replaced it.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // longestLoop bounds the code on either side of a probe that is moved with it.

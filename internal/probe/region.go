@@ -2,7 +2,7 @@ package probe
 
 import (
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 const (
@@ -62,7 +62,7 @@ type entry uint8
 const (
 	byJump entry = iota
 	byBreakpoint
-	byTrigger
+	byDebugReg
 )
 
 // region is a few instructions that run from a copy, with probes between them.

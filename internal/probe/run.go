@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // Probe looks at the thread each time that it is about to run the instruction at At.
@@ -53,7 +53,7 @@ type Reason uint8
 const (
 	Hit     Reason = iota + 1 // Probe passed
 	Stepped                   // one instruction ran
-	Watched                   // the last instruction set off Triggers
+	Watched                   // the last instruction set off Fired
 	Called                    // the thread entered a system call
 	Faulted                   // an instruction raised Signal
 	Paused                    // the deadline came, or the tracer was woken
@@ -61,11 +61,11 @@ const (
 
 // Outcome is how a run ended.
 type Outcome struct {
-	Reason   Reason
-	Probe    *Probe
-	Triggers uint8 // a bit for each watch
-	Signal   unix.Signal
-	Patched  bool // the program's code held patches at the time
+	Reason  Reason
+	Probe   *Probe
+	Fired   uint8 // a bit for each watch
+	Signal  unix.Signal
+	Patched bool // the program's code held patches at the time
 
 	addr linux.Addr // of a fault
 }
@@ -76,7 +76,7 @@ type again struct{ step bool }
 func (again) Error() string { return "the probes must be put in place again" }
 
 // Run resumes the thread from regs, which it keeps current.
-func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger, deadline time.Duration) (Outcome, error) {
+func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
 	if len(probes) > MaxProbes {
 		return Outcome{}, fmt.Errorf("more than %d breakpoints", MaxProbes)
 	}
@@ -86,7 +86,7 @@ func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger
 	return e.runProbes(regs, probes, watches, deadline)
 }
 
-func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger, deadline time.Duration) (Outcome, error) {
+func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
 	for {
 		s := &session{Engine: e, probes: probes, triggers: watches[:len(watches):len(watches)], watches: len(watches)}
 		if s.plan(); len(s.regions) > 0 {
@@ -95,7 +95,7 @@ func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.T
 			}
 		}
 		out, err := s.run(regs, deadline)
-		out.Patched = slices.ContainsFunc(s.regions, func(r *region) bool { return r.entry != byTrigger })
+		out.Patched = slices.ContainsFunc(s.regions, func(r *region) bool { return r.entry != byDebugReg })
 		last, collectErr := s.collect()
 		if last != nil {
 			for _, p := range probes {
@@ -121,14 +121,14 @@ func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.T
 }
 
 // finishRep completes a rep instruction that may be half done, since its visit has been counted.
-func (e *Engine) finishRep(regs *linux.Regs, watches []tracee.Trigger, out Outcome) (Outcome, error) {
+func (e *Engine) finishRep(regs *linux.Regs, watches []tracee.DebugReg, out Outcome) (Outcome, error) {
 	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
 	// The processor sets the resume flag when it interrupts a rep between rounds.
 	if !ok || inst.Kind != patch.Rep || out.Reason == Watched && regs.Eflags&linux.FlagResume == 0 {
 		return out, nil
 	}
 	stepped, err := e.Step(regs, watches)
-	if stepped.Triggers |= out.Triggers; err != nil || stepped.Reason != Stepped {
+	if stepped.Fired |= out.Fired; err != nil || stepped.Reason != Stepped {
 		return stepped, err
 	}
 	return out, nil
@@ -214,7 +214,7 @@ func (s *session) run(regs *linux.Regs, deadline time.Duration) (Outcome, error)
 			due.Reason = Paused
 		case stop.Kind == tracee.Signalled:
 			out, err := s.onSignal(regs, &due, due.Reason != 0)
-			if out.Triggers |= due.Triggers; err != nil || out.Reason != 0 {
+			if out.Fired |= due.Fired; err != nil || out.Reason != 0 {
 				return out, err
 			}
 		}
@@ -231,12 +231,12 @@ func (s *session) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outco
 	}
 	pc, sig := regs.PC(), info.Signal()
 	if sig == unix.SIGTRAP && info.Code() != tracee.CodeKernel {
-		fired, err := s.Thread.Triggered()
+		fired, err := s.Thread.FiredDebugRegs()
 		if err == nil && fired == 0 && !stepping { // the program's own trap flag, or icebp
 			return Outcome{Reason: Faulted, Signal: sig}, nil
 		}
 		if watched := fired & (1<<s.watches - 1); watched != 0 {
-			due.Reason, due.Triggers = Watched, due.Triggers|watched
+			due.Reason, due.Fired = Watched, due.Fired|watched
 		}
 		if err == nil && fired>>s.watches != 0 && due.Reason == 0 {
 			s.visits[pc]++
@@ -305,16 +305,16 @@ func (s *session) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 }
 
 // Step runs one instruction with no probe in place. A rep instruction counts as one.
-func (e *Engine) Step(regs *linux.Regs, watches []tracee.Trigger) (out Outcome, err error) {
+func (e *Engine) Step(regs *linux.Regs, watches []tracee.DebugReg) (out Outcome, err error) {
 	s := &session{Engine: e, triggers: watches, watches: len(watches)}
 	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
 	stepping := !ok || !RunsWhole(inst) && inst.Kind != patch.Syscall
 	if ok && RunsWhole(inst) {
-		s.triggers = append(watches[:min(len(watches), tracee.NumTriggers-1):min(len(watches), tracee.NumTriggers-1)],
-			tracee.Trigger{Access: tracee.Execute, Addr: regs.PC() + linux.Addr(inst.Len), Len: 1})
+		s.triggers = append(watches[:min(len(watches), tracee.NumDebugRegs-1):min(len(watches), tracee.NumDebugRegs-1)],
+			tracee.DebugReg{Access: tracee.Execute, Addr: regs.PC() + linux.Addr(inst.Len), Len: 1})
 		s.watches = len(s.triggers) - 1
 	}
-	if err := e.Thread.SetTriggers(s.triggers...); err != nil {
+	if err := e.Thread.SetDebugRegs(s.triggers...); err != nil {
 		return out, err
 	}
 	for start := regs.PC(); ; {

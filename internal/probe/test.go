@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 
 	"github.com/reprise-dev/reprise/internal/agent"
-	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
 var le = binary.LittleEndian

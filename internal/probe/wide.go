@@ -14,10 +14,10 @@ import (
 // Wide makes watches stand for ranges that debug registers cannot cover. Each
 // watch is on its range's first byte. The range's pages are write-protected
 // while the thread runs, so any write to them costs some stops.
-type Wide map[tracee.Trigger]linux.Range
+type Wide map[tracee.DebugReg]linux.Range
 
 // runWide is Run with wide watches.
-func (e *Engine) runWide(regs *linux.Regs, probes []*Probe, watches []tracee.Trigger, deadline time.Duration) (Outcome, error) {
+func (e *Engine) runWide(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
 	pieces, err := e.writablePages()
 	if err != nil {
 		return Outcome{}, err
@@ -48,11 +48,11 @@ func (e *Engine) runWide(regs *linux.Regs, probes []*Probe, watches []tracee.Tri
 		}
 		for i, w := range watches {
 			if e.Wide[w].Contains(fault.addr) {
-				out.Triggers |= 1 << i
+				out.Fired |= 1 << i
 			}
 		}
-		if out.Triggers |= fault.Triggers; out.Triggers != 0 {
-			return Outcome{Reason: Watched, Triggers: out.Triggers}, nil
+		if out.Fired |= fault.Fired; out.Fired != 0 {
+			return Outcome{Reason: Watched, Fired: out.Fired}, nil
 		}
 		if tracee.Now() >= deadline {
 			return Outcome{Reason: Paused}, nil

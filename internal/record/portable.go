@@ -7,10 +7,10 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/reprise-dev/reprise/internal/agent"
-	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // A portable recording shows the program an x86-64-v3 processor. The table of leaves answers

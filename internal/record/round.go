@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reprise-dev/reprise/internal/snapshot"
+	"github.com/reprise-dev/reprise/internal/record/snapshot"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )

@@ -9,10 +9,10 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // Kinds of register set, from <elf.h>.
@@ -195,10 +195,10 @@ func (t *task) runOne(inst patch.Inst, pc linux.Addr) (tracee.Stop, error) {
 		return t.Step(0)
 	}
 	return withoutTriggers(t, func() (tracee.Stop, error) {
-		if err := t.SetTriggers(tracee.Trigger{Access: tracee.Execute, Addr: pc + linux.Addr(inst.Len), Len: 1}); err != nil {
+		if err := t.SetDebugRegs(tracee.DebugReg{Access: tracee.Execute, Addr: pc + linux.Addr(inst.Len), Len: 1}); err != nil {
 			return tracee.Stop{}, err
 		}
-		defer t.SetTriggers() //nolint:errcheck // a death shows up as a stop
+		defer t.SetDebugRegs() //nolint:errcheck // a death shows up as a stop
 		return t.RunUntil(tracee.Never)
 	})
 }

@@ -28,12 +28,12 @@ func debugIndex(offset uint64) (int, bool) {
 }
 
 // triggers decodes the registers that are enabled. Each has its bit of DR6 in bits.
-func (d *debugRegs) triggers() (triggers []tracee.Trigger, bits []uint64) {
-	for i := range tracee.NumTriggers {
+func (d *debugRegs) triggers() (triggers []tracee.DebugReg, bits []uint64) {
+	for i := range tracee.NumDebugRegs {
 		if control := d[debugControl]; control>>(2*i)&3 != 0 {
 			kind := control >> (16 + 4*i)
 			access := [...]tracee.Access{tracee.Execute, tracee.Write, 0, tracee.ReadOrWrite}[kind&3]
-			triggers = append(triggers, tracee.Trigger{Access: access, Addr: linux.Addr(d[i]), Len: [...]uint8{1, 2, 8, 4}[kind>>2&3]})
+			triggers = append(triggers, tracee.DebugReg{Access: access, Addr: linux.Addr(d[i]), Len: [...]uint8{1, 2, 8, 4}[kind>>2&3]})
 			bits = append(bits, 1<<i)
 		}
 	}
@@ -47,9 +47,9 @@ func (w *watch) setDebug(i int, value uint64) error {
 	const userEnd = 1<<47 - linux.PageSize
 	d := w.debug
 	switch d[i] = value; {
-	case i >= tracee.NumTriggers && i < debugStatus:
+	case i >= tracee.NumDebugRegs && i < debugStatus:
 		return refusal(unix.EIO)
-	case i < tracee.NumTriggers && (value >= userEnd || agent.Region.Contains(linux.Addr(value))):
+	case i < tracee.NumDebugRegs && (value >= userEnd || agent.Region.Contains(linux.Addr(value))):
 		return refusal(unix.EINVAL)
 	}
 	triggers, _ := d.triggers()
@@ -68,15 +68,15 @@ func (w *watch) setDebug(i int, value uint64) error {
 // arm loads the real debug registers of a stopped task.
 func (t *task) arm() error {
 	if !t.watch.armed() {
-		return t.SetTriggers()
+		return t.SetDebugRegs()
 	}
 	triggers, _ := t.watch.debug.triggers()
-	return t.SetTriggers(triggers...)
+	return t.SetDebugRegs(triggers...)
 }
 
 // noteHits takes note of the triggers that caused the trap at which t has stopped.
 func (t *task) noteHits() error {
-	fired, err := t.Triggered()
+	fired, err := t.FiredDebugRegs()
 	if t.watch.armed() {
 		_, bits := t.watch.debug.triggers()
 		for i, bit := range bits {
@@ -97,7 +97,7 @@ func withoutTriggers[T any](t *task, run func() (T, error)) (result T, err error
 	for i, tr := range triggers {
 		before[i] = t.space.mem.Peek(tr.Addr, int(tr.Len))
 	}
-	if err := t.SetTriggers(); err != nil {
+	if err := t.SetDebugRegs(); err != nil {
 		return result, err
 	}
 	result, err = run()

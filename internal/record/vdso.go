@@ -10,7 +10,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // vdso is the kernel's vDSO with each function replaced by its system call,

@@ -9,10 +9,10 @@ import (
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 // Control says what, short of the next event, ends a run.
 type Control struct {
 	Probes  []*probe.Probe
-	Watches []tracee.Trigger
+	Watches []tracee.DebugReg
 	Step    bool
 	// UntilCall, if not 0, ends the run when this many bytes of the event's calls are consumed.
 	UntilCall uint32
@@ -172,7 +172,7 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 		h := r.hints[e.Seq]
 		if goal.Cautious = h.rewinds >= maxRewinds; !goal.Cautious {
 			guards := tracee.Cover(linux.Span(goal.At, patch.JmpLen), tracee.ReadOrWrite)
-			watches = append(watches[:len(watches):len(watches)], guards[:min(len(guards), tracee.NumTriggers-len(watches))]...)
+			watches = append(watches[:len(watches):len(watches)], guards[:min(len(guards), tracee.NumDebugRegs-len(watches))]...)
 		}
 		if r.accesses >= h.accesses || goal.Cautious {
 			probes = append([]*probe.Probe{goal}, probes...)
@@ -186,20 +186,20 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 	if out, err = s.engine.Run(&r.thread.Regs, probes, watches, deadline); err != nil {
 		return out, err
 	}
-	if out.Triggers>>len(r.Watches) != 0 {
+	if out.Fired>>len(r.Watches) != 0 {
 		if r.accesses++; out.Patched && len(probes) > len(r.Probes) {
 			h := r.hints[e.Seq]
 			h.accesses, h.rewinds = r.accesses, h.rewinds+1
 			r.hints[e.Seq] = h
 			return out, ErrRewind
 		}
-		if out.Triggers &= 1<<len(r.Watches) - 1; out.Triggers == 0 && out.Reason == probe.Watched {
+		if out.Fired &= 1<<len(r.Watches) - 1; out.Fired == 0 && out.Reason == probe.Watched {
 			out.Reason = probe.Stepped
 		}
 	}
 	if out.Reason == probe.Hit && out.Probe == goal {
 		r.Arrived, out.Reason, out.Probe = true, probe.Stepped, nil
-		if out.Triggers != 0 {
+		if out.Fired != 0 {
 			out.Reason = probe.Watched
 		}
 	}
@@ -239,8 +239,8 @@ func (r *run) interpret(out probe.Outcome) (err error) {
 			return err
 		}
 	}
-	if out.Triggers != 0 {
-		r.due = probe.Outcome{Reason: probe.Watched, Triggers: r.due.Triggers | out.Triggers}
+	if out.Fired != 0 {
+		r.due = probe.Outcome{Reason: probe.Watched, Fired: r.due.Fired | out.Fired}
 	}
 	if r.Step && r.due.Reason == 0 {
 		r.due.Reason = probe.Stepped

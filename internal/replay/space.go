@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/agent"
-	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/patch"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // Thread is a recorded thread.

@@ -71,16 +71,16 @@ type Stops struct {
 }
 
 // Fits reports whether the debug registers can hold the watchpoints.
-func (s *Stops) Fits() bool { return len(s.triggers()) <= tracee.NumTriggers }
+func (s *Stops) Fits() bool { return len(s.triggers()) <= tracee.NumDebugRegs }
 
-func (s *Stops) triggers() (all []tracee.Trigger) {
+func (s *Stops) triggers() (all []tracee.DebugReg) {
 	for _, w := range s.Watchpoints {
 		all = append(all, w.triggers()...)
 	}
 	return all
 }
 
-func (w Watchpoint) triggers() []tracee.Trigger {
+func (w Watchpoint) triggers() []tracee.DebugReg {
 	if w.Reads {
 		return tracee.Cover(w.Range, tracee.ReadOrWrite)
 	}

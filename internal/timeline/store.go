@@ -13,7 +13,7 @@ import (
 )
 
 // MaxStores is how many ranges a sweep can watch at once.
-const MaxStores = tracee.NumTriggers
+const MaxStores = tracee.NumDebugRegs
 
 // Store is memory whose every write a sweep reports, even one that changes nothing.
 type Store struct {
@@ -38,7 +38,7 @@ type Write struct {
 
 // storeWatch is how some ranges share the debug registers.
 type storeWatch struct {
-	triggers []tracee.Trigger
+	triggers []tracee.DebugReg
 	masks    []uint8 // of each range's triggers
 	wide     probe.Wide
 }
@@ -51,7 +51,7 @@ func watchStores(ranges ...linux.Range) (w storeWatch) {
 		if r.End > userEnd || r.End < r.Start || r.Overlaps(agent.Region) {
 			triggers = nil // none of the program's memory is there
 		}
-		if len(w.triggers)+len(triggers)+len(ranges[i+1:]) > tracee.NumTriggers {
+		if len(w.triggers)+len(triggers)+len(ranges[i+1:]) > tracee.NumDebugRegs {
 			if triggers = tracee.Cover(linux.Span(r.Start, 1), tracee.Write); w.wide == nil {
 				w.wide = probe.Wide{}
 			}

@@ -104,8 +104,8 @@ func (w *walk) next(step bool) (mv move, err error) {
 	}
 	w.clock += tracee.Now() - began
 	w.showProgress(w.m)
-	mv.triggers = out.Triggers
-	if mv.watched = w.checkWatches(out.Triggers); out.Reason == probe.Hit && slices.Contains(w.probes, out.Probe) {
+	mv.triggers = out.Fired
+	if mv.watched = w.checkWatches(out.Fired); out.Reason == probe.Hit && slices.Contains(w.probes, out.Probe) {
 		mv.hit = out.Probe
 	}
 	return mv, nil

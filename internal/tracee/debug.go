@@ -8,34 +8,34 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-// NumTriggers is the number of debug address registers.
-const NumTriggers = 4
+// NumDebugRegs is the number of debug address registers.
+const NumDebugRegs = 4
 
 // Access is what a debug register reacts to.
 type Access uint8
 
-// The kinds of access. The zero Trigger is unused.
+// The kinds of access. The zero DebugReg is unused.
 const (
 	Execute Access = iota + 1
 	Write
 	ReadOrWrite
 )
 
-// Trigger is the setting of one debug register. Len is 1, 2, 4 or 8, and divides Addr.
-type Trigger struct {
+// DebugReg is the setting of one debug register. Len is 1, 2, 4 or 8, and divides Addr.
+type DebugReg struct {
 	Access Access
 	Addr   linux.Addr
 	Len    uint8
 }
 
 // Cover returns the triggers that watch exactly r.
-func Cover(r linux.Range, access Access) (triggers []Trigger) {
-	for at := r.Start; at < r.End && len(triggers) <= NumTriggers; {
+func Cover(r linux.Range, access Access) (triggers []DebugReg) {
+	for at := r.Start; at < r.End && len(triggers) <= NumDebugRegs; {
 		n := linux.Addr(8)
 		for at%n != 0 || at+n > r.End {
 			n /= 2
 		}
-		triggers = append(triggers, Trigger{access, at, uint8(n)})
+		triggers = append(triggers, DebugReg{access, at, uint8(n)})
 		at += n
 	}
 	return triggers
@@ -44,15 +44,15 @@ func Cover(r linux.Range, access Access) (triggers []Trigger) {
 // debugRegister is the offset of u_debugreg[n] in struct user, from <sys/user.h>.
 func debugRegister(n int) uintptr { return uintptr(848 + 8*n) }
 
-// SetTriggers loads the debug registers with at most NumTriggers triggers.
-func (t *Thread) SetTriggers(triggers ...Trigger) error {
-	var want [NumTriggers]Trigger
+// SetDebugRegs loads the debug registers with at most NumDebugRegs triggers.
+func (t *Thread) SetDebugRegs(triggers ...DebugReg) error {
+	var want [NumDebugRegs]DebugReg
 	copy(want[:], triggers)
 	if want == t.debug {
 		return nil
 	}
 	// The kernel checks each address against the length that is in force.
-	if t.debug != [NumTriggers]Trigger{} {
+	if t.debug != [NumDebugRegs]DebugReg{} {
 		if err := t.command(unix.PTRACE_POKEUSR, debugRegister(7), 0); err != nil {
 			return err
 		}
@@ -73,9 +73,9 @@ func (t *Thread) SetTriggers(triggers ...Trigger) error {
 	return t.command(unix.PTRACE_POKEUSR, debugRegister(7), enable)
 }
 
-// Triggered returns a bit for each trigger that caused this SIGTRAP, and clears them.
-func (t *Thread) Triggered() (uint8, error) {
-	if t.debug == [NumTriggers]Trigger{} {
+// FiredDebugRegs returns a bit for each trigger that caused this SIGTRAP, and clears them.
+func (t *Thread) FiredDebugRegs() (uint8, error) {
+	if t.debug == [NumDebugRegs]DebugReg{} {
 		return 0, nil
 	}
 	var status uint64

@@ -42,7 +42,7 @@ type Thread struct {
 	tracer *Tracer
 	// atEntry is set while the thread is stopped on its way into a system call.
 	atEntry bool
-	debug   [NumTriggers]Trigger
+	debug   [NumDebugRegs]DebugReg
 }
 
 func (t *Thread) request(req int, addr uintptr, data unsafe.Pointer) error {

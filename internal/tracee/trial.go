@@ -8,8 +8,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-// ErrNoTriggers means that hardware breakpoints cannot be set, or do not fire.
-var ErrNoTriggers = errors.New("hardware breakpoints do not work here; use a kernel or hypervisor that offers debug registers")
+// ErrNoDebugRegs means that hardware breakpoints cannot be set, or do not fire.
+var ErrNoDebugRegs = errors.New("hardware breakpoints do not work here; use a kernel or hypervisor that offers debug registers")
 
 // Trial traces a process up to its first instruction, and reports the first thing that this machine lacks.
 func Trial() error {
@@ -27,12 +27,12 @@ func Trial() error {
 	if err := t.Regs(&regs); err != nil {
 		return err
 	}
-	if t.SetTriggers(Trigger{Access: Execute, Addr: regs.PC(), Len: 1}) != nil {
-		return ErrNoTriggers
+	if t.SetDebugRegs(DebugReg{Access: Execute, Addr: regs.PC(), Len: 1}) != nil {
+		return ErrNoDebugRegs
 	}
 	stop, err := t.RunUntil(Now() + 10*time.Second)
 	if err == nil && !stop.IsTrap() {
-		return ErrNoTriggers
+		return ErrNoDebugRegs
 	}
 	return err
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/testkit"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
 func TestTutorial(t *testing.T) {

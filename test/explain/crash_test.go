@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/reprise-dev/reprise/internal/explain"
+	"github.com/reprise-dev/reprise/internal/analysis/explain"
 	"github.com/reprise-dev/reprise/internal/testkit"
 )
 

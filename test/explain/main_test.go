@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/reprise-dev/reprise/internal/explain"
+	"github.com/reprise-dev/reprise/internal/analysis/explain"
 	"github.com/reprise-dev/reprise/internal/testkit"
 )
 

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/reprise-dev/reprise/internal/cpu"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/testkit"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
 const levelThree = `xcr0 0x7

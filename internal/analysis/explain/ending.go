@@ -1,0 +1,262 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/arch/x86/x86asm"
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
+)
+
+// rustPanicStatus is how a Rust program exits once a panic has unwound its main thread.
+const rustPanicStatus = 101
+
+// goFatal lists the functions from which the Go runtime ends a process.
+var goFatal = []string{"runtime.fatalpanic", "runtime.fatalthrow", "runtime.sighandler"}
+
+// explainEnding starts at the end, and decides what kind it is.
+func (s *session) explainEnding(stop timeline.Stop) (err error) {
+	r := s.report
+	if r.Site, err = s.site(); err != nil {
+		return err
+	}
+	if r.Site.Backtrace.has(goFatal...) {
+		s.output.dropGoTraceback()
+	}
+	switch {
+	case r.ExitCode != nil && *r.ExitCode == 0:
+		s.conclude(Success, "It succeeded.")
+		return nil
+	case r.ExitCode == nil && r.Signal == "":
+		s.conclude(Unfinished, "%s", s.whyUnfinished())
+		return s.explainWaits()
+	}
+	if e := s.faultOnStack(stop); e != nil {
+		return s.explainFault(e, stop)
+	}
+	ownSignal := stop.Reason == timeline.AtSignal && stop.Siginfo.Code() <= 0 && s.history.threads[trace.Tid(stop.Siginfo.Sender())]
+	if r.Signal != "" && (!ownSignal || r.Signal != "SIGABRT") {
+		s.conclude(Signal, "%s", s.whoSent(stop))
+		return s.explainWaits()
+	}
+	return s.explainGivingUp()
+}
+
+func (s *session) whyUnfinished() string {
+	switch {
+	case s.ended():
+		return "It outlived the first process, so reprise ended it."
+	case s.To < s.trace.Last:
+		return "The range of events ends before it does."
+	}
+	return "The recording ends before it does."
+}
+
+func (s *session) whoSent(stop timeline.Stop) string {
+	const sentByKill, sentByQueue, sentByTkill = 0, -1, -6 // si_code, from <asm-generic/siginfo.h>
+	sender := trace.Tid(stop.Siginfo.Sender())
+	switch code := stop.Siginfo.Code(); {
+	case stop.Reason != timeline.AtSignal:
+		return "No trace says who sent a SIGKILL. It may be a time limit, as of record --kill-after or hunt, or lack of memory."
+	case stop.Siginfo.Signal() == unix.SIGPIPE:
+		return "It wrote to a pipe or a socket whose other end was closed."
+	case code != sentByKill && code != sentByQueue && code != sentByTkill || sender == 0:
+		return "The kernel sent the signal, as it does for a timer, a terminal or a limit."
+	case sender == s.process.Pid:
+		return "It sent the signal to itself."
+	}
+	for _, p := range s.trace.Processes {
+		if p.Pid == sender && len(p.Argv) > 0 {
+			return fmt.Sprintf("Process %d (%s) sent the signal.", sender, p.Argv[0])
+		}
+	}
+	return fmt.Sprintf("Process %d sent the signal.", sender)
+}
+
+// faultOnStack finds the first fault that the ending thread was still handling, or dies of.
+func (s *session) faultOnStack(stop timeline.Stop) *trace.Event {
+	for i, call := range slices.Backward(s.stack().calls) {
+		e := s.history.faults[call.Regs.PC()]
+		if e == nil || call.Signal || call.At != call.Regs.PC() {
+			continue
+		}
+		if info := siginfo(e); i > 0 || stop.Reason == timeline.AtSignal && stop.Siginfo.Signal() == info.Signal() {
+			return e
+		}
+	}
+	return nil
+}
+
+// explainGivingUp explains a process that called abort, or exited with a status.
+func (s *session) explainGivingUp() error {
+	r := s.report
+	b, at := r.Site.Backtrace, r.Site.Backtrace.Own().Place()
+	switch {
+	case b.has("__stack_chk_fail"):
+		s.conclude(StackSmashed, "The stack protector found that a frame was overwritten, in %s.", at)
+		return s.followCanary()
+	case b.has("__assert_fail", "__assert_perror_fail", "__glibcxx_assert_fail"):
+		s.conclude(Assertion, "An assertion failed in %s.", at)
+		return nil
+	case b.has("__cxa_throw") && b.has("std::terminate"):
+		s.conclude(Exception, "Nothing caught an exception thrown in %s.", at)
+		return nil
+	case b.has("std::terminate", "__cxa_call_terminate", "__gxx_personality_v0"):
+		s.conclude(Abort, "It called std::terminate in %s.", at)
+		return s.findException()
+	case b.has("free") && s.output.count("double free") > 0:
+		s.conclude(Abort, "The allocator refused a call of free in %s.", at)
+		return s.findEarlierFree()
+	case b.has(goFatal...):
+		return s.explainGo()
+	case r.ExitCode != nil:
+		s.conclude(ExitStatus, "It chose to exit, in %s.", at)
+		if b.Own().Library {
+			s.conclude(ExitStatus, "It chose to exit, with none of its own code left on the stack, as when main returns.")
+		}
+	default:
+		s.conclude(Abort, "It aborted in %s.", at)
+	}
+	if r.ExitCode == nil || *r.ExitCode == rustPanicStatus {
+		if err := s.findRustPanics(); err != nil || r.Cause == Panic {
+			return err
+		}
+	}
+	// A watchdog may have ended a hang.
+	if len(s.tl.Threads()) == 1 {
+		return nil
+	}
+	err := s.explainWaits()
+	if len(r.Cycles) == 0 {
+		r.Threads, r.Goroutines = nil, nil
+	}
+	return err
+}
+
+// breakAt has a breakpoint on each function whose symbol matches.
+func (s *session) breakAt(match func(symbol string) bool) (stops timeline.Stops) {
+	for _, m := range s.program().Modules {
+		for _, symbol := range m.Symbols() {
+			if symbol.Func && match(symbol.Name) {
+				stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: linux.Addr(symbol.Addr + m.Bias)})
+			}
+		}
+	}
+	return stops
+}
+
+// backTo goes to the last of some breakpoints, and returns nil if there is none.
+func (s *session) backTo(stops timeline.Stops) (*Site, error) {
+	if stop, ok, err := s.back(stops); !ok || err != nil {
+		if stop.Reason == timeline.AtBegin {
+			s.noteWindow()
+		}
+		return nil, err
+	}
+	return s.site()
+}
+
+// findException finds the throw that std::terminate has reported, whose frames are gone.
+func (s *session) findException() error {
+	if s.output.count("terminate called after throwing") == 0 && !s.report.Site.Backtrace.has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
+		return nil
+	}
+	site, err := s.backTo(s.breakAt(func(symbol string) bool { return symbol == "__cxa_throw" }))
+	if site != nil {
+		s.conclude(Exception, "An exception led to std::terminate, in %s.", s.report.Site.Backtrace.Own().Place())
+		s.report.Earlier = append(s.report.Earlier, Step{Kind: Thrown, Site: site, Summary: fmt.Sprintf("Thread %d threw the last exception.", site.Tid)})
+	}
+	return err
+}
+
+// findEarlierFree goes back to the call of free that aborted, and then to the last one of the same pointer.
+func (s *session) findEarlierFree() error {
+	stops := s.breakAt(func(symbol string) bool { return symbol == "free" })
+	if _, ok, err := s.back(stops); !ok || err != nil {
+		return err
+	}
+	pointer := s.regs().Rdi
+	var same probe.Test
+	same.Reg(int(rdi-rax), pointer)
+	site, err := s.backTo(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: s.regs().PC(), Condition: same.Code()}}})
+	if site != nil {
+		s.report.Earlier = append(s.report.Earlier, Step{Kind: Freed, Site: site, Address: hex(pointer),
+			Summary: fmt.Sprintf("Thread %d last freed %s.", site.Tid, hex(pointer))})
+	}
+	return err
+}
+
+// findRustPanics goes back to before the stack was unwound. One panic often causes another, as by join().unwrap().
+func (s *session) findRustPanics() error {
+	const mostPanics = 3
+	stops := s.breakAt(func(symbol string) bool {
+		return strings.Contains(symbol, "rust_panic") && strings.HasSuffix("::"+source.Demangle(symbol), "::rust_panic")
+	})
+	if len(stops.Breakpoints) == 0 {
+		return nil
+	}
+	return s.aside(func() error {
+		for i := range min(max(s.output.count(" panicked at "), 1), mostPanics) {
+			site, err := s.backTo(stops)
+			if site == nil {
+				return err
+			}
+			if i > 0 || s.report.ExitCode == nil && !s.report.Site.Backtrace.has("rust_panic", "panic_with_hook") {
+				s.report.Earlier = append(s.report.Earlier, Step{Kind: Panicked, Site: site, Summary: fmt.Sprintf("Thread %d panicked.", site.Tid)})
+				continue
+			}
+			s.report.Site = site
+			s.conclude(Panic, "It last panicked in %s.", site.Backtrace.Own().Place())
+		}
+		return nil
+	})
+}
+
+// followCanary goes back to the comparison that failed, and follows the frame's side of it.
+func (s *session) followCanary() error {
+	const canaryOffset = 0x28 // in the thread's control block
+	calls := s.stack().calls
+	i := slices.IndexFunc(calls, func(a source.Activation) bool {
+		return s.backtrace(stack{calls: []source.Activation{a}}).has("__stack_chk_fail")
+	})
+	if i < 0 || i+1 == len(calls) {
+		return nil
+	}
+	caller := calls[i+1]
+	g := s.graphAt(s.program().Entry(caller.At))
+	if g == nil {
+		return nil
+	}
+	var stops timeline.Stops
+	for _, in := range g.code {
+		if mem, _ := in.Args[1].(x86asm.Mem); mem.Segment == x86asm.FS && mem.Disp == canaryOffset {
+			if b, ok := s.breakIn(in.pc, caller.CFA); ok {
+				stops.Breakpoints = append(stops.Breakpoints, b)
+			}
+		}
+	}
+	if _, ok, err := s.back(stops); !ok || err != nil {
+		return err
+	}
+	// GCC compares a register with the canary. Clang loads the canary, and compares that with the frame.
+	f, st := s.newFollower(), s.state()
+	f.untouchable = true
+	if st.Op != x86asm.MOV {
+		return f.follow(st.operand(0))
+	}
+	st.instruction, _ = decode(s.tl.Space().Peek(st.next(), patch.MaxLen), st.next())
+	for i := range 2 {
+		if c := st.operand(i); st.Op == x86asm.CMP && c.bank == memory {
+			return f.follow(c)
+		}
+	}
+	return nil
+}

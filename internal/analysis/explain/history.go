@@ -1,0 +1,160 @@
+package explain
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/steps"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+const lastCalls = 5
+
+// history is what the trace says of the process's last program, with no replay.
+type history struct {
+	space  trace.SpaceID
+	failed []Call
+	// faults holds the last signal that each instruction raised.
+	faults map[linux.Addr]*trace.Event
+	// interrupted holds the call that each thread was last in, if a signal cut it short.
+	interrupted map[trace.Tid]*trace.Syscall
+	threads     map[trace.Tid]bool        // all that it has had
+	signals     map[trace.Tid]unix.Signal // the last of each thread
+	writes      []write                   // the last ones
+	// lastRunner is the last thread to have been given the processor.
+	lastRunner trace.Tid
+	// fromExec says that the events begin with the program, and not with a fork or a snapshot.
+	fromExec bool
+}
+
+// events visits the events of a space up to the end of the range.
+func (s *session) events(space trace.SpaceID, visit func(*trace.Event) error) error {
+	for cursor := s.trace.Events(space); ; {
+		e, err := cursor.Next()
+		if errors.Is(err, io.EOF) || err == nil && e.CallSeq(0) > s.To {
+			return nil
+		}
+		if err == nil {
+			err = visit(e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) readHistory() (*history, error) {
+	h := &history{faults: map[linux.Addr]*trace.Event{}, interrupted: map[trace.Tid]*trace.Syscall{},
+		threads: map[trace.Tid]bool{s.process.Pid: true}, signals: map[trace.Tid]unix.Signal{}}
+	for _, id := range s.process.Spaces {
+		if space := s.trace.Space(id); space != nil && space.First <= s.To {
+			h.space = id
+		}
+	}
+	if h.space == 0 {
+		return h, nil // the timeline says what is wrong
+	}
+	type failure struct {
+		trace.Syscall
+		seq trace.Seq
+		tid trace.Tid
+	}
+	var failures []failure
+	guests := map[trace.Tid]bool{}
+	for _, initial := range steps.Initial(s.trace) {
+		if tid := initial.Event.Tid; initial.Space.ID == h.space {
+			h.threads[tid], guests[tid] = initial.Pid == s.process.Pid, initial.Pid != s.process.Pid
+		}
+	}
+	returned := func(c *trace.Syscall, seq trace.Seq, tid trace.Tid) {
+		if s.From <= seq && seq <= s.To && noteworthy(c) {
+			failures = append(last(failures, lastCalls-1), failure{*c, seq, tid})
+		}
+	}
+	err := s.events(h.space, func(e *trace.Event) error {
+		for i := range e.Ops {
+			if op := &e.Ops[i]; op.Kind == trace.OpSpawn {
+				h.threads[op.Tid], guests[op.Tid] = op.Pid == s.process.Pid, op.Pid != s.process.Pid
+			}
+		}
+		// The process that made a space may share it with a vfork child.
+		if own := s.trace.Space(h.space).Pid == s.process.Pid; guests[e.Tid] || !own && !h.threads[e.Tid] {
+			return nil
+		}
+		h.threads[e.Tid], h.fromExec = true, h.fromExec || e.Kind == trace.KindExec
+		for i, records := 0, e.Calls; i < int(e.NumCalls); i++ {
+			call, err := trace.ParseCall(records)
+			if err != nil {
+				return s.trace.Damaged(e.Seq, err.Error())
+			}
+			records = records[call.Size:]
+			returned(&call.Syscall, e.CallSeq(i), e.Tid)
+		}
+		if e.Seq <= s.To {
+			h.add(e, s.From)
+			if e.Kind == trace.KindSyscall && e.Syscall != nil {
+				returned(e.Syscall, e.Seq, e.Tid)
+			}
+		}
+		return nil
+	})
+	for _, f := range failures {
+		text := linux.FormatCall(uint64(f.Nr), f.Args, f.Strings) + " = " + linux.FormatResult(uint64(f.Nr), f.Result)
+		h.failed = append(h.failed, Call{f.tid, text, s.after(f.seq, f.tid)})
+	}
+	return h, err
+}
+
+func (h *history) add(e *trace.Event, from trace.Seq) {
+	if e.Point != trace.Here {
+		delete(h.interrupted, e.Tid)
+	}
+	if e.Kind != trace.KindExit && (e.Kind != trace.KindSnapshot || e.Point != trace.Here) {
+		h.lastRunner = e.Tid
+	}
+	if c := e.Syscall; e.Kind == trace.KindSyscall && c != nil && (linux.IsRestart(c.Result) || c.Result == -int64(unix.EINTR)) {
+		h.interrupted[e.Tid] = c
+	}
+	if e.Seq >= from && slices.ContainsFunc(e.Ops, func(op trace.Op) bool { return op.Kind == trace.OpOutput }) {
+		h.writes = append(last(h.writes, mostWrites), write{e.Seq, time.Duration(e.Time)})
+	}
+	if e.Kind != trace.KindSignal {
+		return
+	}
+	info := siginfo(e)
+	if h.signals[e.Tid] = info.Signal(); !info.IsFault() || e.Regs == nil {
+		return
+	}
+	// A handler may return, to let the same fault happen again and kill.
+	const briefly = 1000
+	if first := h.faults[e.Regs.PC()]; first == nil || !e.Fatal || !moment.SameRegs(first.Regs, e.Regs) || e.Seq-first.Seq > briefly {
+		h.faults[e.Regs.PC()] = e
+	}
+}
+
+func siginfo(e *trace.Event) (info tracee.Siginfo) {
+	copy(info[:], e.Siginfo)
+	return info
+}
+
+// noteworthy reports whether a call failed, other than in ways that every sound program sees.
+func noteworthy(c *trace.Syscall) bool {
+	errno := unix.Errno(-c.Result)
+	switch {
+	case !linux.Failed(c.Result) || linux.IsRestart(c.Result) || c.Nr >= trace.NrCPUID:
+	case errno == unix.EAGAIN && c.Nr != unix.SYS_CLONE && c.Nr != unix.SYS_CLONE3, errno == unix.EINTR, errno == unix.ENOTTY:
+	case c.Nr == unix.SYS_FUTEX, c.Nr == unix.SYS_RSEQ, c.Nr == unix.SYS_CLONE3 && errno == unix.ENOSYS:
+	case len(c.Strings) > 0 && hasPrefix(c.Strings[0], "/etc/ld.so.preload", "/usr/lib/locale/", "/usr/share/locale/"):
+	case c.Nr == unix.SYS_PRCTL && c.Args[0] == unix.PR_SET_VMA:
+	default:
+		return true
+	}
+	return false
+}

@@ -1,0 +1,208 @@
+package explain
+
+import (
+	"debug/dwarf"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-delve/delve/pkg/dwarf/op"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+)
+
+var (
+	// opaque matches the types whose insides mean nothing to their users.
+	opaque = regexp.MustCompile(`^(sync\.\w+|(Mutex|RwLock|Condvar|unique_ptr|shared_ptr|atomic)(<.*)?)$`)
+	// staticSuffix is what GCC adds to the symbol of a function's static variable.
+	staticSuffix = regexp.MustCompile(`\.\d+$`)
+)
+
+// object is a named value in memory.
+type object struct {
+	name string
+	// pointed says that name is that of a pointer to the value, in a language that needs -> to follow it.
+	pointed bool
+	typ     *debuginfo.Type
+	addr    uint64
+}
+
+// label shows memory by its name, if it has one, and its address.
+func label(c cell, name string) string {
+	if name == "" {
+		return hex(c.start)
+	}
+	return fmt.Sprintf("%s (%s)", name, hex(c.start))
+}
+
+func (s *session) describe(c cell) string {
+	return label(c, s.variable(c, source.RegistersOf(s.regs())))
+}
+
+// variable names memory as a thread with the given registers could, or returns "".
+func (s *session) variable(c cell, regs source.Registers) string {
+	const mostFrames = 4
+	if symbol, ok := s.program().SymbolAt(linux.Addr(c.start)); ok {
+		return s.global(symbol).path(c)
+	}
+	searched := 0
+	for _, call := range s.stackOf(regs).calls {
+		if s.inSystem(s.program().ModuleAt(call.At)) {
+			continue
+		}
+		for _, f := range s.program().Frames(call) {
+			if c.start == uint64(call.CFA)-8 && !f.Inlined {
+				return "the return address of " + s.frame(f, 0).Name()
+			}
+			if s.isLibraryFrame(f) || f.Scope == nil || searched == mostFrames {
+				continue
+			}
+			searched++
+			if name := s.nameIn(f, c); name != "" {
+				return f.Function + "'s " + name
+			}
+		}
+	}
+	return ""
+}
+
+func (s *session) global(symbol source.Symbol) object {
+	o := object{name: staticSuffix.ReplaceAllString(source.Demangle(symbol.Name), ""), typ: &debuginfo.Type{}, addr: symbol.Addr}
+	if m := s.program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.inSystem(m) {
+		_ = m.Guard(func() error { // Err reports it
+			for _, v := range s.catalog.Of(m.File).Globals(o.name, m.Units()) {
+				if t := v.Type(); uint64(t.Size) == symbol.Size {
+					o.typ = t
+				}
+			}
+			return nil
+		})
+	}
+	return o
+}
+
+// nameIn looks for c among a frame's variables, and then in what they point to.
+func (s *session) nameIn(f source.Frame, c cell) (name string) {
+	const mostObjects = 500
+	_ = f.Module.Guard(func() error { // Err reports it
+		queue := s.locals(f)
+		for i := 0; i < min(len(queue), mostObjects); i++ {
+			o := queue[i]
+			if (cell{memory, o.addr, uint64(o.typ.Size)}).covers(c) {
+				name = o.path(c)
+				break
+			}
+			if strings.Count(o.name, ".")+strings.Count(o.name, "->") < 2 { // a longer way there helps no one
+				queue = append(queue, s.pointees(o, usesArrows(f))...)
+			}
+		}
+		return nil
+	})
+	return name
+}
+
+func usesArrows(f source.Frame) bool {
+	return !strings.HasSuffix(f.File, ".go") && !strings.HasSuffix(f.File, ".rs")
+}
+
+// locals lists a frame's variables that are in memory, and what those in registers point to.
+func (s *session) locals(f source.Frame) (list []object) {
+	index, pc := s.catalog.Of(f.Module.File), uint64(f.At)-f.Module.Bias
+	site := index.SiteAt(pc)
+	if f.Scope != site.Scopes[0] { // an inlined function is innermost
+		site.Scopes = append(site.Scopes[:0:0], f.Scope)
+		for _, t := range f.Scope.Children {
+			if t.Tag == dwarf.TagLexDwarfBlock && t.ContainsPC(pc) {
+				site.Scopes = append(site.Scopes, t)
+			}
+		}
+	}
+	regs := f.Regs.DWARF(f.Module.Bias)
+	regs.CFA = int64(f.CFA)
+	regs.FrameBase, _, _ = op.ExecuteStackProgram(*regs, index.Expression(f.Unit, f.Subprogram.Val(dwarf.AttrFrameBase), pc), 8, nil)
+	for _, v := range site.Locals() {
+		value, pieces, err := op.ExecuteStackProgram(*regs, v.Location(pc), 8, nil)
+		switch name, t := strings.TrimPrefix(v.Name, "&"), v.Type(); {
+		case err != nil || name == "":
+		case pieces == nil:
+			list = append(list, object{name: name, typ: t, addr: uint64(value)})
+		case len(pieces) == 1 && pieces[0].Kind == op.RegPiece && isPointer(t):
+			list = append(list, pointee(name, t, uint64(value), usesArrows(f)))
+		}
+	}
+	return list
+}
+
+func isPointer(t *debuginfo.Type) bool {
+	return t.Kind == debuginfo.Pointer || t.Kind == debuginfo.Reference
+}
+
+func pointee(name string, t *debuginfo.Type, addr uint64, arrows bool) object {
+	o := object{name: name, typ: t.Elem(), addr: addr, pointed: arrows && t.Kind == debuginfo.Pointer}
+	if !arrows && o.typ.Kind != debuginfo.Struct {
+		o.name = "(*" + name + ")"
+	}
+	return o
+}
+
+// pointees follows o if it is a pointer, or else those of its fields that are.
+func (s *session) pointees(o object, arrows bool) (list []object) {
+	candidates := []object{o}
+	for _, f := range o.typ.Fields {
+		candidates = append(candidates, o.field(f))
+	}
+	for _, p := range candidates {
+		if !isPointer(p.typ) || p.pointed || strings.HasPrefix(p.name, "(*") {
+			continue
+		}
+		if to, _ := source.Word(s.tl.Space(), linux.Addr(p.addr)); to != 0 {
+			list = append(list, pointee(p.name, p.typ, to, arrows))
+		}
+	}
+	return list
+}
+
+func (o object) field(f debuginfo.Field) object {
+	switch o.typ, o.addr = f.Type, o.addr+uint64(f.Offset); {
+	case f.Embedded || f.Name == "":
+	case o.pointed:
+		o.name, o.pointed = o.name+"->"+f.Name, false
+	default:
+		o.name += "." + f.Name
+	}
+	return o
+}
+
+// path extends the object's name to the field or element that holds c.
+func (o object) path(c cell) string {
+	const deepest = 32
+	for range deepest {
+		if opaque.MatchString(o.typ.Name) {
+			break
+		}
+		if o.typ.Kind == debuginfo.Array && !o.pointed && uint64(o.typ.Elem().Size) >= c.size {
+			i := (c.start - o.addr) / uint64(o.typ.Elem().Size)
+			o.name, o.typ = fmt.Sprintf("%s[%d]", o.name, i), o.typ.Elem()
+			o.addr += i * uint64(o.typ.Size)
+			continue
+		}
+		fields := slices.DeleteFunc(slices.Clone(o.typ.Fields), func(f debuginfo.Field) bool {
+			return !(cell{memory, o.addr + uint64(f.Offset), uint64(f.Type.Size)}).covers(c)
+		})
+		// A union has several, and a standard library begins its own names with an underscore.
+		if len(fields) != 1 || hasPrefix(fields[0].Name, "__", "_M_") {
+			if len(fields) == 0 && c.start != o.addr && !o.pointed {
+				return fmt.Sprintf("%s+%d", o.name, c.start-o.addr)
+			}
+			break
+		}
+		o = o.field(fields[0])
+	}
+	if o.pointed {
+		return "*" + o.name
+	}
+	return o.name
+}

@@ -1,0 +1,107 @@
+package explain
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/timeline"
+)
+
+// replaced returns what c held before the present store, or before the run of stores
+// that it ends: a loop may write a byte at a time, and memcpy may write some bytes twice.
+func (f *follower) replaced(c cell, partial bool) (old uint64, err error) {
+	old, _ = f.state().read(c)
+	call := f.innermost()
+	frames := f.program().Frames(call)
+	inLibrary := f.isLibraryFrame(frames[len(frames)-1])
+	if c.size != 8 || !partial && (f.valid(old) || !inLibrary) {
+		return old, nil
+	}
+	stops, ok := f.changesSince(call, c)
+	if !ok {
+		return old, nil
+	}
+	return old, f.aside(func() error {
+		for range c.size {
+			stop, ok, err := f.back(stops)
+			if !ok || err != nil || stop.Reason != timeline.AtWatchpoint {
+				return err
+			}
+			st := f.state()
+			e, _ := st.effectOn(c)
+			if e.to.covers(c) && f.valid(old) {
+				break // this is what stored it
+			}
+			if before, _ := st.read(c); f.valid(before) {
+				old = before
+			}
+		}
+		return nil
+	})
+}
+
+// changesSince stops at each change of c, and at the start of a call.
+func (s *session) changesSince(call source.Activation, c cell) (timeline.Stops, bool) {
+	entry, ok := s.breakIn(s.program().Entry(call.At), call.CFA)
+	return timeline.Stops{Breakpoints: []timeline.Breakpoint{entry}, Watchpoints: []timeline.Watchpoint{{Range: c.span()}}}, ok
+}
+
+// isReturnAddress reports whether c holds one, for a call in progress in the present thread.
+func (s *session) isReturnAddress(c cell) bool {
+	return slices.ContainsFunc(s.stack().calls, func(call source.Activation) bool { return c.start == uint64(call.CFA)-8 })
+}
+
+// inUse reports whether the pointer that the present store replaces still mattered. A new
+// frame or a new allocation starts out with whatever pointers were left there.
+func (f *follower) inUse(c cell, old uint64) (bool, error) {
+	const redZone = 128
+	calls, at := f.stack().calls, linux.Addr(c.start)
+	i := slices.IndexFunc(calls, func(call source.Activation) bool { return calls[0].Regs.SP() <= at+redZone && at < call.CFA })
+	var stops timeline.Stops
+	var ok bool
+	if i >= 0 {
+		stops, ok = f.changesSince(calls[i], c)
+	} else if f.spoiled >= 0 && f.program().ModuleAt(at) == nil { // this search can be long, so only to choose between two stores
+		stops, ok = f.changesSinceFree(c)
+	}
+	used := true
+	if !ok {
+		return used, nil
+	}
+	err := f.aside(func() error {
+		for range mostSteps {
+			stored, _ := f.state().read(c)
+			stop, ok, err := f.back(stops)
+			used = ok && stop.Reason == timeline.AtWatchpoint && !f.backtrace(f.stack()).has("malloc", "calloc", "free")
+			if !used || stored == old || err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return used, err
+}
+
+// changesSinceFree stops at each change of c, and where glibc frees the block that holds it.
+func (s *session) changesSinceFree(c cell) (timeline.Stops, bool) {
+	holds := slices.Concat(
+		le.AppendUint64([]byte{0x48, 0xb8}, c.start), // mov $addr, %rax
+		[]byte{
+			0xb9, 1, 0, 0, 0, // mov $1, %ecx
+			0x48, 0x85, 0xff, 0x74, 20, // test %rdi, %rdi; jz end
+			0x48, 0x29, 0xf8, 0x72, 15, // sub %rdi, %rax; jb end
+			0x48, 0x8b, 0x57, 0xf8, // mov -8(%rdi), %rdx: the block's size, and some flags
+			0x48, 0x83, 0xea, 16, // sub $16, %rdx
+			0x48, 0x39, 0xd0, 0x77, 2, // cmp %rdx, %rax; ja end
+			0x31, 0xc9, // xor %ecx, %ecx
+		})
+	for _, m := range s.program().Modules {
+		if free, ok := s.function(m, "free"); ok && strings.HasPrefix(path.Base(m.Name), "libc.so.6") {
+			return timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: free, Condition: holds}}, Watchpoints: []timeline.Watchpoint{{Range: c.span()}}}, true
+		}
+	}
+	return timeline.Stops{}, false
+}

@@ -1,0 +1,190 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Futex operations, from <linux/futex.h>.
+const (
+	futexCommand = 0x7f
+	futexWait    = 0
+	futexLockPI  = 6
+	futexWaitSet = 9
+	futexLockPI2 = 13
+	futexOwner   = 1<<30 - 1
+)
+
+// muslContended is the second word of a plain mutex of musl that has waiters.
+const muslContended = 1<<31 | uint32(unix.EBUSY)
+
+// Offsets in glibc's <bits/struct_mutex.h> and <bits/struct_rwlock.h>.
+const (
+	mutexOwner   = 8
+	rwlockFutex  = 8
+	rwlockWriter = 24
+)
+
+// explainWaits says what each thread and goroutine is doing at the present, and finds cycles.
+func (s *session) explainWaits() error {
+	r := s.report
+	here, err := s.tl.Position()
+	if err != nil {
+		return err
+	}
+	var waits []*wait
+	for _, t := range s.tl.Threads() {
+		here.Pid, here.Tid = s.process.Pid, t.Tid
+		thread := Thread{Site: Site{t.Tid, here, s.backtrace(s.stackOf(source.RegistersOf(&t.Regs)))}}
+		if w := s.describeThread(&thread, t); w != nil {
+			waits = append(waits, w)
+		}
+		r.Threads = append(r.Threads, thread)
+	}
+	if waits = append(waits, s.listGoroutines()...); len(r.Goroutines) > 0 { // the runtime's own threads say nothing
+		r.Threads = slices.DeleteFunc(r.Threads, func(t Thread) bool { return t.Backtrace.Own().Library && t.Ahead.Own().Function == "" })
+	}
+	if err := s.findHolders(waits); err != nil {
+		return err
+	}
+	for i := range r.Threads {
+		if t := &r.Threads[i]; t.Lock != nil {
+			t.State += " " + t.Lock.label() + s.heldBy(t)
+		}
+	}
+	for i := range r.Goroutines {
+		if g := &r.Goroutines[i]; g.Lock != nil {
+			if g.State += " " + g.Lock.label(); g.Lock.Holder != 0 {
+				g.State += fmt.Sprintf(", which goroutine %d locked", g.Lock.Holder)
+			}
+		}
+	}
+	for _, t := range r.Threads {
+		if t.Lock != nil && t.Lock.Holder != 0 && s.tl.Space().Threads[trace.Tid(t.Lock.Holder)] == nil {
+			r.Summary += fmt.Sprintf(" Thread %d %s.", t.Tid, t.State)
+			break
+		}
+	}
+	if r.Cycles = cycles(waits); len(r.Cycles) > 0 {
+		s.conclude(Deadlock, "It was deadlocked: %s.", describeCycle(r.Cycles[0]))
+	}
+	return nil
+}
+
+func (s *session) heldBy(t *Thread) string {
+	switch holder := trace.Tid(t.Lock.Holder); {
+	case holder == 0:
+		return ", and reprise cannot tell who holds it"
+	case holder == t.Tid:
+		return ", which it holds itself"
+	case s.tl.Space().Threads[holder] == nil:
+		return fmt.Sprintf(", which thread %d held when it ended", holder)
+	default:
+		return fmt.Sprintf(", which thread %d holds", holder)
+	}
+}
+
+// describeThread fills in what t is doing, and returns its wait if that is for another thread.
+func (s *session) describeThread(thread *Thread, t *replay.Thread) *wait {
+	call := cmp.Or(t.Call, s.history.interrupted[t.Tid])
+	if call == nil {
+		thread.State, thread.Ahead = "is running", s.lookAhead(t.Tid)
+		return nil
+	}
+	thread.Call = linux.FormatCall(uint64(call.Nr), call.Args, call.Strings)
+	switch fd := int32(call.Args[0]); call.Nr {
+	case unix.SYS_FUTEX:
+		return s.describeFutex(thread, call)
+	case unix.SYS_READ, unix.SYS_READV, unix.SYS_RECVFROM, unix.SYS_RECVMSG:
+		thread.State = fmt.Sprintf("waits to read from descriptor %d", fd)
+	case unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_SENDTO, unix.SYS_SENDMSG:
+		thread.State = fmt.Sprintf("waits to write to descriptor %d", fd)
+	case unix.SYS_ACCEPT, unix.SYS_ACCEPT4:
+		thread.State = fmt.Sprintf("waits for a connection on descriptor %d", fd)
+	case unix.SYS_POLL, unix.SYS_PPOLL, unix.SYS_SELECT, unix.SYS_PSELECT6, unix.SYS_EPOLL_WAIT, unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2:
+		thread.State = "waits for a descriptor to be ready"
+	case unix.SYS_WAIT4, unix.SYS_WAITID:
+		thread.State = "waits for a child process"
+	case unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP:
+		thread.State = "sleeps"
+	case unix.SYS_PAUSE, unix.SYS_RT_SIGSUSPEND, unix.SYS_RT_SIGTIMEDWAIT:
+		thread.State = "waits for a signal"
+	default:
+		thread.State = "is in a system call"
+	}
+	return nil
+}
+
+func (s *session) describeFutex(thread *Thread, call *trace.Syscall) *wait {
+	word, command, expected := cell{memory, call.Args[0], 4}, call.Args[1]&futexCommand, trace.Tid(call.Args[2])
+	inherits := command == futexLockPI || command == futexLockPI2
+	if thread.State = "is in a system call"; !inherits && command != futexWait && command != futexWaitSet {
+		return nil
+	}
+	in := func(parts ...string) bool {
+		return slices.ContainsFunc(thread.Backtrace[:min(len(thread.Backtrace), 8)], func(f Frame) bool {
+			return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(f.Function, part) })
+		})
+	}
+	w := &wait{waiter: uint64(thread.Tid), forever: call.Args[3] == 0, word: word, mask: futexOwner}
+	value, _ := readCell(word, s.tl.Space(), nil, nil)
+	owner, _ := readCell(word.part(mutexOwner, 4), s.tl.Space(), nil, nil)
+	kind, start := "the futex", word.start
+	switch joined := s.tl.Space().Threads[expected]; {
+	case !inherits && joined != nil && word.start-joined.Regs.FsBase < linux.PageSize: // its id, in its control block
+		thread.State, thread.Joins, w.joins = fmt.Sprintf("waits for thread %d to end", expected), expected, uint64(expected)
+		return w
+	case (inherits || value == 2 || value&futexOwner == owner) && s.history.threads[trace.Tid(owner)] && !in("pthread_cond_", "sem_wait"),
+		in("pthread_mutex_cond_lock") && owner != 0:
+		kind, w.word, w.lock = "the mutex", word.part(mutexOwner, 4), &Lock{Holder: owner}
+	case uint32(expected) == muslContended:
+		kind, start, w.lock = "the mutex", start-4, &Lock{}
+	case inherits, in("pthread_mutex_", "lll_lock_wait", "lock_contended"):
+		kind, w.lock = "the mutex", &Lock{}
+	case in("pthread_rwlock_"):
+		start = word.start&^7 - rwlockFutex
+		kind, w.word, w.lock = "the read-write lock", cell{memory, start + rwlockWriter, 4}, &Lock{}
+	case in("pthread_cond_", "Condvar"):
+		kind = "the condition variable"
+	case in("sem_wait", "sem_timedwait", "sem_clockwait"):
+		kind = "the semaphore"
+	case in("pthread_barrier_"):
+		kind = "the barrier"
+	}
+	name := s.variable(cell{memory, start, 4}, source.RegistersOf(&s.tl.Space().Threads[thread.Tid].Regs))
+	if thread.State, thread.Lock = "waits for "+kind, w.lock; w.lock == nil {
+		thread.State += " " + label(cell{memory, start, 4}, name)
+		return nil
+	}
+	w.start, w.lock.Address, w.lock.Variable = start, hex(start), name
+	return w
+}
+
+// lookAhead runs a copy of a thread for a moment. A thread that is killed has no last
+// point in the trace, but what it did up to its next system call is determined.
+func (s *session) lookAhead(tid trace.Tid) Backtrace {
+	const moment = 100 * time.Millisecond
+	if tid != s.history.lastRunner {
+		return nil
+	}
+	d, err := s.tl.Divert()
+	if err != nil {
+		return nil
+	}
+	defer d.Close()
+	regs, ok := d.Spin(tid, moment)
+	if !ok {
+		return nil
+	}
+	return s.backtrace(s.stackIn(d.Space(), source.RegistersOf(regs)))
+}

@@ -1,0 +1,150 @@
+package query
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/symbols/expr"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// calls watches a local variable in each call that is in progress.
+type calls struct {
+	*watcher
+	live    []*call
+	returns []*timeline.Site
+	space   trace.SpaceID
+	begun   bool
+	dropped int
+}
+
+// call is one frame that holds the variable.
+type call struct {
+	object   expr.Object
+	tid      trace.Tid
+	cfa      linux.Addr
+	function source.Symbol
+	store    *timeline.Store
+	// A goroutine's stack moves when it grows. g is its descriptor, and top watches the end of its stack there.
+	g   uint64
+	top *timeline.Store
+}
+
+// goStackTop is the offset of stack.hi in runtime.g, which the runtime keeps fixed for cgo.
+const goStackTop = 8
+
+// begin starts to watch the variable in t's innermost frame.
+func (cs *calls) begin(o expr.Object, t *replay.Thread) {
+	cs.begun = true
+	for _, c := range slices.Clone(cs.live) {
+		if !cs.inProgress(c, t) {
+			cs.end(c)
+		} else if c.object.Range == o.Range {
+			return
+		}
+	}
+	c := &call{object: o, tid: t.Tid}
+	c.function, _ = cs.program.SymbolAt(t.Regs.PC())
+	var returnTo linux.Addr
+	for a := range cs.program.Activations(cs.Timeline.Space(), source.RegistersOf(&t.Regs)) {
+		if returnTo = a.Regs.PC(); c.cfa != 0 {
+			break
+		}
+		c.cfa, returnTo = a.CFA, 0
+	}
+	needs := 1
+	if m := cs.program.ModuleAt(t.Regs.PC()); m != nil && m.IsGo() && cs.onGoroutine(t) {
+		c.g, needs = t.Regs.R14, 2
+	}
+	if len(cs.Stores)+needs > timeline.MaxStores {
+		cs.dropped++
+		return
+	}
+	cs.live = append(cs.live, c)
+	if cs.watch(c); c.g != 0 {
+		c.top = &timeline.Store{Range: linux.Span(linux.Addr(c.g+goStackTop), 8), Written: func(w timeline.Write) error {
+			moved := linux.Addr(binary.LittleEndian.Uint64(w.New) - binary.LittleEndian.Uint64(w.Old))
+			cs.unwatch(c.store)
+			c.cfa, c.object.Range = c.cfa+moved, linux.Span(c.object.Start+moved, c.object.Len())
+			cs.watch(c)
+			return nil
+		}}
+		cs.Stores = append(cs.Stores, c.top)
+	}
+	if returnTo != 0 && !slices.ContainsFunc(cs.returns, func(s *timeline.Site) bool { return s.Addr == returnTo }) {
+		site := &timeline.Site{Breakpoint: timeline.Breakpoint{Addr: returnTo}, Visited: cs.returned}
+		cs.returns, cs.Sites = append(cs.returns, site), append([]*timeline.Site{site}, cs.Sites...)
+	}
+}
+
+// onGoroutine tells Go's code, which keeps g in r14, from C's in the same file.
+func (cs *calls) onGoroutine(t *replay.Thread) bool {
+	low, _ := source.Word(cs.Timeline.Space(), linux.Addr(t.Regs.R14))
+	high, _ := source.Word(cs.Timeline.Space(), linux.Addr(t.Regs.R14+goStackTop))
+	return low <= t.Regs.Rsp && t.Regs.Rsp < high
+}
+
+func (cs *calls) watch(c *call) {
+	c.store = &timeline.Store{Range: c.object.Range, Written: func(w timeline.Write) error {
+		if !cs.inProgress(c, cs.thread(w.Tid)) {
+			cs.end(c)
+			return nil
+		}
+		return cs.report(cs.describe(&c.object, w))
+	}}
+	cs.Stores = append(cs.Stores, c.store)
+}
+
+func (cs *calls) unwatch(stores ...*timeline.Store) {
+	cs.Stores = slices.DeleteFunc(slices.Clone(cs.Stores), func(st *timeline.Store) bool { return slices.Contains(stores, st) })
+}
+
+func (cs *calls) end(c *call) {
+	cs.unwatch(c.store, c.top)
+	cs.live = slices.DeleteFunc(cs.live, func(other *call) bool { return other == c })
+}
+
+func (cs *calls) returned(t *replay.Thread, _ timeline.Position) error {
+	for _, c := range slices.Clone(cs.live) {
+		if c.cfa == linux.Addr(t.Regs.Rsp) {
+			cs.end(c)
+		}
+	}
+	return nil
+}
+
+// inProgress looks for a call on its stack, since a longjmp, an exception or a tail call ends it with no return.
+func (cs *calls) inProgress(c *call, running *replay.Thread) bool {
+	owner := cs.thread(c.tid)
+	if c.g != 0 {
+		if owner = running; running == nil || running.Regs.R14 != c.g {
+			return true
+		}
+	}
+	if owner == nil {
+		return false
+	}
+	for a := range cs.program.Activations(cs.Timeline.Space(), source.RegistersOf(&owner.Regs)) {
+		if a.Lost != "" || c.cfa == 0 {
+			return true // there is no telling
+		}
+		if a.CFA == c.cfa {
+			now, _ := cs.program.SymbolAt(a.At)
+			return now.Name == c.function.Name || now.Name == c.function.Name+".cold"
+		}
+	}
+	return false
+}
+
+// restore puts the return addresses back among the sweep's sites, unless their code is gone.
+func (cs *calls) restore() {
+	if space := cs.Timeline.Space().ID; space != cs.space {
+		cs.space, cs.live, cs.returns = space, nil, nil
+	}
+	cs.returns = slices.DeleteFunc(cs.returns, func(s *timeline.Site) bool { return !cs.program.Executable(s.Addr) })
+	cs.Sites = slices.Concat(cs.returns, cs.Sites)
+}

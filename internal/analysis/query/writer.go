@@ -1,0 +1,98 @@
+package query
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/symbols/expr"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// Cause says what made a write.
+type Cause string
+
+// The causes.
+const (
+	ByInstruction Cause = "instruction"
+	BySyscall     Cause = "syscall"
+	ByProcess     Cause = "process" // another, which shares the memory
+	ByKernel      Cause = "kernel"  // as for a signal's frame, or at the end of a thread
+)
+
+// Write is one write to a target.
+type Write struct {
+	Moment
+	expr.Change
+	Addr  linux.Addr
+	Cause Cause
+	Call  *trace.Syscall
+	// Place is where the thread wrote or made the call. If that is in a library,
+	// Caller is the nearest place in the program's own code. Either may be nil.
+	Place, Caller *source.Place
+}
+
+func (s *session) thread(tid trace.Tid) *replay.Thread { return s.Timeline.Space().Threads[tid] }
+
+func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
+	out := &Write{Moment: Moment{Position: write.Position, Pid: w.Timeline.Process().Pid, Tid: write.Tid},
+		Change: o.Change(w.Timeline.Space(), write.Old, write.New), Addr: o.Start, Cause: ByKernel}
+	t := w.thread(write.Tid)
+	switch {
+	case write.Event == 0:
+		out.Cause = ByInstruction
+	case write.Kind == trace.KindMemory:
+		out.Cause = ByProcess
+	case write.Call != nil:
+		out.Cause, out.Call = BySyscall, write.Call
+	}
+	if t == nil || out.Cause == ByKernel || out.Cause == ByProcess {
+		return out
+	}
+	frames := w.framesOfWrite(t, o.Range)
+	if len(frames) == 0 {
+		return out
+	}
+	if out.Place = &frames[0].Place; w.Backtrace {
+		out.Backtrace = frames
+	}
+	if i := slices.IndexFunc(frames, w.isOwn); i > 0 {
+		out.Caller = &frames[i].Place
+	}
+	return out
+}
+
+// framesOfWrite returns the backtrace of the instruction that t has just run, as far as it is needed.
+func (w *watcher) framesOfWrite(t *replay.Thread, written linux.Range) (frames []source.Frame) {
+	// A call's write, of its return address, leaves the thread in the next function.
+	callee, _ := w.program.SymbolAt(t.Regs.PC())
+	skip := callee.Addr == t.Regs.Rip && written.Overlaps(linux.Span(linux.Addr(t.Regs.Rsp), 8))
+	for a := range w.program.Activations(w.Timeline.Space(), source.RegistersOf(&t.Regs)) {
+		if skip {
+			skip = false
+			continue
+		}
+		if len(frames) == 0 {
+			a.At = a.Regs.PC() - 1
+		}
+		if frames = append(frames, w.program.Frames(a)...); len(frames) >= mostFrames || !w.Backtrace && slices.ContainsFunc(frames, w.isOwn) {
+			break
+		}
+	}
+	return frames
+}
+
+// isOwn guesses whether a frame is in the user's code, rather than the system's or a language's library.
+func (w *watcher) isOwn(f source.Frame) bool {
+	if f.Module == nil || f.Module.File != w.modules[0].File && !w.catalog.Of(f.Module.File).HasOwn() {
+		return false
+	}
+	if pkg, _, _ := strings.Cut(f.Function, "."); f.Module.IsGo() && pkg != "main" && (strings.Contains(f.File, "/src/"+pkg+"/") || strings.HasPrefix(f.File, pkg+"/")) {
+		return false
+	}
+	return !slices.ContainsFunc([]string{"/usr/include/", "/usr/lib/", "/rustc/"}, func(dir string) bool { return strings.HasPrefix(f.File, dir) }) &&
+		!strings.Contains(f.File, "/rustlib/src/") && (f.Line != 0 || len(f.Module.Units()) == 0)
+}

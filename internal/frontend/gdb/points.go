@@ -1,0 +1,94 @@
+package gdb
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/x86/bytecode"
+)
+
+// pointKind is the type in a Z packet.
+type pointKind uint64
+
+const (
+	softwareBreak pointKind = iota
+	hardwareBreak
+	writeWatch
+	readWatch
+	accessWatch
+)
+
+// pointKey names a breakpoint or a watchpoint. A repeated Z replaces the earlier one.
+type pointKey struct {
+	kind pointKind
+	linux.Range
+}
+
+func (f *fields) point() pointKey {
+	kind, at, n := pointKind(f.number(",")), linux.Addr(f.number(",")), f.number(";")
+	if kind <= hardwareBreak {
+		n = 1
+	}
+	key := pointKey{kind, linux.Span(at, n)}
+	f.bad = f.bad || kind > accessWatch || key.End <= key.Start
+	return key
+}
+
+// conditions parses a list of X<length>,<bytecode>, which GDB does not separate.
+func (f *fields) conditions() (list [][]byte) {
+	for text := range strings.SplitSeq(f.text(""), "X") {
+		if condition := (fields{rest: text}); text != "" {
+			n, code := condition.number(","), condition.hex(";")
+			f.bad = f.bad || condition.bad || n != uint64(len(code))
+			list = append(list, code)
+		}
+	}
+	return list
+}
+
+func (s *session) insertPoint(f *fields) string {
+	const userEnd = 1<<47 - linux.PageSize // debug registers refuse the kernel's addresses
+	key, conditions := f.point(), f.conditions()
+	if f.bad {
+		return replyMalformed
+	}
+	if s.points[key] = bytecode.Compile(key.Start, conditions); key.kind >= writeWatch && (key.End > userEnd || !s.stops().Fits()) {
+		delete(s.points, key)
+		return replyRefused
+	}
+	return replyOK
+}
+
+func (s *session) removePoint(f *fields) string {
+	key := f.point()
+	if f.bad {
+		return replyMalformed
+	}
+	delete(s.points, key)
+	return replyOK
+}
+
+func (s *session) hasPoint(kind pointKind, r linux.Range) bool {
+	_, ok := s.points[pointKey{kind, r}]
+	return ok
+}
+
+func (s *session) stops() *timeline.Stops {
+	stops := &timeline.Stops{Pass: s.pass}
+	for key, condition := range s.points {
+		switch {
+		case key.kind >= writeWatch:
+			stops.Watchpoints = append(stops.Watchpoints, timeline.Watchpoint{Range: key.Range, Reads: key.kind != writeWatch, OnlyReads: key.kind == readWatch})
+		case !s.hasPoint(softwareBreak, key.Range) || !s.hasPoint(hardwareBreak, key.Range):
+			stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: key.Start, Condition: condition})
+		case key.kind == softwareBreak: // the two may differ in their conditions
+			stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: key.Start})
+		}
+	}
+	slices.SortFunc(stops.Breakpoints, func(a, b timeline.Breakpoint) int { return cmp.Compare(a.Addr, b.Addr) })
+	slices.SortFunc(stops.Watchpoints, func(a, b timeline.Watchpoint) int { return cmp.Compare(a.Start, b.Start) })
+	return stops
+}

@@ -1,0 +1,156 @@
+package gdb
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
+)
+
+var le = binary.LittleEndian
+
+// register is one register as debuggers see it.
+type register struct {
+	feature, name, kind string
+	size                int
+	// word indexes linux.Regs. If it is negative, the value is stored bytes at offset in the XSAVE layout.
+	word, offset, stored int
+}
+
+// GDB's numbers for the general registers, which begin every description.
+var generalNames = strings.Fields("rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip eflags cs ss ds es fs gs")
+
+const regRbp, regRsp, regRip = 6, 7, 16
+
+// Offsets into the XSAVE layout, from Intel's manual, volume 1, 13.4.
+const (
+	xsaveStatus = 2
+	xsaveTag    = 4
+	xsaveMxcsr  = 24
+	xsaveInUse  = 512
+)
+
+// describeRegisters lists the registers of a processor with the given XCR0 and layout.
+func describeRegisters(xcr0 uint64, parts [8]cpu.Part) (all []register) {
+	general := func(feature, name, kind string, size int) {
+		all = append(all, register{feature, name, kind, size, slices.Index(linux.RegNames[:], name), 0, 0})
+	}
+	saved := func(feature, name, kind string, size, offset, stored int) {
+		all = append(all, register{feature, name, kind, size, -1, offset, stored})
+	}
+	series := func(feature, format, kind string, first, n, size, offset, stride int) {
+		for i := range n {
+			saved(feature, fmt.Sprintf(format, first+i), kind, size, offset+i*stride, size)
+		}
+	}
+	for n, name := range generalNames {
+		switch {
+		case n == regRbp || n == regRsp:
+			general("core", name, "data_ptr", 8)
+		case n == regRip:
+			general("core", name, "code_ptr", 8)
+		case n < regRip:
+			general("core", name, "int64", 8)
+		case name == "eflags":
+			general("core", name, "i386_eflags", 4)
+		default:
+			general("core", name, "int32", 4)
+		}
+	}
+	series("core", "st%d", "i387_ext", 0, 8, 10, parts[cpu.X87].Offset, 16)
+	for _, r := range []struct {
+		name           string
+		offset, stored int
+	}{{"fctrl", 0, 2}, {"fstat", xsaveStatus, 2}, {"ftag", xsaveTag, 1}, {"fiseg", 12, 4}, {"fioff", 8, 4},
+		{"foseg", 20, 4}, {"fooff", 16, 4}, {"fop", 6, 2}} {
+		saved("core", r.name, "int", 4, r.offset, r.stored)
+	}
+	series("sse", "xmm%d", "vec128", 0, 16, 16, parts[cpu.SSE].Offset, 16)
+	saved("sse", "mxcsr", "int", 4, xsaveMxcsr, 4)
+	general("linux", "orig_rax", "int", 8)
+	general("segments", "fs_base", "int", 8)
+	general("segments", "gs_base", "int", 8)
+	has := func(bit int) bool { return xcr0>>bit&1 != 0 && parts[bit].Size > 0 }
+	if has(cpu.AVX) {
+		series("avx", "ymm%dh", "uint128", 0, 16, 16, parts[cpu.AVX].Offset, 16)
+	}
+	if has(cpu.ZMMExtra) {
+		extra := parts[cpu.ZMMExtra].Offset
+		series("avx512", "xmm%d", "vec128", 16, 16, 16, extra, 64)
+		series("avx512", "ymm%dh", "uint128", 16, 16, 16, extra+16, 64)
+		series("avx512", "k%d", "uint64", 0, 8, 8, parts[cpu.Opmask].Offset, 8)
+		series("avx512", "zmm%dh", "v2ui128", 0, 16, 32, parts[cpu.ZMMHigh].Offset, 32)
+		series("avx512", "zmm%dh", "v2ui128", 16, 16, 32, extra+32, 64)
+	}
+	return all
+}
+
+func (r *register) get(regs *linux.Regs, xstate []byte) []byte {
+	if r.word >= 0 {
+		return le.AppendUint64(nil, regs.Words()[r.word])[:r.size]
+	}
+	value := make([]byte, r.size)
+	switch {
+	case r.offset+r.stored > len(xstate):
+	case r.offset == xsaveTag:
+		le.PutUint16(value, fullTag(xstate))
+	default:
+		copy(value, xstate[r.offset:][:r.stored])
+	}
+	return value
+}
+
+// set changes regs or xstate, given a value of the register's size.
+func (r *register) set(regs *linux.Regs, xstate, value []byte) {
+	switch {
+	case r.word >= 0:
+		var wide [8]byte
+		copy(wide[:], value)
+		regs.Words()[r.word] = le.Uint64(wide[:])
+		return
+	case max(r.offset+r.stored, xsaveInUse+1) > len(xstate):
+		return
+	case r.offset == xsaveTag:
+		xstate[xsaveTag] = 0
+		for i := range 8 {
+			if le.Uint16(value)>>(2*i)&3 != tagEmpty {
+				xstate[xsaveTag] |= 1 << i
+			}
+		}
+	default:
+		copy(xstate[r.offset:][:r.stored], value)
+	}
+	// The kernel ignores a register file that is not marked as in use.
+	xstate[xsaveInUse] |= 1<<cpu.X87 | 1<<cpu.SSE
+	for bit, part := range cpu.Parts() {
+		if part.Offset <= r.offset && r.offset < part.Offset+part.Size {
+			xstate[xsaveInUse] |= 1 << bit
+		}
+	}
+}
+
+// The x87's tags.
+const tagValid, tagZero, tagSpecial, tagEmpty = 0, 1, 2, 3
+
+// fullTag expands XSAVE's one bit per x87 register into the two that debuggers show.
+func fullTag(xstate []byte) (word uint16) {
+	top := int(le.Uint16(xstate[xsaveStatus:]) >> 11 & 7)
+	for i := range 8 {
+		value := xstate[cpu.Parts()[cpu.X87].Offset+16*((i-top)&7):]
+		fraction, exponent := le.Uint64(value), le.Uint16(value[8:])&0x7fff
+		tag := uint16(tagValid)
+		switch {
+		case xstate[xsaveTag]>>i&1 == 0:
+			tag = tagEmpty
+		case exponent == 0 && fraction == 0:
+			tag = tagZero
+		case exponent == 0 || exponent == 0x7fff || fraction>>63 == 0:
+			tag = tagSpecial
+		}
+		word |= tag << (2 * i)
+	}
+	return word
+}

@@ -1,0 +1,234 @@
+// Package debuginfo finds things in a file by name: the instructions that a
+// location stands for, variables and types. It speaks in the addresses of the
+// ELF file. The file may be damaged, so callers go through its Guard.
+package debuginfo
+
+import (
+	"cmp"
+	"debug/dwarf"
+	"encoding/binary"
+	"strings"
+
+	"github.com/go-delve/delve/pkg/dwarf/godwarf"
+
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+)
+
+var le = binary.LittleEndian
+
+// longestChain bounds references that damage could make circular.
+const longestChain = 16
+
+// Catalog holds an index for each file.
+type Catalog map[*source.File]*Index
+
+// Of returns f's index, which reads nothing until it is asked.
+func (c Catalog) Of(f *source.File) *Index {
+	if c[f] == nil {
+		c[f] = &Index{File: f, units: map[*source.Unit]*names{}, declared: map[dwarf.Offset]declaration{},
+			types: map[dwarf.Offset]*Type{}, sections: map[string][]byte{}}
+	}
+	return c[f]
+}
+
+// Index is the names in one file's debug information.
+type Index struct {
+	*source.File
+	units    map[*source.Unit]*names
+	declared map[dwarf.Offset]declaration // functions and variables, of the units read so far
+	types    map[dwarf.Offset]*Type
+	sections map[string][]byte
+}
+
+// declaration has a qualified name, or else takes it from its origin.
+type declaration struct {
+	name, linkage string
+	origin        dwarf.Offset
+}
+
+// names is what one unit defines.
+type names struct {
+	code             []*dwarf.Entry // subprograms and inlined subroutines that have instructions
+	variables        []global
+	types, constants []named
+}
+
+type named struct {
+	name   string
+	offset dwarf.Offset // of the type, for a constant
+}
+
+// global is a variable outside functions, or a static one in the function at the offset within.
+type global struct {
+	entry  *dwarf.Entry
+	within dwarf.Offset
+}
+
+// HasOwn reports whether the debug information is in the file itself, as that of system libraries is not.
+func (x *Index) HasOwn() bool { return x.ELF != nil && x.ELF.Section(".debug_info") != nil }
+
+func (x *Index) reader(at dwarf.Offset) *dwarf.Reader {
+	data, _ := x.DWARF() // there is some, since there is an offset
+	r := data.Reader()
+	r.Seek(at)
+	return r
+}
+
+// check passes damage on to Guard.
+func check[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func text(e godwarf.Entry, a dwarf.Attr) string {
+	s, _ := e.Val(a).(string)
+	return s
+}
+
+func number(e godwarf.Entry, a dwarf.Attr) (int64, bool) {
+	n, ok := e.Val(a).(int64)
+	return n, ok
+}
+
+func reference(e godwarf.Entry, a dwarf.Attr) dwarf.Offset {
+	offset, _ := e.Val(a).(dwarf.Offset)
+	return offset
+}
+
+func originOf(e *dwarf.Entry) dwarf.Offset {
+	return cmp.Or(reference(e, dwarf.AttrAbstractOrigin), reference(e, dwarf.AttrSpecification))
+}
+
+// namesIn reads a unit once.
+func (x *Index) namesIn(u *source.Unit) *names {
+	if x.units[u] != nil {
+		return x.units[u]
+	}
+	type level struct {
+		prefix         string
+		function, enum dwarf.Offset
+	}
+	n, r := &names{}, x.reader(u.Entry.Offset)
+	x.units[u] = n
+	for stack := []level{{}}; ; {
+		e := check(r.Next())
+		if e == nil {
+			return n
+		}
+		in := stack[len(stack)-1]
+		qualified := func() string {
+			if name := text(e, dwarf.AttrName); name != "" {
+				return in.prefix + name
+			}
+			return ""
+		}
+		switch e.Tag {
+		case 0:
+			stack = stack[:len(stack)-1]
+		case dwarf.TagSubprogram, dwarf.TagInlinedSubroutine:
+			x.declared[e.Offset] = declaration{qualified(), text(e, dwarf.AttrLinkageName), originOf(e)}
+			if (e.Val(dwarf.AttrLowpc) != nil || e.Val(dwarf.AttrRanges) != nil) && e.Val(dwarf.AttrTrampoline) == nil {
+				n.code = append(n.code, e)
+			}
+			in = level{function: e.Offset}
+		case dwarf.TagVariable, dwarf.TagMember:
+			if in.function != 0 && !isStatic(e) || e.Tag == dwarf.TagMember && e.Val(dwarf.AttrDeclaration) == nil {
+				break
+			}
+			x.declared[e.Offset] = declaration{name: qualified(), origin: originOf(e)}
+			if e.Val(dwarf.AttrDeclaration) == nil || e.Val(dwarf.AttrConstValue) != nil {
+				n.variables = append(n.variables, global{e, in.function})
+			}
+		case dwarf.TagConstant:
+			x.declared[e.Offset] = declaration{name: qualified()}
+			n.variables = append(n.variables, global{entry: e})
+		case dwarf.TagEnumerator:
+			n.constants = append(n.constants, named{qualified(), in.enum})
+		case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType, dwarf.TagEnumerationType, dwarf.TagTypedef, dwarf.TagBaseType, dwarf.TagNamespace:
+			name := qualified()
+			if in.enum = e.Offset; name == "" {
+				break
+			}
+			if in.prefix = name + "::"; e.Tag != dwarf.TagNamespace && e.Val(dwarf.AttrDeclaration) == nil {
+				n.types = append(n.types, named{name, e.Offset})
+			}
+		}
+		if e.Children {
+			stack = append(stack, in)
+		}
+		if len(stack) <= 1 {
+			return n
+		}
+	}
+}
+
+// nameOf returns the qualified name of a function or variable whose unit, and whose origin's, have been read.
+func (x *Index) nameOf(offset dwarf.Offset) (name, linkage string) {
+	for i := 0; i < longestChain && offset != 0; i++ {
+		d := x.declared[offset]
+		name, linkage, offset = cmp.Or(d.name, name), cmp.Or(d.linkage, linkage), d.origin
+	}
+	return name, linkage
+}
+
+// readAll reads every unit.
+func (x *Index) readAll() []*source.Unit {
+	for _, u := range x.Units() {
+		x.namesIn(u)
+	}
+	return x.Units()
+}
+
+// plain spells a name of any language with dots, and without Go's receiver syntax. It drops template arguments unless asked.
+func plain(name string, arguments bool) string {
+	if !strings.ContainsAny(name, ":<[( ") {
+		return name
+	}
+	name, operator, isOperator := strings.Cut(name, "operator")
+	if isOperator && (operator == "" || operator[0] == '_' || 'a' <= operator[0]|0x20 && operator[0]|0x20 <= 'z') {
+		name, operator, isOperator = name+"operator"+operator, "", false
+	}
+	var out []byte
+	depth := 0
+	for _, c := range []byte(plainer.Replace(name)) {
+		if c == '<' || c == '[' {
+			depth++
+		}
+		if arguments || depth == 0 && c != ')' {
+			out = append(out, c)
+		}
+		if (c == '>' || c == ']') && depth > 0 {
+			depth--
+		}
+	}
+	if isOperator {
+		out = append(out, "operator"+operator...)
+	}
+	return string(out)
+}
+
+var plainer = strings.NewReplacer("::<", "<", "::", ".", "(*", "", ").", ".", " ", "")
+
+// pattern is a name that may leave out outer scopes and template arguments.
+type pattern struct {
+	name      string
+	arguments bool
+	last      string // what every match holds
+}
+
+func patternOf(name string) pattern {
+	p := pattern{arguments: strings.ContainsAny(name, "<[") && !strings.Contains(name, "operator")}
+	p.name, p.last = plain(name, p.arguments), plain(name, false)
+	p.last = p.last[strings.LastIndexByte(p.last, '.')+1:]
+	return p
+}
+
+func (p pattern) matches(name string) bool {
+	if !strings.Contains(name, p.last) {
+		return false
+	}
+	outer, ok := strings.CutSuffix(plain(name, p.arguments), p.name)
+	return ok && (outer == "" || strings.HasSuffix(outer, ".") || strings.HasSuffix(outer, "/"))
+}

@@ -1,0 +1,80 @@
+package source
+
+import (
+	"maps"
+
+	"github.com/go-delve/delve/pkg/dwarf/frame"
+	"github.com/go-delve/delve/pkg/dwarf/regnum"
+	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
+)
+
+var pushable = map[x86asm.Arg]uint64{
+	x86asm.RBX: regnum.AMD64_Rbx, x86asm.RBP: rbp,
+	x86asm.R12: regnum.AMD64_R12, x86asm.R13: regnum.AMD64_R13, x86asm.R14: regnum.AMD64_R14, x86asm.R15: regnum.AMD64_R15,
+}
+
+// deduceRules serves for a function that has a symbol and no rules, as musl's do. It follows
+// the code from the entry to pc, adding up the stack. It returns nil if that is not constant.
+func (p *Program) deduceRules(mem Memory, pc linux.Addr) *frame.FrameContext {
+	const largest = 1 << 16
+	s, ok := p.SymbolAt(pc)
+	if !ok || !s.Func || s.Size > largest {
+		return nil
+	}
+	type path struct {
+		at    linux.Addr
+		depth int64
+		saved map[uint64]frame.DWRule
+	}
+	body := linux.Span(linux.Addr(s.Addr), s.Size)
+	code, seen := mem.Peek(body.Start, int(s.Size)), map[linux.Addr]bool{}
+	for todo := []path{{body.Start, 8, map[uint64]frame.DWRule{rip: {Rule: frame.RuleOffset, Offset: -8}}}}; len(todo) > 0; todo = todo[1:] {
+		for w := todo[0]; !seen[w.at] && uint64(w.at-body.Start) < uint64(len(code)); {
+			seen[w.at] = true
+			shape, ok := patch.Decode(code[w.at-body.Start:])
+			if !ok {
+				break
+			}
+			if linux.Span(w.at, uint64(shape.Len)).Contains(pc) {
+				return &frame.FrameContext{CFA: frame.DWRule{Rule: frame.RuleCFA, Reg: rsp, Offset: w.depth}, Regs: w.saved}
+			}
+			inst, _ := x86asm.Decode(code[w.at-body.Start:], 64) // what it lacks leaves the stack alone
+			grown, known := growth(&inst)
+			if !known {
+				break
+			}
+			w.depth += grown
+			if number, kept := pushable[inst.Args[0]]; kept && inst.Op == x86asm.PUSH && w.saved[number].Offset == 0 {
+				w.saved = maps.Clone(w.saved)
+				w.saved[number] = frame.DWRule{Rule: frame.RuleOffset, Offset: -w.depth}
+			}
+			if shape.Kind == patch.Jump || shape.Kind == patch.Branch {
+				todo = append(todo, path{shape.Target(w.at), w.depth, w.saved})
+			}
+			if shape.Kind == patch.Jump || shape.Kind == patch.JumpIndirect || shape.Kind == patch.Return || shape.Kind == patch.Trap {
+				break
+			}
+			w.at += linux.Addr(shape.Len)
+		}
+	}
+	return nil
+}
+
+// growth is how many bytes an instruction adds to the stack.
+func growth(inst *x86asm.Inst) (bytes int64, known bool) {
+	n, constant := inst.Args[1].(x86asm.Imm)
+	switch {
+	case inst.Op == x86asm.PUSH:
+		return 8, true
+	case inst.Op == x86asm.POP:
+		return -8, true
+	case inst.Args[0] != x86asm.RSP:
+		return 0, inst.Op != x86asm.LEAVE
+	case inst.Op == x86asm.SUB:
+		return int64(n), constant
+	}
+	return -int64(n), constant && inst.Op == x86asm.ADD
+}
