@@ -68,18 +68,18 @@ const (
 
 // Offsets into struct control.
 const (
-	offUsed     = 0
-	offLimit    = 4
-	offUntil    = 8
-	offWaiting  = offUntil // so that Reset clears it
-	offStop     = 12
-	offCompany  = 13
-	offReplay   = 14
-	offSite     = 16
-	offTarget   = 24
-	offMismatch = 36
-	offClock    = 40
-	offFrame    = 64
-	offBases    = offFrame + 17*8
-	controlSize = offBases + 2*8
+	offUsed          = 0
+	offLimit         = 4
+	offUntil         = 8
+	offWaiting       = offUntil // so that Reset clears it
+	offStop          = 12
+	offMultithreaded = 13
+	offReplay        = 14
+	offSite          = 16
+	offTarget        = 24
+	offMismatch      = 36
+	offClock         = 40
+	offFrame         = 64
+	offBases         = offFrame + 17*8
+	controlSize      = offBases + 2*8
 )

@@ -29,8 +29,8 @@ func (c Control) setFlag(offset linux.Addr, on bool) error {
 // ends at Trapped; while recording, later ones are declined.
 func (c Control) SetStop(on bool) error { return c.setFlag(offStop, on) }
 
-// SetCompany tells the agent whether blocking would hold up other threads.
-func (c Control) SetCompany(on bool) error { return c.setFlag(offCompany, on) }
+// SetMultithreaded tells the agent whether blocking would hold up other threads.
+func (c Control) SetMultithreaded(on bool) error { return c.setFlag(offMultithreaded, on) }
 
 // Records reads the records from offset from onwards into buf, which it may grow.
 // It is safe while the thread runs.

@@ -55,7 +55,7 @@ func (d *domain) updateCompany() (err error) {
 	for _, s := range d.spaces {
 		if company := d.crowded(); s.company != company {
 			s.company = company
-			err = errors.Join(err, s.agent.SetCompany(company))
+			err = errors.Join(err, s.agent.SetMultithreaded(company))
 		}
 	}
 	return err

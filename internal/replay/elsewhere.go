@@ -26,7 +26,7 @@ func (m *Machine) pin(s *Space) error {
 		return nil
 	}
 	return fmt.Errorf("process %d was recorded on core %d of a machine that cannot trap cpuid, and must replay there; "+
-		"allow reprise that core: %w", s.Pid, s.Core-1, err)
+		"allow reprise that core: %w", s.Pid, s.Core-1, s.live.Tid.Check(err))
 }
 
 // cpuidAhead returns a probe for the next event's point, if that is a cpuid which the recording

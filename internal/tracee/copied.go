@@ -18,9 +18,9 @@ func (m *Memory) Copied(r linux.Range) (parts []linux.Range, err error) {
 	defer pagemap.Close()
 	read := func(entries []byte, at linux.Addr) error {
 		if n, err := unix.Pread(pagemap.fd, entries, int64(at/linux.PageSize*8)); err != nil {
-			return fmt.Errorf("cannot read the page map of thread %d: %w", m.Via, err)
+			return fmt.Errorf("cannot read the page map of thread %d: %w", m.Via, m.Via.Check(err))
 		} else if n < len(entries) {
-			return unix.ESRCH
+			return ErrGone
 		}
 		return nil
 	}

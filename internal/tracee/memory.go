@@ -2,7 +2,6 @@ package tracee
 
 import (
 	"fmt"
-	"io"
 	"runtime"
 	"unsafe"
 
@@ -25,7 +24,7 @@ const bulk = 8 << 10
 func OpenMemory(tid Tid) (*Memory, error) {
 	fd, err := unix.Open(tid.Path("mem"), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, fmt.Errorf("cannot open the memory of process %d: %w", tid, err)
+		return nil, fmt.Errorf("cannot open the memory of process %d: %w", tid, tid.Check(err))
 	}
 	return &Memory{fd, tid}, nil
 }
@@ -63,7 +62,7 @@ func (m *Memory) transfer(directNr, fileNr uintptr, a linux.Addr, b []byte) (don
 		case e != 0:
 			return done, fmt.Errorf("memory at %v: %w", at, e)
 		case n == 0:
-			return done, fmt.Errorf("memory at %v: %w", at, io.EOF) // the address space is gone
+			return done, fmt.Errorf("memory at %v: %w", at, ErrGone) // no thread has the address space any more
 		}
 		done += int(n)
 	}

@@ -11,7 +11,8 @@ import (
 
 // Pagemap tells which pages of an address space exist, or were written.
 type Pagemap struct {
-	fd int
+	fd  int
+	tid Tid
 	// NoScan forces the way of kernels before 6.7.
 	NoScan bool
 }
@@ -19,7 +20,7 @@ type Pagemap struct {
 // OpenPagemap opens the page map of the address space that tid is in now.
 func OpenPagemap(tid Tid) (*Pagemap, error) {
 	fd, err := unix.Open(tid.Path("pagemap"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	return &Pagemap{fd: fd}, err
+	return &Pagemap{fd: fd, tid: tid}, tid.Check(err)
 }
 
 // Close releases the descriptor.
@@ -58,7 +59,8 @@ func (p *Pagemap) scan(pages []linux.Addr, r linux.Range, flags, required uint64
 // Written appends the pages in r that were written since the last call, and
 // protects them again. r must be registered with an asynchronous userfaultfd.
 func (p *Pagemap) Written(pages []linux.Addr, r linux.Range) ([]linux.Addr, error) {
-	return p.scan(pages, r, scanProtects, pageWritten)
+	pages, err := p.scan(pages, r, scanProtects, pageWritten)
+	return pages, p.tid.Check(err)
 }
 
 // Resident appends the pages in r that have ever been touched.

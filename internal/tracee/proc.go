@@ -25,7 +25,7 @@ func (tid Tid) StatFd(fd int32, st *unix.Stat_t) error {
 	path := strconv.AppendInt(append(b[:0], "/proc/"...), int64(tid), 10)
 	strconv.AppendInt(append(path, "/fd/"...), int64(fd), 10)
 	if _, _, e := unix.Syscall(unix.SYS_STAT, uintptr(unsafe.Pointer(&b)), uintptr(unsafe.Pointer(st)), 0); e != 0 {
-		return e
+		return tid.Check(e)
 	}
 	return nil
 }
@@ -40,9 +40,15 @@ func (tid Tid) FdInfo(fd int32) (offset, flags uint64) {
 
 // Read returns a file from the thread's /proc folder.
 func (tid Tid) Read(name string) ([]byte, error) {
-	fd, err := unix.Open(tid.Path(name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	text, err := readFile(tid.Path(name))
+	return text, tid.Check(err)
+}
+
+// readFile is os.ReadFile without the system calls that Go's poller adds.
+func readFile(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", tid.Path(name), err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	defer unix.Close(fd) //nolint:errcheck // read-only
 	b := make([]byte, 0, 4096)
@@ -51,7 +57,7 @@ func (tid Tid) Read(name string) ([]byte, error) {
 		switch {
 		case err == unix.EINTR:
 		case err != nil:
-			return nil, fmt.Errorf("%s: %w", tid.Path(name), err)
+			return nil, fmt.Errorf("%s: %w", path, err)
 		case n == 0:
 			return b, nil
 		default:
@@ -78,17 +84,27 @@ func (tid Tid) Stat() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	if fields := statFields(text); fields != nil {
+		return fields, nil
+	}
+	return nil, tid.Check(fmt.Errorf("%s is cut short", tid.Path("stat")))
+}
+
+func statFields(text []byte) []string {
 	fields := append(make([]string, 3), strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))...)
 	if len(fields) < 48 {
-		return nil, unix.ESRCH
+		return nil
 	}
-	return fields, nil
+	return fields
 }
 
 // Dead reports whether the thread has finished exiting, whether or not it can be reaped.
 func (t *Thread) Dead() bool {
 	fields, err := t.Tid.Stat()
-	return err != nil || fields[3] == "Z" || fields[3] == "X"
+	if err != nil {
+		return Gone(err)
+	}
+	return fields[3] == "Z" || fields[3] == "X"
 }
 
 // HasMemory reports whether the thread has yet to let go of its address space.
@@ -137,7 +153,7 @@ func (tid Tid) Mappings() ([]Mapping, error) {
 		maps = append(maps, ParseMapping(line))
 	}
 	if len(maps) == 0 {
-		return nil, unix.ESRCH
+		return nil, ErrGone
 	}
 	return maps, nil
 }

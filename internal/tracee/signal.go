@@ -90,7 +90,7 @@ func (t *Thread) Send(pid Tid, sig unix.Signal, ticket uint64) error {
 	_, _, e := unix.RawSyscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(pid), uintptr(t.Tid), uintptr(sig),
 		uintptr(unsafe.Pointer(&s)), 0, 0)
 	if e != 0 {
-		return e
+		return t.failed("rt_tgsigqueueinfo", e)
 	}
 	return nil
 }
@@ -122,7 +122,7 @@ func (t *Thread) FaultPending() (bool, error) {
 	n, _, e := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.Tid),
 		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&queue)), 0, 0)
 	if e != 0 {
-		return false, e
+		return false, t.failed("PTRACE_PEEKSIGINFO", e)
 	}
 	for i := range queue[:n] {
 		if queue[i].IsFault() {

@@ -1,13 +1,13 @@
 // Package tracee controls processes through ptrace. The kernel takes requests
 // only from the thread that attached, so a Tracer and all its Threads belong to
 // one locked goroutine. A tracee can die at any time: every request can fail
-// with an error for which Gone is true, and the death then arrives as a stop.
+// with ErrGone, and the death then arrives as a stop.
 package tracee
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"runtime"
 	"unsafe"
 
@@ -18,11 +18,6 @@ import (
 
 // Tid is a live thread.
 type Tid int32
-
-// Gone reports whether err means that a tracee died under us.
-func Gone(err error) bool {
-	return errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT) || errors.Is(err, io.EOF)
-}
 
 // Values of orig_rax.
 const (
@@ -47,14 +42,14 @@ type Thread struct {
 
 func (t *Thread) request(req int, addr uintptr, data unsafe.Pointer) error {
 	if _, _, e := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(req), uintptr(t.Tid), addr, uintptr(data), 0, 0); e != 0 {
-		return fmt.Errorf("ptrace request %#x on thread %d: %w", req, t.Tid, e)
+		return t.failed(fmt.Sprintf("ptrace request %#x", req), e)
 	}
 	return nil
 }
 
 func (t *Thread) command(req int, addr, data uintptr) error {
 	if _, _, e := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(req), uintptr(t.Tid), addr, data, 0, 0); e != 0 {
-		return fmt.Errorf("ptrace request %#x on thread %d: %w", req, t.Tid, e)
+		return t.failed(fmt.Sprintf("ptrace request %#x", req), e)
 	}
 	return nil
 }
@@ -161,6 +156,19 @@ func (t *Thread) Blocked() (set Sigset, err error) {
 // Block sets the signal mask.
 func (t *Thread) Block(set Sigset) error {
 	return t.request(unix.PTRACE_SETSIGMASK, 8, unsafe.Pointer(&set))
+}
+
+// WithSignalsBlocked calls f with all of the thread's signals blocked, and then
+// restores the mask, even if f fails. It returns the first error.
+func (t *Thread) WithSignalsBlocked(f func() error) error {
+	mask, err := t.Blocked()
+	if err != nil {
+		return err
+	}
+	if err := t.Block(^Sigset(0)); err != nil {
+		return err
+	}
+	return cmp.Or(f(), t.Block(mask))
 }
 
 // Message is the detail of a Spawned, Execed or Exiting stop: the new thread,

@@ -191,11 +191,11 @@ func (t *Thread) Wait() (Stop, error) {
 	for {
 		stop, err := t.wait(Now()+time.Second, false)
 		if !errors.Is(err, ErrTimeout) {
-			return stop, err
+			return stop, t.Tid.Check(err)
 		}
 		// A killed leader reports nothing until its other threads are reaped.
 		if t.Dead() {
-			return Stop{}, unix.ESRCH
+			return Stop{}, ErrGone
 		}
 	}
 }
@@ -240,7 +240,7 @@ func (t *Thread) Expect(kind StopKind) error {
 func (t *Thread) Unexpected(stop Stop) error {
 	if stop.Dying() {
 		t.tracer.Unwait(stop)
-		return unix.ESRCH
+		return ErrGone
 	}
 	return fmt.Errorf("thread %d stopped unexpectedly for %v", t.Tid, stop)
 }

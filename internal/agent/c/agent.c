@@ -22,7 +22,7 @@ struct control {
 		volatile u32 waiting; /* recording: the thread is in a call that can block */
 	};
 	volatile u8 stop;  /* the tracer wants the thread */
-	volatile u8 company; /* other threads wait for this one's turn to end */
+	volatile u8 multithreaded; /* other threads wait for this one's turn to end */
 	u8 replay;
 	u8 done; /* the call was completed, not declined */
 	u64 site, target;
@@ -337,7 +337,7 @@ static struct record *record_syscall(u64 nr, const u64 *args)
 	u64 live[6], most[3], room = MAX_HEADERS;
 	copy(live, args, sizeof live);
 	int only_peek = 0;
-	if (control->company) {
+	if (control->multithreaded) {
 		if (would_wait(rule, args))
 			return 0;
 		if (rule->block == EPOLL && (int)args[rule->timeout]) {
