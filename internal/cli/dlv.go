@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
@@ -14,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/frontend/delve"
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -46,29 +46,15 @@ func runDelve(name string, args, env []string) error {
 	if err != nil {
 		return err
 	}
-	caught, forwarded := make(chan os.Signal, 4), make(chan os.Signal, 4)
-	signal.Notify(caught, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP)
-	defer signal.Stop(caught)
-	go func() {
-		for sig := range caught {
-			if (sig != syscall.SIGINT && sig != syscall.SIGQUIT) || !inForeground() {
-				forwarded <- sig
-			}
-		}
-	}()
-	return debuggerStatus(delve.Run(append([]string{path}, args...), env, forwarded))
+	return debuggerStatus(delve.Run(append([]string{path}, args...), env))
 }
 
 // debuggerStatus turns the way that a debugger ended into our own exit status.
 func debuggerStatus(err error) error {
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	if !ok {
-		return err
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exitError{status: linux.ShellStatus(exit.Sys().(syscall.WaitStatus))}
 	}
-	if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
-		return exitError{status: 128 + int(status.Signal())}
-	}
-	return exitError{status: exit.ExitCode()}
+	return err
 }
 
 // debugInDelve has Delve start a second reprise, under the name rr, and hands that our flags.

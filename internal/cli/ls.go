@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -60,6 +61,8 @@ type lsEntry struct {
 	Argv  []string `json:"argv,omitempty"`
 	Dir   string   `json:"dir,omitempty"`
 	Error string   `json:"error,omitempty"`
+
+	outcome string // ending in words
 }
 
 func (o lsOptions) list(args []string) ([]lsEntry, error) {
@@ -127,7 +130,7 @@ func (e *lsEntry) inspect() {
 		e.State = "incomplete"
 	}
 	if len(t.Processes) > 0 && t.Processes[0].Last != 0 {
-		e.ending = endingOf(t.Processes[0].Status)
+		e.ending, e.outcome = endingOf(t.Processes[0].Status), linux.FormatStatus(t.Processes[0].Status, linux.KilledBy)
 	}
 }
 
@@ -165,8 +168,8 @@ func (e lsEntry) longLine() string {
 	if !e.Started.IsZero() {
 		date = e.Started.Format(time.DateTime)
 	}
-	if e.State == "complete" && e.ending != (ending{}) {
-		outcome = e.outcome()
+	if e.State == "complete" && e.outcome != "" {
+		outcome = e.outcome
 	}
 	command := cmp.Or(commandLine(e.Argv), "-")
 	// go test runs each package's program in that package's folder, under a name that may be shared.

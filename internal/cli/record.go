@@ -8,13 +8,16 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record"
+	"github.com/reprise-dev/reprise/internal/signals"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -85,7 +88,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	o.Argv, o.CPU = args, o.policy.processor(stderr)
 	o.CPU.CPUIDFaulting = o.CPU.CPUIDFaulting && !o.noFaulting
 	o.Warn = func(message string) { notify(stderr, "%s", message) }
-	o.Started = forwardSignals(calledAsRR(cmd), o.policy.killAfter)
+	o.Started = signals.ForwardToProgram(calledAsRR(cmd), o.policy.killAfter)
 	out, err := o.createTrace()
 	if err != nil {
 		return err
@@ -113,7 +116,10 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if o.printStats {
 		printStats(stderr, &result.Stats)
 	}
-	return exitLike(result.Status)
+	if result.Status.Signaled() {
+		signals.Die(result.Status.Signal())
+	}
+	return exitError{status: linux.ShellStatus(syscall.WaitStatus(result.Status))}
 }
 
 func (o *recordOptions) createTrace() (*trace.Writer, error) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -9,11 +8,11 @@ import (
 	"os/exec"
 	"os/signal"
 	"strconv"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/frontend/gdb"
+	"github.com/reprise-dev/reprise/internal/signals"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/culprit"
@@ -44,17 +43,16 @@ func (o *replayOptions) debug(cmd *cobra.Command, t *trace.Trace, debuggerArgs [
 	defer server.Timeline.Close()
 	defer server.Files.Close()
 
-	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP)
-	defer signal.Stop(signals)
+	caught := signals.Catch()
+	defer signal.Stop(caught)
 	if !o.serve {
-		return o.launch(stderr, server, d, signals, debuggerArgs)
+		return o.launch(stderr, server, d, caught, debuggerArgs)
 	}
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		notify(stderr, "anyone who can reach %s can read this trace and run code in its replay", listener.Addr())
 	}
 	go func() {
-		<-signals
+		<-caught
 		d.close()
 	}()
 	fmt.Fprint(stderr, server.LaunchLine(listener.Addr().String()))
@@ -124,7 +122,7 @@ func (o *replayOptions) debuggerArguments(afterDash []string) (args []string) {
 }
 
 // launch runs the debugger, serves it until it exits, and passes on its exit status.
-func (o *replayOptions) launch(stderr io.Writer, server *gdb.Server, d *door, signals <-chan os.Signal, afterDash []string) error {
+func (o *replayOptions) launch(stderr io.Writer, server *gdb.Server, d *door, caught <-chan os.Signal, afterDash []string) error {
 	args, err := server.Arguments(o.debugger, d.listener.Addr().String(), o.debuggerArguments(afterDash))
 	if err != nil {
 		return err
@@ -140,24 +138,11 @@ func (o *replayOptions) launch(stderr io.Writer, server *gdb.Server, d *door, si
 			ended <- fmt.Errorf("cannot start the debugger: %w", err)
 			return
 		}
-		go func() {
-			for sig := range signals {
-				if (sig != syscall.SIGINT && sig != syscall.SIGQUIT) || !inForeground() {
-					_ = debugger.Process.Signal(sig) // it may have ended
-				}
-			}
-		}()
+		go signals.Forward(caught, debugger.Process.Signal)
 		ended <- debugger.Wait()
 	}()
 	if err := d.serve(stderr, server, true); err != nil {
 		notify(stderr, "%v", err)
 	}
-	err = <-ended
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
-			return exitError{status: 128 + int(status.Signal())}
-		}
-		return exitError{status: exit.ExitCode()}
-	}
-	return err
+	return debuggerStatus(<-ended)
 }

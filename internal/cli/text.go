@@ -56,13 +56,6 @@ func endingOf(status int32) ending {
 	return ending{ExitCode: new(ws.ExitStatus())}
 }
 
-func (e ending) outcome() string {
-	if e.ExitCode != nil {
-		return fmt.Sprintf("exited with %d", *e.ExitCode)
-	}
-	return "killed by " + e.Signal
-}
-
 func humanSize(n int64) string {
 	if n < 1024 {
 		return fmt.Sprintf("%dB", n)

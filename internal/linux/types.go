@@ -14,6 +14,9 @@ type Addr uint64
 // PageSize is the size of a small page.
 const PageSize = 4096
 
+// UserEnd is the end of user space with four-level paging, the kernel's TASK_SIZE. Programs get higher addresses only by asking.
+const UserEnd = 1<<47 - PageSize
+
 func (a Addr) String() string { return fmt.Sprintf("%#x", uint64(a)) }
 
 // PageDown rounds a down to the start of its page.

@@ -21,9 +21,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
-// userEnd is the top of the address space that programs get unasked.
-const userEnd = 1<<47 - linux.PageSize
-
 // Host owns the processes of any number of Machines. All belong to the
 // goroutine that made it, which stays locked to its thread.
 type Host struct {
@@ -130,7 +127,7 @@ func (h *Host) startBlank() error {
 	}
 	// One call at a time, since there is no memory yet for a list.
 	data := linux.Range{Start: agent.Base + 4*linux.PageSize, End: agent.Scratch}
-	calls := []agent.Call{unmap(linux.Range{End: agent.Base}), unmap(linux.Range{Start: data.Start, End: userEnd}),
+	calls := []agent.Call{unmap(linux.Range{End: agent.Base}), unmap(linux.Range{Start: data.Start, End: linux.UserEnd}),
 		mapAnonymous(data, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC)}
 	inherited, _ := os.ReadDir(thread.Tid.Path("fd"))
 	for _, entry := range inherited {

@@ -20,7 +20,7 @@ var le = binary.LittleEndian
 // can replay no more. The outcome is Called only if the thread tries to exit.
 func (m *Machine) Improvise(s *Space, t *Thread, c *Control, print func(fd int, data []byte)) (out probe.Outcome, err error) {
 	// With no detours, every call comes here, and the thread is never in our code.
-	if err := errors.Join(s.load(t), s.lift(linux.Range{End: userEnd})); err != nil {
+	if err := errors.Join(s.load(t), s.lift(linux.Range{End: linux.UserEnd})); err != nil {
 		return out, err
 	}
 	for {

@@ -37,7 +37,7 @@ func (m *Machine) Mappings(s *Space) (list []Mapping) {
 		}
 	}
 	for _, l := range live {
-		for l.Start < l.End && l.Start < userEnd {
+		for l.Start < l.End && l.Start < linux.UserEnd {
 			piece, hidden := Mapping{Range: l.Range, Prot: l.Prot, Shared: l.Shared, Offset: l.Offset}, false
 			if id := trace.FileID(filepath.Base(strings.TrimSuffix(l.Name, " (deleted)"))); m.Names[id] != "" {
 				piece.File, piece.Name = id, m.Names[id]

@@ -45,10 +45,9 @@ type storeWatch struct {
 
 // watchStores shares the debug registers out. A range that they cannot cover takes one, and is wide.
 func watchStores(ranges ...linux.Range) (w storeWatch) {
-	const userEnd = 1<<47 - linux.PageSize
 	for i, r := range ranges {
 		triggers := tracee.Cover(r, tracee.Write)
-		if r.End > userEnd || r.End < r.Start || r.Overlaps(agent.Region) {
+		if r.End > linux.UserEnd || r.End < r.Start || r.Overlaps(agent.Region) {
 			triggers = nil // none of the program's memory is there
 		}
 		if len(w.triggers)+len(triggers)+len(ranges[i+1:]) > tracee.NumDebugRegs {

@@ -104,10 +104,8 @@ func (o *Options) judge(run *Run, matched bool) error {
 	switch status := syscall.WaitStatus(t.Processes[0].Status); {
 	case o.Timeout > 0 && run.Took >= o.Timeout && status.Signal() == syscall.SIGKILL:
 		run.Failure = fmt.Sprintf("timed out after %v", o.Timeout)
-	case status.Signaled():
-		run.Failure = "was killed by " + linux.SignalName(int(status.Signal()))
-	case status.ExitStatus() != 0:
-		run.Failure = fmt.Sprintf("exited with status %d", status.ExitStatus())
+	case status != 0:
+		run.Failure = linux.FormatStatus(int32(status), linux.WasKilledBy)
 	case matched:
 		run.Failure = fmt.Sprintf("printed a match for %s", o.FailOn)
 	}

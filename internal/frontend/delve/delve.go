@@ -3,14 +3,16 @@
 package delve
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
+
+	"github.com/reprise-dev/reprise/internal/signals"
 )
 
 // Is judges a debugger by its file name.
@@ -42,7 +44,9 @@ func installDirs() []string {
 
 // Run runs Delve on our own standard streams, sending it the signals that arrive.
 // An *exec.ExitError tells how it ended.
-func Run(argv, env []string, signals <-chan os.Signal) error {
+func Run(argv, env []string) error {
+	caught := signals.Catch()
+	defer signal.Stop(caught)
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -76,18 +80,8 @@ func Run(argv, env []string, signals <-chan os.Signal) error {
 	if err != nil {
 		return err
 	}
-	done := make(chan error, 1)
-	go func() { done <- cmd.Wait() }()
-	for {
-		select {
-		case err := <-done:
-			return err
-		case sig := <-signals:
-			if err := cmd.Process.Signal(sig); err != nil && !errors.Is(err, os.ErrProcessDone) {
-				return err
-			}
-		}
-	}
+	go signals.Forward(caught, cmd.Process.Signal)
+	return cmd.Wait()
 }
 
 func command(argv, env []string) *exec.Cmd {

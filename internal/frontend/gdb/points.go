@@ -50,12 +50,11 @@ func (f *fields) conditions() (list [][]byte) {
 }
 
 func (s *session) insertPoint(f *fields) string {
-	const userEnd = 1<<47 - linux.PageSize // debug registers refuse the kernel's addresses
 	key, conditions := f.point(), f.conditions()
 	if f.bad {
 		return replyMalformed
 	}
-	if s.points[key] = bytecode.Compile(key.Start, conditions); key.kind >= writeWatch && (key.End > userEnd || !s.stops().Fits()) {
+	if s.points[key] = bytecode.Compile(key.Start, conditions); key.kind >= writeWatch && (key.End > linux.UserEnd || !s.stops().Fits()) {
 		delete(s.points, key)
 		return replyRefused
 	}

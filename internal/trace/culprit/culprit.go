@@ -4,7 +4,6 @@ package culprit
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"syscall"
 
@@ -45,13 +44,10 @@ func Pick(processes []trace.Process) (chosen *trace.Process, others []*trace.Pro
 
 // Outcome says how a process ended, as the predicate of a sentence.
 func Outcome(p *trace.Process) string {
-	switch {
-	case p.Last == 0 || p.Survivor:
+	if p.Last == 0 || p.Survivor {
 		return "was still running"
-	case status(p).Signaled():
-		return "died of " + linux.SignalName(int(status(p).Signal()))
 	}
-	return fmt.Sprintf("exited with %d", status(p).ExitStatus())
+	return linux.FormatStatus(p.Status, linux.DiedOf)
 }
 
 func status(p *trace.Process) syscall.WaitStatus { return syscall.WaitStatus(p.Status) }
@@ -75,7 +71,7 @@ func killed(p *trace.Process) bool { return p.Last == 0 || status(p).Signaled() 
 func passedOn(child, parent *trace.Process) bool {
 	c, p := status(child), status(parent)
 	if c.Signaled() {
-		return p.Signal() == c.Signal() || p.ExitStatus() == 128+int(c.Signal())
+		return p.Signal() == c.Signal() || p.ExitStatus() == linux.ShellStatus(c)
 	}
 	return c == p
 }

@@ -3,20 +3,10 @@ package steps
 import (
 	"fmt"
 	"strings"
-	"syscall"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
-
-// Outcome puts a wait status in words.
-func Outcome(status int32) string {
-	ws := syscall.WaitStatus(status)
-	if ws.Signaled() {
-		return "killed by " + linux.SignalName(int(ws.Signal()))
-	}
-	return fmt.Sprintf("exited with %d", ws.ExitStatus())
-}
 
 // Describe puts the step as strace would. The text may hold control characters.
 func (s *Step) Describe() string {
@@ -43,7 +33,7 @@ func (s *Step) Describe() string {
 		if e.Status == trace.StatusExec {
 			return "+++ left its address space by exec +++"
 		}
-		return "+++ " + Outcome(e.Status) + " +++"
+		return "+++ " + linux.FormatStatus(e.Status, linux.KilledBy) + " +++"
 	}
 	return s.Kind()
 }

@@ -6,10 +6,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-const (
-	lowestAddr  = 0x10000        // the usual vm.mmap_min_addr
-	highestAddr = 0x7ffffffff000 // TASK_SIZE with four-level paging
-)
+const lowestAddr = 0x10000 // the usual vm.mmap_min_addr
 
 // invalidOpcodes raise SIGILL in 64-bit mode whatever follows them. 0xd5 is
 // missing because APX makes it a prefix.
@@ -24,7 +21,7 @@ var invalidOpcodes = [256]bool{
 // there. It tries near destinations first, and about 3,000 at most. With no
 // interior offsets the destination is page-aligned.
 func Pun(at linux.Addr, interior []int, size uint64, free func(linux.Range) bool) (linux.Addr, bool) {
-	if size > math.MaxInt32/2 || at >= highestAddr {
+	if size > math.MaxInt32/2 || at >= linux.UserEnd {
 		return 0, false
 	}
 	up := punSearch{origin: int64(at) + JmpLen, size: int64(size), step: 16}
@@ -37,7 +34,7 @@ func Pun(at linux.Addr, interior []int, size uint64, free func(linux.Range) bool
 	down := up
 	down.flip = -1
 	up.seek(max(0, lowestAddr-up.origin))
-	down.seek(max(0, down.origin+down.size-highestAddr))
+	down.seek(max(0, down.origin+down.size-linux.UserEnd))
 	for {
 		s := &up
 		if down.distance < up.distance {
@@ -81,7 +78,7 @@ func (s *punSearch) seek(distance int64) {
 			b = 4 // a carry may have spoilt a higher byte
 		}
 	}
-	if d := s.destination(); s.distance > limit || d < lowestAddr || d+s.size > highestAddr {
+	if d := s.destination(); s.distance > limit || d < lowestAddr || d+s.size > linux.UserEnd {
 		s.distance = exhausted
 	}
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func TestPunOffersOnlyTrappingDestinations(t *testing.T) {
-	for _, at := range []linux.Addr{0x1000, 0x401234, 0x7f1234567ffd, highestAddr - 9} {
+	for _, at := range []linux.Addr{0x1000, 0x401234, 0x7f1234567ffd, linux.UserEnd - 9} {
 		for set := range 16 {
 			var interior []int
 			for offset := 1; offset < JmpLen; offset++ {
@@ -22,7 +22,7 @@ func TestPunOffersOnlyTrappingDestinations(t *testing.T) {
 				jump, ok := Jmp(at, r.Start)
 				_, back := Jmp(r.End, at)
 				distance := max(int64(r.Start-at-JmpLen), int64(at+JmpLen-r.Start)-1)
-				if !ok || !back || r.Len() != 64 || r.Start < lowestAddr || r.End > highestAddr ||
+				if !ok || !back || r.Len() != 64 || r.Start < lowestAddr || r.End > linux.UserEnd ||
 					distance < last || set == 0 && r.Start != r.Start.PageDown() {
 					t.Fatalf("at %v, interior %v: offered %v", at, interior, r)
 				}
