@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // addCompletions has shells complete a trace's name wherever a command's usage takes one.
@@ -19,7 +19,7 @@ func addCompletions(root *cobra.Command) {
 }
 
 func completeTrace(_ *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
-	dirs, _ := trace.List(trace.Root()) // there may be none yet
+	dirs, _ := store.List(store.Root()) // there may be none yet
 	for _, dir := range dirs {
 		if name := filepath.Base(dir); strings.HasPrefix(name, prefix) && printable(name) == name {
 			names = append(names, name)

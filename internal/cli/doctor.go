@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/moment"
-	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
@@ -84,8 +84,8 @@ func examine() *checkup {
 		"preempting a thread hashes resident pages, up to 32 MB: slower, and a weaker check in large programs (needs Linux 6.7, and Docker denies it)")
 	c.prefer("PAGEMAP_SCAN", tracee.CanScanPages(), "resident pages are listed in one call",
 		"/proc/PID/pagemap is read instead, which is slower for large mappings (needs Linux 6.7)")
-	reflinks, err := tryReflink(trace.Root())
-	c.require("trace folder", trace.Root(), err)
+	reflinks, err := tryReflink(store.Root())
+	c.require("trace folder", store.Root(), err)
 	c.prefer("reflinks", reflinks, "mapped files on the same file system take no room in a trace",
 		"each mapped file is copied once, and shared between traces")
 	for _, debugger := range []string{"gdb", "lldb", "dlv"} {

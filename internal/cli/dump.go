@@ -17,6 +17,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func init() { commands = append(commands, newDumpCommand) }
@@ -95,7 +96,7 @@ func (o *dumpOptions) takeRange(args []string) ([]string, error) {
 	last := args[len(args)-1]
 	m := regexp.MustCompile(`^(\d{1,19})(-(\d{0,19}))?$`).FindStringSubmatch(last)
 	if len(args) == 1 {
-		if _, err := trace.Find(last); m == nil || err == nil {
+		if _, err := store.Find(last); m == nil || err == nil {
 			return args, nil
 		}
 	}

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func init() { commands = append(commands, newGcCommand) }
@@ -16,7 +16,7 @@ func newGcCommand() *cobra.Command {
 are not open, and what a killed hunt left. No trace is removed.`,
 		Args: atMostArgs(0),
 		Run: func(cmd *cobra.Command, _ []string) {
-			notify(cmd.ErrOrStderr(), "freed %s", humanSize(trace.Collect()))
+			notify(cmd.ErrOrStderr(), "freed %s", humanSize(store.Collect()))
 		},
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/reprise-dev/reprise/internal/cli/hunt"
-	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // A hunt that catches nothing exits 0.
@@ -103,7 +103,7 @@ func (o *huntOptions) run(cmd *cobra.Command, args []string) (caught bool, err e
 	if err := o.configure(cmd, args); err != nil {
 		return false, usageError(cmd, err)
 	}
-	home := trace.Root()
+	home := store.Root()
 	if o.dir != "" {
 		if _, err := os.Lstat(o.dir); err == nil {
 			return false, fmt.Errorf("%s already exists; name a new folder", o.dir)
@@ -118,7 +118,7 @@ func (o *huntOptions) run(cmd *cobra.Command, args []string) (caught bool, err e
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
 	defer stop()
-	if o.Work, err = trace.Scratch(home); err != nil {
+	if o.Work, err = store.Scratch(home); err != nil {
 		return false, err
 	}
 	stdout, stderr := cmd.OutOrStdout(), cmd.ErrOrStderr()
@@ -128,12 +128,17 @@ func (o *huntOptions) run(cmd *cobra.Command, args []string) (caught bool, err e
 		_, _ = fmt.Fprint(stderr, "\r\x1b[K")
 	}
 	if run != nil {
-		if run.Trace, err = trace.Adopt(run.Trace, o.dir, o.Argv[0]); err != nil {
+		if o.dir == "" {
+			run.Trace, err = store.Adopt(run.Trace, o.Argv[0])
+		} else {
+			run.Trace, err = o.dir, store.Move(run.Trace, o.dir)
+		}
+		if err != nil {
 			return false, fmt.Errorf("a run failed, and its trace is still under %s: %w", o.Work, err)
 		}
 	}
 	err = errors.Join(err, os.RemoveAll(o.Work))
-	if trace.Prune(); err != nil {
+	if store.Prune(); err != nil {
 		return false, err
 	}
 	return run != nil, o.showResult(stdout, stderr, run)

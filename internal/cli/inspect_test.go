@@ -15,6 +15,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // These tests run the commands that read traces, on traces made by hand.
@@ -70,7 +71,7 @@ var sampleStart = time.Date(2030, 1, 2, 3, 4, 0, 0, time.Local)
 // startSample writes a program that vforks a child, which crashes. It leaves the Writer open.
 func startSample(t *testing.T, program string, second int) *trace.Writer {
 	argv := []string{program, "arg"}
-	w, err := trace.CreateIn(program, trace.Header{Argv: argv, Started: sampleStart.UnixNano() + int64(second)*1e9})
+	w, err := store.CreateIn(program, trace.Header{Argv: argv, Started: sampleStart.UnixNano() + int64(second)*1e9})
 	noError(t, err)
 	t.Cleanup(func() { _ = w.Close() })
 	w.PutSpace(trace.Space{ID: 1, Pid: 10, First: 1, Exe: program, Argv: argv})
@@ -94,7 +95,7 @@ func startSample(t *testing.T, program string, second int) *trace.Writer {
 		e.Space = 1
 		w.Append(&e)
 	}
-	return w
+	return w.Writer
 }
 
 func writeSample(t *testing.T, program string, second int) string {

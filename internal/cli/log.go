@@ -13,7 +13,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/analysis/query"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
-	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func init() { commands = append(commands, newLogCommand) }
@@ -85,7 +85,7 @@ var traceLike = regexp.MustCompile(`^(\.{0,2}/[^:]*|[^:]*-\d+/?)$`)
 // namesTrace tells a trace from a location, though a program or a folder may be named as a function is.
 // What only looks like a trace counts too, so that the error is about the trace.
 func namesTrace(arg string) bool {
-	if path, err := trace.Find(arg); err == nil {
+	if path, err := store.Find(arg); err == nil {
 		_, notFolder := os.Stat(filepath.Join(path, "events"))
 		if info, err := os.Stat(path); notFolder == nil || err == nil && info.Mode().IsRegular() && info.Mode()&0o100 == 0 { // or a pack
 			return true

@@ -18,6 +18,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func init() { commands = append(commands, newLsCommand) }
@@ -66,7 +67,7 @@ type lsEntry struct {
 }
 
 func (o lsOptions) list(args []string) ([]lsEntry, error) {
-	root := trace.Root()
+	root := store.Root()
 	if len(args) > 0 {
 		root = args[0]
 	}
@@ -74,8 +75,8 @@ func (o lsOptions) list(args []string) ([]lsEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	dirs, err := trace.List(root)
-	if trace.IsPack(root) {
+	dirs, err := store.List(root)
+	if store.IsPack(root) {
 		dirs, err = []string{root}, nil
 	}
 	nothingRecorded := len(args) == 0 && errors.Is(err, fs.ErrNotExist)

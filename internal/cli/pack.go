@@ -9,6 +9,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/symbols/carry"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func init() { commands = append(commands, newPackCommand) }
@@ -48,7 +49,7 @@ func pack(stderr io.Writer, t *trace.Trace, output string, sources bool) error {
 	if err != nil {
 		return err
 	}
-	if err := t.Pack(output, attached); err != nil {
+	if err := store.Pack(t, output, attached); err != nil {
 		return err
 	}
 	info, err := os.Stat(output)

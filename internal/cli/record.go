@@ -19,6 +19,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record"
 	"github.com/reprise-dev/reprise/internal/signals"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
@@ -95,7 +96,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	o.Started = o.launch.announcing(out.Dir(), o.Started, o.Warn)
 	stopSaves := o.openWindow(out, stderr)
-	result, err := record.Run(o.Options, out)
+	result, err := record.Run(o.Options, out.Writer)
 	stopSaves()
 	if failure, ok := errors.AsType[record.StartError](err); ok {
 		out.Discard()
@@ -122,14 +123,14 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	return exitError{status: linux.ShellStatus(syscall.WaitStatus(result.Status))}
 }
 
-func (o *recordOptions) createTrace() (*trace.Writer, error) {
+func (o *recordOptions) createTrace() (*store.Recording, error) {
 	dir, _ := os.Getwd()
 	header := trace.Header{Version: version(), Argv: o.Argv, Dir: dir, Started: time.Now().UnixNano(),
 		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed, Confined: tracee.Confined(), Window: o.Window != nil}
 	if o.dir != "" {
-		return trace.Create(o.dir, header)
+		return store.Create(o.dir, header)
 	}
-	return trace.CreateIn(o.Argv[0], header)
+	return store.CreateIn(o.Argv[0], header)
 }
 
 // findProgram searches PATH as a shell would.

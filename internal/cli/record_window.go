@@ -13,6 +13,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record"
 	"github.com/reprise-dev/reprise/internal/record/flight"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // leastWindow holds a small program, its C library and some events.
@@ -66,8 +67,8 @@ func (o *recordOptions) checkWindow(cmd *cobra.Command) error {
 	return nil
 }
 
-func (w *windowOptions) retire(out *trace.Writer, stderr io.Writer) {
-	keep := trace.Retention{Failures: w.failures}
+func (w *windowOptions) retire(out *store.Recording, stderr io.Writer) {
+	keep := store.Retention{Failures: w.failures}
 	if w.totalSize > 0 {
 		keep.Size = int64(w.totalSize - w.maxSize)
 	}
@@ -77,7 +78,7 @@ func (w *windowOptions) retire(out *trace.Writer, stderr io.Writer) {
 }
 
 // openWindow makes out a flight recorder's, and returns what to call when the recording is over.
-func (o *recordOptions) openWindow(out *trace.Writer, stderr io.Writer) (stop func()) {
+func (o *recordOptions) openWindow(out *store.Recording, stderr io.Writer) (stop func()) {
 	if o.Window == nil {
 		return func() {}
 	}
@@ -101,7 +102,7 @@ func (o *recordOptions) openWindow(out *trace.Writer, stderr io.Writer) (stop fu
 }
 
 // closeWindow ends a flight recording. The program's status stands even if there was no room for its last events.
-func (o *recordOptions) closeWindow(out *trace.Writer, result *record.Result, stderr io.Writer) {
+func (o *recordOptions) closeWindow(out *store.Recording, result *record.Result, stderr io.Writer) {
 	switch err := out.Close(); {
 	case err != nil:
 		notify(stderr, "the end of the run was not recorded: %v", err)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func init() { commands = append(commands, newRmCommand) }
@@ -24,12 +24,12 @@ A folder that reprise did not make is never removed, even with -f.`,
 			if len(names) == 0 || slices.Contains(names, "") {
 				return usageError(cmd, errors.New("name the traces to remove"))
 			}
-			defer trace.Prune()
+			defer store.Prune()
 			status := 0
 			for _, name := range names {
-				dir, err := trace.Find(name)
+				dir, err := store.Find(name)
 				if err == nil {
-					err = trace.Remove(dir, force)
+					err = store.Remove(dir, force)
 				}
 				status = max(status, reportError(cmd.ErrOrStderr(), err))
 			}

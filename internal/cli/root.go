@@ -14,6 +14,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // Exit statuses, which match rr's.
@@ -137,14 +138,7 @@ func openTrace(args []string) (*trace.Trace, error) {
 	if len(args) > 0 {
 		name = args[0]
 	}
-	dir, err := trace.Find(name)
-	if err == nil {
-		dir, err = trace.Unpack(dir, func(size uint64) { notify(os.Stderr, "unpacking %d MB under %s", size>>20, trace.Root()) })
-	}
-	if err != nil {
-		return nil, err
-	}
-	return trace.Open(dir)
+	return store.Open(name, func(size uint64) { notify(os.Stderr, "unpacking %d MB under %s", size>>20, store.Root()) })
 }
 
 func warnIfIncomplete(stderr io.Writer, t *trace.Trace) {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/record/flight"
-	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func init() { commands = append(commands, newSaveCommand) }
@@ -35,7 +35,7 @@ func newSaveCommand() *cobra.Command {
 				return err
 			}
 			if to != "" {
-				if _, err := trace.Adopt(dir, to, ""); errors.Is(err, fs.ErrExist) {
+				if err := store.Move(dir, to); errors.Is(err, fs.ErrExist) {
 					return fmt.Errorf("%s exists, so the window stays in %s", to, dir)
 				} else if err != nil {
 					return fmt.Errorf(`cannot move the window to %s: %w; it is in %s, and "reprise pack" can copy it`, to, err, dir)

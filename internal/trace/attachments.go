@@ -5,13 +5,15 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
-const (
-	attachmentsName = "attachments"
-	// mostAttachments bounds the size of the list, in bytes.
-	mostAttachments = 32 << 20
-)
+// AttachmentsName is the file that holds Attachments, as JSON.
+const AttachmentsName = "attachments"
+
+// maxAttachments bounds the size of that file.
+const maxAttachments = 32 << 20
 
 // Attachments lists what a pack holds for debuggers, besides what replay needs.
 type Attachments struct {
@@ -21,8 +23,8 @@ type Attachments struct {
 	// Folders are those that compilers ran in, from which ".." may lead to a source.
 	Folders []string `json:"folders,omitempty"`
 
-	// outside locates the files that are to be packed, and are not in the trace.
-	outside map[FileID]string
+	// Outside locates the files that are to be packed, and are not in the trace.
+	Outside map[FileID]string `json:"-"`
 }
 
 // DebugFile is debug information that is kept apart from its program or library.
@@ -35,21 +37,21 @@ type DebugFile struct {
 	Path string `json:"path,omitempty"`
 }
 
-// Add has Pack include the file at path.
+// Add has a pack include the file at path.
 func (a *Attachments) Add(path string) (FileID, error) {
-	f, key, err := openRegular(path)
+	f, key, err := blob.OpenRegular(path)
 	if err != nil {
 		return "", err
 	}
 	defer f.Close() //nolint:errcheck // read-only
-	id, err := scan(f, key.size, nil)
+	id, err := blob.Hash(f, key.Size)
 	if err != nil {
 		return "", err
 	}
-	if a.outside == nil {
-		a.outside = map[FileID]string{}
+	if a.Outside == nil {
+		a.Outside = map[FileID]string{}
 	}
-	a.outside[id] = path
+	a.Outside[id] = path
 	return id, nil
 }
 
@@ -57,9 +59,9 @@ func (a *Attachments) Add(path string) (FileID, error) {
 // Replay does not need it, so a damaged list counts as empty too.
 func (t *Trace) Attachments() *Attachments {
 	var a Attachments
-	if f, _, err := openRegular(filepath.Join(t.Dir, attachmentsName)); err == nil {
+	if f, _, err := blob.OpenRegular(filepath.Join(t.Dir, AttachmentsName)); err == nil {
 		defer f.Close() //nolint:errcheck // read-only
-		if json.NewDecoder(io.LimitReader(f, mostAttachments)).Decode(&a) != nil {
+		if json.NewDecoder(io.LimitReader(f, maxAttachments)).Decode(&a) != nil {
 			return &Attachments{}
 		}
 	}
@@ -70,7 +72,7 @@ func (t *Trace) Attachments() *Attachments {
 func (t *Trace) Files() (ids []FileID) {
 	entries, _ := os.ReadDir(t.Dir)
 	for _, e := range entries {
-		if id := FileID(e.Name()); id.valid() && e.Type().IsRegular() {
+		if id := FileID(e.Name()); id.Valid() && e.Type().IsRegular() {
 			ids = append(ids, id)
 		}
 	}

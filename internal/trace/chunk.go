@@ -6,9 +6,11 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
+// EventsName is the file that every trace has.
+const EventsName = "events"
+
 // The framing of the events file. docs/trace-format.md is its specification.
 const (
-	eventsName    = "events"
 	magic         = "\x89reprise\r\n\x1a\n"
 	formatVersion = 1
 	preambleSize  = len(magic) + 4

@@ -47,7 +47,7 @@ func (w *Writer) Clone(write Op, from *os.File, offset uint64) (Op, bool) {
 func (t *Trace) Cloned(op *Op) ([]byte, error) {
 	f, err := os.OpenFile(filepath.Join(t.Dir, clonedName), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return nil, damaged(t.Dir, "its file %s cannot be opened", clonedName)
+		return nil, Damaged(t.Dir, "its file %s cannot be opened", clonedName)
 	}
 	defer f.Close() //nolint:errcheck // read-only
 	const longestRead = 1 << 31
@@ -57,5 +57,5 @@ func (t *Trace) Cloned(op *Op) ([]byte, error) {
 			return data, nil
 		}
 	}
-	return nil, damaged(t.Dir, "its file %s does not hold what was read, at byte %d", clonedName, op.Offset)
+	return nil, Damaged(t.Dir, "its file %s does not hold what was read, at byte %d", clonedName, op.Offset)
 }

@@ -31,13 +31,13 @@ func sample(t testing.TB) []byte {
 		w.EndSpace(id)
 	}
 	must(t, w.Close())
-	data, err := os.ReadFile(filepath.Join(w.Dir(), eventsName))
+	data, err := os.ReadFile(filepath.Join(w.Dir(), EventsName))
 	must(t, err)
 	return data
 }
 
 func TestTruncationAtEveryLength(t *testing.T) {
-	dir := sandbox(t)
+	dir := t.TempDir()
 	data := sample(t)
 	writeEvents(t, dir, data)
 	_, all, err := readAll(dir)
@@ -67,7 +67,7 @@ func TestTruncationAtEveryLength(t *testing.T) {
 }
 
 func TestEveryFlippedBitIsNoticed(t *testing.T) {
-	dir := sandbox(t)
+	dir := t.TempDir()
 	data := sample(t)
 	for bit := range 8 * len(data) {
 		data[bit/8] ^= 1 << (bit % 8)
@@ -97,7 +97,6 @@ func forge(meta, events []byte, kind chunkKind, size uint32) []byte {
 func forgeRaw(events ...byte) []byte { return forge([]byte{0}, events, chunkRaw, uint32(len(events))) }
 
 func TestErrorsNameTheCause(t *testing.T) {
-	sandbox(t)
 	events := func(data []byte) func(string) { return func(dir string) { writeEvents(t, dir, data) } }
 	for _, c := range []struct {
 		want string
@@ -106,7 +105,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"no such folder", func(dir string) { must(t, os.Remove(dir)) }},
 		{"not a reprise trace", func(string) {}},
 		{"not a reprise trace", events([]byte("party at eight\n"))},
-		{"not a regular file", func(dir string) { must(t, unix.Mkfifo(filepath.Join(dir, eventsName), 0o600)) }},
+		{"not a regular file", func(dir string) { must(t, unix.Mkfifo(filepath.Join(dir, EventsName), 0o600)) }},
 		{"recorded by rr", func(dir string) {
 			for _, name := range []string{"version", "events", "data", "mmaps", "tasks"} {
 				must(t, os.WriteFile(filepath.Join(dir, name), []byte("85\n"), 0o600))
@@ -131,7 +130,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 }
 
 func FuzzReader(f *testing.F) {
-	dir := sandbox(f)
+	dir := f.TempDir()
 	writeEvents(f, dir, sample(f))
 	tr, err := Open(dir)
 	must(f, err)

@@ -5,7 +5,15 @@
 // Replay needs no knowledge of what any system call does.
 package trace
 
-import "github.com/reprise-dev/reprise/internal/linux"
+import (
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace/blob"
+)
 
 // Seq numbers events across the whole recording, from 1. Each call recorded by
 // the agent has a number too: those in Event.Calls precede their event's.
@@ -21,8 +29,8 @@ type SpaceID uint32
 // ObjectID numbers pieces of shared memory from 1.
 type ObjectID uint32
 
-// FileID names a file in the trace's folder: 32 hex digits of its contents' hash.
-type FileID string
+// FileID names a file in the trace's folder by its contents.
+type FileID = blob.ID
 
 // Point says how far the thread runs before an event's effects apply.
 type Point uint8
@@ -36,7 +44,8 @@ const (
 	AtMoment                // until its state is the one in Moment
 )
 
-// Kind says what happened, for people. Replay acts on the point and the effects.
+// Kind says what happened. The point and the effects say nearly all that replay does; it needs
+// the kind to begin and end threads, and to know which call each is in.
 type Kind uint8
 
 // The kinds of event.
@@ -137,6 +146,12 @@ const (
 	OpCloned                    // Len bytes at Offset in the trace's cloned blocks, whose hash is To, are written at Addr
 )
 
+// MapPrivate, as the To of an OpMap of an object, makes the mapping copy-on-write.
+const MapPrivate = 1
+
+// Private reports whether an OpMap of an object keeps its own stores to itself.
+func (op *Op) Private() bool { return op.To == MapPrivate }
+
 // Op is one effect of an event.
 type Op struct {
 	Kind   OpKind
@@ -212,4 +227,23 @@ type Process struct {
 	Status int32    // a wait status, valid once Last is set
 	// Survivor is set if reprise killed it because the first process had ended.
 	Survivor bool
+}
+
+// Alarming reports whether a process with this wait status died of a signal that is no ordinary way to stop one.
+func Alarming(status int32) bool {
+	s := unix.WaitStatus(status)
+	return s.Signaled() && !slices.Contains([]unix.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE}, s.Signal())
+}
+
+// String summarises an event for diagnostics.
+func (e *Event) String() string {
+	text := fmt.Sprintf("event %d: space %d, thread %d, kind %d, point %d, %d calls, %d effects",
+		e.Seq, e.Space, e.Tid, e.Kind, e.Point, e.NumCalls, len(e.Ops))
+	if e.Regs != nil {
+		text += fmt.Sprintf(", at %v", e.Regs.PC())
+	}
+	if c := e.Syscall; c != nil {
+		text += fmt.Sprintf(", %s = %d", linux.FormatCall(uint64(c.Nr), c.Args, c.Strings), c.Result)
+	}
+	return text
 }

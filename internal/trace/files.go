@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // Path is where the trace keeps its copy of a file.
 func (w *Writer) Path(id FileID) string {
 	if w.window != nil && w.window.owed[id] != nil {
-		return selfPath(w.window.owed[id])
+		return blob.SelfPath(w.window.owed[id])
 	}
 	return filepath.Join(w.dir, string(id))
 }
@@ -25,12 +27,12 @@ func (w *Writer) ObjectSize(op *Op) uint64 {
 // AddFile puts a copy of the regular file f into the trace, shared with other
 // traces where that is possible. It leaves f's offset alone.
 func (w *Writer) AddFile(f *os.File) (FileID, error) {
-	key, err := keyOf(f)
+	key, err := blob.KeyOf(f)
 	if err != nil {
 		return "", copyError(f, err)
 	}
 	// Judge this before reading, so that a change during the read changes the key.
-	settled := key.settled()
+	settled := key.Settled()
 	if w.window != nil {
 		return w.addToWindow(f, key, settled)
 	}
@@ -38,69 +40,48 @@ func (w *Writer) AddFile(f *os.File) (FileID, error) {
 		return id, nil
 	}
 	if settled {
-		if id := w.store.lookup(key); id != "" && w.store.linkTo(w.Path(id), id) {
+		if id := w.Cache.Lookup(key); id != "" && w.Cache.LinkTo(w.Path(id), id) {
 			w.known[key] = id
 			return id, nil
 		}
 	}
-	id, err := w.share(f, key.size)
+	id, err := w.share(f, key.Size)
 	if err != nil {
 		return "", copyError(f, err)
 	}
-	if after, _ := keyOf(f); settled && after == key {
+	if after, _ := blob.KeyOf(f); settled && after == key {
 		w.known[key] = id
-		w.store.remember(key, id)
+		w.Cache.Remember(key, id)
 	}
 	return id, nil
 }
 
 // share hashes f before copying it, since that is far cheaper and a copy may exist.
 func (w *Writer) share(f *os.File, size int64) (FileID, error) {
-	id, err := scan(f, size, nil)
-	if err != nil || w.store.linkTo(w.Path(id), id) {
+	id, err := blob.Hash(f, size)
+	if err != nil || w.Cache.LinkTo(w.Path(id), id) {
 		return id, err
 	}
-	if id, err = w.copyIn(f, size); err == nil {
-		w.store.publish(w.Path(id), id)
+	if id, err = blob.Copy(w.dir, f, size); err == nil {
+		w.Cache.Publish(w.Path(id), id)
 	}
 	return id, err
 }
 
 // AddSnapshot is AddFile for a file whose timestamps say nothing, such as shared memory.
 func (w *Writer) AddSnapshot(f *os.File) (FileID, error) {
-	key, err := keyOf(f)
+	key, err := blob.KeyOf(f)
 	if err != nil {
 		return "", copyError(f, err)
 	}
 	if w.window != nil {
 		return w.addToWindow(f, key, false)
 	}
-	id, err := w.copyIn(f, key.size)
+	id, err := blob.Copy(w.dir, f, key.Size)
 	if err != nil {
 		return "", copyError(f, err)
 	}
 	return id, nil
-}
-
-func (w *Writer) copyIn(f *os.File, size int64) (FileID, error) {
-	dst, err := os.OpenFile(tempName(w.dir), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o500)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = os.Remove(dst.Name()) }()
-	id, err := clone(dst, f, size)
-	if err != nil {
-		_ = dst.Close()
-		return "", err
-	}
-	seal(dst, id)
-	if err := dst.Close(); err != nil {
-		return "", err
-	}
-	if _, err := os.Lstat(w.Path(id)); err == nil {
-		return id, nil
-	}
-	return id, os.Rename(dst.Name(), w.Path(id))
 }
 
 func copyError(f *os.File, err error) error {
@@ -110,17 +91,17 @@ func copyError(f *os.File, err error) error {
 // Derived returns compute's result, cached across recordings under the file's
 // ID and name. Change name whenever compute's output would change.
 func (w *Writer) Derived(id FileID, name string, compute func() []byte) []byte {
-	return w.store.derived(id, name, compute)
+	return w.Cache.Derived(id, name, compute)
 }
 
 // Path returns the path of the trace's copy of a file.
 func (t *Trace) Path(id FileID) (string, error) {
-	if !id.valid() {
-		return "", damaged(t.Dir, "it names a file %.40q", string(id))
+	if !id.Valid() {
+		return "", Damaged(t.Dir, "it names a file %.40q", string(id))
 	}
 	path := filepath.Join(t.Dir, string(id))
 	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
-		return "", damaged(t.Dir, "its file %s is missing or not a regular file", id)
+		return "", Damaged(t.Dir, "its file %s is missing or not a regular file", id)
 	}
 	return path, nil
 }
@@ -131,8 +112,8 @@ func (t *Trace) Verify(id FileID) error {
 	if err != nil {
 		return err
 	}
-	if err := checkCopy(path, id, t.cache()); err != nil {
-		return damaged(t.Dir, "%v", err)
+	if err := blob.Check(path, id, t.Cache); err != nil {
+		return Damaged(t.Dir, "%v", err)
 	}
 	return nil
 }

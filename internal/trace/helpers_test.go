@@ -20,17 +20,9 @@ func must(t fataler, err error) {
 	}
 }
 
-// sandbox points Root and the fallback store at a new folder, which it returns.
-func sandbox(t testing.TB) string {
-	dir := t.TempDir()
-	t.Setenv("REPRISE_TRACE_DIR", filepath.Join(dir, "root"))
-	t.Setenv("TMPDIR", dir)
-	return dir
-}
-
 func newWriter(t testing.TB) *Writer {
 	t.Helper()
-	w, err := CreateIn("/bin/test", Header{})
+	w, err := Create(filepath.Join(t.TempDir(), "trace"), Header{})
 	must(t, err)
 	t.Cleanup(func() { _ = w.Close() })
 	return w
@@ -64,7 +56,7 @@ func readAll(dir string) (*Trace, []*Event, error) {
 
 func writeEvents(t fataler, dir string, data []byte) {
 	t.Helper()
-	path := filepath.Join(dir, eventsName)
+	path := filepath.Join(dir, EventsName)
 	// Truncating a file in place makes ext4 wait for the disk.
 	_ = os.Remove(path)
 	must(t, os.WriteFile(path, data, 0o600))

@@ -10,6 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // PagesID names a file of pages by its contents, so that snapshots share what has not changed.
@@ -50,26 +51,26 @@ var pagesDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 
 // Pages reads and checks a file of pages.
 func (t *Trace) Pages(id PagesID) (Pages, error) {
-	if !FileID(id).valid() {
-		return Pages{}, damaged(t.Dir, "it names a file %.40q", string(id))
+	if !FileID(id).Valid() {
+		return Pages{}, Damaged(t.Dir, "it names a file %.40q", string(id))
 	}
-	f, key, err := openRegular(filepath.Join(t.Dir, id.fileName()))
+	f, key, err := blob.OpenRegular(filepath.Join(t.Dir, id.fileName()))
 	if err != nil && Recording(t.Dir) {
 		return Pages{}, &Error{t.Dir, "its recorder has dropped a snapshot that was in use", `run "reprise save", or try again`}
 	} else if err != nil {
-		return Pages{}, damaged(t.Dir, "its file %s cannot be opened", id.fileName())
+		return Pages{}, Damaged(t.Dir, "its file %s cannot be opened", id.fileName())
 	}
 	defer f.Close() //nolint:errcheck // read-only
 	decoder, err := pagesDecoder()
 	if err != nil {
 		return Pages{}, err
 	}
-	stored, raw := make([]byte, min(key.size, 2*mostPagesLen)), []byte(nil)
+	stored, raw := make([]byte, min(key.Size, 2*mostPagesLen)), []byte(nil)
 	if _, err = io.ReadFull(f, stored); err == nil {
 		raw, err = decoder.DecodeAll(stored, nil)
 	}
 	if err != nil || pagesIDOf(raw) != id || len(raw)%(linux.PageSize+8) != 0 {
-		return Pages{}, damaged(t.Dir, "its file %s changed after recording", id.fileName())
+		return Pages{}, Damaged(t.Dir, "its file %s changed after recording", id.fileName())
 	}
 	n := len(raw) / (linux.PageSize + 8)
 	p := Pages{Addrs: make([]linux.Addr, n), Data: raw[:n*linux.PageSize]}

@@ -8,9 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 
-	"golang.org/x/sys/unix"
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // Trace is an open trace. It is safe for concurrent use.
@@ -23,10 +22,11 @@ type Trace struct {
 	Complete    bool      // false if the recording was cut short, or is still going on
 	// Origin is where replay starts, in a window that has lost the start of the run.
 	Origin *Snapshot
+	// Cache, if it is set, saves Verify from hashing a file twice.
+	Cache blob.Cache
 
 	files   []*os.File
 	streams map[SpaceID][]chunkRef
-	cache   func() store
 }
 
 // Open reads a trace's index and metadata, up to its last commit. Events are
@@ -56,10 +56,9 @@ func openHead(dir string) (*Trace, error) {
 		return nil, err
 	}
 	t := &Trace{Dir: dir, First: 1, streams: map[SpaceID][]chunkRef{}}
-	t.cache = sync.OnceValue(func() store { return cmp.Or(existingStores()...) })
-	l, err := t.readLog(eventsName)
+	l, err := t.readLog(EventsName)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, openError(dir, err)
+		return nil, OpenError(dir, err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -86,33 +85,6 @@ func (t *Trace) Space(id SpaceID) *Space {
 		return nil
 	}
 	return &t.Spaces[i]
-}
-
-const listRemedy = `"reprise ls" lists your traces`
-
-func openError(dir string, err error) error {
-	if errors.Is(err, fs.ErrPermission) {
-		return &Error{dir, "permission denied", "run as the user who recorded it, or ask them for a copy"}
-	}
-	if !exists(dir) {
-		return &Error{dir, "there is no such folder", listRemedy}
-	}
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return foreign(dir)
-	}
-	return &Error{dir, err.Error(), listRemedy}
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-func foreign(dir string) error {
-	if exists(filepath.Join(dir, "mmaps")) && exists(filepath.Join(dir, "tasks")) {
-		return &Error{dir, "it was recorded by rr, whose format differs", "replay it with rr, or record again with reprise"}
-	}
-	return &Error{dir, "it is not a reprise trace", listRemedy}
 }
 
 func (t *Trace) neverBegan() error {

@@ -62,7 +62,7 @@ func random[T any](r *rand.Rand) *T {
 }
 
 func TestEventsRoundTrip(t *testing.T) {
-	dir := filepath.Join(sandbox(t), "trace")
+	dir := filepath.Join(t.TempDir(), "trace")
 	rapid.Check(t, func(t *rapid.T) {
 		r := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
 		spaces := rapid.IntRange(1, 60).Draw(t, "spaces")
@@ -105,7 +105,7 @@ func TestEventsRoundTrip(t *testing.T) {
 }
 
 func TestLaterMetadataReplacesEarlier(t *testing.T) {
-	dir := filepath.Join(sandbox(t), "trace")
+	dir := filepath.Join(t.TempDir(), "trace")
 	rapid.Check(t, func(t *rapid.T) {
 		r := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
 		header := random[Header](r)
@@ -135,7 +135,6 @@ func TestLaterMetadataReplacesEarlier(t *testing.T) {
 }
 
 func TestCopiedCursorsAreIndependent(t *testing.T) {
-	sandbox(t)
 	w := newWriter(t)
 	const events = 300
 	for i := range uint64(events) {
@@ -166,7 +165,6 @@ func TestCopiedCursorsAreIndependent(t *testing.T) {
 }
 
 func TestWriterMemoryIsBounded(t *testing.T) {
-	sandbox(t)
 	huge := append(noise(1<<20), make([]byte, 99<<20)...)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -196,7 +194,6 @@ func appendTypical(w *Writer, seq Seq) {
 }
 
 func TestAppendDoesNotAllocate(t *testing.T) {
-	sandbox(t)
 	w := newWriter(t)
 	if n := testing.AllocsPerRun(10000, func() { appendTypical(w, w.last+1) }); n > 0 {
 		t.Errorf("%v allocations per event", n)
@@ -204,7 +201,6 @@ func TestAppendDoesNotAllocate(t *testing.T) {
 }
 
 func TestFullDiskIsReported(t *testing.T) {
-	sandbox(t)
 	w := newWriter(t)
 	must(t, w.Close())
 	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
@@ -219,7 +215,6 @@ func TestFullDiskIsReported(t *testing.T) {
 }
 
 func TestEventsOutOfOrderAreRefused(t *testing.T) {
-	sandbox(t)
 	w := newWriter(t)
 	w.Append(&Event{Seq: 2, Space: 1})
 	w.Append(&Event{Seq: 2, Space: 2})
@@ -229,7 +224,6 @@ func TestEventsOutOfOrderAreRefused(t *testing.T) {
 }
 
 func BenchmarkAppend(b *testing.B) {
-	sandbox(b)
 	w := newWriter(b)
 	for b.Loop() {
 		appendTypical(w, w.last+1)
@@ -237,7 +231,6 @@ func BenchmarkAppend(b *testing.B) {
 }
 
 func BenchmarkAppendBulk(b *testing.B) {
-	sandbox(b)
 	w, calls := newWriter(b), noise(1<<20)
 	b.SetBytes(int64(len(calls)))
 	for b.Loop() {
@@ -246,7 +239,6 @@ func BenchmarkAppendBulk(b *testing.B) {
 }
 
 func BenchmarkShortTrace(b *testing.B) {
-	sandbox(b)
 	for b.Loop() {
 		w := newWriter(b)
 		for seq := range Seq(200) {

@@ -4,14 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // Save makes a trace of what a window holds now, beside it, and returns its folder. It starts
 // at once and finishes when the result is called, on any goroutine; no snapshot may begin in between.
-// The name says whether the user asked for it, since Retire spares those.
+// requested says that the user asked for it, and not a crash.
 func (w *Writer) Save(requested bool) func() (string, error) {
 	w.Commit()
 	written := w.sink.barrier()
@@ -20,8 +21,7 @@ func (w *Writer) Save(requested bool) func() (string, error) {
 		if err := w.Err(); err != nil {
 			return "", fmt.Errorf("nothing is being recorded: %w", err)
 		}
-		root := filepath.Dir(w.dir)
-		temp := tempName(root)
+		temp := blob.TempName(filepath.Dir(w.dir))
 		if err := os.Mkdir(temp, 0o700); err != nil {
 			return "", err
 		}
@@ -29,19 +29,7 @@ func (w *Writer) Save(requested bool) func() (string, error) {
 		if err := w.copyWindow(temp, size); err != nil {
 			return "", err
 		}
-		name := w.name + crashInfix
-		if requested {
-			name = w.name + requestInfix
-		}
-		for n := 0; ; n++ {
-			dir := filepath.Join(root, traceName(name, n))
-			if _, err := Adopt(temp, dir, ""); !errors.Is(err, fs.ErrExist) {
-				if err == nil && w.linked {
-					_ = setLatest(root, filepath.Base(dir)) // the trace is worth having without the link
-				}
-				return dir, err
-			}
-		}
+		return w.window.rename(temp, requested)
 	}
 }
 
@@ -52,7 +40,7 @@ func (w *Writer) copyWindow(to string, size int64) error {
 		err = copyPrefix(filepath.Join(to, last), filepath.Join(w.dir, last), size)
 	}
 	if err == nil { // a link would share the recorder's lock
-		err = copyPrefix(filepath.Join(to, eventsName), filepath.Join(w.dir, eventsName), 1<<62)
+		err = copyPrefix(filepath.Join(to, EventsName), filepath.Join(w.dir, EventsName), 1<<62)
 	}
 	return err
 }
@@ -64,7 +52,7 @@ func (w *Writer) linkWindow(to string) (last string, err error) {
 	if start < 0 {
 		return "", errors.New("there is no whole snapshot to start from")
 	}
-	done := map[string]bool{last: true, tempPrefix: true}
+	done := map[string]bool{last: true, blob.TempPrefix: true}
 	for _, s := range w.window.segments[start:] {
 		for _, h := range []*holder{s.holder, s.snapshot} {
 			if h == nil {

@@ -47,7 +47,7 @@ func (t *Trace) linkOrigin() error {
 	for _, image := range t.Origin.Images {
 		s := t.Space(image.Space)
 		if s == nil {
-			return damaged(t.Dir, "its first snapshot holds an unknown address space")
+			return Damaged(t.Dir, "its first snapshot holds an unknown address space")
 		}
 		for _, op := range image.Ops {
 			if other := first[op.Object]; other == 0 {

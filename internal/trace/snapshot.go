@@ -3,10 +3,7 @@ package trace
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 )
@@ -61,21 +58,6 @@ func (s *Snapshot) Image(id SpaceID) *Image {
 	return nil
 }
 
-func numberedName(prefix string, seq Seq) string { return prefix + strconv.FormatUint(uint64(seq), 10) }
-
-// numbered lists, in rising order, the numbers that follow prefix in the names in a folder.
-func numbered(dir, prefix string) (numbers []Seq) {
-	entries, _ := os.ReadDir(dir) // opening the trace has reported what is wrong with the folder
-	for _, e := range entries {
-		n, _ := strconv.ParseUint(strings.TrimPrefix(e.Name(), prefix), 10, 64)
-		if e.Name() == numberedName(prefix, Seq(n)) {
-			numbers = append(numbers, Seq(n))
-		}
-	}
-	slices.Sort(numbers)
-	return numbers
-}
-
 // Snapshots lists, in order, the events after which a snapshot may be stored.
 func (t *Trace) Snapshots() []Seq {
 	return slices.DeleteFunc(numbered(t.Dir, snapshotPrefix), func(seq Seq) bool { return seq+1 < t.First || seq >= t.Last })
@@ -105,7 +87,7 @@ func (t *Trace) readSnapshot(seq Seq) (*Snapshot, error) {
 	own := map[SpaceID][]chunkRef{}
 	index(own, l.chunks)
 	if len(own[metaStream]) == 0 {
-		return nil, damaged(t.Dir, "its file %s is empty", name)
+		return nil, Damaged(t.Dir, "its file %s is empty", name)
 	}
 	var s Snapshot
 	r := streamReader{t: t, chunks: own[metaStream]}
@@ -116,7 +98,7 @@ func (t *Trace) readSnapshot(seq Seq) (*Snapshot, error) {
 		return len(image.Threads) == 0 || slices.ContainsFunc(image.Threads, func(t Thread) bool { return t.Regs == nil })
 	}
 	if s.Seq != seq || len(s.Images) == 0 || slices.ContainsFunc(s.Images, incomplete) {
-		return nil, damaged(t.Dir, "its file %s is not the snapshot that it should be", name)
+		return nil, Damaged(t.Dir, "its file %s is not the snapshot that it should be", name)
 	}
 	return &s, nil
 }

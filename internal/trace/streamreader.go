@@ -19,10 +19,10 @@ var sharedDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 func (t *Trace) load(c *chunkRef) ([]byte, error) {
 	stored := make([]byte, c.stored)
 	if _, err := c.file.ReadAt(stored, c.offset+chunkHeaderSize); err != nil {
-		return nil, damaged(t.Dir, "at byte %d: %v", c.offset, err)
+		return nil, Damaged(t.Dir, "at byte %d: %v", c.offset, err)
 	}
 	if xxh3.Hash(stored) != c.sum {
-		return nil, damaged(t.Dir, "wrong checksum in the chunk at byte %d", c.offset)
+		return nil, Damaged(t.Dir, "wrong checksum in the chunk at byte %d", c.offset)
 	}
 	if c.kind == chunkRaw {
 		return stored, nil
@@ -33,7 +33,7 @@ func (t *Trace) load(c *chunkRef) ([]byte, error) {
 	}
 	data, err := decoder.DecodeAll(stored, make([]byte, 0, c.size+zstdSlack))
 	if err != nil || len(data) != int(c.size) {
-		return nil, damaged(t.Dir, "bad compressed data in the chunk at byte %d", c.offset)
+		return nil, Damaged(t.Dir, "bad compressed data in the chunk at byte %d", c.offset)
 	}
 	return data, nil
 }
@@ -53,7 +53,7 @@ func (r *streamReader) atEnd() bool { return len(r.data) == 0 && r.next == len(r
 
 func (r *streamReader) fail(cause string) {
 	if r.err == nil {
-		r.err = damaged(r.t.Dir, "%s, in the chunk at byte %d", cause, r.chunks[max(r.next-1, 0)].offset)
+		r.err = Damaged(r.t.Dir, "%s, in the chunk at byte %d", cause, r.chunks[max(r.next-1, 0)].offset)
 	}
 	r.data = nil
 }

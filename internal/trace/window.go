@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // Limits says how much of the past a window keeps. Zero means no limit.
@@ -25,6 +27,7 @@ var ErrOverLimit = errors.New("the size limit is too small")
 // Each segment but a run's first begins with a snapshot of everything.
 type window struct {
 	Limits
+	rename   func(temp string, requested bool) (string, error)
 	ledger   *ledger
 	segments []*segment   // oldest first; the last is being written
 	fullAt   atomic.Int64 // the size at which the last segment should end
@@ -145,12 +148,13 @@ func (w *Writer) Preserve() (release func()) {
 }
 
 // KeepOnly makes the trace a window. Call it before any event, and only if the header says Window.
-func (w *Writer) KeepOnly(limits Limits) {
+// Save calls rename to give each saved window its final folder.
+func (w *Writer) KeepOnly(limits Limits, rename func(temp string, requested bool) (string, error)) {
 	w.sink.stop()
-	w.window = &window{Limits: limits, ledger: &w.ledger, owed: map[FileID]*os.File{}, stop: make(chan struct{})}
+	w.window = &window{Limits: limits, rename: rename, ledger: &w.ledger, owed: map[FileID]*os.File{}, stop: make(chan struct{})}
 	w.window.fullAt.Store(limits.Size / 8)
-	w.store = "" // its links would keep what the window drops
-	w.ledger.add(w.ledger.newHolder(""), eventsName, w.sink.offset)
+	w.Cache = "" // its links would keep what the window drops
+	w.ledger.add(w.ledger.newHolder(""), EventsName, w.sink.offset)
 	w.openSegment(w.Err() != nil)
 	w.window.last().start = true
 	go w.window.tend(w.window.stop)
@@ -185,7 +189,7 @@ func (w *Writer) claim(h *holder, name string, n int64) error {
 	w.ledger.Lock()
 	defer w.ledger.Unlock()
 	if w.window != nil {
-		if err := w.window.makeRoom(n + blockSize); err != nil {
+		if err := w.window.makeRoom(n + blob.BlockSize); err != nil {
 			return err
 		}
 	} else if free, _ := diskSpace(w.dir); w.ledger.used+n > free { // the events come first
@@ -207,7 +211,7 @@ func (w *Writer) HasRoom() bool {
 	defer w.ledger.Unlock()
 	var old int64
 	for name, e := range w.ledger.files {
-		if !FileID(name).valid() { // mapped files will be needed again
+		if !FileID(name).Valid() { // mapped files will be needed again
 			old += e.size
 		}
 	}

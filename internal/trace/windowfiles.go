@@ -1,21 +1,22 @@
 package trace
 
 import (
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // mostOwed bounds the descriptors held while there is no room. A snapshot stores the memory of a file that is missing.
 const mostOwed = 256
 
 // addToWindow is AddFile for a window. A want of room fails the segment, not the caller.
-func (w *Writer) addToWindow(f *os.File, key statKey, settled bool) (FileID, error) {
+func (w *Writer) addToWindow(f *os.File, key blob.Key, settled bool) (FileID, error) {
 	id, known := w.known[key]
 	if !known || !settled {
 		var err error
-		if id, err = scan(f, key.size, nil); err != nil {
+		if id, err = blob.Hash(f, key.Size); err != nil {
 			return "", copyError(f, err)
 		}
 	}
@@ -49,12 +50,12 @@ func (w *Writer) copyToWindow(f *os.File) (FileID, error) {
 		return "", err
 	}
 	// The name is known only afterwards, so the room is claimed under another.
-	const copying = tempPrefix
-	l, h, size := &w.ledger, w.window.last().holder, dataSize(f, st.Size)
+	const copying = blob.TempPrefix
+	l, h, size := &w.ledger, w.window.last().holder, blob.DataSize(f, st.Size)
 	if err := w.claim(h, copying, size); err != nil {
 		return "", err
 	}
-	id, err := w.copyIn(f, st.Size)
+	id, err := blob.Copy(w.dir, f, st.Size)
 	l.Lock()
 	defer l.Unlock()
 	if l.forget(h, copying); err == nil {
@@ -62,25 +63,6 @@ func (w *Writer) copyToWindow(f *os.File) (FileID, error) {
 	}
 	return id, err
 }
-
-// dataSize is how much of a file is not in holes.
-func dataSize(f *os.File, size int64) (data int64) {
-	own, err := os.Open(selfPath(f)) // f's offset may be the program's
-	if err != nil {
-		return size
-	}
-	defer own.Close() //nolint:errcheck // read-only
-	for at := nextData(own, 0, size); at < size; {
-		end, err := own.Seek(at, unix.SEEK_HOLE)
-		if err != nil || end <= at {
-			return data + size - at
-		}
-		data, at = data+end-at, nextData(own, onDisk(end), size)
-	}
-	return data
-}
-
-func selfPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }
 
 // owe holds on to a file until there is room for a copy.
 func (w *Writer) owe(id FileID, f *os.File) error {
@@ -91,7 +73,7 @@ func (w *Writer) owe(id FileID, f *os.File) error {
 			delete(owed, other)
 		}
 	}
-	own, err := os.Open(selfPath(f))
+	own, err := os.Open(blob.SelfPath(f))
 	if err != nil {
 		return copyError(f, err)
 	}

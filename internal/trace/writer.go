@@ -8,26 +8,23 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // Writer makes a trace. It belongs to one goroutine, except where a method says otherwise.
 type Writer struct {
 	*logWriter
-	dir    string
-	name   string // that traces saved from it are numbered after
-	header Header
-	lock   *os.File
+	// Cache, if it is set, lets the trace share its copies of files with other traces.
+	Cache blob.Cache
+
+	dir   string
+	lock  *os.File
+	known map[blob.Key]FileID
 
 	ledger    ledger
 	snapshots []*stored // of a whole trace
 	window    *window   // nil for a whole trace
-
-	store store
-	known map[statKey]FileID
-
-	// CreateIn moves the latest-trace link, and Discard moves it back.
-	linked   bool
-	previous string
 }
 
 // Create makes a trace in dir, which must not exist; if it does, the error is fs.ErrExist.
@@ -39,23 +36,24 @@ func Create(dir string, h Header) (*Writer, error) {
 	if err := os.Mkdir(dir, 0o700); errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("cannot record into %s: %w; remove it or choose another name", dir, fs.ErrExist)
 	} else if err != nil {
-		return nil, createError(err)
+		return nil, CreateError(err)
 	}
-	f, err := os.OpenFile(filepath.Join(dir, eventsName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := os.OpenFile(filepath.Join(dir, EventsName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		_ = os.Remove(dir)
-		return nil, createError(err)
+		return nil, CreateError(err)
 	}
 	// The lock only informs ls and rm, so a file system without locks will do.
 	_ = unix.Flock(int(f.Fd()), unix.LOCK_EX)
-	w := &Writer{logWriter: newLogWriter(f, nil), dir: dir, name: filepath.Base(dir), header: h, lock: f,
-		ledger: ledger{dir: dir, files: map[string]*entry{}}, store: storeFor(dir), known: map[statKey]FileID{}}
+	w := &Writer{logWriter: newLogWriter(f, nil), dir: dir, lock: f,
+		ledger: ledger{dir: dir, files: map[string]*entry{}}, known: map[blob.Key]FileID{}}
 	w.put(metadata{header: &h})
 	w.Commit()
 	return w, nil
 }
 
-func createError(err error) error {
+// CreateError explains a failure to make a trace's folder.
+func CreateError(err error) error {
 	return fmt.Errorf("cannot create the trace: %w; choose another place with -o or REPRISE_TRACE_DIR", err)
 }
 
@@ -117,13 +115,8 @@ func (w *Writer) finish(kind chunkKind) error {
 	return err
 }
 
-// Discard removes the trace, and puts the latest-trace link back if CreateIn
-// moved it. What cannot be removed is left for "reprise rm".
+// Discard removes the trace. What cannot be removed is left for "reprise rm".
 func (w *Writer) Discard() {
 	_ = w.Abort()
-	root, name := filepath.Split(w.dir)
-	if w.linked && latest(root) == name {
-		_ = setLatest(root, w.previous)
-	}
 	_ = os.RemoveAll(w.dir)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/testkit"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // service is testdata/service.c under a flight recorder.
@@ -207,7 +208,7 @@ func TestChildCrashSavesWindow(t *testing.T) {
 	s.until("the window was saved", func() bool { return folderSize(saved) > 0 })
 	recorded := s.end("exit", 0)
 	expect(t, recorded.Stderr, `^reprise: process \d+ \(.*service\) died of SIGABRT; the window is saved in `+saved+"\n$")
-	if traces, _ := trace.List(box.Traces); len(traces) != 1 {
+	if traces, _ := store.List(box.Traces); len(traces) != 1 {
 		t.Fatalf("kept %v", traces)
 	}
 	testkit.Need(t, "gdb")
@@ -218,7 +219,7 @@ func TestRestartsKeepTheLastFailures(t *testing.T) {
 	t.Parallel()
 	box := testkit.New(t)
 	kept := func() (statuses []int) {
-		dirs, _ := trace.List(box.Traces)
+		dirs, _ := store.List(box.Traces)
 		for _, dir := range dirs {
 			if trace.Recording(dir) {
 				continue
@@ -262,7 +263,7 @@ func TestFoldersThatUsersNamedStay(t *testing.T) {
 	for _, name := range []string{"run-1", "run-2", "run"} {
 		box.Must("reprise", "record", "--last=1m", "-o", name, "true")
 	}
-	if dirs, _ := trace.List(box.Dir); len(dirs) != 3 {
+	if dirs, _ := store.List(box.Dir); len(dirs) != 3 {
 		t.Fatalf("kept %v", dirs)
 	}
 }
@@ -279,7 +280,7 @@ func TestWindowMovesOnThroughCrashes(t *testing.T) {
 	s.awaitLossOfStart()
 	box.Write("stop", "")
 	s.Wait()
-	dirs, _ := trace.List(box.Dir)
+	dirs, _ := store.List(box.Dir)
 	for _, dir := range dirs {
 		if box.Must("reprise", "replay", "-a", dir); dir != s.dir {
 			expect(t, box.Must("reprise", "ps", dir).Stdout, "-9|SIGKILL")
@@ -404,7 +405,7 @@ func TestBadInput(t *testing.T) {
 			t.Errorf("%s: %v", args, r)
 		}
 	}
-	if traces, _ := trace.List(box.Traces); len(traces) > 0 {
+	if traces, _ := store.List(box.Traces); len(traces) > 0 {
 		t.Errorf("left %v", traces)
 	}
 	s := start(t, box)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/testkit"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func TestAPackReplaysElsewhere(t *testing.T) {
@@ -115,7 +116,7 @@ func TestAttachmentsStayInside(t *testing.T) {
 		Folders: []string{up + "/escaped.d", strings.Repeat("/deep", 5000)},
 	}
 	pack := filepath.Join(box.Dir, "hostile.pack")
-	must(0, recorded.Pack(pack, hostile))
+	must(0, store.Pack(recorded, pack, hostile))
 	must(0, os.Chmod(pack, 0o644))
 	box.Must("reprise", "replay", pack, "--", "-batch", "-ex", "stepi")
 	if left := must(filepath.Glob(filepath.Join(box.Dir, "escaped*"))); len(left) > 0 {

@@ -12,6 +12,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 const ms = 1_000_000
@@ -21,7 +22,7 @@ var everything = steps.Selection{To: math.MaxUint64}
 // write makes a trace of process 10, whose events have times in milliseconds.
 func write(t *testing.T, events ...trace.Event) *trace.Trace {
 	t.Setenv("REPRISE_TRACE_DIR", filepath.Join(t.TempDir(), "root"))
-	w, err := trace.CreateIn("app", trace.Header{})
+	w, err := store.CreateIn("app", trace.Header{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // withSources extends a command line that replays a pack, so that Delve's terminal shows the
@@ -18,7 +19,7 @@ func withSources(argv []string, dir string) ([]string, error) {
 	if at < 0 || headless {
 		return argv, nil
 	}
-	var tree trace.Tree
+	var tree store.Tree
 	for _, arg := range argv[at+1:] {
 		if tree = treeOf(arg); tree.Sources != "" {
 			break
@@ -47,15 +48,15 @@ func withSources(argv []string, dir string) ([]string, error) {
 }
 
 // treeOf returns the zero Tree for an argument that names no trace. If it should, the replay says what is wrong.
-func treeOf(arg string) trace.Tree {
-	dir, err := trace.Unpack(arg, func(size uint64) { fmt.Fprintf(os.Stderr, "reprise: unpacking %d MB\n", size>>20) })
+func treeOf(arg string) store.Tree {
+	dir, err := store.Unpack(arg, func(size uint64) { fmt.Fprintf(os.Stderr, "reprise: unpacking %d MB\n", size>>20) })
 	if err != nil {
-		return trace.Tree{}
+		return store.Tree{}
 	}
 	t, err := trace.Open(dir)
 	if err != nil {
-		return trace.Tree{}
+		return store.Tree{}
 	}
 	defer t.Close()
-	return t.Tree()
+	return store.TreeOf(t)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // Files gives debuggers local paths that hold the recorded contents of files.
@@ -21,7 +22,7 @@ type Files struct {
 	Disposable bool
 
 	trace  *trace.Trace
-	tree   trace.Tree
+	tree   store.Tree
 	dir    string // private, and made when first needed
 	paths  map[trace.FileID]string
 	given  map[string]trace.FileID
@@ -30,7 +31,7 @@ type Files struct {
 
 // NewFiles prepares to name t's files.
 func NewFiles(t *trace.Trace) *Files {
-	return &Files{trace: t, tree: t.Tree(), paths: map[trace.FileID]string{}, given: map[string]trace.FileID{}, parsed: map[trace.FileID]elfFacts{}}
+	return &Files{trace: t, tree: store.TreeOf(t), paths: map[trace.FileID]string{}, given: map[string]trace.FileID{}, parsed: map[trace.FileID]elfFacts{}}
 }
 
 // Close removes the links.

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // InitScript defines reprise's commands in GDB.
@@ -63,7 +63,7 @@ func (srv *Server) sysroot() string {
 }
 
 // gdbPaths returns the arguments that lead GDB to a pack's debug files and sources, before it reads the program.
-func gdbPaths(tree trace.Tree) (args []string) {
+func gdbPaths(tree store.Tree) (args []string) {
 	if tree.Debug != "" {
 		args = append(args, "-iex", "set debug-file-directory "+tree.Debug+":/usr/lib/debug")
 	}
@@ -76,7 +76,7 @@ func gdbPaths(tree trace.Tree) (args []string) {
 	return args
 }
 
-func lldbPaths(tree trace.Tree) (script string) {
+func lldbPaths(tree store.Tree) (script string) {
 	if tree.Debug != "" {
 		script = fmt.Sprintf("settings append target.debug-file-search-paths \"%s\"\n", tree.Debug)
 	}

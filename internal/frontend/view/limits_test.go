@@ -8,11 +8,12 @@ import (
 	"github.com/reprise-dev/reprise/internal/analysis/output"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 func TestALongTraceKeepsItsEnd(t *testing.T) {
 	t.Setenv("REPRISE_TRACE_DIR", filepath.Join(t.TempDir(), "root"))
-	w, err := trace.CreateIn("app", trace.Header{})
+	w, err := store.CreateIn("app", trace.Header{})
 	if err != nil {
 		t.Fatal(err)
 	}

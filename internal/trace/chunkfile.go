@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // A log is the index of one file of chunks, up to its last commit.
@@ -28,15 +30,15 @@ type chunkRef struct {
 
 // readLog opens one of the trace's files. The error is an *Error, or else fs.ErrNotExist.
 func (t *Trace) readLog(name string) (*log, error) {
-	f, key, err := openRegular(filepath.Join(t.Dir, name))
+	f, key, err := blob.OpenRegular(filepath.Join(t.Dir, name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	} else if err != nil {
-		return nil, openError(t.Dir, err)
+		return nil, OpenError(t.Dir, err)
 	}
 	l := &log{file: f}
 	if err = t.readPreamble(f, name); err == nil {
-		err = t.readIndex(l, key.size)
+		err = t.readIndex(l, key.Size)
 	}
 	if err != nil {
 		_ = f.Close()
@@ -50,15 +52,15 @@ func (t *Trace) readPreamble(f *os.File, name string) error {
 	n, _ := f.ReadAt(b[:], 0)
 	switch v := le.Uint32(b[len(magic):]); {
 	case !strings.HasPrefix(magic, string(b[:min(n, len(magic))])):
-		if name == eventsName {
+		if name == EventsName {
 			return foreign(t.Dir)
 		}
-		return damaged(t.Dir, "its file %s is not reprise's", name)
+		return Damaged(t.Dir, "its file %s is not reprise's", name)
 	case n < len(b): // it was cut short, and has no chunks
 	case v > formatVersion:
 		return &Error{t.Dir, fmt.Sprintf("its format %d is newer than this reprise's %d", v, formatVersion), "upgrade reprise"}
 	case v == 0:
-		return damaged(t.Dir, "its format version is 0")
+		return Damaged(t.Dir, "its format version is 0")
 	}
 	return nil
 }
@@ -70,11 +72,11 @@ func (t *Trace) readIndex(l *log, size int64) error {
 	offset, committed := int64(preambleSize), 0
 	for !l.complete && offset+chunkHeaderSize <= size {
 		if _, err := l.file.ReadAt(b[:], offset); err != nil {
-			return damaged(t.Dir, "at byte %d: %v", offset, err)
+			return Damaged(t.Dir, "at byte %d: %v", offset, err)
 		}
 		h, ok := parseChunkHeader(&b, offset)
 		if !ok {
-			return damaged(t.Dir, "bad chunk header at byte %d", offset)
+			return Damaged(t.Dir, "bad chunk header at byte %d", offset)
 		}
 		if h.kind == chunkCommit || h.kind == chunkEnd {
 			for ; committed < len(l.chunks); committed++ {
@@ -87,7 +89,7 @@ func (t *Trace) readIndex(l *log, size int64) error {
 		offset += chunkHeaderSize + int64(h.stored)
 	}
 	if l.chunks = l.chunks[:committed]; l.complete && offset != size {
-		return damaged(t.Dir, "stray data after its end at byte %d", offset)
+		return Damaged(t.Dir, "stray data after its end at byte %d", offset)
 	}
 	return nil
 }

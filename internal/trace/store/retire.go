@@ -1,12 +1,15 @@
-package trace
+package store
 
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 // Retention says which of a service's finished windows stay.
@@ -15,14 +18,19 @@ type Retention struct {
 	Size     int64 // of all of them; 0 means no limit
 }
 
-// Alarming reports whether a process with this wait status died of a signal that is no ordinary way to stop one.
-func Alarming(status int32) bool {
-	s := unix.WaitStatus(status)
-	return s.Signaled() && !slices.Contains([]unix.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE}, s.Signal())
-}
-
 // The names of saved windows have one of these before their number.
 const crashInfix, requestInfix = "-crash", "-saved"
+
+// KeepOnly makes the trace a window. The names of its saved copies say whether the user asked for them, since Retire spares those.
+func (r *Recording) KeepOnly(limits trace.Limits) {
+	r.Writer.KeepOnly(limits, func(temp string, requested bool) (string, error) {
+		name := r.name + crashInfix
+		if requested {
+			name = r.name + requestInfix
+		}
+		return moveNumbered(temp, filepath.Dir(r.Dir()), name, r.isLatest)
+	})
+}
 
 // finished is a window that is no longer being recorded.
 type finished struct {
@@ -34,26 +42,15 @@ type finished struct {
 // Retire removes old windows that lie beside this one, have its command, and were named as reprise names
 // them. It keeps the latest failures that the retention allows, and a later success if there is room.
 // Any goroutine may call it, before Close or after.
-func (w *Writer) Retire(keep Retention) (removed []string) {
-	var windows []finished
-	root, names := filepath.Dir(w.dir), []string{w.name + crashInfix}
-	if w.name != filepath.Base(w.dir) {
-		names = append(names, w.name)
-	}
-	for _, name := range names {
-		for _, n := range numbered(root, name+"-") {
-			if f, ok := w.sibling(filepath.Join(root, traceName(name, int(n)))); ok {
-				windows = append(windows, f)
-			}
-		}
-	}
+func (r *Recording) Retire(keep Retention) (removed []string) {
+	windows := r.finishedWindows()
 	slices.SortFunc(windows, func(a, b finished) int { return b.ended.Compare(a.ended) })
 	size, counted := int64(0), map[uint64]bool{}
 	fits := func(f finished) bool {
 		size += unsharedSize(f.dir, counted)
 		return keep.Size == 0 || size <= keep.Size
 	}
-	kept := map[string]bool{w.dir: true}
+	kept := map[string]bool{r.Dir(): true}
 	for i, f := range slices.DeleteFunc(slices.Clone(windows), func(f finished) bool { return !f.failed }) {
 		if i < keep.Failures && (fits(f) || i == 0) {
 			kept[f.dir] = true
@@ -67,28 +64,35 @@ func (w *Writer) Retire(keep Retention) (removed []string) {
 	return removed
 }
 
-func (w *Writer) sibling(dir string) (f finished, ok bool) {
-	head, err := openHead(dir)
-	if err != nil {
-		return f, false
-	}
-	head.Close()
-	if !head.Header.Window || !slices.Equal(head.Header.Argv, w.header.Argv) || Recording(dir) {
-		return f, false
-	}
-	f = finished{dir: dir}
-	if segments := numbered(dir, segmentPrefix); len(segments) > 0 {
-		if info, err := os.Stat(filepath.Join(dir, numberedName(segmentPrefix, slices.Max(segments)))); err == nil {
-			f.ended = info.ModTime()
+var numberedName = regexp.MustCompile(`^(?s)(.*)-(0|[1-9]\d*)$`)
+
+func (r *Recording) finishedWindows() (windows []finished) {
+	root, own := filepath.Split(r.Dir())
+	entries, _ := os.ReadDir(root)
+	for _, e := range entries {
+		// Where the user named the folder, only the crashes beside it are ours to remove.
+		m := numberedName.FindStringSubmatch(e.Name())
+		if m == nil || m[1] != r.name+crashInfix && (m[1] != r.name || own == r.name) {
+			continue
+		}
+		dir := filepath.Join(root, e.Name())
+		if h, ended, err := trace.Peek(dir); err == nil && h.Window && slices.Equal(h.Argv, r.argv) && !trace.Recording(dir) {
+			windows = append(windows, finished{dir, ended, holdsFailure(dir)})
 		}
 	}
-	if t, err := Open(dir); err == nil {
-		defer t.Close()
-		f.failed = !t.Complete || slices.ContainsFunc(t.Processes, func(p Process) bool {
-			return p.Parent == 0 && (Alarming(p.Status) || unix.WaitStatus(p.Status).ExitStatus() > 0) || Alarming(p.Status) && !p.Survivor
-		})
+	return windows
+}
+
+func holdsFailure(dir string) bool {
+	t, err := trace.Open(dir)
+	if err != nil {
+		return false
 	}
-	return f, true
+	defer t.Close()
+	return !t.Complete || slices.ContainsFunc(t.Processes, func(p trace.Process) bool {
+		crashed := trace.Alarming(p.Status)
+		return p.Parent == 0 && (crashed || unix.WaitStatus(p.Status).ExitStatus() > 0) || crashed && !p.Survivor
+	})
 }
 
 // unsharedSize adds up the files of a folder whose inodes have not been counted.

@@ -1,4 +1,4 @@
-package trace
+package store
 
 import (
 	"bytes"
@@ -9,6 +9,9 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 func userFile(t *testing.T, data []byte) *os.File {
@@ -20,7 +23,7 @@ func userFile(t *testing.T, data []byte) *os.File {
 	return f
 }
 
-func addFile(t *testing.T, w *Writer, f *os.File) FileID {
+func addFile(t *testing.T, w *Recording, f *os.File) trace.FileID {
 	t.Helper()
 	id, err := w.AddFile(f)
 	must(t, err)
@@ -35,7 +38,7 @@ func stat(t *testing.T, path string) (st unix.Stat_t) {
 
 func TestCopiesAreSharedBetweenTracesButNotWithTheUser(t *testing.T) {
 	sandbox(t)
-	data := append(append(noise(200000), make([]byte, 3*blockSize)...), 1)
+	data := append(append(noise(200000), make([]byte, 3*blob.BlockSize)...), 1)
 	f, a, b := userFile(t, data), newWriter(t), newWriter(t)
 	id := addFile(t, a, f)
 	if addFile(t, b, f) != id || stat(t, a.Path(id)).Ino != stat(t, b.Path(id)).Ino {
@@ -63,15 +66,15 @@ func TestUnchangedFileIsNotReadAgain(t *testing.T) {
 	must(t, err)
 	defer func() { _ = f.Close() }()
 	id := addFile(t, newWriter(t), f)
-	if key, _ := keyOf(f); newWriter(t).store.lookup(key) != id {
+	if key, _ := blob.KeyOf(f); newWriter(t).Cache.Lookup(key) != id {
 		t.Error("the store does not know the file's key")
 	}
 	w := newWriter(t)
 	addFile(t, w, f)
-	copied, key, err := openRegular(w.Path(id))
+	copied, key, err := blob.OpenRegular(w.Path(id))
 	must(t, err)
 	must(t, copied.Close())
-	if !key.sealed(id) && key.mtime.Nsec != 0 {
+	if !key.Sealed(id) && stat(t, w.Path(id)).Mtim.Nsec != 0 {
 		t.Error("linking broke the seal")
 	}
 }
@@ -82,7 +85,7 @@ func TestSparseFilesStaySparse(t *testing.T) {
 	must(t, f.Truncate(64<<30))
 	_, err := f.WriteAt([]byte("island"), 32<<30)
 	must(t, err)
-	for _, add := range []func(*os.File) (FileID, error){w.AddSnapshot, w.AddFile} {
+	for _, add := range []func(*os.File) (trace.FileID, error){w.AddSnapshot, w.AddFile} {
 		id, err := add(f)
 		must(t, err)
 		if st := stat(t, w.Path(id)); st.Size != 64<<30 || st.Blocks > 2048 {
@@ -117,7 +120,7 @@ func TestPathStaysInTheFolder(t *testing.T) {
 	const link, missing = "00000000000000000000000000000000", "11111111111111111111111111111111"
 	tr := finish(t, newWriter(t))
 	must(t, os.Symlink(userFile(t, nil).Name(), filepath.Join(tr.Dir, link)))
-	for _, id := range []FileID{"", eventsName, "0/../../../../../../../../etc/a0", link, missing} {
+	for _, id := range []trace.FileID{"", trace.EventsName, "0/../../../../../../../../etc/a0", link, missing} {
 		if _, err := tr.Path(id); !isTraceError(err) {
 			t.Errorf("Path(%q): %v", id, err)
 		}
@@ -129,7 +132,7 @@ func TestStoreFallsBack(t *testing.T) {
 	f := userFile(t, noise(100))
 	t.Setenv("REPRISE_TRACE_DIR", filepath.Join(f.Name(), "impossible"))
 	links := func(name string) uint64 {
-		w, err := Create(filepath.Join(dir, name), Header{})
+		w, err := Create(filepath.Join(dir, name), trace.Header{})
 		must(t, err)
 		defer w.Discard()
 		return stat(t, w.Path(addFile(t, w, f))).Nlink
@@ -137,7 +140,7 @@ func TestStoreFallsBack(t *testing.T) {
 	if n := links("a"); n != 2 {
 		t.Errorf("%d links with a store in the temporary folder", n)
 	}
-	must(t, os.Chmod(storeCandidates()[1], 0o777))
+	must(t, os.Chmod(cachePaths()[1], 0o777))
 	if n := links("b"); n != 1 {
 		t.Errorf("%d links with a store that others can write", n)
 	}
@@ -146,7 +149,7 @@ func TestStoreFallsBack(t *testing.T) {
 func TestDerivedDataLastsAsLongAsItsFile(t *testing.T) {
 	sandbox(t)
 	f, computed := userFile(t, noise(100)), 0
-	record := func() *Writer {
+	record := func() *Recording {
 		w := newWriter(t)
 		if got := w.Derived(addFile(t, w, f), "a/b", func() []byte { computed++; return []byte("x") }); string(got) != "x" {
 			t.Errorf("got %q", got)
@@ -159,7 +162,7 @@ func TestDerivedDataLastsAsLongAsItsFile(t *testing.T) {
 	a.Discard()
 	b.Discard()
 	Prune()
-	if left, _ := os.ReadDir(string(a.store)); computed != 1 || len(left) != 0 {
+	if left, _ := os.ReadDir(string(a.Cache)); computed != 1 || len(left) != 0 {
 		t.Errorf("computed %d times; left %v", computed, left)
 	}
 }
@@ -171,14 +174,14 @@ func TestConcurrentRecordersAndPruning(t *testing.T) {
 	for range 8 {
 		wg.Go(func() {
 			for range 10 {
-				w, err := CreateIn("same", Header{})
+				w, err := CreateIn("same", trace.Header{})
 				if err != nil {
 					t.Error(err)
 					return
 				}
 				id, err := w.AddFile(f)
 				if Prune(); err == nil {
-					err = checkCopy(w.Path(id), id, "")
+					err = blob.Check(w.Path(id), id, "")
 				}
 				if w.Discard(); err != nil {
 					t.Error(err)

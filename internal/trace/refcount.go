@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // A ledger knows which segments and snapshots need each file of a trace, and
@@ -25,9 +27,6 @@ type holder struct {
 	own   string
 	needs map[string]bool
 }
-
-// onDisk rounds a size up as file systems do.
-func onDisk(size int64) int64 { return (size + blockSize - 1) &^ (blockSize - 1) }
 
 func (l *ledger) newHolder(own string) *holder {
 	h := &holder{own: own, needs: map[string]bool{}}
@@ -56,13 +55,13 @@ func (l *ledger) add(h *holder, name string, size int64) {
 
 func (l *ledger) grow(name string, by int64) {
 	e := l.files[name]
-	l.used += onDisk(e.size+by) - onDisk(e.size)
+	l.used += blob.RoundUp(e.size+by) - blob.RoundUp(e.size)
 	e.size += by
 }
 
 func (l *ledger) size(h *holder) (size int64) {
 	for name := range h.needs {
-		size += onDisk(l.files[name].size)
+		size += blob.RoundUp(l.files[name].size)
 	}
 	return size
 }
@@ -86,7 +85,7 @@ func (l *ledger) forget(h *holder, name string) {
 	e := l.files[name]
 	if e.holders--; e.holders == 0 {
 		_ = os.Remove(filepath.Join(l.dir, name)) // it may never have been written
-		l.used -= onDisk(e.size)
+		l.used -= blob.RoundUp(e.size)
 		delete(l.files, name)
 	}
 }

@@ -1,4 +1,4 @@
-package trace
+package store
 
 import (
 	"errors"
@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 const (
@@ -30,30 +33,30 @@ type Tree struct {
 	Moved []string
 
 	dir   string
-	debug []DebugFile
+	debug []trace.DebugFile
 }
 
-// Tree lays out the attachments. Whatever cannot be laid out is left for the debugger to miss.
-func (t *Trace) Tree() Tree {
+// TreeOf lays out the attachments. Whatever cannot be laid out is left for the debugger to miss.
+func TreeOf(t *trace.Trace) Tree {
 	a, tree := t.Attachments(), Tree{dir: filepath.Join(t.Dir, treeName)}
 	// A folder that we did not unpack may hold anything under that name.
-	if !isUnpacked(t.Dir) || !quotable(t.Dir) || !exists(tree.dir) && t.plant(a, tree.dir) != nil {
+	if !isUnpacked(t.Dir) || !quotable(t.Dir) || !exists(tree.dir) && buildTree(t, a, tree.dir) != nil {
 		return Tree{}
 	}
 	if len(a.Debug) > 0 {
 		tree.Debug, tree.debug = filepath.Join(tree.dir, "debug"), a.Debug
 	}
 	if len(a.Sources) > 0 {
-		tree.Sources, tree.Moved = filepath.Join(tree.dir, "sources"), a.moved()
+		tree.Sources, tree.Moved = filepath.Join(tree.dir, "sources"), sourceFolders(a)
 		tree.Relative = tree.Sources + relativeBase
 	}
 	return tree
 }
 
 // File returns a path by the given base name to one of the trace's files, with its debug file beside it, or "" if it has none.
-func (tree Tree) File(id FileID, name string) string {
+func (tree Tree) File(id trace.FileID, name string) string {
 	dir := filepath.Join(tree.dir, "files", string(id))
-	if tree.dir == "" || !id.valid() || !exists(dir) {
+	if tree.dir == "" || !id.Valid() || !exists(dir) {
 		return ""
 	}
 	path := filepath.Join(dir, filepath.Base(name))
@@ -64,7 +67,7 @@ func (tree Tree) File(id FileID, name string) string {
 }
 
 // Beside returns the debug file that lies at path, beside one that File gave, or "".
-func (tree Tree) Beside(path string) FileID {
+func (tree Tree) Beside(path string) trace.FileID {
 	for _, d := range tree.debug {
 		if path == filepath.Join(tree.dir, "files", string(d.For), filepath.Base(d.Link)) {
 			return d.File
@@ -77,8 +80,8 @@ func quotable(path string) bool {
 	return !strings.ContainsFunc(path, func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune("\"\\`", r) })
 }
 
-// moved returns the fewest folders that hold all the sources and no more than they must.
-func (a *Attachments) moved() []string {
+// sourceFolders returns the fewest folders that hold all the sources and no more than they must.
+func sourceFolders(a *trace.Attachments) []string {
 	paths := map[string]bool{}
 	for name := range a.Sources {
 		if dir := filepath.Dir(name); dir != "/" {
@@ -102,63 +105,63 @@ func (a *Attachments) moved() []string {
 	})
 }
 
-// planter makes a tree. Every name is taken as rooted, so that none leads out of it.
-type planter struct {
-	*Trace
+// treeBuilder makes a tree. Every name is taken as rooted, so that none leads out of it.
+type treeBuilder struct {
+	*trace.Trace
 	top     string
 	folders map[string]bool
 }
 
-func (t *Trace) plant(a *Attachments, dir string) error {
-	top, err := os.MkdirTemp(t.Dir, tempPrefix)
+func buildTree(t *trace.Trace, a *trace.Attachments, dir string) error {
+	top, err := os.MkdirTemp(t.Dir, blob.TempPrefix)
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(top) //nolint:errcheck // gone, if all went well
-	p := planter{t, top, map[string]bool{top: true}}
+	b := treeBuilder{t, top, map[string]bool{top: true}}
 	for _, d := range a.Debug {
 		// GDB runs the scripts that it finds in a folder of debug files, or inside the files there.
 		// So no script's name is allowed, and the links are symbolic: it judges those by where they lead.
 		if ext := filepath.Ext(d.Path); ext == ".debug" || ext == ".dwo" {
-			p.link(symlinkUp, d.File, p.at("debug", d.Path))
+			b.link(symlinkUp, d.File, b.at("debug", d.Path))
 		}
-		if d.For.valid() && d.Link != "" {
-			p.link(os.Link, d.File, p.at(filepath.Join("files", string(d.For)), filepath.Base(d.Link)))
+		if d.For.Valid() && d.Link != "" {
+			b.link(os.Link, d.File, b.at(filepath.Join("files", string(d.For)), filepath.Base(d.Link)))
 		}
 	}
 	for name, id := range a.Sources {
-		p.link(os.Link, id, p.source(name))
+		b.link(os.Link, id, b.source(name))
 	}
 	for _, name := range a.Folders {
-		p.makeFolder(p.source(name))
+		b.makeFolder(b.source(name))
 	}
-	p.makeFolder(p.source("."))
+	b.makeFolder(b.source("."))
 	if err := os.Rename(top, dir); !exists(dir) {
 		return err
 	}
 	return nil
 }
 
-func (p planter) at(part, name string) string {
-	return filepath.Join(p.top, part, filepath.Clean("/"+name))
+func (b treeBuilder) at(part, name string) string {
+	return filepath.Join(b.top, part, filepath.Clean("/"+name))
 }
 
-func (p planter) source(name string) string {
+func (b treeBuilder) source(name string) string {
 	if !filepath.IsAbs(name) {
 		name = filepath.Join(relativeBase, name)
 	}
-	return p.at("sources", name)
+	return b.at("sources", name)
 }
 
-func (p planter) makeFolder(dir string) bool {
-	if !p.folders[dir] && len(dir) < 4096 && p.makeFolder(filepath.Dir(dir)) && len(p.folders) < mostFolders && os.Mkdir(dir, 0o700) == nil {
-		p.folders[dir] = true
+func (b treeBuilder) makeFolder(dir string) bool {
+	if !b.folders[dir] && len(dir) < 4096 && b.makeFolder(filepath.Dir(dir)) && len(b.folders) < mostFolders && os.Mkdir(dir, 0o700) == nil {
+		b.folders[dir] = true
 	}
-	return p.folders[dir]
+	return b.folders[dir]
 }
 
-func (p planter) link(link func(from, to string) error, id FileID, to string) {
-	if from, err := p.Path(id); err == nil && p.makeFolder(filepath.Dir(to)) {
+func (b treeBuilder) link(link func(from, to string) error, id trace.FileID, to string) {
+	if from, err := b.Path(id); err == nil && b.makeFolder(filepath.Dir(to)) {
 		_ = link(from, to)
 	}
 }

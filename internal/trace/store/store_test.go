@@ -1,4 +1,4 @@
-package trace
+package store
 
 import (
 	"errors"
@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 func TestRootPrecedence(t *testing.T) {
@@ -28,14 +30,18 @@ func TestRootPrecedence(t *testing.T) {
 func TestCreateNeverOverwrites(t *testing.T) {
 	sandbox(t)
 	tr := finish(t, newWriter(t))
-	if _, err := Create(tr.Dir, Header{}); !errors.Is(err, fs.ErrExist) {
+	if _, err := Create(tr.Dir, trace.Header{}); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("got %v", err)
 	}
 	if mode := stat(t, tr.Dir).Mode & 0o777; mode != 0o700 {
 		t.Errorf("mode %o", mode)
 	}
-	_, _, err := readAll(tr.Dir)
+	again, err := trace.Open(tr.Dir)
 	must(t, err)
+	defer again.Close()
+	for _, err := range again.All() {
+		must(t, err)
+	}
 }
 
 func TestFindFollowsCreateAndDiscard(t *testing.T) {
@@ -55,7 +61,7 @@ func TestFindFollowsCreateAndDiscard(t *testing.T) {
 	must(t, os.Mkdir("test-0", 0o700))
 	expect("test-0", first.Dir())
 	must(t, os.Remove("test-0"))
-	local, err := Create("test-0", Header{})
+	local, err := Create("test-0", trace.Header{})
 	must(t, err)
 	must(t, local.Close())
 	expect("test-0", local.Dir())

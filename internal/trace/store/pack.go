@@ -1,8 +1,9 @@
-package trace
+package store
 
 import (
 	"archive/tar"
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,9 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 // packMagic opens a skippable zstd frame of 16 bytes, which the u64 size of all members completes.
@@ -30,12 +34,12 @@ type member struct {
 // isMember reports whether a pack may hold a file of this name.
 func isMember(name string) bool {
 	return filepath.IsLocal(name) && name != "." && len(name) <= maxBaseName && !strings.Contains(name, "/") &&
-		name != treeName && !strings.HasPrefix(name, tempPrefix)
+		name != treeName && !strings.HasPrefix(name, blob.TempPrefix)
 }
 
 // Pack writes the whole trace and its attachments to one new file.
-func (t *Trace) Pack(path string, attached *Attachments) error {
-	members, err := t.members(attached)
+func Pack(t *trace.Trace, path string, attached *trace.Attachments) error {
+	members, err := listMembers(t, attached)
 	if err != nil {
 		return err
 	}
@@ -49,7 +53,7 @@ func (t *Trace) Pack(path string, attached *Attachments) error {
 	} else if err != nil {
 		return fmt.Errorf("cannot write the pack: %w", err)
 	}
-	if _, err = out.Write(le.AppendUint64([]byte(packMagic), size)); err == nil {
+	if _, err = out.Write(binary.LittleEndian.AppendUint64([]byte(packMagic), size)); err == nil {
 		err = writeMembers(out, members)
 	}
 	if closeErr := out.Close(); err == nil {
@@ -62,7 +66,7 @@ func (t *Trace) Pack(path string, attached *Attachments) error {
 	return nil
 }
 
-func (t *Trace) members(attached *Attachments) (map[string]member, error) {
+func listMembers(t *trace.Trace, attached *trace.Attachments) (map[string]member, error) {
 	members := map[string]member{}
 	// If the recording goes on, the second listing has every file that the events in the first refer to.
 	for range 2 {
@@ -76,7 +80,7 @@ func (t *Trace) members(attached *Attachments) (map[string]member, error) {
 			if _, listed := members[name]; listed || err != nil || !info.Mode().IsRegular() || !isMember(name) {
 				continue
 			}
-			if id := FileID(name); id.valid() {
+			if id := trace.FileID(name); id.Valid() {
 				if err := t.Verify(id); err != nil {
 					return nil, err
 				}
@@ -84,10 +88,10 @@ func (t *Trace) members(attached *Attachments) (map[string]member, error) {
 			members[name] = member{path: filepath.Join(t.Dir, name), size: info.Size()}
 		}
 	}
-	if len(members)+len(attached.outside) >= mostMembers {
+	if len(members)+len(attached.Outside) >= mostMembers {
 		return nil, fmt.Errorf("a pack holds fewer than %d files; copy the trace's folder instead", mostMembers)
 	}
-	for id, path := range attached.outside {
+	for id, path := range attached.Outside {
 		info, err := os.Stat(path)
 		if err != nil {
 			return nil, err
@@ -95,7 +99,7 @@ func (t *Trace) members(attached *Attachments) (map[string]member, error) {
 		members[string(id)] = member{path: path, size: info.Size()}
 	}
 	list, err := json.Marshal(attached)
-	members[attachmentsName] = member{data: list, size: int64(len(list))}
+	members[trace.AttachmentsName] = member{data: list, size: int64(len(list))}
 	return members, err
 }
 
@@ -119,7 +123,7 @@ func writeMembers(out io.Writer, members map[string]member) error {
 func (m member) write(archive *tar.Writer, name string) error {
 	var in io.Reader = bytes.NewReader(m.data)
 	if m.path != "" {
-		f, _, err := openRegular(m.path)
+		f, _, err := blob.OpenRegular(m.path)
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,8 @@
-package trace
+package store
 
 import (
 	"archive/tar"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,9 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
 const (
@@ -30,13 +34,13 @@ const (
 // A pack is open at its first member.
 type pack struct {
 	*os.File
-	key  statKey
+	key  blob.Key
 	size uint64 // of all members, as it claims
 }
 
 // openPack returns nil for anything but a pack. Open can say what is wrong with that.
 func openPack(path string) *pack {
-	f, key, err := openRegular(path)
+	f, key, err := blob.OpenRegular(path)
 	if err != nil {
 		return nil
 	}
@@ -45,7 +49,7 @@ func openPack(path string) *pack {
 		_ = f.Close()
 		return nil
 	}
-	return &pack{f, key, le.Uint64(header[len(packMagic):])}
+	return &pack{f, key, binary.LittleEndian.Uint64(header[len(packMagic):])}
 }
 
 // IsPack reports whether path is a file that Pack wrote.
@@ -58,17 +62,17 @@ func IsPack(path string) bool {
 }
 
 func (p *pack) copyIn(home string) string {
-	return filepath.Join(home, fmt.Sprintf("%x", xxh3.HashString128(p.key.name()).Bytes()))
+	return filepath.Join(home, fmt.Sprintf("%x", xxh3.HashString128(p.key.Name()).Bytes()))
 }
 
 // unpackedHomes lists where copies go. The second serves a user who cannot write in Root.
 func unpackedHomes() []string {
-	return []string{filepath.Join(Root(), unpackedName), filepath.Join(os.TempDir(), fmt.Sprintf("reprise-unpacked-%d", os.Geteuid()))}
+	return []string{filepath.Join(Root(), unpackedName), inTempDir("reprise-unpacked")}
 }
 
 func unpackedHome() (string, error) {
 	for _, home := range unpackedHomes() {
-		if os.MkdirAll(home, 0o700) == nil && private(home) && unix.Access(home, unix.W_OK) == nil {
+		if os.MkdirAll(home, 0o700) == nil && isPrivate(home) && unix.Access(home, unix.W_OK) == nil {
 			return home, nil
 		}
 	}
@@ -79,17 +83,18 @@ func isUnpacked(dir string) bool {
 	parent, _ := os.Stat(filepath.Dir(dir))
 	return slices.ContainsFunc(unpackedHomes(), func(home string) bool {
 		info, _ := os.Stat(home)
-		return os.SameFile(parent, info) && private(home)
+		return os.SameFile(parent, info) && isPrivate(home)
 	})
 }
 
 // Unpack returns the folder for a path that Find gave. If that is a pack, the
 // folder is a copy, which is made once and lasts at least as long as this process.
+// announce is called before a large one is made.
 func Unpack(path string, announce func(bytes uint64)) (string, error) {
 	p := openPack(path)
 	if p == nil {
 		if err := unix.Access(path, unix.R_OK); errors.Is(err, fs.ErrPermission) {
-			return "", openError(path, err)
+			return "", trace.OpenError(path, err)
 		}
 		return path, nil
 	}
@@ -117,11 +122,11 @@ func (p *pack) extract(dir string, announce func(bytes uint64)) error {
 	home := filepath.Dir(dir)
 	var disk unix.Statfs_t
 	if unix.Statfs(home, &disk) == nil && p.size > disk.Bavail*uint64(disk.Bsize)/10*9 {
-		return &Error{p.Name(), fmt.Sprintf("it unpacks to %d MB, which would fill the disk", p.size>>20), "free some space, or set REPRISE_TRACE_DIR"}
+		return &trace.Error{Dir: p.Name(), Cause: fmt.Sprintf("it unpacks to %d MB, which would fill the disk", p.size>>20), Remedy: "free some space, or set REPRISE_TRACE_DIR"}
 	} else if p.size >= announced {
 		announce(p.size)
 	}
-	temp, err := holdNew(home, tempPrefix)
+	temp, err := holdNew(home, blob.TempPrefix)
 	if err != nil {
 		return fmt.Errorf("cannot unpack %s: %w", p.Name(), err)
 	}
@@ -134,13 +139,13 @@ func (p *pack) extract(dir string, announce func(bytes uint64)) error {
 	if _, local := errors.AsType[unix.Errno](err); local {
 		return fmt.Errorf("cannot unpack %s: %w; free some space, or set REPRISE_TRACE_DIR", p.Name(), err)
 	} else if err != nil {
-		return damaged(p.Name(), "%v", err)
+		return trace.Damaged(p.Name(), "%v", err)
 	}
 	return nil
 }
 
 func (p *pack) readMembers(dir string) error {
-	decompressor, err := zstd.NewReader(io.NewSectionReader(p, 0, p.key.size), zstd.WithDecoderMaxWindow(32<<20))
+	decompressor, err := zstd.NewReader(io.NewSectionReader(p, 0, p.key.Size), zstd.WithDecoderMaxWindow(32<<20))
 	if err != nil {
 		return err
 	}
@@ -158,7 +163,7 @@ func (p *pack) readMembers(dir string) error {
 			return fmt.Errorf("it has no place for %.80q, of %d bytes", m.Name, m.Size)
 		}
 		left -= uint64(m.Size)
-		if err := extractFile(path, archive, m.Size); err != nil {
+		if err := blob.Extract(path, archive, m.Size); err != nil {
 			return err
 		}
 	}
@@ -172,43 +177,12 @@ func (p *pack) readMembers(dir string) error {
 	return nil
 }
 
-// extractFile leaves holes for zeroes, and checks a file that is named for its contents.
-func extractFile(path string, in io.Reader, size int64) error {
-	out, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o500)
-	if err != nil {
-		return err
-	}
-	defer out.Close() //nolint:errcheck // closed below, if all goes well
-	buf := scanBuffers.Get().(*[32 * blockSize]byte)
-	defer scanBuffers.Put(buf)
-	sum := contentSum{hash: xxh3.New()}
-	for offset := int64(0); offset < size; offset += int64(len(buf)) {
-		b := buf[:min(int64(len(buf)), size-offset)]
-		if _, err := io.ReadFull(in, b); err != nil {
-			return err
-		}
-		if err := sum.add(b, offset, out); err != nil {
-			return err
-		}
-	}
-	if err := out.Truncate(size); err != nil {
-		return err
-	}
-	if id := FileID(filepath.Base(path)); id.valid() {
-		if sum.finish(size) != id {
-			return fmt.Errorf("its file %s has other contents than were packed", id)
-		}
-		seal(out, id)
-	}
-	return out.Close()
-}
-
 // sweepCopies removes the copies in home that no process holds, but for the keep that were used last.
 func sweepCopies(home string, keep int) (freed int64) {
 	entries, _ := os.ReadDir(home)
 	var copies []fs.FileInfo
 	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), tempPrefix) {
+		if strings.HasPrefix(e.Name(), blob.TempPrefix) {
 			freed += sweep(filepath.Join(home, e.Name()))
 		} else if info, err := e.Info(); err == nil {
 			copies = append(copies, info)
@@ -225,7 +199,7 @@ func sweepCopies(home string, keep int) (freed int64) {
 func removePack(p *pack) error {
 	defer p.Close() //nolint:errcheck // read-only
 	for _, home := range unpackedHomes() {
-		if private(home) {
+		if isPrivate(home) {
 			sweep(p.copyIn(home))
 		}
 	}

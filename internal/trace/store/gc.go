@@ -1,4 +1,4 @@
-package trace
+package store
 
 import (
 	"errors"
@@ -60,7 +60,7 @@ func sweepScratch(parent string) (freed int64) {
 	entries, _ := os.ReadDir(parent)
 	for _, e := range entries {
 		dir := filepath.Join(parent, e.Name())
-		if number, ok := strings.CutPrefix(e.Name(), scratchPrefix); ok && number != "" && strings.Trim(number, "0123456789") == "" && private(dir) {
+		if number, ok := strings.CutPrefix(e.Name(), scratchPrefix); ok && number != "" && strings.Trim(number, "0123456789") == "" && isPrivate(dir) {
 			freed += sweep(dir)
 		}
 	}
@@ -101,9 +101,19 @@ func removeFile(path string) int64 {
 func Collect() int64 {
 	freed := sweepScratch(Root())
 	for _, home := range unpackedHomes() {
-		if private(home) {
+		if isPrivate(home) {
 			freed += sweepCopies(home, 0)
 		}
 	}
 	return freed + Prune()
+}
+
+// Prune frees the cached files that no trace links to, and returns how many bytes that was.
+func Prune() (freed int64) {
+	for _, cache := range existingCaches() {
+		for path := range cache.Unused {
+			freed += removeFile(path)
+		}
+	}
+	return freed
 }
