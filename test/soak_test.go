@@ -4,13 +4,17 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"testing"
 
 	"github.com/reprise-dev/reprise/internal/testkit"
 )
 
-var rounds = flag.Int("soak", 2, "round trips of each program in TestSoak")
+// soakModes are the recorder's flags in successive rounds.
+var soakModes = [][]string{nil, {"--no-userfaultfd"}, {"--snapshots=50ms"}}
+
+var rounds = flag.Int("soak", len(soakModes), "round trips of each program in TestSoak")
 
 func oneCase(subject, name string) workload {
 	return func(t *testing.T, _ *testkit.Sandbox) []string { return []string{compileCases(t, subject), name} }
@@ -42,11 +46,7 @@ func TestSoak(t *testing.T) {
 			command := prepare(t, box)
 			for round := range *rounds {
 				dir := filepath.Join(box.Traces, strconv.Itoa(round))
-				flags := []string{"-o", dir, "--no-userfaultfd=" + strconv.FormatBool(round%4 == 1)}
-				if round%4 == 3 {
-					flags = append(flags, "--snapshots=50ms")
-				}
-				recorded := box.Must("reprise", append(append([]string{"record"}, flags...), command...)...)
+				recorded := box.Must("reprise", slices.Concat([]string{"record", "-o", dir}, soakModes[round%len(soakModes)], command)...)
 				expect(t, recorded.Stdout, passed+"|"+laps)
 				replayMatches(t, box, recorded, dir)
 				must(t, os.RemoveAll(dir))

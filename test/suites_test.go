@@ -1,6 +1,7 @@
 package test
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -76,6 +77,30 @@ const unsafeStressors = `apparmor bad-ioctl bigheap binderfs cpu-online dev efiv
 	loop memhotplug mlockmany mmapfork oom-pipe opcode pci procfs quota reboot resources rtc sockabuse swap sysbadaddr syscall
 	sysfs sysinval vforkmany watchdog`
 
+// refusedStressors need something that reprise refuses. Each has the words for it in docs/system-calls.md.
+var refusedStressors = map[string]string{
+	"aiol":        "`io_setup` | 206 | ENOSYS",
+	"io-uring":    "`io_uring_setup` | 425 | ENOSYS",
+	"remap":       "`remap_file_pages` | 216 | ENOSYS",
+	"rseq":        "`rseq` | 334 | ENOSYS",
+	"userfaultfd": "`userfaultfd` | 323 | ENOSYS",
+	"usersyscall": "Syscall user dispatch would hide calls",
+	"vm-splice":   "`vmsplice` | 278 | ENOSYS",
+}
+
+func TestRefusedStressorsAreDocumented(t *testing.T) {
+	manual, err := os.ReadFile("../docs/system-calls.md")
+	must(t, err)
+	for name, refusal := range refusedStressors {
+		if !strings.Contains(string(manual), refusal) {
+			t.Errorf("the stressor %s is excused, but the manual no longer says %q", name, refusal)
+		}
+	}
+}
+
+// gaveUp matches what stress-ng says of a stressor that did not do its work. It mostly exits with 0 all the same.
+var gaveUp = regexp.MustCompile(`(?m)^stress-ng: (fail:|error:|.*(skipp|finished prematurely))`)
+
 // TestStressors runs stress-ng's stressors of the operating system for a moment each.
 func TestStressors(t *testing.T) {
 	onlyIfWide(t)
@@ -89,13 +114,19 @@ func TestStressors(t *testing.T) {
 			t.Parallel()
 			box := isolatingSandbox(t)
 			command := []string{"stress-ng", "--" + name, "1", "--" + name + "-ops", "20", "--timeout", "1", "--verify"}
-			if native := isolated(box, command...); native.Status != 0 {
+			native := isolated(box, command...)
+			if native.Status != 0 {
 				t.Skipf("it does not run here: %v", native)
 			}
 			recorded := recordIsolated(t, box, command...)
 			const notImplemented, noResource = 4, 3
-			if recorded.Status != 0 && recorded.Status != notImplemented && recorded.Status != noResource {
-				t.Error(recorded)
+			switch {
+			case refusedStressors[name] != "":
+				if !slices.Contains([]int{0, notImplemented, noResource}, recorded.Status) {
+					t.Error(recorded)
+				}
+			case recorded.Status != 0, gaveUp.MatchString(recorded.Stdout+recorded.Stderr) && !gaveUp.MatchString(native.Stdout+native.Stderr):
+				t.Errorf("natively: %v\nrecorded: %v", native, recorded)
 			}
 			replayMatches(t, box, recorded)
 		})

@@ -33,6 +33,9 @@ func isolatingSandbox(t *testing.T) *testkit.Sandbox {
 	t.Helper()
 	box := testkit.New(t)
 	if r := isolated(box, "true"); r.Status != 0 {
+		if os.Getenv("CI") != "" {
+			t.Fatalf("CI must run every test, and has no unprivileged namespaces: %v", r)
+		}
 		t.Skipf("no unprivileged namespaces: %v", r)
 	}
 	if os.Getenv("REPRISE_TEST_DEADLINE") == "" {

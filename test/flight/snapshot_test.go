@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -146,7 +147,10 @@ func TestSnapshotsOfCases(t *testing.T) {
 				if *everyMode || subject == "snapshots" || k == i%len(modes) {
 					t.Run(subject+"/"+match[1]+"/"+mode, func(t *testing.T) {
 						t.Parallel()
-						checkCase(t, append(strings.Fields(mode), testkit.Compile(t, source), match[1]))
+						checked := checkCase(t, strings.Fields(mode), testkit.Compile(t, source), match[1])
+						if checked == 0 && subject == "snapshots" { // other cases may end before their first
+							t.Error("there was no snapshot to start from")
+						}
 					})
 				}
 			}
@@ -154,16 +158,18 @@ func TestSnapshotsOfCases(t *testing.T) {
 	}
 }
 
-func checkCase(t *testing.T, args []string) {
+// checkCase returns the number of snapshots that replay started from.
+func checkCase(t *testing.T, flags []string, program, name string) int {
+	// Only a native run can say what the machine lacks. A recorded one also lacks what reprise gets wrong.
+	if native := testkit.New(t).Must(program, name); strings.HasPrefix(native.Stdout, "skip") {
+		t.Skip(native.Stdout)
+	}
 	box := testkit.New(t)
 	dir := filepath.Join(box.Dir, "trace")
-	recorded := box.Must("reprise", append([]string{"record", "-o", dir, "--wait", "--snapshots=2ms"}, args...)...)
-	if strings.HasPrefix(recorded.Stdout, "skip") {
-		t.Skip(recorded.Stdout)
-	}
+	recorded := box.Must("reprise", slices.Concat([]string{"record", "-o", dir, "--wait", "--snapshots=2ms"}, flags, []string{program, name})...)
 	expect(t, recorded.Stdout, `(?m)^ok [0-9a-f]{16}$`)
 	if replayed := box.Must("reprise", "replay", "-a", dir); replayed.Stdout != recorded.Stdout {
 		t.Fatalf("recorded: %v\nreplayed: %v", recorded, replayed)
 	}
-	t.Logf("started from %d snapshots", checkSnapshots(t, dir))
+	return checkSnapshots(t, dir)
 }
