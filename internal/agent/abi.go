@@ -6,6 +6,8 @@ package agent
 import (
 	_ "embed"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
@@ -37,7 +39,7 @@ const (
 	buffer     = control + 0x100
 	bufferSize = 0x100000 - 0x100
 
-	// Stubs serves code in the low 2 GiB.
+	// Stubs holds the stubs of detours in the low 2 GiB.
 	Stubs = Base + 0x130000
 	// Scratch receives the outputs of blocked calls, while recording.
 	Scratch = Base + 0x200000
@@ -83,3 +85,10 @@ const (
 	offBases         = offFrame + 17*8
 	controlSize      = offBases + 2*8
 )
+
+// Present reports whether the agent is in our own memory, which means that we are being recorded.
+// Unlike an environment variable, it cannot be lost or inherited by mistake.
+func Present() bool {
+	_, _, errno := unix.Syscall(unix.SYS_MSYNC, uintptr(Base), linux.PageSize, unix.MS_ASYNC)
+	return errno == 0
+}

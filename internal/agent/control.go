@@ -18,15 +18,14 @@ var ErrOverwritten = errors.New("the program overwrote reprise's memory at " + B
 type Control struct{ Mem *tracee.Memory }
 
 func (c Control) setFlag(offset linux.Addr, on bool) error {
-	b := [1]byte{}
 	if on {
-		b[0] = 1
+		return c.Mem.Write(control+offset, []byte{1})
 	}
-	return c.Mem.Write(control+offset, b[:])
+	return c.Mem.Write(control+offset, []byte{0})
 }
 
-// SetStop asks for the thread, or withdraws the request. A call in progress
-// ends at Trapped; while recording, later ones are declined.
+// SetStop asks the thread to stop for the tracer, or withdraws the request. A call in
+// progress ends at Trapped; while recording, the agent declines later ones.
 func (c Control) SetStop(on bool) error { return c.setFlag(offStop, on) }
 
 // SetMultithreaded tells the agent whether blocking would hold up other threads.
@@ -110,7 +109,7 @@ func (c Control) Leave(regs *linux.Regs) (Frame, error) {
 	readFrame(regs, b[offFrame:])
 	regs.Rip = le.Uint64(b[offTarget:])
 	frame := Frame{linux.Addr(le.Uint64(b[offSite:])), le.Uint32(b[offUsed:]), b[offMismatch] != 0}
-	if b[offReplay] == 0 && b[offWaiting] != 0 { // the call is being taken from it
+	if b[offReplay] == 0 && b[offWaiting] != 0 { // the tracer is taking over a blocked call
 		return frame, c.setFlag(offWaiting, false)
 	}
 	return frame, nil
@@ -129,7 +128,8 @@ func (c Control) Waiting(regs *linux.Regs) (bool, error) {
 		return false, err
 	}
 	readFrame(regs, b[offFrame:])
-	if regs.Rip = le.Uint64(b[offSite:]); canDefer() {
+	regs.Rip = le.Uint64(b[offSite:])
+	if canDefer() {
 		regs.FsBase, regs.GsBase = le.Uint64(b[offBases:]), le.Uint64(b[offBases+8:])
 	}
 	return true, nil

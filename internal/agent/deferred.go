@@ -90,7 +90,7 @@ func StampOf(st *unix.Stat_t) (h Stamp) {
 	return h | 1
 }
 
-// Known holds some of the files that the trace has copies of, whose private mappings can be deferred.
+// Known is a cache of the files that the trace has copies of. The agent can defer private mappings of those.
 type Known [8 * numKnown]byte
 
 func (s Stamp) slot() uint64 { return 8 * uint64(s>>55) }

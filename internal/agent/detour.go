@@ -38,23 +38,16 @@ func Detour(s *patch.Site, at, stubAt linux.Addr) (jump, stub []byte, ok bool) {
 	return append(jump, bytes.Repeat([]byte{0xcc}, s.Cover-len(jump))...), stub, len(stub) <= MaxStub
 }
 
-const (
-	escape = 0x0f
-	hlt    = 0xf4
-)
-
 // Disarm returns a copy of an instruction that cannot be trapped, such as
-// cpuid, with its opcode's escape byte changed so that it faults.
-func Disarm(inst []byte) []byte { return bytes.Replace(inst, []byte{escape}, []byte{hlt}, 1) }
+// cpuid, with its opcode's 0x0f changed to hlt, so that it faults. patch.Rearm undoes that.
+func Disarm(inst []byte) []byte { return bytes.Replace(inst, []byte{0x0f}, []byte{0xf4}, 1) }
 
 // Trapping decodes code that faulted, and reports whether it is an instruction
 // that reads a hidden input, disarmed or not.
 func Trapping(code []byte) (patch.Inst, bool) {
 	inst, ok := patch.Decode(code)
-	if ok && inst.Kind == patch.Trap && code[inst.Len-1] == hlt {
-		code = bytes.Clone(code)
-		code[inst.Len-1] = escape
-		inst, ok = patch.Decode(code)
+	if _, original, disarmed := patch.Rearm(code); disarmed {
+		inst = original
 	}
 	switch inst.Kind {
 	case patch.Cpuid, patch.Rdtsc, patch.Rdtscp, patch.Rdrand, patch.Rdseed, patch.Rdpid:

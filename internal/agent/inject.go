@@ -50,8 +50,8 @@ func appendCalls(list []byte, calls []Call) []byte {
 	return list
 }
 
-// MostFused bounds records to which AppendProxy may add.
-const MostFused = bufferSize / 2
+// MaxInlined bounds the size of an event's records, for AppendProxy to add to them.
+const MaxInlined = bufferSize / 2
 
 // AppendProxy adds a record that has a replaying agent answer the call
 // in entry with result, after making the given calls in its place.
@@ -84,7 +84,8 @@ func (c Control) Inject(t *tracee.Thread, restore *linux.Regs, calls ...Call) (r
 		if _, err := t.RunOurs(&regs); err != nil {
 			return 0, err
 		}
-		if result = regs.R13; linux.Failed(int64(result)) {
+		result = regs.R13
+		if linux.Failed(int64(result)) {
 			err = &CallError{calls[n-int(regs.R12)], syscall.Errno(-result)}
 		}
 		calls = calls[n:]

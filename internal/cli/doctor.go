@@ -97,7 +97,7 @@ func examine() *checkup {
 
 // examineTracing starts a process as record would. The features are listed in the order that it meets them.
 func (c *checkup) examineTracing() {
-	failure := tracee.Trial()
+	failure := tracee.CheckSupport()
 	features := []struct {
 		name, use string
 		lack      error

@@ -20,7 +20,7 @@ func SameRegs(a, b *linux.Regs) bool {
 // arithmetic has the flags that many instructions leave undefined, and processors set as they like.
 const arithmetic = 0x8d5
 
-// holdsFlags reports whether r11 may be as a system call leaves it.
+// holdsFlags reports whether r11 looks like the copy of the flags that a system call leaves there.
 func holdsFlags(regs *linux.Regs) bool { return regs.R11&^arithmetic == 0x202 }
 
 // Matches is SameRegs for a replay and its recording. On a foreign processor, the arithmetic flags may differ.
@@ -35,12 +35,8 @@ func Matches(now, then *linux.Regs, foreign bool) bool {
 	return SameRegs(&regs, then)
 }
 
-// Filter returns a probe's test for the given state, to run inside the process.
-func Filter(regs *linux.Regs, words, lanes []trace.Word) []byte {
-	return filter(regs, words, lanes, false)
-}
-
-func filter(regs *linux.Regs, words, lanes []trace.Word, foreign bool) []byte {
+// Filter returns a probe's test for the given state, to run inside the process. See Matches for foreign.
+func Filter(regs *linux.Regs, words, lanes []trace.Word, foreign bool) []byte {
 	const r11 = 11
 	var test probe.Test
 	first := min(len(words), 1)
@@ -63,14 +59,14 @@ func filter(regs *linux.Regs, words, lanes []trace.Word, foreign bool) []byte {
 
 // Seeker recognises one moment.
 type Seeker struct {
-	Moment *trace.Moment
-	Regs   *linux.Regs
-	Noise  Noise
+	Moment  *trace.Moment
+	Regs    *linux.Regs
+	Ignored IgnoredPages
 	// Foreign is set on another model of processor than the one that recorded.
 	Foreign bool
 	// Ranking, if set, is told of every near match.
 	Ranking *Ranking
-	// Near counts the visits that only a hash told from the moment, and Differs is the last page that did.
+	// Near counts the visits at which the general registers matched. Differs is the last page whose hash did not.
 	Near    int
 	Differs linux.Addr
 	suspect int
@@ -79,7 +75,7 @@ type Seeker struct {
 // Probe returns a probe that stops t at the moment.
 func (s *Seeker) Probe(t *tracee.Thread, mem *tracee.Memory) *probe.Probe {
 	return &probe.Probe{
-		At: s.Regs.PC(), Code: s.Moment.Code, Test: filter(s.Regs, s.Moment.Words, s.Moment.Lanes, s.Foreign),
+		At: s.Regs.PC(), Code: s.Moment.Code, Test: Filter(s.Regs, s.Moment.Words, s.Moment.Lanes, s.Foreign),
 		Confirm: func(regs *linux.Regs) (bool, error) { return s.Arrived(t, mem, regs) },
 	}
 }
@@ -97,7 +93,7 @@ func (s *Seeker) Arrived(t *tracee.Thread, mem *tracee.Memory, regs *linux.Regs)
 	if HashVector(xstate) != s.Moment.Vector {
 		return false, nil
 	}
-	pages := s.Noise.without(s.Moment.Pages)
+	pages := s.Ignored.without(s.Moment.Pages)
 	if s.Ranking != nil {
 		s.Ranking.add(mem, pages)
 	}
@@ -116,9 +112,8 @@ func (s *Seeker) Arrived(t *tracee.Thread, mem *tracee.Memory, regs *linux.Regs)
 // FirstDifferent returns the index of the first page whose hash is not the one given, or -1.
 func FirstDifferent(mem *tracee.Memory, pages []trace.Page) int {
 	const batch = 256
-	list := make([]linux.Addr, 0, batch)
 	for done := 0; done < len(pages); done += batch {
-		list = list[:0]
+		list := make([]linux.Addr, 0, batch)
 		for _, p := range pages[done:min(done+batch, len(pages))] {
 			list = append(list, p.Addr)
 		}

@@ -21,14 +21,14 @@ import (
 const (
 	// maxHashed bounds the pause: 32 MB take about 10 ms to read and hash.
 	maxHashed = 8192
-	// maxCopied bounds the pages that are searched for telling words.
+	// maxCopied bounds the pages that are searched for words that change.
 	maxCopied = 192
 	// fewPages is the size up to which copying everything beats tracking writes.
 	fewPages = 128
-	// stretch is long enough for an outer loop's counter to move.
+	// stretch is how long the thread runs freely: long enough for an outer loop's counter to move.
 	stretch = 100 * time.Microsecond
-	// longestLap is how long to wait for an instruction to come round again.
-	longestLap = 400 * time.Microsecond
+	// maxLoopTime is how long to wait for an instruction to come round again.
+	maxLoopTime = 400 * time.Microsecond
 )
 
 // Namer names moments in one address space.
@@ -38,7 +38,7 @@ type Namer struct {
 	Ours func(r linux.Range) bool
 	// Untracked turns off userfaultfd.
 	Untracked bool
-	// Spinning says that the thread of the last moment seemed to be waiting for another.
+	// Spinning says that the last thread to be named seemed to be in a spin-wait.
 	Spinning bool
 	tracker  int // a userfaultfd, or 0 if there is none yet
 }
@@ -71,6 +71,7 @@ func (n *Namer) Name(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) (*trace
 	return n.undisturbed(t, (&naming{n, t, pid, regs}).name)
 }
 
+// undisturbed calls name with asynchronous signals blocked, and clears the debug registers afterwards.
 func (n *Namer) undisturbed(t *tracee.Thread, name func() (*trace.Moment, error)) (m *trace.Moment, err error) {
 	mask, err := t.Blocked()
 	if err != nil {
@@ -89,15 +90,16 @@ func (n *Namer) undisturbed(t *tracee.Thread, name func() (*trace.Moment, error)
 	return m, err
 }
 
-func (n *naming) startSurvey() (*survey, error) {
+func (n *naming) startScan() (*pageScan, error) {
 	ranges, err := writable(n.t.Tid)
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{mem: n.Mem, untracked: ranges, hashes: map[linux.Addr]uint64{}}
-	if s.pagemap, err = tracee.OpenPagemap(n.t.Tid); err != nil {
+	pagemap, err := tracee.OpenPagemap(n.t.Tid)
+	if err != nil {
 		return nil, err
 	}
+	s := &pageScan{mem: n.Mem, pagemap: pagemap, untracked: ranges, hashes: map[linux.Addr]uint64{}}
 	s.pagemap.NoScan = n.Untracked
 	if n.tracker == 0 && !n.Untracked && len(s.resident()) > fewPages {
 		n.tracker = openTracker(n.t, n.pid, n.Mem, n.regs)
@@ -122,7 +124,7 @@ func (n *naming) startSurvey() (*survey, error) {
 }
 
 // nearRegisters lists the writable pages that the registers point into, the stack first.
-func (n *naming) nearRegisters(s *survey) (pages []linux.Addr) {
+func (n *naming) nearRegisters(s *pageScan) (pages []linux.Addr) {
 	sp := linux.Addr(n.regs.Rsp)
 	candidates := []linux.Addr{sp, sp - 128, sp + linux.PageSize}
 	for i := range 16 {
@@ -155,7 +157,7 @@ func union(limit int, lists ...[]linux.Addr) (pages []linux.Addr) {
 }
 
 func (n *naming) name() (*trace.Moment, error) {
-	s, err := n.startSurvey()
+	s, err := n.startScan()
 	if err != nil {
 		return nil, err
 	}
@@ -173,16 +175,16 @@ func (n *naming) name() (*trace.Moment, error) {
 	m := &trace.Moment{}
 	for attempt := 0; ; attempt++ {
 		copied := union(maxCopied, n.nearRegisters(s), busy)
-		told, err := n.learn(m, copied)
+		distinct, err := n.learn(m, copied)
 		if err != nil {
 			return nil, err
 		}
 		latest := s.written()
 		busy = append(latest, busy...)
-		// With nothing to tell two laps apart, either the thread spins in one
+		// With nothing to tell two visits apart, either the thread spins in one
 		// state, or we copied the wrong pages.
-		if told || attempt == 2 || len(union(maxCopied, copied, latest)) == len(copied) {
-			n.Spinning = n.Spinning || !told
+		if distinct || attempt == 2 || len(union(maxCopied, copied, latest)) == len(copied) {
+			n.Spinning = n.Spinning || !distinct
 			break
 		}
 	}
@@ -194,39 +196,43 @@ func (n *naming) name() (*trace.Moment, error) {
 	return m, nil
 }
 
-// learn runs a stretch and then a lap, and fills in all of m but its pages.
+// learn runs the thread for a stretch, then once round its loop, and fills in all of m but its pages.
 // It reports whether anything told the last visit from the one before.
-func (n *naming) learn(m *trace.Moment, pages []linux.Addr) (told bool, err error) {
-	var views [3]*view
-	if views[0], err = n.look(pages); err != nil {
+func (n *naming) learn(m *trace.Moment, pages []linux.Addr) (distinct bool, err error) {
+	var samples [3]*sample
+	samples[0], err = n.takeSample(pages)
+	if err != nil {
 		return false, err
 	}
 	if err := n.runStretch(); err != nil {
 		return false, err
 	}
-	for attempt := 0; views[2] == nil; attempt++ {
-		if m.Code, err = n.reachAnchor(); err != nil {
+	for attempt := 0; samples[2] == nil; attempt++ {
+		m.Code, err = n.reachAnchor()
+		if err != nil {
 			return false, err
 		}
-		if views[1], err = n.look(pages); err != nil {
+		samples[1], err = n.takeSample(pages)
+		if err != nil {
 			return false, err
 		}
-		if attempt == 3 { // nothing here comes round soon, so visits are few
-			views[2] = views[1]
+		if attempt == 3 { // no instruction here is run again soon, so visits are few
+			samples[2] = samples[1]
 			break
 		}
-		again, err := n.runTo(n.regs.PC(), longestLap)
+		again, err := n.runTo(n.regs.PC(), maxLoopTime)
 		if err != nil {
 			return false, err
 		}
 		if again && slices.Equal(n.Mem.Peek(n.regs.PC(), len(m.Code)), m.Code) {
-			if views[2], err = n.look(pages); err != nil {
+			samples[2], err = n.takeSample(pages)
+			if err != nil {
 				return false, err
 			}
 		}
 	}
-	m.Vector = HashVector(views[2].xstate)
-	return compare(m, pages, views) || views[1] == views[2], nil
+	m.Vector = HashVector(samples[2].xstate)
+	return compare(m, pages, samples) || samples[1] == samples[2], nil
 }
 
 // inAgent reports whether the thread is on its way to a stop that we asked for.

@@ -109,8 +109,8 @@ func openTracker(t *tracee.Thread, pid tracee.Tid, mem *tracee.Memory, regs *lin
 	return fd
 }
 
-// survey finds written pages while the address space's layout stands still.
-type survey struct {
+// pageScan finds written pages while the address space's layout stands still.
+type pageScan struct {
 	mem       *tracee.Memory
 	pagemap   *tracee.Pagemap
 	tracked   []linux.Range
@@ -119,7 +119,7 @@ type survey struct {
 }
 
 // written returns the tracked pages that were written since anyone last asked.
-func (s *survey) written() (pages []linux.Addr) {
+func (s *pageScan) written() (pages []linux.Addr) {
 	for _, r := range s.tracked {
 		var err error
 		if pages, err = s.pagemap.Written(pages, r); err != nil {
@@ -131,7 +131,7 @@ func (s *survey) written() (pages []linux.Addr) {
 
 // narrow cuts the tracked ranges down to where these pages lie, and returns
 // the old ones. Looking through a gigabyte takes a millisecond.
-func (s *survey) narrow(pages []linux.Addr) (old []linux.Range) {
+func (s *pageScan) narrow(pages []linux.Addr) (old []linux.Range) {
 	const gap = 4 << 20
 	old, s.tracked = s.tracked, nil
 	for _, r := range old {
@@ -148,7 +148,7 @@ func (s *survey) narrow(pages []linux.Addr) (old []linux.Range) {
 }
 
 // resident returns untracked pages, any of which may have been written: all, or more than can be hashed.
-func (s *survey) resident() (pages []linux.Addr) {
+func (s *pageScan) resident() (pages []linux.Addr) {
 	const piece = 256 << 20
 	for _, r := range s.untracked {
 		for step := linux.Addr(piece); r.Start < r.End && len(pages) < maxHashed; step *= 2 {
@@ -160,7 +160,7 @@ func (s *survey) resident() (pages []linux.Addr) {
 }
 
 // changed returns the untracked pages whose hashes differ from those at the last call.
-func (s *survey) changed() (pages []linux.Addr) {
+func (s *pageScan) changed() (pages []linux.Addr) {
 	list := s.resident()
 	for _, p := range HashPages(s.mem, list[:min(len(list), maxHashed)]) {
 		if s.hashes[p.Addr] != p.Hash {

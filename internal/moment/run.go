@@ -23,8 +23,8 @@ func (n *naming) ownTrap(stop tracee.Stop) error {
 	return n.t.Regs(n.regs)
 }
 
-// run resumes the thread for a time, and reports whether a trigger stopped it sooner.
-func (n *naming) run(limit time.Duration) (triggered bool, err error) {
+// run resumes the thread for a time, and reports whether a debug register stopped it sooner.
+func (n *naming) run(limit time.Duration) (hit bool, err error) {
 	stop, err := n.t.RunUntil(tracee.Now() + limit)
 	switch {
 	case err != nil:
@@ -35,7 +35,7 @@ func (n *naming) run(limit time.Duration) (triggered bool, err error) {
 	return true, n.ownTrap(stop)
 }
 
-// runStretch lets the thread run for a stretch, however busy the machine is.
+// runStretch lets the thread have about a stretch of processor time, however busy the machine is.
 func (n *naming) runStretch() error {
 	for limit := stretch; ; limit *= 2 {
 		before := n.pid.CPUTime()
@@ -54,7 +54,7 @@ func (n *naming) setRegs() error {
 // runTo runs the thread to its next arrival at pc, and reports whether that came in time.
 func (n *naming) runTo(pc linux.Addr, limit time.Duration) (bool, error) {
 	if n.regs.PC() == pc {
-		n.regs.Eflags |= linux.FlagResume // or the trigger fires at once
+		n.regs.Eflags |= linux.FlagResume // or the breakpoint fires at once
 		if err := n.setRegs(); err != nil {
 			return false, err
 		}
@@ -68,7 +68,7 @@ func (n *naming) runTo(pc linux.Addr, limit time.Duration) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if arrived || n.pid.CPUTime()-before > min(limit, longestLap)/2 || limit > time.Second {
+		if arrived || n.pid.CPUTime()-before > min(limit, maxLoopTime)/2 || limit > time.Second {
 			return arrived, n.t.SetDebugRegs()
 		}
 	}
@@ -95,26 +95,26 @@ func (n *naming) step(inst patch.Inst, decoded bool) error {
 // returns the bytes that the jump would displace.
 func (n *naming) reachAnchor() ([]byte, error) {
 	// After this many steps, settle for short instructions; after four times as many, for anything.
-	const patience = 12
+	const enoughSteps = 12
 	const pause = "\xf3\x90"
 	entered := map[linux.Addr]bool{} // by a branch
 	for steps := 0; ; steps++ {
 		pc := n.regs.PC()
 		code := n.Mem.Peek(pc, 32)
 		inst, decoded := patch.Decode(code)
-		span, fits := probe.Displaced(code)
+		span, fits := patch.Displaced(code)
 		// An interrupt nearly always lands just after a pause, which is slow.
 		n.Spinning = n.Spinning || string(n.Mem.Peek(pc-2, 2)) == pause
-		size := max(span.Len, 5)
+		size := max(span.Len, patch.JmpLen)
 		if decoded && len(code) >= size && !n.inAgent() && !n.Ours(linux.Span(pc, uint64(size))) {
-			// Collectors read and rewrite the addresses within compiled code.
+			// Garbage collectors read and rewrite the addresses within compiled code.
 			stable := inst.Kind == patch.Plain && !inst.WideImmediate
-			quiet := fits
+			notEntered := fits
 			for _, offset := range span.Interior {
-				quiet = quiet && !entered[pc+linux.Addr(offset)]
+				notEntered = notEntered && !entered[pc+linux.Addr(offset)]
 			}
-			if fits && stable && inst.Len >= 5 || quiet && steps >= patience && (stable || entered[pc]) ||
-				probe.Movable(inst) && steps >= 4*patience {
+			if fits && stable && inst.Len >= patch.JmpLen || notEntered && steps >= enoughSteps && (stable || entered[pc]) ||
+				patch.Movable(inst) && steps >= 4*enoughSteps {
 				return code[:size], nil
 			}
 		}

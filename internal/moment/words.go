@@ -23,16 +23,16 @@ const (
 	maxStretchWords = 128
 )
 
-// view is a thread's state at one instant.
-type view struct {
+// sample is a thread's state at one instant.
+type sample struct {
 	regs   linux.Regs
 	xstate []byte
 	memory []byte // the chosen pages, end to end
 }
 
-func (n *naming) look(pages []linux.Addr) (v *view, err error) {
-	v = &view{regs: *n.regs, memory: make([]byte, len(pages)*linux.PageSize)}
-	n.Mem.Pages(pages, func(i int, data []byte) { copy(v.memory[i*linux.PageSize:], data) })
+func (n *naming) takeSample(pages []linux.Addr) (v *sample, err error) {
+	v = &sample{regs: *n.regs, memory: make([]byte, len(pages)*linux.PageSize)}
+	n.Mem.ReadPages(pages, v.memory)
 	v.xstate, err = n.t.Xstate()
 	return v, err
 }
@@ -53,13 +53,15 @@ func HashVector(xstate []byte) (sum uint64) {
 	return sum
 }
 
-// Telling returns the words that differ between two copies of memory, likely
-// counters first: those changed least. locate turns an offset into an address.
-func Telling(before, after []byte, locate func(offset int) linux.Addr) []trace.Word {
-	return telling(maxWords, before, after, locate)
+// ChangedWords returns up to limit words that differ between two copies of the given
+// pages. Those that changed least come first, since they are likely to be counters.
+func ChangedWords(limit int, before, after []byte, pages []linux.Addr) []trace.Word {
+	return changed(limit, before, after, func(offset int) linux.Addr {
+		return pages[offset/linux.PageSize] + linux.Addr(offset%linux.PageSize)
+	})
 }
 
-func telling(limit int, before, after []byte, locate func(offset int) linux.Addr) []trace.Word {
+func changed(limit int, before, after []byte, locate func(offset int) linux.Addr) []trace.Word {
 	type scored struct {
 		trace.Word
 		score int
@@ -81,36 +83,34 @@ func telling(limit int, before, after []byte, locate func(offset int) linux.Addr
 	return words
 }
 
-// TellingLanes is Telling for the vector registers. Unless wide is set it
-// looks at xmm0 to xmm15 alone, since the others cost an xsave to test.
-func TellingLanes(before, after []byte, wide bool) (lanes []trace.Word) {
-	for bit, part := range cpu.Parts() {
-		if end := part.Offset + part.Size; (bit == cpu.SSE || wide) && end <= len(after) {
-			lanes = append(lanes, Telling(before[part.Offset:end], after[part.Offset:end],
+// ChangedLanes is ChangedWords for the vector registers. An address is an offset into the XSAVE layout.
+func ChangedLanes(before, after []byte) (lanes []trace.Word) {
+	for _, part := range cpu.Parts() {
+		if end := part.Offset + part.Size; end <= len(after) {
+			lanes = append(lanes, changed(maxWords, before[part.Offset:end], after[part.Offset:end],
 				func(offset int) linux.Addr { return linux.Addr(part.Offset + offset) })...)
 		}
 	}
 	return lanes[:min(len(lanes), 2*maxWords)]
 }
 
-// compare picks m's words from the views before a stretch, before a lap, and
-// at the moment. It reports whether anything changed in the lap.
-func compare(m *trace.Moment, pages []linux.Addr, v [3]*view) bool {
-	locate := func(offset int) linux.Addr { return pages[offset/linux.PageSize] + linux.Addr(offset%linux.PageSize) }
-	m.Words = Telling(v[1].memory, v[2].memory, locate)
-	told := len(m.Words) > 0 || !SameRegs(&v[1].regs, &v[2].regs)
+// compare picks m's words from three samples: before the thread ran for a stretch, at the last
+// visit of the instruction, and at the moment. It reports whether the last two differ.
+func compare(m *trace.Moment, pages []linux.Addr, v [3]*sample) bool {
+	m.Words = ChangedWords(maxWords, v[1].memory, v[2].memory, pages)
+	distinct := len(m.Words) > 0 || !SameRegs(&v[1].regs, &v[2].regs)
 	for _, w := range m.Words { // so that the stretch gives other words
 		at := slices.Index(pages, w.Addr.PageDown())*linux.PageSize + int(w.Addr%linux.PageSize)
 		le.PutUint64(v[0].memory[at:], w.Value)
 	}
-	m.Words = append(m.Words, telling(maxStretchWords, v[0].memory, v[2].memory, locate)...)
+	m.Words = append(m.Words, ChangedWords(maxStretchWords, v[0].memory, v[2].memory, pages)...)
 	// Lanes are tested last, when all else is equal, so even slow ones cost little.
-	m.Lanes = TellingLanes(v[1].xstate, v[2].xstate, true)
-	told = told || len(m.Lanes) > 0
-	for _, lane := range TellingLanes(v[0].xstate, v[2].xstate, true) {
+	m.Lanes = ChangedLanes(v[1].xstate, v[2].xstate)
+	distinct = distinct || len(m.Lanes) > 0
+	for _, lane := range ChangedLanes(v[0].xstate, v[2].xstate) {
 		if !slices.Contains(m.Lanes, lane) {
 			m.Lanes = append(m.Lanes, lane)
 		}
 	}
-	return told
+	return distinct
 }

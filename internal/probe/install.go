@@ -12,34 +12,34 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
-// hot is the number of stops after which another way in is worth its risks.
+// hot is the number of stops at an address after which its region gets a faster kind of entry.
 const hot = 32
 
-// session is a set of probes while it is in place.
-type session struct {
+// probeSet is a set of probes while it is in place.
+type probeSet struct {
 	*Engine
-	probes   []*Probe
-	regions  []*region
-	triggers []tracee.DebugReg // the caller's watches, then ours
-	watches  int
+	probes    []*Probe
+	regions   []*region
+	debugRegs []tracee.DebugReg // the caller's watches, then ours
+	watches   int
 }
 
-func (s *session) addDebugReg(at linux.Addr) bool {
-	if len(s.triggers) == tracee.NumDebugRegs {
+func (s *probeSet) addDebugReg(at linux.Addr) bool {
+	if len(s.debugRegs) == tracee.NumDebugRegs {
 		return false
 	}
-	s.triggers = append(s.triggers, tracee.DebugReg{Access: tracee.Execute, Addr: at, Len: 1})
+	s.debugRegs = append(s.debugRegs, tracee.DebugReg{Access: tracee.Execute, Addr: at, Len: 1})
 	return true
 }
 
 // plan groups the probes into regions.
-func (s *session) plan() {
+func (s *probeSet) plan() {
 	var order []int
 	for i, p := range s.probes {
 		if p.Code == nil || bytes.Equal(s.Mem.Peek(p.At, len(p.Code)), p.Code) {
 			order = append(order, i)
 		} else if !s.addDebugReg(p.At) { // a JIT has yet to write it
-			s.triggers, s.watches = s.triggers[1:], max(s.watches-1, 0)
+			s.debugRegs, s.watches = s.debugRegs[1:], max(s.watches-1, 0)
 			s.addDebugReg(p.At)
 		}
 	}
@@ -53,38 +53,39 @@ func (s *session) plan() {
 			}
 			return count
 		}
-		span, fits := Displaced(r.code)
-		r.probes = order[:within(jumpLen)]
-		cautious := true
+		span, fits := patch.Displaced(r.code)
+		r.probes = order[:within(patch.JmpLen)]
+		hardware := true
 		for _, i := range r.probes {
 			offset := int(s.probes[i].At - r.at)
 			fits = fits && (offset == 0 || offset < span.Len && slices.Contains(span.Interior, offset))
-			cautious = cautious && s.probes[i].Cautious
+			hardware = hardware && s.probes[i].PreferHardware
 		}
-		// A patch in code that the program reads would spoil the replay, so caution lasts long.
-		cautious = cautious && s.visits[r.at] < 256*hot || s.unwritable[r.at]
-		if r.span = span; !fits || cautious || s.sideEntries[r.at] >= hot {
-			r.probes, r.span, r.entry = order[:within(1)], Span{Len: 1}, byBreakpoint
+		// A patch in code that the program reads would spoil the replay, so patch only after very many stops.
+		hardware = hardware && s.visits[r.at] < 256*hot || s.unwritable[r.at]
+		r.span = span
+		if !fits || hardware || s.sideEntries[r.at] >= hot {
+			r.probes, r.span, r.entry = order[:within(1)], patch.Span{Len: 1}, byBreakpoint
 			// Where no jump fits, a hot loop can still run from a copy.
 			var looping bool
 			if s.visits[r.at] >= hot {
 				_, looping = s.loopAround(r.at)
 			}
-			if (cautious || looping) && s.addDebugReg(r.at) {
+			if (hardware || looping) && s.addDebugReg(r.at) {
 				r.entry = byDebugReg
-				s.widen(r)
+				s.includeLoop(r)
 			}
 		}
 		order = order[len(r.probes):]
-		if len(r.code) > 0 { // or it is not mapped, and cannot be before the next system call
+		if len(r.code) > 0 { // unmapped code cannot run before the next system call
 			s.regions = append(s.regions, r)
 		}
 	}
 }
 
 // prepare writes the copies and loads the counters.
-func (s *session) prepare(regs *linux.Regs) error {
-	if len(s.homes) > maxHomes+len(s.probes) {
+func (s *probeSet) prepare(regs *linux.Regs) error {
+	if len(s.slots) > maxSlots+len(s.probes) {
 		if _, err := (agent.Control{Mem: s.Mem}).Inject(s.Thread, regs, s.Evict(linux.Range{End: ^linux.Addr(0)})...); err != nil {
 			return err
 		}
@@ -94,10 +95,10 @@ func (s *session) prepare(regs *linux.Regs) error {
 		for _, i := range r.probes {
 			size += uint64(len(s.probes[i].Test)) + 128
 		}
-		at, err := s.house(r, size, regs)
+		at, err := s.allocate(r, size, regs)
 		if err != nil && r.entry == byJump && !tracee.Gone(err) {
 			s.sideEntries[r.at] = hot
-			s.regions, s.triggers = nil, s.triggers[:s.watches]
+			s.regions, s.debugRegs = nil, s.debugRegs[:s.watches]
 			s.plan()
 			return s.prepare(regs)
 		}
@@ -119,7 +120,7 @@ func (s *session) prepare(regs *linux.Regs) error {
 }
 
 // arm patches the program's code.
-func (s *session) arm() error {
+func (s *probeSet) arm() error {
 	for _, r := range s.regions {
 		switch r.entry {
 		case byJump:
@@ -129,18 +130,19 @@ func (s *session) arm() error {
 		}
 		if err := s.Mem.Write(r.at, r.written); err != nil {
 			// Even a tracer cannot write to a shared mapping that is read-only.
-			if r.written = nil; s.unwritable[r.at] {
+			r.written = nil
+			if s.unwritable[r.at] {
 				return fmt.Errorf("cannot patch the code at %v, and no debug register is free: %w", r.at, err)
 			}
 			s.unwritable[r.at] = true
-			return again{}
+			return reinstall{}
 		}
 	}
-	return s.Thread.SetDebugRegs(s.triggers...)
+	return s.Thread.SetDebugRegs(s.debugRegs...)
 }
 
 // disarm restores the program's code, unless the program has replaced it.
-func (s *session) disarm() error {
+func (s *probeSet) disarm() error {
 	for _, r := range s.regions {
 		if n := len(r.written); n > 0 && bytes.Equal(s.Mem.Peek(r.at, n), r.written) {
 			if err := s.Mem.Write(r.at, r.code[:n]); err != nil {
@@ -153,7 +155,7 @@ func (s *session) disarm() error {
 }
 
 // collect reads the counters back, and returns the probe that passed last, if any did.
-func (s *session) collect() (last *Probe, err error) {
+func (s *probeSet) collect() (last *Probe, err error) {
 	if len(s.regions) == 0 {
 		return nil, nil
 	}

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -11,7 +12,7 @@ import (
 const longestLoop = 512
 
 // loopAround finds the widest short loop that holds the instruction at pc and can run from a copy.
-func (s *session) loopAround(pc linux.Addr) (loop linux.Range, found bool) {
+func (s *probeSet) loopAround(pc linux.Addr) (loop linux.Range, found bool) {
 	for at, inst := range s.movableFrom(pc, pc+longestLoop) {
 		if inst.Kind != patch.Jump && inst.Kind != patch.Branch {
 			continue
@@ -33,12 +34,12 @@ func (s *session) loopAround(pc linux.Addr) (loop linux.Range, found bool) {
 }
 
 // movableFrom yields the instructions from start to end, up to the first that cannot be moved.
-func (s *session) movableFrom(start, end linux.Addr) func(func(linux.Addr, patch.Inst) bool) {
+func (s *probeSet) movableFrom(start, end linux.Addr) iter.Seq2[linux.Addr, patch.Inst] {
 	return func(yield func(linux.Addr, patch.Inst) bool) {
 		code := s.Mem.Peek(start, int(end-start)+patch.MaxLen)
 		for at := start; at < end; {
 			inst, ok := patch.Decode(code[at-start:])
-			if !ok || !Movable(inst) || !yield(at, inst) {
+			if !ok || !patch.Movable(inst) || !yield(at, inst) {
 				return
 			}
 			at += linux.Addr(inst.Len)
@@ -46,16 +47,16 @@ func (s *session) movableFrom(start, end linux.Addr) func(func(linux.Addr, patch
 	}
 }
 
-// widen makes a region that a debug register leads to take in the loop around
-// it. The program's code stays as it is, and yet the laps need no stop.
-func (s *session) widen(r *region) {
+// includeLoop extends a region that is entered by a debug register to the whole loop around it.
+// The loop then runs in the copy with no stop, although the program's code is not patched.
+func (s *probeSet) includeLoop(r *region) {
 	loop, ok := s.loopAround(r.at)
 	if ok && !slices.ContainsFunc(s.probes, func(p *Probe) bool { return p.At != r.at && loop.Contains(p.At) }) {
-		r.at, r.code, r.span, r.looped = loop.Start, s.Mem.Peek(loop.Start, int(loop.Len())), Span{Len: int(loop.Len())}, true
+		r.at, r.code, r.span, r.looped = loop.Start, s.Mem.Peek(loop.Start, int(loop.Len())), patch.Span{Len: int(loop.Len())}, true
 	}
 }
 
-// closeLoop points the branches within a widened region at the copy.
+// closeLoop points the branches within a copied loop at the copy.
 func (r *region) closeLoop() {
 	for i, place := range r.places[:len(r.places)-1] {
 		inst, _ := patch.Decode(r.code[place.Old-r.at:])

@@ -5,55 +5,13 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
-const (
-	jumpLen = 5
-	int3    = 0xcc
-)
-
-// Movable reports whether an instruction can run from a copy.
-func Movable(inst patch.Inst) bool {
-	switch inst.Kind {
-	case patch.Plain, patch.Jump, patch.Branch, patch.Call, patch.JumpIndirect, patch.CallIndirect, patch.Return, patch.Xgetbv:
-		return true
-	}
-	return false
-}
+const int3 = 0xcc
 
 // RunsWhole reports whether an instruction must be run to a breakpoint, not
 // stepped: pushf and popf leak the trap flag, rep steps once per byte, and under
 // KVM a step of cpuid can take the next instruction too.
 func RunsWhole(inst patch.Inst) bool {
 	return inst.Kind == patch.Pushf || inst.Kind == patch.Rep || inst.Kind == patch.Cpuid
-}
-
-// Span is what a jump at the start of some code displaces.
-type Span struct {
-	Len      int   // bytes of instructions to move
-	Interior []int // offsets within the jump where other code may enter
-}
-
-// Displaced works out the Span of code, and reports whether a jump can go there.
-func Displaced(code []byte) (s Span, ok bool) {
-	for s.Len < jumpLen {
-		if s.Len > 0 {
-			s.Interior = append(s.Interior, s.Len)
-		}
-		inst, ok := patch.Decode(code[s.Len:])
-		if !ok || !Movable(inst) {
-			return s, false
-		}
-		s.Len += inst.Len
-		switch inst.Kind {
-		case patch.Call, patch.CallIndirect:
-			return s, s.Len >= jumpLen // or every return would trap
-		case patch.Jump, patch.JumpIndirect, patch.Return:
-			for offset := s.Len; offset < jumpLen; offset++ { // what follows may not be code
-				s.Interior = append(s.Interior, offset)
-			}
-			return s, len(code) >= jumpLen
-		}
-	}
-	return s, true
 }
 
 // entry is how a thread gets from the program's code to a region's copy.
@@ -69,17 +27,17 @@ const (
 type region struct {
 	at      linux.Addr
 	code    []byte // the program's bytes from at
-	span    Span
+	span    patch.Span
 	entry   entry
 	probes  []int // indexes, by address and then by priority
 	written []byte
 	looped  bool // it is a whole loop
 
-	copyAt linux.Addr
-	copied []byte
-	places []patch.Place // where the copy's state is the program's
-	traps  []trap
-	risky  []linux.Range // conditions, each followed by its rescue
+	copyAt     linux.Addr
+	copied     []byte
+	places     []patch.Place // where the copy's state is the program's
+	traps      []trap
+	conditions []linux.Range // that may fault, each followed by conditionEnd
 }
 
 // trap is an int3 in a copy.
@@ -95,24 +53,25 @@ func (r *region) holds(pc linux.Addr) bool { return r.copyAt <= pc && pc <= r.he
 
 // build lays out the copy at address at.
 func (r *region) build(at linux.Addr, probes []*Probe) bool {
-	r.copyAt, r.copied, r.places, r.traps, r.risky = at, nil, nil, nil, nil
+	r.copyAt, r.copied, r.places, r.traps, r.conditions = at, nil, nil, nil, nil
 	for offset := 0; ; {
 		pc := r.at + linux.Addr(offset)
 		r.places = append(r.places, patch.Place{Old: pc, New: r.here()})
 		if offset >= r.span.Len {
 			back, ok := patch.Jmp(r.here(), pc)
-			if r.copied = append(r.copied, back...); r.looped {
+			r.copied = append(r.copied, back...)
+			if r.looped {
 				r.closeLoop()
 			}
 			return ok
 		}
 		for _, i := range r.probes {
 			if probes[i].At == pc {
-				r.hook(i, probes[i])
+				r.appendProbe(i, probes[i])
 			}
 		}
 		inst, ok := patch.Decode(r.code[offset:])
-		if ok && Movable(inst) {
+		if ok && patch.Movable(inst) {
 			if moved, err := patch.Move(r.code[offset:][:inst.Len], pc, r.here()); err == nil {
 				r.copied = append(r.copied, moved.Code...)
 				offset += inst.Len
@@ -125,8 +84,8 @@ func (r *region) build(at linux.Addr, probes []*Probe) bool {
 	}
 }
 
-// hook appends a probe's test, counter and trap.
-func (r *region) hook(index int, p *Probe) {
+// appendProbe appends a probe's test, counter and trap.
+func (r *region) appendProbe(index int, p *Probe) {
 	restore := Load(Load(nil, rax, SavedRax), rcx, SavedRcx)
 	counter := counters + linux.Addr(8*index)
 	decrement := Store(append(Load(nil, rcx, counter), 0x48, 0x8d, 0x49, 0xff), rcx, counter) // lea -1(%rcx), %rcx
@@ -143,7 +102,7 @@ func (r *region) hook(index int, p *Probe) {
 		code = append(code, decrement...)
 	}
 	if p.mayFault {
-		r.risky = append(r.risky, linux.Span(r.copyAt+linux.Addr(len(code)), uint64(len(p.Test)-len(rescue))))
+		r.conditions = append(r.conditions, linux.Span(r.copyAt+linux.Addr(len(code)), uint64(len(p.Test)-len(conditionEnd))))
 	}
 	if p.Test != nil {
 		code = append(append(code, p.Test...), 0xe3, 0x02, 0xeb, byte(len(count)))

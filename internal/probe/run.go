@@ -17,8 +17,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
-// Probe looks at the thread each time that it is about to run the instruction at At.
-// Probes on one instruction do so in the order given.
+// Probe is a breakpoint with a condition and an ignore count. A visit is the thread being about
+// to run the instruction at At, and it passes if Test allows. Probes on one instruction run in order.
 type Probe struct {
 	At linux.Addr
 	// Code, if set, must stand at At for a visit to matter.
@@ -27,14 +27,14 @@ type Probe struct {
 	Test []byte
 	// Skip is the number of passes still to be let through without a stop.
 	Skip uint64
-	// Confirm, if set, has the last word on a pass. It sees the program's memory unpatched.
-	// Such a probe does not count.
+	// Confirm, if set, decides in the tracer whether a visit that passed Test ends the run.
+	// It sees the program's memory unpatched. Skip and Passes do not apply to such a probe.
 	Confirm func(*linux.Regs) (bool, error)
 	// Seen, if set, is told of each pass, which costs far less than ending the run, and says whether
 	// to end it. The program's code is patched meanwhile. Passes then counts visits that fail Test too.
 	Seen func() (stop bool, err error)
-	// Cautious prefers a debug register to a patch, for code that may be read or rewritten.
-	Cautious bool
+	// PreferHardware chooses a debug register over a patch, for code that may be read or rewritten.
+	PreferHardware bool
 	// Passes counts its passes.
 	Passes uint64
 	// Latest orders probes by their last pass: the highest passed last.
@@ -70,26 +70,27 @@ type Outcome struct {
 	addr linux.Addr // of a fault
 }
 
-// again tells Run to put the probes in place anew, after one unpatched step if step is set.
-type again struct{ step bool }
+// reinstall tells Run to put the probes in place anew, after one unpatched step if step is set.
+type reinstall struct{ step bool }
 
-func (again) Error() string { return "the probes must be put in place again" }
+func (reinstall) Error() string { return "the probes must be put in place again" }
 
 // Run resumes the thread from regs, which it keeps current.
 func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
 	if len(probes) > MaxProbes {
 		return Outcome{}, fmt.Errorf("more than %d breakpoints", MaxProbes)
 	}
-	if len(e.Wide) > 0 {
-		return e.runWide(regs, probes, watches, deadline)
+	if len(e.LargeWatches) > 0 {
+		return e.runProtected(regs, probes, watches, deadline)
 	}
 	return e.runProbes(regs, probes, watches, deadline)
 }
 
 func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
 	for {
-		s := &session{Engine: e, probes: probes, triggers: watches[:len(watches):len(watches)], watches: len(watches)}
-		if s.plan(); len(s.regions) > 0 {
+		s := &probeSet{Engine: e, probes: probes, debugRegs: slices.Clip(watches), watches: len(watches)}
+		s.plan()
+		if len(s.regions) > 0 {
 			if err := s.prepare(regs); err != nil {
 				return Outcome{}, err
 			}
@@ -105,7 +106,7 @@ func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.D
 		if err := errors.Join(s.disarm(), collectErr); err != nil {
 			return Outcome{}, err
 		}
-		var redo again
+		var redo reinstall
 		if !errors.As(err, &redo) {
 			if err == nil && (out.Reason == Paused || out.Reason == Watched) {
 				return e.finishRep(regs, watches, out)
@@ -128,14 +129,15 @@ func (e *Engine) finishRep(regs *linux.Regs, watches []tracee.DebugReg, out Outc
 		return out, nil
 	}
 	stepped, err := e.Step(regs, watches)
-	if stepped.Fired |= out.Fired; err != nil || stepped.Reason != Stepped {
+	stepped.Fired |= out.Fired
+	if err != nil || stepped.Reason != Stepped {
 		return stepped, err
 	}
 	return out, nil
 }
 
 // enter moves a thread that stands within a region to the same place in its copy.
-func (s *session) enter(regs *linux.Regs) error {
+func (s *probeSet) enter(regs *linux.Regs) error {
 	pc := regs.PC()
 	for _, r := range s.regions {
 		for _, place := range r.places {
@@ -144,8 +146,8 @@ func (s *session) enter(regs *linux.Regs) error {
 				return nil
 			}
 		}
-		if r.entry == byJump && pc > r.at && pc < r.at+jumpLen {
-			return again{step: true}
+		if r.entry == byJump && pc > r.at && pc < r.at+patch.JmpLen {
+			return reinstall{step: true}
 		}
 	}
 	return nil
@@ -153,13 +155,13 @@ func (s *session) enter(regs *linux.Regs) error {
 
 // leave moves a thread out of a copy if it can, and reports whether it is then outside all of them.
 // After a fault, the thread is within the instruction that follows a place.
-func (s *session) leave(regs *linux.Regs, faulted bool) bool {
+func (s *probeSet) leave(regs *linux.Regs, faulted bool) bool {
 	for _, r := range s.regions {
 		if !r.holds(regs.PC()) {
 			continue
 		}
-		for i := len(r.places) - 1; i >= 0; i-- {
-			if place := r.places[i]; place.New == regs.PC() || faulted && place.New < regs.PC() {
+		for _, place := range slices.Backward(r.places) {
+			if place.New == regs.PC() || faulted && place.New < regs.PC() {
 				regs.Rip = uint64(place.Old)
 				return true
 			}
@@ -169,8 +171,8 @@ func (s *session) leave(regs *linux.Regs, faulted bool) bool {
 	return true
 }
 
-// resume lets the thread go, by one step if it must stop as soon as it can.
-func (s *session) resume(regs *linux.Regs, stepping bool, deadline time.Duration) (stop tracee.Stop, err error) {
+// resume runs or single-steps the thread to its next stop, and keeps regs current.
+func (s *probeSet) resume(regs *linux.Regs, stepping bool, deadline time.Duration) (stop tracee.Stop, err error) {
 	t := s.Thread
 	if err := t.Park(regs); err != nil {
 		return stop, err
@@ -194,14 +196,14 @@ func (s *session) resume(regs *linux.Regs, stepping bool, deadline time.Duration
 	return stop, err
 }
 
-func (s *session) run(regs *linux.Regs, deadline time.Duration) (Outcome, error) {
+func (s *probeSet) run(regs *linux.Regs, deadline time.Duration) (Outcome, error) {
 	if err := s.enter(regs); err != nil {
 		return Outcome{}, err
 	}
 	if err := s.arm(); err != nil {
 		return Outcome{}, err
 	}
-	regs.Eflags |= linux.FlagResume // a trigger here has been dealt with
+	regs.Eflags |= linux.FlagResume // a hardware breakpoint at this address must not fire again
 	var due Outcome                 // to report once the thread is out of a copy
 	for {
 		stop, err := s.resume(regs, due.Reason != 0, deadline)
@@ -214,7 +216,8 @@ func (s *session) run(regs *linux.Regs, deadline time.Duration) (Outcome, error)
 			due.Reason = Paused
 		case stop.Kind == tracee.Signalled:
 			out, err := s.onSignal(regs, &due, due.Reason != 0)
-			if out.Fired |= due.Fired; err != nil || out.Reason != 0 {
+			out.Fired |= due.Fired
+			if err != nil || out.Reason != 0 {
 				return out, err
 			}
 		}
@@ -224,7 +227,7 @@ func (s *session) run(regs *linux.Regs, deadline time.Duration) (Outcome, error)
 	}
 }
 
-func (s *session) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outcome, error) {
+func (s *probeSet) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outcome, error) {
 	var info tracee.Siginfo
 	if err := s.Thread.Siginfo(&info); err != nil || !info.IsFault() {
 		return Outcome{}, err // a signal from outside is no part of the replay
@@ -240,24 +243,25 @@ func (s *session) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outco
 		}
 		if err == nil && fired>>s.watches != 0 && due.Reason == 0 {
 			s.visits[pc]++
-			err = again{}
+			err = reinstall{}
 		}
 		return Outcome{}, err
 	}
 	for _, r := range s.regions {
 		switch {
-		case sig == unix.SIGILL && r.entry == byJump && pc > r.at && pc < r.at+jumpLen:
+		case sig == unix.SIGILL && r.entry == byJump && pc > r.at && pc < r.at+patch.JmpLen:
 			s.sideEntries[r.at]++
-			return Outcome{}, again{}
+			return Outcome{}, reinstall{}
 		case sig == unix.SIGTRAP && r.entry == byBreakpoint && pc == r.at+1:
-			if s.visits[r.at]++; s.visits[r.at] == hot {
+			s.visits[r.at]++
+			if s.visits[r.at] == hot {
 				regs.Rip = uint64(r.at)
-				return Outcome{}, again{}
+				return Outcome{}, reinstall{}
 			}
 			regs.Rip = uint64(r.copyAt)
 			return Outcome{}, nil
 		}
-		for _, condition := range r.risky {
+		for _, condition := range r.conditions {
 			if condition.Contains(pc) {
 				regs.Rip, regs.Rcx = uint64(condition.End), 0
 				return Outcome{}, nil
@@ -273,10 +277,10 @@ func (s *session) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outco
 	return Outcome{Reason: Faulted, Signal: sig, addr: info.Addr()}, nil
 }
 
-func (s *session) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
+func (s *probeSet) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 	regs.Rip = uint64(trap.pc)
 	if trap.probe < 0 {
-		return Outcome{}, again{step: true}
+		return Outcome{}, reinstall{step: true}
 	}
 	p := s.probes[trap.probe]
 	if p.Seen != nil {
@@ -306,15 +310,15 @@ func (s *session) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 
 // Step runs one instruction with no probe in place. A rep instruction counts as one.
 func (e *Engine) Step(regs *linux.Regs, watches []tracee.DebugReg) (out Outcome, err error) {
-	s := &session{Engine: e, triggers: watches, watches: len(watches)}
+	s := &probeSet{Engine: e, debugRegs: watches, watches: len(watches)}
 	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
 	stepping := !ok || !RunsWhole(inst) && inst.Kind != patch.Syscall
 	if ok && RunsWhole(inst) {
-		s.triggers = append(watches[:min(len(watches), tracee.NumDebugRegs-1):min(len(watches), tracee.NumDebugRegs-1)],
+		s.debugRegs = append(slices.Clip(watches[:min(len(watches), tracee.NumDebugRegs-1)]),
 			tracee.DebugReg{Access: tracee.Execute, Addr: regs.PC() + linux.Addr(inst.Len), Len: 1})
-		s.watches = len(s.triggers) - 1
+		s.watches = len(s.debugRegs) - 1
 	}
-	if err := e.Thread.SetDebugRegs(s.triggers...); err != nil {
+	if err := e.Thread.SetDebugRegs(s.debugRegs...); err != nil {
 		return out, err
 	}
 	for start := regs.PC(); ; {
@@ -325,7 +329,7 @@ func (e *Engine) Step(regs *linux.Regs, watches []tracee.DebugReg) (out Outcome,
 		if stop.Kind != tracee.Signalled || !tracee.Faults.Has(stop.Signal) {
 			continue
 		}
-		if fault, err := s.onSignal(regs, &out, true); fault.Reason != 0 || err != nil && !errors.As(err, &again{}) {
+		if fault, err := s.onSignal(regs, &out, true); fault.Reason != 0 || err != nil && !errors.As(err, &reinstall{}) {
 			return fault, err
 		}
 		if stepping || regs.PC() != start {

@@ -12,33 +12,36 @@ var le = binary.LittleEndian
 
 // The probes' data, which lies apart from their code so that stores cost nothing extra.
 const (
-	// SavedRax and SavedRcx hold the program's values while a test runs.
+	// SavedRax, SavedRcx and SavedRdx hold the program's values while a test runs.
 	SavedRax = agent.ProbeData
 	SavedRcx = agent.ProbeData + 8
-	savedRdx = agent.ProbeData + 16
+	SavedRdx = agent.ProbeData + 16
 	// lastPassed holds one more than the index of the probe that passed last; counters follow it.
 	lastPassed = agent.ProbeData + 24
 	counters   = agent.ProbeData + 32
 	// TestData is free for tests to use.
 	TestData  = agent.ProbeData + 0x8000
 	savedArea = agent.ProbeData + 0xc000
+	// savedFlags holds what lahf and seto give.
+	savedFlags = savedArea - 8
 
 	// MaxProbes is the number of counters.
 	MaxProbes = int(TestData-counters) / 8
 )
 
 // Register numbers.
-const (
-	rax = 0
-	rcx = 1
-	rdx = 2
-)
+const rax, rcx, rdx = 0, 1, 2
 
-// Store appends mov %reg, addr, and Load appends the reverse, for an address below 2 GiB.
+// Store appends mov %reg, addr, for an address below 2 GiB.
 func Store(code []byte, reg int, addr linux.Addr) []byte { return absolute(code, 0x89, reg, addr) }
 
 // Load appends mov addr, %reg.
 func Load(code []byte, reg int, addr linux.Addr) []byte { return absolute(code, 0x8b, reg, addr) }
+
+// LoadLane appends pextrq, which copies half n%2 of xmm register n/2 to rax, rcx or rdx.
+func LoadLane(code []byte, reg int, n byte) []byte {
+	return append(code, 0x66, 0x48|n>>4<<2, 0x0f, 0x3a, 0x16, 0xc0|n>>1&7<<3|byte(reg), n&1)
+}
 
 func absolute(code []byte, opcode byte, reg int, addr linux.Addr) []byte {
 	return le.AppendUint32(append(code, 0x48|byte(reg>>3)<<2, opcode, byte(reg&7)<<3|4, 0x25), uint32(addr))
@@ -77,8 +80,7 @@ func (t *Test) Word(addr linux.Addr, value uint64) {
 // Lane expects a value at an offset into the XSAVE layout.
 func (t *Test) Lane(offset int, value uint64) {
 	if xmm := cpu.Parts()[cpu.SSE]; offset >= xmm.Offset && offset < xmm.Offset+xmm.Size {
-		n := byte((offset - xmm.Offset) / 16)
-		t.code = append(t.code, 0x66, 0x48|n>>3<<2, 0x0f, 0x3a, 0x16, 0xc0|n&7<<3, byte(offset/8%2)) // pextrq
+		t.code = LoadLane(t.code, rax, byte((offset-xmm.Offset)/8))
 		t.expect(rax, value)
 		return
 	}
@@ -91,9 +93,9 @@ func (t *Test) Lane(offset int, value uint64) {
 	}
 	if !t.saved {
 		t.saved = true
-		t.code = append(Store(t.code, rdx, savedRdx), 0xb8, 0xe7, 0, 0, 0, 0xba, 0, 0, 0, 0) // the mask, in edx:eax
+		t.code = append(Store(t.code, rdx, SavedRdx), 0xb8, 0xe7, 0, 0, 0, 0xba, 0, 0, 0, 0) // the mask, in edx:eax
 		t.code = le.AppendUint32(append(t.code, 0x0f, 0xae, 0x24, 0x25), uint32(savedArea))  // xsave
-		t.code = Load(t.code, rdx, savedRdx)
+		t.code = Load(t.code, rdx, SavedRdx)
 	}
 	t.Word(savedArea+linux.Addr(offset&0x3ff8), value)
 }
@@ -104,4 +106,16 @@ func (t *Test) Code() []byte {
 		le.PutUint32(t.code[end-4:], uint32(len(t.code)-end))
 	}
 	return t.code
+}
+
+// conditionEnd ends a condition, and is where one that faults resumes. It restores the flags and rdx.
+var conditionEnd = Load(append(Load(nil, rax, savedFlags), 0x04, 0x7f, 0x9e), rdx, SavedRdx) // add $0x7f, %al; sahf
+
+// Condition makes a probe's test of body, which is position-independent code
+// that leaves 0 in rcx if the visit passes. body may change rax, rcx, rdx, the
+// arithmetic flags and up to 8 KiB at TestData, and may not use the stack. Every
+// other register has the program's value. If body faults, the visit passes.
+func Condition(p *Probe, body []byte) {
+	code := append(Store(nil, rdx, SavedRdx), 0x9f, 0x0f, 0x90, 0xc0) // lahf; seto %al
+	p.Test, p.mayFault = append(append(Store(code, rax, savedFlags), body...), conditionEnd...), true
 }

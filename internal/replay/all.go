@@ -48,14 +48,14 @@ func All(t *trace.Trace, plans []Plan, echo Echo, warn func(message string)) err
 	a.changed.L = &a.mu
 	a.mu.Lock()
 	for range min(len(plans), runtime.NumCPU()) {
-		a.hire()
+		a.startWorker()
 	}
 	a.mu.Unlock()
 	a.workers.Wait()
 	return a.err
 }
 
-func (a *autopilot) hire() {
+func (a *autopilot) startWorker() {
 	a.running++
 	a.workers.Go(func() {
 		host, err := NewHost(a.trace)
@@ -132,8 +132,9 @@ func (a *autopilot) report(i int, next trace.Seq, outputs []output) bool {
 	a.reached[i] = max(a.reached[i], next)
 	a.release()
 	for len(outputs) > 0 && a.buffered > maxBuffered && next < a.errAt && a.waiting[0].seq <= outputs[0].seq {
-		if a.running--; a.running == 0 && a.taken < len(a.plans) { // the plan that we wait for has not begun
-			a.hire()
+		a.running--
+		if a.running == 0 && a.taken < len(a.plans) { // the plan that we wait for has not begun
+			a.startWorker()
 		}
 		a.changed.Wait()
 		a.running++
@@ -143,9 +144,9 @@ func (a *autopilot) report(i int, next trace.Seq, outputs []output) bool {
 
 // replay runs one plan, and returns the event at which it failed.
 func (a *autopilot) replay(host *Host, i int) (at trace.Seq, err error) {
-	fusing := canFuse(a.trace)
+	inlining := canInline(a.trace)
 	for echoed := trace.Seq(0); ; {
-		m, err := host.NewMachine(a.plans[i])
+		m, err := host.Begin(Start{a.plans[i], a.trace.Origin}, false)
 		if err != nil {
 			return a.first(i), err
 		}
@@ -155,9 +156,9 @@ func (a *autopilot) replay(host *Host, i int) (at trace.Seq, err error) {
 				outputs = append(outputs, output{e.Seq, t.Pid, fd, data})
 			}
 		}
-		var fused bool
+		var inlined bool
 		for wanted := true; m.Next != nil && err == nil && wanted; outputs = nil {
-			fused = fusing && m.fuse()
+			inlined = inlining && m.inlineMappings()
 			at = m.Next.Seq
 			if err = m.runEvent(); err == nil {
 				echoed = max(echoed, at)
@@ -167,8 +168,8 @@ func (a *autopilot) replay(host *Host, i int) (at trace.Seq, err error) {
 		m.Close()
 		switch {
 		case errors.Is(err, ErrRewind):
-		case err != nil && fused: // one event at a time tells better what went wrong
-			fusing = false
+		case err != nil && inlined: // a replay of each event by itself gives a better report
+			inlining = false
 		default:
 			return at, err
 		}

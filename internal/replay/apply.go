@@ -1,9 +1,7 @@
 package replay
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
 
 	"golang.org/x/sys/unix"
 
@@ -30,10 +28,7 @@ func (m *Machine) Apply() error {
 		return m.damaged("it names a thread that does not exist")
 	}
 	if err := m.applyOps(s, t); err != nil {
-		if _, damaged := errors.AsType[*trace.Error](err); damaged {
-			return err
-		}
-		return fmt.Errorf("cannot replay event %d: %w", e.Seq, err)
+		return m.failed("replay", err)
 	}
 	if e.After != nil {
 		t.Regs, t.Call = *e.After, nil
@@ -52,7 +47,8 @@ func (m *Machine) Apply() error {
 	case trace.KindEnter:
 		t.Call = e.Syscall
 	case trace.KindExit:
-		if delete(s.Threads, t.Tid); s.loaded == t.Tid {
+		delete(s.Threads, t.Tid)
+		if s.loaded == t.Tid {
 			s.loaded = 0
 		}
 	}
@@ -67,7 +63,7 @@ func (m *Machine) beginProgram() error {
 	if m.Spaces[e.Space] != nil {
 		return m.damaged("it starts a program twice")
 	}
-	p, err := m.blank.fork(m.tracer)
+	p, err := m.template.fork(m.tracer)
 	if err != nil {
 		return err
 	}
@@ -89,7 +85,7 @@ func readAuxv(s *Space, sp linux.Addr) (auxv []byte) {
 	}
 	for key := uint64(1); key != 0; {
 		key = next()
-		auxv = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(auxv, key), next())
+		auxv = le.AppendUint64(le.AppendUint64(auxv, key), next())
 	}
 	return auxv
 }
@@ -150,7 +146,7 @@ func (m *Machine) applyOther(s *Space, t *Thread, op *trace.Op) error {
 		return m.spawn(s, t, op)
 	case trace.OpOutput:
 		data := s.mem.Peek(op.Addr, int(min(op.Len, 1<<31)))
-		// A debugger may have lifted detours from code that the program prints.
+		// A debugger may have removed detours from code that the program prints.
 		if op.Len == 0 {
 			data = op.Data
 		} else if moment.Hash(data) != uint64(op.To) && s.Generated(op.Addr) {
@@ -252,7 +248,8 @@ func (m *Machine) mapMemory(s *Space, change *layoutChange, op *trace.Op) error 
 		if err != nil {
 			return err
 		}
-		if m.Names[op.File] = op.Name; op.Prot&(unix.PROT_EXEC|unix.PROT_WRITE) == unix.PROT_EXEC {
+		m.Names[op.File] = op.Name
+		if op.Prot&(unix.PROT_EXEC|unix.PROT_WRITE) == unix.PROT_EXEC {
 			s.labels = append(s.labels, *op)
 		}
 		return change.mapFile(at, op.Prot, path, op.Offset, false)
@@ -263,11 +260,12 @@ func (m *Machine) mapMemory(s *Space, change *layoutChange, op *trace.Op) error 
 	return nil
 }
 
-func (m *Machine) spawn(s *Space, parent *Thread, op *trace.Op) (err error) {
-	t := &Thread{Tid: op.Tid, Pid: op.Pid, Regs: parent.Regs}
-	if t.xstate, err = s.Xstate(parent); err != nil {
+func (m *Machine) spawn(s *Space, parent *Thread, op *trace.Op) error {
+	xstate, err := s.Xstate(parent)
+	if err != nil {
 		return err
 	}
+	t := &Thread{Tid: op.Tid, Pid: op.Pid, Regs: parent.Regs, xstate: xstate}
 	if op.Space == 0 {
 		s.Threads[t.Tid] = t
 		return nil

@@ -1,8 +1,8 @@
 package replay
 
 import (
-	"bytes"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -12,6 +12,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // Divergence is the first difference between a replay and its recording.
@@ -46,30 +47,15 @@ func (m *Machine) divergence(seq trace.Seq, format string, args ...any) error {
 
 // mayUseRdrand looks for the bytes of those instructions in anonymous executable memory.
 func (m *Machine) mayUseRdrand() bool {
-	const mostSearched = 256 << 20
+	const maxSearched = 256 << 20
 	s, t := m.Current()
 	if t == nil {
 		return false
 	}
 	mappings, _ := s.live.Tid.Mappings()
-	for _, at := range mappings {
-		if at.Prot&unix.PROT_EXEC == 0 || at.Name != "" {
-			continue
-		}
-		code := s.Peek(at.Start, int(min(at.Len(), mostSearched)))
-		for found := true; found; {
-			// Code tests the carry flag next, which rules out most chance matches.
-			if _, code, found = bytes.Cut(code, []byte{0x0f, 0xc7}); len(code) > 2 && code[0] >= 0xf0 && readsCarry(code[1:]) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// readsCarry reports whether code starts with jc, jnc, or a setcc or cmovcc on the carry flag.
-func readsCarry(code []byte) bool {
-	return code[0]&^1 == 0x72 || code[0] == 0x0f && bytes.IndexByte([]byte{0x42, 0x82, 0x92}, code[1]&^1) >= 0
+	return slices.ContainsFunc(mappings, func(at tracee.Mapping) bool {
+		return at.Prot&unix.PROT_EXEC != 0 && at.Name == "" && patch.MayHoldRdrand(s.Peek(at.Start, int(min(at.Len(), maxSearched))))
+	})
 }
 
 // diverged reports that the thread did something other than what the trace has next.
@@ -78,17 +64,16 @@ func (m *Machine) diverged(did string) error {
 	if m.seeker.Near > 0 && m.tryNearMatch() {
 		return ErrRewind
 	}
-	rest, index := e.Calls, 0
-	for ; len(e.Calls)-len(rest) <= int(m.Consumed) && len(rest) > 0; index++ {
-		call, err := trace.ParseCall(rest)
+	for index, offset := 0, 0; offset <= int(m.Consumed) && offset < len(e.Calls); index++ {
+		call, err := trace.ParseCall(e.Calls[offset:])
 		if err != nil {
 			return m.damaged("it holds a malformed call")
 		}
-		if len(e.Calls)-len(rest) == int(m.Consumed) {
+		if offset == int(m.Consumed) {
 			return m.divergence(e.CallSeq(index), "it %s, where the recording has %s",
 				did, linux.FormatCall(uint64(call.Nr), call.Args, call.Strings))
 		}
-		rest = rest[call.Size:]
+		offset += call.Size
 	}
 	var recorded string
 	switch e.Point {
@@ -114,11 +99,11 @@ func (m *Machine) tryNearMatch() bool {
 	switch {
 	case h.ranking == nil:
 		h.ranking = &moment.Ranking{}
-	case !h.forgiven && h.ranking.Forgive(m.noise):
-		h.forgiven = true
+	case !h.accepted && h.ranking.Accept(m.ignored):
+		h.accepted = true
 		if m.Warn != nil {
 			m.Warn(fmt.Sprintf("at event %d, memory matches the recording except within the pages at %v, as stray x87 state can cause",
-				m.Next.Seq, m.noise.Pages()))
+				m.Next.Seq, m.ignored.Pages()))
 		}
 	default:
 		return false

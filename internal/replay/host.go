@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
+var le = binary.LittleEndian
+
 // Host owns the processes of any number of Machines. All belong to the
 // goroutine that made it, which stays locked to its thread.
 type Host struct {
@@ -30,15 +33,15 @@ type Host struct {
 	// Warn, if set, is told of what replay has had to overlook.
 	Warn func(message string)
 
-	// foreign is set if another model of processor recorded, and cannotFault if only that one can trap cpuid.
-	foreign, cannotFault bool
+	foreign     bool // another model of processor made the recording
+	cannotFault bool // that one could trap cpuid, and this one cannot
 
-	noise   moment.Noise
-	tracer  *tracee.Tracer
-	mailbox mailbox
-	blank   *process // holds nothing but the agent
-	paths   map[trace.FileID]string
-	hints   map[trace.Seq]hint
+	ignored  moment.IgnoredPages
+	tracer   *tracee.Tracer
+	fdSocket fdSocket
+	template *process // holds nothing but the agent; each exec starts from a fork of it
+	paths    map[trace.FileID]string
+	hints    map[trace.Seq]hint
 }
 
 // NewHost prepares to replay t.
@@ -53,14 +56,15 @@ func NewHost(t *trace.Trace) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{Trace: t, tracer: tracer, noise: moment.Noise{}, Names: map[trace.FileID]string{},
-		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}}
-	h.foreign, h.cannotFault = t.Header.CPU.Model != cpu.Model(), t.Header.CPU.CPUIDFaulting && !cpu.CanFault()
-	if h.mailbox, err = newMailbox(); err != nil {
+	socket, err := newFdSocket()
+	if err != nil {
 		tracer.Close()
 		return nil, err
 	}
-	if err := h.startBlank(); err != nil {
+	h := &Host{Trace: t, tracer: tracer, fdSocket: socket, ignored: moment.IgnoredPages{}, Names: map[trace.FileID]string{},
+		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}}
+	h.foreign, h.cannotFault = t.Header.CPU.Model != cpu.Model(), t.Header.CPU.CPUIDFaulting && !cpu.CanFault()
+	if err := h.startTemplate(); err != nil {
 		h.Close()
 		return nil, fmt.Errorf("cannot start a process to replay in: %w", err)
 	}
@@ -70,7 +74,7 @@ func NewHost(t *trace.Trace) (*Host, error) {
 // Close ends every process.
 func (h *Host) Close() {
 	h.tracer.Close()
-	h.mailbox.close()
+	h.fdSocket.close()
 }
 
 // Stops counts the ptrace stops so far.
@@ -79,15 +83,15 @@ func (h *Host) Stops() uint64 { return h.tracer.Stops }
 // Interrupt makes the current or next run return Paused. Any goroutine may call it.
 func (h *Host) Interrupt() { h.tracer.Wake() }
 
-// blankProgram is an executable that holds only the agent.
-func blankProgram(code []byte) []byte {
+// templateProgram is an executable that holds only the agent.
+func templateProgram(code []byte) []byte {
 	const headerSize, segmentSize = 64, 56
 	var b bytes.Buffer
 	header := elf.Header64{Type: uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64), Version: 1, Entry: uint64(agent.Trap),
 		Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: 2}
 	copy(header.Ident[:], elf.ELFMAG+"\x02\x01\x01")
-	_ = binary.Write(&b, binary.LittleEndian, header)
-	_ = binary.Write(&b, binary.LittleEndian, []elf.Prog64{
+	_ = binary.Write(&b, le, header)
+	_ = binary.Write(&b, le, []elf.Prog64{
 		{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_W | elf.PF_X), Off: linux.PageSize,
 			Vaddr: uint64(agent.Base), Filesz: uint64(len(code)), Memsz: linux.PageSize * 4, Align: linux.PageSize},
 		{Type: uint32(elf.PT_GNU_STACK), Flags: uint32(elf.PF_R | elf.PF_W)},
@@ -97,18 +101,17 @@ func blankProgram(code []byte) []byte {
 	return b.Bytes()
 }
 
-func (h *Host) startBlank() error {
-	fd, err := unix.MemfdCreate("reprise", unix.MFD_CLOEXEC)
+func (h *Host) startTemplate() error {
+	program, err := newMemfd("reprise")
 	if err != nil {
 		return err
 	}
-	program := os.NewFile(uintptr(fd), "reprise")
 	defer program.Close() //nolint:errcheck // in memory
-	if _, err := program.Write(blankProgram(h.Trace.Header.Agent)); err != nil {
+	if _, err := program.Write(templateProgram(h.Trace.Header.Agent)); err != nil {
 		return err
 	}
-	thread, err := h.tracer.Start(&tracee.Launch{Path: fmt.Sprintf("/proc/self/fd/%d", fd),
-		Argv: []string{"reprise-replay"}, Filter: filter(), OwnSession: true, Input: h.mailbox.far})
+	thread, err := h.tracer.Start(&tracee.Launch{Path: fmt.Sprintf("/proc/self/fd/%d", program.Fd()),
+		Argv: []string{"reprise-replay"}, Filter: filter(), OwnSession: true, Input: h.fdSocket.theirs})
 	if err != nil {
 		return err
 	}
@@ -118,11 +121,11 @@ func (h *Host) startBlank() error {
 	if err := thread.Expect(tracee.CallEntered); err != nil {
 		return err
 	}
-	if h.blank, err = newProcess(thread, nil); err != nil {
+	h.template, err = newProcess(thread, &process{fdSocket: h.fdSocket})
+	if err != nil {
 		return err
 	}
-	h.blank.mailbox = h.mailbox
-	if err := thread.Regs(&h.blank.idle); err != nil {
+	if err := thread.Regs(&h.template.idle); err != nil {
 		return err
 	}
 	// One call at a time, since there is no memory yet for a list.
@@ -131,8 +134,7 @@ func (h *Host) startBlank() error {
 		mapAnonymous(data, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC)}
 	inherited, _ := os.ReadDir(thread.Tid.Path("fd"))
 	for _, entry := range inherited {
-		var fd uint64
-		if _, _ = fmt.Sscan(entry.Name(), &fd); fd != 0 {
+		if fd, _ := strconv.ParseUint(entry.Name(), 10, 32); fd != 0 {
 			calls = append(calls, agent.Call{Nr: unix.SYS_CLOSE, Args: linux.Args{fd}})
 		}
 	}
@@ -140,11 +142,11 @@ func (h *Host) startBlank() error {
 		calls = append(calls, agent.Call{Nr: unix.SYS_ARCH_PRCTL, Args: linux.Args{cpu.SetCPUID, 0}})
 	}
 	for _, call := range calls {
-		if err := h.blank.inject(call); err != nil {
+		if err := h.template.inject(call); err != nil {
 			return err
 		}
 	}
-	return h.blank.agent.Load(nil)
+	return h.template.agent.Load(nil)
 }
 
 // path locates one of the trace's files, and checks it the first time.

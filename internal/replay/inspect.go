@@ -29,7 +29,7 @@ type Mapping struct {
 func (m *Machine) Mappings(s *Space) (list []Mapping) {
 	live, _ := s.live.Tid.Mappings()
 	// The kernel joins anonymous neighbours, so they are cut apart again.
-	cuts := append(s.engine.Homes(), agent.Region)
+	cuts := append(s.engine.Pages(), agent.Region)
 	names := make([]string, len(cuts))
 	for _, label := range s.labels {
 		if label.File == "" {
@@ -51,7 +51,8 @@ func (m *Machine) Mappings(s *Space) (list []Mapping) {
 					hidden = true
 				}
 			}
-			if l.Start = piece.End; !hidden {
+			l.Start = piece.End
+			if !hidden {
 				list = append(list, piece)
 			}
 		}
@@ -73,20 +74,14 @@ func (s *Space) WritablePages() ([]linux.Addr, error) {
 		return nil, err
 	}
 	// A fork has yet to touch any of its shared memory.
-	const mostShared = 64 << 20
+	const maxShared = 64 << 20
 	mappings, err := s.live.Tid.Mappings()
 	for _, m := range mappings {
-		for at := m.Start; m.Shared && m.Prot&unix.PROT_WRITE != 0 && at < min(m.End, m.Start+mostShared); at += linux.PageSize {
+		for at := m.Start; m.Shared && m.Prot&unix.PROT_WRITE != 0 && at < min(m.End, m.Start+maxShared); at += linux.PageSize {
 			pages = append(pages, at)
 		}
 	}
 	return pages, err
-}
-
-// ReadPages copies the listed pages end to end into buf.
-func (s *Space) ReadPages(pages []linux.Addr, buf []byte) {
-	clear(buf)
-	s.mem.Pages(pages, func(i int, data []byte) { copy(buf[i*linux.PageSize:], data) })
 }
 
 // Completed is the number of the last event, or call within one, that has happened.

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -48,15 +49,10 @@ type progress struct {
 
 	started  bool
 	seeker   moment.Seeker
-	accesses int            // to the code at the moment, while seeking it
-	spent    time.Duration  // running
-	timed    *tracee.Thread // whose clock last read timedAt
-	timedAt  time.Duration
-}
-
-// NewMachine returns a machine at the beginning of a plan from PlanFor or Plans.
-func (h *Host) NewMachine(plan Plan) (*Machine, error) {
-	return h.Begin(Start{plan, h.Trace.Origin}, false)
+	accesses int            // how often the program has touched the moment's code
+	spent    time.Duration  // the processor time used so far
+	timed    *tracee.Thread // the thread that timedAt belongs to; a fork has another clock
+	timedAt  time.Duration  // its processor time when last read
 }
 
 // Begin returns a machine before the first event of a start. See Machine.EveryMoment.
@@ -71,7 +67,7 @@ func (h *Host) Begin(start Start, everyMoment bool) (m *Machine, err error) {
 		err = m.advance()
 	}
 	for err == nil && m.Next != nil && m.Next.Seq <= start.After() {
-		err = m.Apply() // a mark of the snapshot
+		err = m.Apply() // an event that only marks the snapshot
 	}
 	if err != nil {
 		m.Close()
@@ -121,13 +117,28 @@ func (m *Machine) Current() (*Space, *Thread) {
 
 func (m *Machine) damaged(cause string) error { return m.Trace.Damaged(m.Next.Seq, cause) }
 
+// failed says at which event an action failed. A report of damage says so already.
+func (m *Machine) failed(action string, err error) error {
+	if _, damaged := errors.AsType[*trace.Error](err); damaged {
+		return err
+	}
+	return fmt.Errorf("cannot %s event %d: %w", action, m.Next.Seq, err)
+}
+
+// open starts to read a space's events.
+func (m *Machine) open(id trace.SpaceID, cursor trace.Cursor) error {
+	m.streams = append(m.streams, stream{cursor: cursor})
+	return m.read(len(m.streams)-1, id)
+}
+
 // read moves stream i on by one event, and drops it, with its space, when no more are needed.
 func (m *Machine) read(i int, id trace.SpaceID) error {
 	e, err := m.streams[i].cursor.Next()
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if m.streams[i].head = e; err == nil && e.Seq <= m.plan[id] {
+	m.streams[i].head = e
+	if err == nil && e.Seq <= m.plan[id] {
 		return nil
 	}
 	m.streams = slices.Delete(m.streams, i, i+1)
@@ -146,7 +157,8 @@ func (m *Machine) advance() error {
 			return err
 		}
 	}
-	for m.progress = (progress{}); ; {
+	m.progress = progress{}
+	for {
 		m.Next = nil
 		for _, s := range m.streams {
 			if m.Next == nil || s.head.Seq < m.Next.Seq {
@@ -158,8 +170,8 @@ func (m *Machine) advance() error {
 			return nil
 		}
 		id := m.unopened[0]
-		m.unopened, m.streams = m.unopened[1:], append(m.streams, stream{cursor: m.Trace.Events(id)})
-		if err := m.read(len(m.streams)-1, id); err != nil {
+		m.unopened = m.unopened[1:]
+		if err := m.open(id, m.Trace.Events(id)); err != nil {
 			return err
 		}
 	}

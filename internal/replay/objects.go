@@ -15,21 +15,21 @@ import (
 
 const objectPrefix = "reprise-object-"
 
-// newObject makes a piece of shared memory: a copy of from, or an empty one if that is nil.
-func newObject(id trace.ObjectID, from *os.File) (*os.File, error) {
-	fd, err := unix.MemfdCreate(objectPrefix+strconv.Itoa(int(id)), unix.MFD_CLOEXEC)
+func newMemfd(name string) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("cannot make shared memory: %w", err)
 	}
-	object := os.NewFile(uintptr(fd), "shared memory")
-	if from != nil {
-		err = copyData(object, from)
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// addObject gives the machine an empty piece of shared memory.
+func (m *Machine) addObject(id trace.ObjectID) (*os.File, error) {
+	object, err := newMemfd(objectPrefix + strconv.Itoa(int(id)))
+	if err == nil {
+		m.objects[id] = object
 	}
-	if err != nil {
-		_ = object.Close()
-		return nil, err
-	}
-	return object, nil
+	return object, err
 }
 
 // copyData copies all of from but its holes.
@@ -60,10 +60,10 @@ func objectPath(object *os.File) string { return tracee.Tid(os.Getpid()).FdPath(
 // objectOf says which object a mapping is of, or 0.
 func objectOf(m tracee.Mapping) trace.ObjectID {
 	name, ok := strings.CutPrefix(m.Name, "/memfd:"+objectPrefix)
-	id, _ := strconv.Atoi(strings.TrimSuffix(name, " (deleted)"))
 	if !ok {
 		return 0
 	}
+	id, _ := strconv.Atoi(strings.TrimSuffix(name, " (deleted)"))
 	return trace.ObjectID(id)
 }
 
@@ -74,25 +74,23 @@ func (m *Machine) createObject(op *trace.Op) error {
 	if len(m.objects) >= m.pruneAt {
 		m.pruneObjects()
 	}
-	var from *os.File
-	if op.File != "" {
-		path, err := m.path(op.File)
-		if err != nil {
-			return err
-		}
-		if from, err = os.Open(path); err != nil {
-			return err
-		}
-		defer from.Close() //nolint:errcheck // read-only
-	}
-	object, err := newObject(op.Object, from)
+	object, err := m.addObject(op.Object)
 	if err != nil {
 		return err
 	}
-	if m.objects[op.Object] = object; from == nil {
-		err = object.Truncate(int64(op.Len))
+	if op.File == "" {
+		return object.Truncate(int64(op.Len))
 	}
-	return err
+	path, err := m.path(op.File)
+	if err != nil {
+		return err
+	}
+	from, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer from.Close() //nolint:errcheck // read-only
+	return copyData(object, from)
 }
 
 // pruneObjects frees the objects that nothing maps. The recorder never uses such an object again.
@@ -165,11 +163,13 @@ func (m *Machine) unshare(originals map[trace.ObjectID]*os.File) error {
 		return nil
 	}
 	for id, original := range originals {
-		object, err := newObject(id, original)
+		object, err := m.addObject(id)
 		if err != nil {
 			return err
 		}
-		m.objects[id] = object
+		if err := copyData(object, original); err != nil {
+			return err
+		}
 	}
 	for _, s := range m.Spaces {
 		mappings, err := s.live.Tid.Mappings()

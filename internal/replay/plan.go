@@ -70,7 +70,8 @@ func (p *planner) plan(ids ...trace.SpaceID) Plan {
 		if !p.precedes(p.trace.Space(id)) || p.snapshot.Image(id) != nil {
 			continue
 		}
-		if delete(p.reached, id); slices.Contains(p.snapshot.Others, id) {
+		delete(p.reached, id)
+		if slices.Contains(p.snapshot.Others, id) {
 			return nil
 		}
 	}

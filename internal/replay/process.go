@@ -14,26 +14,22 @@ import (
 
 // process is a real, stopped process. Its general registers mean nothing between runs.
 type process struct {
-	live    *tracee.Thread
-	mem     *tracee.Memory
-	agent   agent.Control
-	engine  *probe.Engine
-	mailbox mailbox
-	idle    linux.Regs // to inject calls with
+	live     *tracee.Thread
+	mem      *tracee.Memory
+	agent    agent.Control
+	engine   *probe.Engine
+	fdSocket fdSocket
+	idle     linux.Regs // to inject calls with
 }
 
+// newProcess wraps a real process, which inherits from parent.
 func newProcess(live *tracee.Thread, parent *process) (*process, error) {
 	mem, err := tracee.OpenMemory(live.Tid)
 	if err != nil {
 		return nil, err
 	}
-	p := &process{live: live, mem: mem, agent: agent.Control{Mem: mem}}
-	var engine *probe.Engine
-	if parent != nil {
-		p.idle, p.mailbox, engine = parent.idle, parent.mailbox, parent.engine
-	}
-	p.engine = probe.NewEngine(live, mem, engine)
-	return p, nil
+	return &process{live: live, mem: mem, agent: agent.Control{Mem: mem},
+		engine: probe.NewEngine(live, mem, parent.engine), fdSocket: parent.fdSocket, idle: parent.idle}, nil
 }
 
 func (p *process) inject(calls ...agent.Call) error {
@@ -46,17 +42,11 @@ func (p *process) inject(calls ...agent.Call) error {
 
 // fork copies the process. The copy is our child too, so that we can reap it.
 func (p *process) fork(tracer *tracee.Tracer) (*process, error) {
-	regs := p.idle
-	regs.Rip, regs.Rax = uint64(agent.CallOne), unix.SYS_CLONE
-	regs.SetArgs(linux.Args{forkFlags})
-	tid, err := p.live.RunOurs(&regs)
+	tid, err := p.agent.Inject(p.live, &p.idle, agent.Call{Nr: unix.SYS_CLONE, Args: linux.Args{forkFlags}})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot fork a replayed process: %w", err)
 	}
-	if tid == 0 {
-		return nil, fmt.Errorf("cannot fork a replayed process: %w", unix.Errno(-regs.R13))
-	}
-	child := tracer.Thread(tid)
+	child := tracer.Thread(tracee.Tid(tid))
 	if err := child.Expect(tracee.Interrupted); err != nil {
 		return nil, err
 	}
@@ -81,16 +71,16 @@ func mapAnonymous(r linux.Range, prot uint32) agent.Call {
 type layoutChange struct {
 	*process
 	calls []agent.Call
-	files []parcel
+	files []sentFile
 }
 
 func (c *layoutChange) mapFile(r linux.Range, prot uint32, path string, offset uint64, shared bool) error {
-	if len(c.files) == mostPosted {
+	if len(c.files) == maxSentFiles {
 		if err := c.flush(); err != nil {
 			return err
 		}
 	}
-	file, flags := parcel{path, unix.O_RDONLY}, uint64(unix.MAP_PRIVATE)
+	file, flags := sentFile{path, unix.O_RDONLY}, uint64(unix.MAP_PRIVATE)
 	if shared {
 		file.access, flags = unix.O_RDWR, unix.MAP_SHARED
 	}
@@ -105,10 +95,11 @@ func (c *layoutChange) mapFile(r linux.Range, prot uint32, path string, offset u
 
 func (c *layoutChange) flush() error {
 	calls, files := c.calls, c.files
-	if c.calls, c.files = nil, nil; len(files) == 0 {
+	c.calls, c.files = nil, nil
+	if len(files) == 0 {
 		return c.inject(calls...)
 	}
-	receive, err := c.post(files)
+	receive, err := c.sendFiles(files)
 	if err != nil {
 		return err
 	}

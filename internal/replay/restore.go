@@ -2,8 +2,6 @@ package replay
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"runtime"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -23,14 +21,10 @@ func (m *Machine) restore(snapshot *trace.Snapshot) error {
 			continue
 		}
 		m.Next = &trace.Event{Seq: snapshot.Seq, Space: image.Space, Time: snapshot.Time, Tid: image.Threads[0].Tid, Ops: image.Ops}
-		err := m.restoreImage(image, objects)
-		if _, damaged := errors.AsType[*trace.Error](err); damaged {
-			return err
-		} else if err != nil {
-			return fmt.Errorf("cannot start from the snapshot after event %d: %w", snapshot.Seq, err)
+		if err := m.restoreImage(image, objects); err != nil {
+			return m.failed("start from the snapshot after", err)
 		}
-		m.streams = append(m.streams, stream{cursor: m.Trace.EventsFrom(image.Space, snapshot.Seq+1)})
-		if err := m.read(len(m.streams)-1, image.Space); err != nil {
+		if err := m.open(image.Space, m.Trace.EventsFrom(image.Space, snapshot.Seq+1)); err != nil {
 			return err
 		}
 	}
@@ -49,16 +43,16 @@ func (m *Machine) restoreImage(image *trace.Image, objects map[trace.ObjectID]*t
 		return err
 	}
 	s, first := m.Current()
-	blank, err := s.Xstate(first)
+	initial, err := s.Xstate(first)
 	if err != nil {
 		return err
 	}
 	s.Auxv, s.loaded = image.Auxv, 0
 	for _, t := range image.Threads {
-		thread := &Thread{Tid: t.Tid, Pid: t.Pid, Regs: *t.Regs, Call: t.Call, xstate: t.Xstate}
-		if s.Threads[t.Tid] = thread; len(t.Xstate) == 0 {
-			thread.xstate = blank
+		if len(t.Xstate) == 0 {
+			t.Xstate = initial
 		}
+		s.Threads[t.Tid] = &Thread{Tid: t.Tid, Pid: t.Pid, Regs: *t.Regs, Call: t.Call, xstate: t.Xstate}
 	}
 	if err := m.applyOps(s, s.Threads[first.Tid]); err != nil {
 		return err
@@ -66,12 +60,11 @@ func (m *Machine) restoreImage(image *trace.Image, objects map[trace.ObjectID]*t
 	return m.eachRun(image.Pages, s.mem.Write)
 }
 
-func (m *Machine) restoreObject(o *trace.Object) (err error) {
-	var object *os.File
-	if object, err = newObject(o.ID, nil); err != nil {
+func (m *Machine) restoreObject(o *trace.Object) error {
+	object, err := m.addObject(o.ID)
+	if err != nil {
 		return err
 	}
-	m.objects[o.ID] = object
 	err = m.eachRun(o.Pages, func(offset linux.Addr, data []byte) error {
 		_, err := object.WriteAt(data, int64(offset))
 		return err
@@ -96,7 +89,8 @@ func (m *Machine) eachRun(ids []trace.PagesID, write func(linux.Addr, []byte) er
 			}()
 		}
 		next := <-ahead[0]
-		if ahead = ahead[1:]; next.err != nil {
+		ahead = ahead[1:]
+		if next.err != nil {
 			return next.err
 		}
 		if err := next.pages.Runs(write); err != nil {
@@ -106,8 +100,8 @@ func (m *Machine) eachRun(ids []trace.PagesID, write func(linux.Addr, []byte) er
 	return nil
 }
 
-// mostSkipped bounds the look ahead of skipMoment.
-const mostSkipped = 1000
+// maxSkipped bounds the look ahead of skipMoment.
+const maxSkipped = 1000
 
 // skipMoment spares replay the search for a moment that served only a snapshot. The thread
 // went straight on from there, so it can as well run to the next point that needs no search.
@@ -117,7 +111,7 @@ func (m *Machine) skipMoment() {
 		return
 	}
 	ahead, marked := m.streams[0].cursor, false
-	for next, n := e, 0; n < mostSkipped && next.Tid == e.Tid; n++ {
+	for next, n := e, 0; n < maxSkipped && next.Tid == e.Tid; n++ {
 		switch {
 		case len(m.unopened) > 0 && m.Trace.Space(m.unopened[0]).First < next.Seq:
 			return

@@ -3,6 +3,7 @@ package replay
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/agent"
@@ -17,10 +18,10 @@ import (
 
 const (
 	syscallLen = 2
-	// A thread that runs this much longer than it did when recorded has lost its way.
-	patienceFactor = 50
-	leastPatience  = 30 * time.Second
-	nearPatience   = time.Second
+	// A thread has diverged if it runs for minTimeout more than timeoutFactor times its recorded time.
+	timeoutFactor = 50
+	minTimeout    = 30 * time.Second
+	nearTimeout   = time.Second // in place of minTimeout, once a visit has nearly matched
 	// maxRewinds is how often a seek starts over before it stops patching.
 	maxRewinds = 3
 )
@@ -29,23 +30,25 @@ const (
 type Control struct {
 	Probes  []*probe.Probe
 	Watches []tracee.DebugReg
-	Step    bool
+	// LargeWatches says which of Watches stand for whole ranges.
+	LargeWatches probe.LargeWatches
+	Step         bool
 	// UntilCall, if not 0, ends the run when this many bytes of the event's calls are consumed.
 	UntilCall uint32
 	// Deadline is on tracee.Now's clock; 0 means none.
 	Deadline time.Duration
 }
 
-// ErrRewind means that a seek went wrong, as when the program read code that it
-// had patched. The machine is spoilt, but an earlier one will now do better.
+// ErrRewind means that the search for a moment went wrong, as when the program read code that
+// a probe had patched. The machine is now unusable, but an earlier one will avoid the mistake.
 var ErrRewind = errors.New("the replay must resume from an earlier state")
 
 // hint is what earlier attempts have learned about seeking one moment.
 type hint struct {
-	accesses int // to its code, that come before it
+	accesses int // how often the program touches the moment's code before the moment
 	rewinds  int
 	ranking  *moment.Ranking // set once it has been missed
-	forgiven bool
+	accepted bool
 }
 
 // run is one call of Machine.Run.
@@ -54,14 +57,15 @@ type run struct {
 	*Control
 	space  *Space
 	thread *Thread
-	// due is to be reported once the thread is out of the agent and its stubs.
+	// due is the outcome to report once the thread is out of the agent and its stubs.
 	due probe.Outcome
 }
 
 // AtPoint reports whether the next event's thread needs to run no further.
 func (m *Machine) AtPoint() (bool, error) {
 	e := m.Next
-	if m.Arrived = m.Arrived || e.Point == trace.Here; m.Arrived {
+	if m.Arrived || e.Point == trace.Here {
+		m.Arrived = true
 		return true, nil
 	}
 	s, t := m.Current()
@@ -72,7 +76,7 @@ func (m *Machine) AtPoint() (bool, error) {
 		return false, err
 	}
 	if !m.started {
-		m.started, m.seeker = true, moment.Seeker{Moment: e.Moment, Regs: e.Regs, Noise: m.noise, Foreign: m.foreign}
+		m.started, m.seeker = true, moment.Seeker{Moment: e.Moment, Regs: e.Regs, Ignored: m.ignored, Foreign: m.foreign}
 		if s.hasCalls || len(e.Calls) > 0 {
 			s.hasCalls = len(e.Calls) > 0
 			if err := s.agent.Load(e.Calls); err != nil {
@@ -104,7 +108,7 @@ func (m *Machine) Run(c *Control) (probe.Outcome, error) {
 		if r.due.Reason != 0 && !r.inAgent() {
 			return r.due, nil
 		}
-		if err := r.once(); err != nil {
+		if err := r.runOnce(); err != nil {
 			return probe.Outcome{}, err
 		}
 	}
@@ -114,9 +118,10 @@ func (r *run) inAgent() bool {
 	return r.thread.Regs.PC() >= agent.Base && r.thread.Regs.PC() < agent.Stubs
 }
 
-// once resumes the thread until it next stops.
-func (r *run) once() (err error) {
+// runOnce resumes the thread until it next stops.
+func (r *run) runOnce() (err error) {
 	e, s, regs := r.Next, r.space, &r.thread.Regs
+	s.engine.LargeWatches = r.LargeWatches
 	if left := uint32(len(e.Calls)); r.Consumed < left && !r.inAgent() {
 		until := uint32(0)
 		if r.UntilCall > r.Consumed {
@@ -136,7 +141,7 @@ func (r *run) once() (err error) {
 		if diag.Steps(uint64(e.Seq)) {
 			diag.Printf("event %d, thread %d: %s", e.Seq, e.Tid, diag.Regs(regs))
 		}
-		if err = s.lift(linux.Span(regs.PC(), 1)); err == nil {
+		if err = s.removeDetours(linux.Span(regs.PC(), 1)); err == nil {
 			out, err = s.engine.Step(regs, r.Watches)
 		}
 	default:
@@ -170,16 +175,17 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 	if e.Point == trace.AtMoment && int(r.Consumed) == len(e.Calls) {
 		goal = r.seeker.Probe(s.live, s.mem)
 		h := r.hints[e.Seq]
-		if goal.Cautious = h.rewinds >= maxRewinds; !goal.Cautious {
+		goal.PreferHardware = h.rewinds >= maxRewinds
+		if !goal.PreferHardware {
 			guards := tracee.Cover(linux.Span(goal.At, patch.JmpLen), tracee.ReadOrWrite)
-			watches = append(watches[:len(watches):len(watches)], guards[:min(len(guards), tracee.NumDebugRegs-len(watches))]...)
+			watches = append(slices.Clip(watches), guards[:min(len(guards), tracee.NumDebugRegs-len(watches))]...)
 		}
-		if r.accesses >= h.accesses || goal.Cautious {
+		if r.accesses >= h.accesses || goal.PreferHardware {
 			probes = append([]*probe.Probe{goal}, probes...)
 		}
 	}
 	for _, p := range r.Probes {
-		if err := s.lift(linux.Span(p.At, patch.JmpLen)); err != nil {
+		if err := s.removeDetours(linux.Span(p.At, patch.JmpLen)); err != nil {
 			return out, err
 		}
 	}
@@ -187,13 +193,15 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 		return out, err
 	}
 	if out.Fired>>len(r.Watches) != 0 {
-		if r.accesses++; out.Patched && len(probes) > len(r.Probes) {
+		r.accesses++
+		if out.Patched && len(probes) > len(r.Probes) {
 			h := r.hints[e.Seq]
 			h.accesses, h.rewinds = r.accesses, h.rewinds+1
 			r.hints[e.Seq] = h
 			return out, ErrRewind
 		}
-		if out.Fired &= 1<<len(r.Watches) - 1; out.Fired == 0 && out.Reason == probe.Watched {
+		out.Fired &= 1<<len(r.Watches) - 1
+		if out.Fired == 0 && out.Reason == probe.Watched {
 			out.Reason = probe.Stepped
 		}
 	}
@@ -204,38 +212,39 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 		}
 	}
 	if out.Reason == probe.Paused && tracee.Now() >= deadline {
-		if r.lost() {
+		if r.overran() {
 			return out, r.diverged("kept running")
 		}
 		if deadline != r.Deadline {
-			out.Reason = probe.Stepped // our own tick
+			out.Reason = probe.Stepped // only the periodic check above
 		}
 	}
 	return out, nil
 }
 
-// lost reports whether the thread has run far longer than when it was recorded. It goes
+// overran reports whether the thread has run far longer than when it was recorded. It goes
 // by processor time, which a busy machine does not stretch, and leaves out a debugger's probes.
-func (r *run) lost() bool {
+func (r *run) overran() bool {
 	live := r.space.live
 	now := live.Tid.CPUTime()
 	if r.timed == live && len(r.Probes) == 0 && len(r.Watches) == 0 {
 		r.spent += now - r.timedAt
 	}
 	r.timed, r.timedAt = live, now
-	patience := leastPatience
-	// It may well be past the moment. If no visit stands out, there is only waiting.
-	if h := r.hints[r.Next.Seq]; r.seeker.Near > 0 && !h.forgiven && (h.ranking == nil || h.ranking.Decided()) {
-		patience = nearPatience
+	timeout := minTimeout
+	// After a near match the thread is probably past the moment, so give up sooner if a retry could help.
+	if h := r.hints[r.Next.Seq]; r.seeker.Near > 0 && !h.accepted && (h.ranking == nil || h.ranking.Decided()) {
+		timeout = nearTimeout
 	}
-	return r.spent > patience+patienceFactor*time.Duration(r.Next.Time-r.space.lastTime)
+	return r.spent > timeout+timeoutFactor*time.Duration(r.Next.Time-r.space.lastTime)
 }
 
 // interpret acts on why the thread stopped.
 func (r *run) interpret(out probe.Outcome) (err error) {
 	e, s, regs := r.Next, r.space, &r.thread.Regs
 	if len(e.Calls) > 0 {
-		if r.Consumed, err = s.agent.Used(); err != nil {
+		r.Consumed, err = s.agent.Used()
+		if err != nil {
 			return err
 		}
 	}
@@ -283,7 +292,7 @@ func (r *run) onCall() error {
 			r.due.Reason = probe.Stepped
 		}
 		return nil
-	case int(r.Consumed) < len(e.Calls): // its detour has been lifted
+	case int(r.Consumed) < len(e.Calls): // its detour has been removed
 		regs.Rip, regs.Rax = regs.Rip-syscallLen, regs.OrigRax
 		return s.agent.Enter(regs, patch.Syscall)
 	case e.Point != trace.AtSyscall || regs.OrigRax != e.Regs.OrigRax:

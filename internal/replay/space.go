@@ -20,7 +20,7 @@ type Thread struct {
 	Regs     linux.Regs
 	// Call is the system call that the thread is in, if it is in one.
 	Call   *trace.Syscall
-	xstate []byte // unless the real thread has them
+	xstate []byte // the vector registers; stale while they are loaded into the real thread
 }
 
 // Space is a recorded address space.
@@ -35,7 +35,7 @@ type Space struct {
 	hasCalls bool      // the agent's buffer is not empty
 	lastTime int64
 	patches  []trace.Op // shared with forks, so never changed in place
-	labels   []trace.Op // likewise: files' code, named anonymous mappings, and our stubs
+	labels   []trace.Op // the mappings of files' code, the vDSO, the stack and our stubs; shared likewise
 }
 
 func (s *Space) fork(h *Host) (*Space, error) {
@@ -59,7 +59,8 @@ func (s *Space) load(t *Thread) (err error) {
 		return nil
 	}
 	if previous := s.Threads[s.loaded]; previous != nil {
-		if previous.xstate, err = s.live.Xstate(); err != nil {
+		previous.xstate, err = s.live.Xstate()
+		if err != nil {
 			return err
 		}
 	}
@@ -77,11 +78,13 @@ func (s *Space) Xstate(t *Thread) ([]byte, error) {
 
 // SetXstate replaces what Xstate returns.
 func (s *Space) SetXstate(t *Thread, xstate []byte) error {
-	if xstate = cpu.WidenState(xstate); len(xstate) > cpu.PortableSize && len(xstate) != cpu.StateSize() {
+	xstate = cpu.WidenState(xstate)
+	if len(xstate) > cpu.PortableSize && len(xstate) != cpu.StateSize() {
 		return errors.New("the program used registers beyond x86-64-v3, such as AVX-512's, that this processor lacks " +
 			"or saves in another layout; replay on one like that which recorded")
 	}
-	if t.xstate = xstate; s.loaded == t.Tid {
+	t.xstate = xstate
+	if s.loaded == t.Tid {
 		return s.live.SetXstate(xstate)
 	}
 	return nil
@@ -106,7 +109,7 @@ func (s *Space) Peek(a linux.Addr, n int) []byte {
 	return data
 }
 
-// without returns ops less those that touch r, copying the list if it must.
+// without returns ops less those that start in r, copying the list if it must.
 func without(ops []trace.Op, r linux.Range) []trace.Op {
 	inside := func(op trace.Op) bool { return r.Contains(op.Addr) }
 	if !slices.ContainsFunc(ops, inside) {
@@ -115,9 +118,9 @@ func without(ops []trace.Op, r linux.Range) []trace.Op {
 	return slices.DeleteFunc(slices.Clone(ops), inside)
 }
 
-// lift removes the detours that bypass or overwrite any of r. Their calls then
+// removeDetours removes the detours that bypass or overwrite any of r. Their calls then
 // stop for us, and we hand them to the agent, so only speed changes.
-func (s *Space) lift(r linux.Range) error {
+func (s *Space) removeDetours(r linux.Range) error {
 	for _, p := range s.patches {
 		if p.To == 0 || !linux.Span(p.Addr, uint64(len(p.Old))+1).Overlaps(r) {
 			continue
@@ -147,7 +150,7 @@ func (s *Space) leaveStub(regs *linux.Regs) (bool, error) {
 		for i, place := range moved.Map {
 			if place.New == pc || i == len(moved.Map)-1 && place.New < pc {
 				regs.Rip = uint64(place.Old)
-				return true, s.lift(linux.Span(p.Addr, 1))
+				return true, s.removeDetours(linux.Span(p.Addr, 1))
 			}
 		}
 		return false, nil

@@ -14,8 +14,8 @@ import (
 // each, before it skips ahead by counting visits of the instruction instead.
 const hotWatch = 200
 
-// find says how to reach something that a scan saw, from the checkpoint before it.
-type find struct {
+// foundStop says how to reach a stop that a scan saw, from the checkpoint before it.
+type foundStop struct {
 	Stop // Stepped means that the thread to be stepped ran
 	base *checkpoint
 	seq  trace.Seq
@@ -35,15 +35,16 @@ func (hotInstruction) Error() string { return "a watchpoint is hot" }
 // backward moves the present back to the last stop, or by one step of stepper if that is not 0.
 func (tl *Timeline) backward(stepper trace.Tid, stops *Stops) (stop Stop, err error) {
 	before := tl.newWalk(tl.now, 0, stops)
-	if t := tl.runner(tl.now); tl.trail > 0 && t != nil && t.Tid == stepper {
-		stop, err = Stop{Reason: Stepped, Tid: stepper}, tl.land(tl.trail-1)
+	if t := tl.runner(tl.now); tl.stepsPast > 0 && t != nil && t.Tid == stepper {
+		stop, err = Stop{Reason: Stepped, Tid: stepper}, tl.stepFromCheckpoint(tl.stepsPast-1)
 	} else {
 		stop, err = tl.search(stepper, stops)
 	}
 	if errors.Is(err, errInterrupted) {
 		return Stop{Reason: Interrupted}, nil
 	}
-	if before.m = tl.now; err == nil && stop.Reason == Stepped {
+	if err == nil && stop.Reason == Stepped {
+		before.m = tl.now
 		if watched := before.checkWatches(0); watched != nil {
 			stop.Reason, stop.Watchpoint = AtWatchpoint, *watched
 		}
@@ -55,7 +56,7 @@ func (tl *Timeline) backward(stepper trace.Tid, stops *Stops) (stop Stop, err er
 // moves back to the start of each interval that has none.
 func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 	defer func() { tl.chain.pinned = nil }()
-	var byPlace *goal // the present, if only its place can be found again
+	var byPlace *goal // stands for the present when its state cannot be compared, only its place
 	for skip := uint64(2); ; {
 		start, g := tl.chain.top(), cmp.Or(byPlace, goalAt(tl.now))
 		found, err := tl.scan(g, stepper, stops)
@@ -67,11 +68,12 @@ func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 		} else if err == nil {
 			var atBegin bool
 			tl.chain.cutAfter(start)
-			if byPlace, atBegin, err = tl.leaveInterval(); atBegin {
+			byPlace, atBegin, err = tl.leaveInterval()
+			if atBegin {
 				return Stop{Reason: AtBegin}, err
 			}
 		} else if d, ok := errors.AsType[*replay.Divergence](err); ok {
-			byPlace, err = tl.skipUnsteady(d)
+			byPlace, err = tl.skipDiverged(d)
 		}
 		if err != nil && !errors.Is(err, replay.ErrRewind) {
 			return Stop{}, err
@@ -87,10 +89,10 @@ func (tl *Timeline) search(stepper trace.Tid, stops *Stops) (Stop, error) {
 func (tl *Timeline) leaveInterval() (g *goal, atBegin bool, err error) {
 	if len(tl.chain.list) > 1 {
 		start := tl.chain.pop()
-		tl.become(start.machine, start.clock)
+		tl.setPresent(start.machine, start.clock)
 		return nil, false, nil
 	}
-	if err := tl.fallBack(); err != nil {
+	if err := tl.restoreCheckpoint(); err != nil {
 		return nil, false, err
 	}
 	if earlier, err := tl.hasEarlier(); !earlier || err != nil {
@@ -104,18 +106,18 @@ func (tl *Timeline) leaveInterval() (g *goal, atBegin bool, err error) {
 	return &goal{place: placeOf(tl.now)}, false, nil
 }
 
-// skipUnsteady moves the present back over history that replayed once, by luck, and has now diverged.
-func (tl *Timeline) skipUnsteady(d *replay.Divergence) (*goal, error) {
+// skipDiverged moves the present back over history that replayed once, by luck, and has now diverged.
+func (tl *Timeline) skipDiverged(d *replay.Divergence) (*goal, error) {
 	if tl.Warn != nil {
 		tl.Warn(d.Error() + "; going backwards from there")
 	}
-	tl.chain.keepBefore(place{d.Event, 0})
-	return tl.retreat(d.Event)
+	tl.chain.truncate(tl.chain.lastBefore(place{d.Event, 0}) + 1)
+	return tl.rewindBefore(d.Event)
 }
 
 // scan runs from the last checkpoint to g, and returns the last thing on the way that would stop us.
-func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *find, err error) {
-	w, err := tl.retrace(g, stops)
+func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *foundStop, err error) {
+	w, err := tl.walkFromCheckpoint(g, stops)
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +129,7 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *find,
 		changes, inEvent uint64 // since base, and whatever checkpoints come between
 	)
 	note := func(stop Stop, count uint64, probe int) {
-		found, tl.chain.pinned = &find{stop, base, seq, count, probe}, base
+		found, tl.chain.pinned = &foundStop{stop, base, seq, count, probe}, base
 	}
 	err = w.toGoal(func(w *walk) error {
 		if seq != w.m.Next.Seq {
@@ -159,7 +161,8 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *find,
 		changes++
 		note(Stop{Reason: AtWatchpoint, Tid: mv.tid, Watchpoint: *mv.watched}, changes, 0)
 		if _, t := w.m.Current(); t != nil && !w.m.Arrived && w.m.Next.Seq == seq {
-			if inEvent++; inEvent > hotWatch && tl.skipped != base {
+			inEvent++
+			if inEvent > hotWatch && tl.skipped != base {
 				return hotInstruction{t.Regs.PC(), seq}
 			}
 		}
@@ -205,7 +208,7 @@ func (tl *Timeline) skipAhead(g *goal, hot hotInstruction, visits uint64) error 
 }
 
 // goBackTo makes what a scan towards g found the present.
-func (tl *Timeline) goBackTo(found *find, g *goal, stops *Stops) (Stop, error) {
+func (tl *Timeline) goBackTo(found *foundStop, g *goal, stops *Stops) (Stop, error) {
 	tl.chain.cutAfter(found.base)
 	for {
 		err := tl.revisit(found, g, stops)
@@ -218,7 +221,7 @@ func (tl *Timeline) goBackTo(found *find, g *goal, stops *Stops) (Stop, error) {
 	}
 }
 
-func (tl *Timeline) revisit(found *find, g *goal, stops *Stops) error {
+func (tl *Timeline) revisit(found *foundStop, g *goal, stops *Stops) error {
 	if found.Reason == Stepped {
 		if g.seq != found.seq {
 			g = &goal{place: place{found.seq, arrived}}
@@ -229,7 +232,7 @@ func (tl *Timeline) revisit(found *find, g *goal, stops *Stops) error {
 		return err
 	}
 	if found.Reason == AtWatchpoint && tl.runner(tl.chain.top().machine) == nil {
-		return tl.fallBack() // another process's change shows only after its turn, so all of that is undone
+		return tl.restoreCheckpoint() // another process's change shows only after its turn, so all of that is undone
 	}
 	only := &Stops{}
 	switch found.Reason {
@@ -238,7 +241,7 @@ func (tl *Timeline) revisit(found *find, g *goal, stops *Stops) error {
 	case AtWatchpoint:
 		only.Watchpoints = stops.Watchpoints
 	}
-	w, err := tl.retrace(nil, only)
+	w, err := tl.walkFromCheckpoint(nil, only)
 	if err != nil {
 		return err
 	}
@@ -247,7 +250,8 @@ func (tl *Timeline) revisit(found *find, g *goal, stops *Stops) error {
 		w.m.Close()
 		return err
 	}
-	if tl.become(w.m, w.clock); found.Reason != AtWatchpoint {
+	tl.setPresent(w.m, w.clock)
+	if found.Reason != AtWatchpoint {
 		return nil
 	}
 	if byEvent { // the instruction to undo is the system call, which may lie events back
@@ -258,7 +262,7 @@ func (tl *Timeline) revisit(found *find, g *goal, stops *Stops) error {
 }
 
 // toHit walks to what was found, and reports whether applying the event was the last move.
-func (w *walk) toHit(found *find) (byEvent bool, err error) {
+func (w *walk) toHit(found *foundStop) (byEvent bool, err error) {
 	for _, p := range w.probes {
 		p.Skip = found.count - 1
 	}
@@ -283,7 +287,7 @@ func (tl *Timeline) toEvent(seq trace.Seq) error {
 	if placeOf(tl.chain.top().machine).seq >= seq {
 		return nil
 	}
-	w, err := tl.retrace(&goal{place: place{seq, 0}}, nil)
+	w, err := tl.walkFromCheckpoint(&goal{place: place{seq, 0}}, nil)
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 
 const (
 	maxCheckpoints = 48
-	// leastPeriod is how far back a first reverse step has to start, at most, if forks are cheap.
-	leastPeriod = 20 * time.Millisecond
+	// minPeriod is the time between checkpoints when forks are cheap. It bounds the replay for a first reverse step.
+	minPeriod = 20 * time.Millisecond
 	// periodFactor keeps forking, and the page faults that follow, to a small share of a run.
 	periodFactor = 40
 )
@@ -32,7 +32,7 @@ type chain struct {
 
 func (c *chain) top() *checkpoint { return c.list[len(c.list)-1] }
 
-func (c *chain) period() time.Duration { return max(leastPeriod, c.forkCost*periodFactor) }
+func (c *chain) period() time.Duration { return max(minPeriod, c.forkCost*periodFactor) }
 
 // push adds a copy of m, which is no earlier than any other checkpoint.
 func (c *chain) push(m *replay.Machine, clock time.Duration) error {
@@ -44,7 +44,10 @@ func (c *chain) push(m *replay.Machine, clock time.Duration) error {
 	c.forkCost = (3*c.forkCost + tracee.Now() - began) / 4
 	frozen.Output = nil
 	c.list = append(c.list, &checkpoint{frozen, clock})
-	for (len(c.list) > maxCheckpoints || c.overCap()) && c.evict() { //nolint:revive // evict does the work
+	for len(c.list) > maxCheckpoints || c.overCap() {
+		if !c.evict() {
+			break
+		}
 	}
 	return nil
 }
@@ -61,7 +64,7 @@ func (c *chain) overCap() bool {
 	return total > c.memoryCap
 }
 
-// evict drops the checkpoint that is least missed, so that gaps grow with distance from the present.
+// evict drops the checkpoint that saves the least, so that gaps grow with distance from the present.
 func (c *chain) evict() bool {
 	victim, least := 0, 0.0
 	for i := 1; i < len(c.list)-1; i++ {
@@ -85,13 +88,13 @@ func (c *chain) truncate(n int) {
 	c.list = c.list[:n]
 }
 
-// keepBefore drops the checkpoints that do not come before p, except the first.
-func (c *chain) keepBefore(p place) {
-	n := len(c.list)
-	for n > 1 && !placeOf(c.list[n-1].machine).before(p) {
-		n--
+// lastBefore returns the index of the last checkpoint that comes before p, or else 0.
+func (c *chain) lastBefore(p place) int {
+	i := len(c.list) - 1
+	for i > 0 && !placeOf(c.list[i].machine).before(p) {
+		i--
 	}
-	c.truncate(n)
+	return i
 }
 
 // cutAfter drops the checkpoints that follow cp.

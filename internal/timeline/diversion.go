@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
@@ -47,7 +48,7 @@ func (d *Diversion) Run(tid trace.Tid, step bool, stops *Stops) (Stop, error) {
 	}
 	c := &replay.Control{Step: step}
 	if stops != nil {
-		c.Probes = probesFor(s, stops)
+		c.Probes = probesFor(s, stops.Breakpoints...)
 	}
 	print := func(fd int, data []byte) {
 		if d.tl.Output != nil {
@@ -55,7 +56,7 @@ func (d *Diversion) Run(tid trace.Tid, step bool, stops *Stops) (Stop, error) {
 		}
 	}
 	for {
-		out, err := d.m.Improvise(s, t, c, print)
+		out, err := d.m.RunDiverted(s, t, c, print)
 		stop := Stop{Reason: Stepped, Tid: tid}
 		switch out.Reason {
 		case probe.Hit:
@@ -66,10 +67,19 @@ func (d *Diversion) Run(tid trace.Tid, step bool, stops *Stops) (Stop, error) {
 		case probe.Called:
 			stop.Reason = Exited
 		case probe.Paused:
-			if stop.Reason = Interrupted; !d.tl.interrupted.Load() && err == nil {
+			if !d.tl.interrupted.Load() && err == nil {
 				continue
 			}
+			stop.Reason = Interrupted
 		}
 		return stop, err
 	}
+}
+
+// Spin runs a thread of the copy for a while, and returns where that leaves it.
+// It reports false if the thread needs anything from outside, such as a system call.
+func (d *Diversion) Spin(tid trace.Tid, limit time.Duration) (*linux.Regs, bool) {
+	s := d.Space()
+	t := s.Threads[tid]
+	return &t.Regs, s.Spin(t, limit)
 }

@@ -13,17 +13,17 @@ import (
 // from a breakpoint, it stops there at once, as a processor would.
 func (tl *Timeline) Continue(dir Direction, stops *Stops) (Stop, error) {
 	if dir == Backward {
-		return tl.arrive(tl.backward(0, stops))
+		return tl.finishMove(tl.backward(0, stops))
 	}
-	return tl.arrive(tl.forward(0, stops, nil))
+	return tl.finishMove(tl.forward(0, stops, nil))
 }
 
 // Step runs one instruction of a thread, and whatever other threads run before it.
 func (tl *Timeline) Step(dir Direction, tid trace.Tid, stops *Stops) (Stop, error) {
 	if dir == Backward {
-		return tl.arrive(tl.backward(tid, stops))
+		return tl.finishMove(tl.backward(tid, stops))
 	}
-	return tl.arrive(tl.forward(tid, stops, nil))
+	return tl.finishMove(tl.forward(tid, stops, nil))
 }
 
 // forward moves the present: by one step of stepper if that is not 0, or else up to g if that is set.
@@ -38,8 +38,8 @@ func (tl *Timeline) forward(stepper trace.Tid, stops *Stops, g *goal) (Stop, err
 	for {
 		w := tl.newWalk(tl.now, tl.clock, stops)
 		w.goal, w.m.Output = g, tl.echo(w.m)
-		stop, err := w.onwards(stepper, origin, reported)
-		tl.now.Output, tl.clock, tl.trail = nil, w.clock, -1
+		stop, err := w.toStop(stepper, origin, reported)
+		tl.now.Output, tl.clock, tl.stepsPast = nil, w.clock, -1
 		if err == nil && stop.Reason == Execed {
 			err = tl.enter(tl.program+1, 0)
 		}
@@ -49,7 +49,7 @@ func (tl *Timeline) forward(stepper trace.Tid, stops *Stops, g *goal) (Stop, err
 		if err == nil {
 			return stop, nil
 		}
-		if recoverErr := tl.backToEventStart(); recoverErr != nil {
+		if _, recoverErr := tl.rewindBefore(placeOf(tl.now).seq); recoverErr != nil {
 			return Stop{}, errors.Join(err, recoverErr)
 		}
 		if !errors.Is(err, replay.ErrRewind) {
@@ -68,36 +68,30 @@ func (tl *Timeline) echo(m *replay.Machine) func(*trace.Event, int, []byte) {
 	}
 }
 
-// backToEventStart replaces a spoilt present by the last good state before it.
-func (tl *Timeline) backToEventStart() error {
-	_, err := tl.retreat(placeOf(tl.now).seq)
-	return err
-}
-
-// retreat makes the present the last good state before an event, and returns that as a goal.
+// rewindBefore makes the present the last good state before an event, and returns that as a goal.
 // A program that takes unrecorded input may diverge sooner on the way there than it did before.
-func (tl *Timeline) retreat(seq trace.Seq) (*goal, error) {
+func (tl *Timeline) rewindBefore(seq trace.Seq) (*goal, error) {
 	for {
 		g := &goal{place: place{seq, 0}}
-		w, err := tl.retrace(g, nil)
+		w, err := tl.walkFromCheckpoint(g, nil)
 		if err != nil {
 			return nil, err
 		}
 		if err = w.toGoal(nil); err == nil {
-			tl.become(w.m, w.clock)
+			tl.setPresent(w.m, w.clock)
 			return g, nil
 		}
 		w.m.Close()
 		if d, ok := errors.AsType[*replay.Divergence](err); ok {
 			seq = d.Event
 		} else if !errors.Is(err, replay.ErrRewind) {
-			return &goal{place: placeOf(tl.chain.top().machine)}, tl.fallBack()
+			return &goal{place: placeOf(tl.chain.top().machine)}, tl.restoreCheckpoint()
 		}
 	}
 }
 
-// onwards walks until there is something to report. A stop of the kind reported at origin is passed.
-func (w *walk) onwards(stepper trace.Tid, origin place, reported Reason) (Stop, error) {
+// toStop walks until there is something to report. It does not repeat the stop that was reported at origin.
+func (w *walk) toStop(stepper trace.Tid, origin place, reported Reason) (Stop, error) {
 	for stepped := false; ; {
 		here := placeOf(w.m) == origin
 		stop, signalled := w.signal()
@@ -115,13 +109,12 @@ func (w *walk) onwards(stepper trace.Tid, origin place, reported Reason) (Stop, 
 				return Stop{Reason: Stepped}, err
 			}
 		}
-		w.period = w.chain.period()
-		if _, err := w.checkpoint(); err != nil {
+		if err := w.checkpoint(w.chain.period()); err != nil {
 			return Stop{}, err
 		}
 		ours := w.m.Next.Tid == stepper && w.runner(w.m) != nil
 		step := ours && !w.m.Arrived
-		stepped = stepped || step || ours && w.m.Next.Kind == trace.KindSignal || ours && w.m.Next.Kind == trace.KindSyscall
+		stepped = stepped || step || ours && (w.m.Next.Kind == trace.KindSignal || w.m.Next.Kind == trace.KindSyscall)
 		mv, err := w.next(step)
 		switch {
 		case err != nil:

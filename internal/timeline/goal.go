@@ -15,7 +15,7 @@ import (
 
 var errMissed = errors.New("replay ran past a state that it had reached before")
 
-// place orders the states of a run, up to a stretch in which one thread makes no call.
+// place orders the states of a run coarsely: all states between two calls of a thread have the same place.
 type place struct {
 	seq      trace.Seq
 	consumed uint32 // math.MaxUint32 once the thread has arrived
@@ -37,8 +37,8 @@ func (p place) before(o place) bool {
 	return p.seq < o.seq || p.seq == o.seq && p.consumed < o.consumed
 }
 
-// goal recognises a state that a replay has been in. Each visit that is nearly
-// that state teaches it the words by which to pass such visits at full speed.
+// goal recognises a state that a replay has been in. When a visit has the same registers but
+// other memory, the words that differ join its probe's test, so that such visits need no more stops.
 type goal struct {
 	place
 	// machine stands in the state. Without one, the goal is the first state at its place.
@@ -90,7 +90,7 @@ func (g *goal) compare(s *replay.Space, t *replay.Thread, regs *linux.Regs) (sam
 	if err != nil {
 		return false, false, err
 	}
-	if lanes := moment.TellingLanes(ours, theirs, true); len(lanes) > 0 {
+	if lanes := moment.ChangedLanes(ours, theirs); len(lanes) > 0 {
 		lanes = slices.DeleteFunc(lanes, func(l trace.Word) bool { return slices.Contains(g.lanes, l) })
 		g.lanes = append(g.lanes, lanes...)
 		return false, len(lanes) > 0, nil
@@ -106,27 +106,25 @@ func (g *goal) compare(s *replay.Space, t *replay.Thread, regs *linux.Regs) (sam
 // differingWords returns some words of the goal's memory that s does not have.
 func (g *goal) differingWords(s, goalSpace *replay.Space) (words []trace.Word, err error) {
 	if g.pages == nil {
-		if g.pages, err = goalSpace.WritablePages(); err != nil {
+		g.pages, err = goalSpace.WritablePages()
+		if err != nil {
 			return nil, err
 		}
 	}
 	const batch = 64
 	ours, theirs := make([]byte, batch*linux.PageSize), make([]byte, batch*linux.PageSize)
 	for pages := range slices.Chunk(g.pages, batch) {
-		s.ReadPages(pages, ours)
-		goalSpace.ReadPages(pages, theirs)
+		s.Raw().ReadPages(pages, ours)
+		goalSpace.Raw().ReadPages(pages, theirs)
 		if n := len(pages) * linux.PageSize; !bytes.Equal(ours[:n], theirs[:n]) {
-			words = moment.Telling(ours[:n], theirs[:n], func(offset int) linux.Addr {
-				return pages[offset/linux.PageSize] + linux.Addr(offset%linux.PageSize)
-			})
-			return words[:min(len(words), 4)], nil
+			return moment.ChangedWords(4, ours[:n], theirs[:n], pages), nil
 		}
 	}
 	return nil, nil
 }
 
-// steer adds to c what stops m at the goal, or where the goal's filter can be improved.
-func (g *goal) steer(m *replay.Machine, c *replay.Control) {
+// addStops adds to c what stops m at the goal, or where the goal's filter can be improved.
+func (g *goal) addStops(m *replay.Machine, c *replay.Control) {
 	if m.Next.Seq != g.seq || g.consumed == arrived {
 		return
 	}
@@ -139,8 +137,8 @@ func (g *goal) steer(m *replay.Machine, c *replay.Control) {
 	s, t := m.Current()
 	goalSpace, goalThread := g.machine.Current()
 	pc := goalThread.Regs.PC()
-	p := &probe.Probe{At: pc, Test: moment.Filter(&goalThread.Regs, g.words, g.lanes)}
-	if p.Cautious = s.Generated(pc); p.Cautious {
+	p := &probe.Probe{At: pc, PreferHardware: s.Generated(pc), Test: moment.Filter(&goalThread.Regs, g.words, g.lanes, false)}
+	if p.PreferHardware {
 		p.Code = goalSpace.Peek(pc, 1)
 	}
 	p.Confirm = func(regs *linux.Regs) (bool, error) {

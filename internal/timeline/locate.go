@@ -37,11 +37,8 @@ func (tl *Timeline) after(m *replay.Machine, seq trace.Seq, tid trace.Tid) Posit
 
 // countVisits says in p which visit of its instruction the present is, since the last event.
 func (tl *Timeline) countVisits(p *Position) error {
-	here, n := placeOf(tl.now), len(tl.chain.list)-1
-	for n > 0 && !placeOf(tl.chain.list[n].machine).before(here) {
-		n--
-	}
-	m, err := tl.chain.list[n].machine.Fork()
+	here := placeOf(tl.now)
+	m, err := tl.chain.list[tl.chain.lastBefore(here)].machine.Fork()
 	if err != nil {
 		return err
 	}
@@ -55,9 +52,8 @@ func (tl *Timeline) countVisits(p *Position) error {
 	if at, err := w.goal.reached(m); at || err != nil {
 		return err
 	}
-	s, t := tl.now.Current()
-	counter := &probe.Probe{At: t.Regs.PC(), Skip: probe.Forever, Cautious: s.Generated(t.Regs.PC())}
-	w.probes, w.anyThread = []*probe.Probe{counter}, true
+	_, t := tl.now.Current()
+	counter := w.count(t.Regs.PC(), probe.Forever)
 	if err := w.toGoal(nil); err != nil {
 		return err
 	}
@@ -73,7 +69,8 @@ func (tl *Timeline) SeekPosition(p Position) (Stop, error) {
 			return stop, err
 		}
 		for _, leg := range p.legs() {
-			if stop, err = (Stop{Reason: Stepped}), tl.follow(p, leg); err != nil {
+			stop = Stop{Reason: Stepped}
+			if err = tl.follow(p, leg); err != nil {
 				break
 			}
 		}
@@ -84,15 +81,15 @@ func (tl *Timeline) SeekPosition(p Position) (Stop, error) {
 			}
 		}
 		if errors.Is(err, errInterrupted) {
-			return tl.arrive(Stop{Reason: Interrupted}, nil)
+			return tl.finishMove(Stop{Reason: Interrupted}, nil)
 		}
 		if !errors.Is(err, replay.ErrRewind) {
 			if p.Tid != 0 {
 				stop.Tid = p.Tid
 			}
-			return tl.arrive(stop, err)
+			return tl.finishMove(stop, err)
 		}
-		if err := tl.fallBack(); err != nil {
+		if err := tl.restoreCheckpoint(); err != nil {
 			return Stop{}, err
 		}
 	}
@@ -104,17 +101,16 @@ func (tl *Timeline) follow(p Position, leg Leg) error {
 	if leg.Write.Len() > 0 {
 		w.stores = watchStores(leg.Write)
 	} else if s, _ := w.m.Current(); s != nil {
-		w.probes, w.anyThread = []*probe.Probe{{At: leg.Visit, Skip: leg.Count - 1, Cautious: s.Generated(leg.Visit)}}, true
+		w.count(leg.Visit, leg.Count-1)
 	}
 	w.m.Output = tl.echo(w.m)
-	defer func() { tl.now.Output, tl.clock, tl.trail = nil, w.clock, -1 }()
+	defer func() { tl.now.Output, tl.clock, tl.stepsPast = nil, w.clock, -1 }()
 	for writes := uint64(0); w.m.Next != nil && !w.m.Arrived && tl.Event() >= p.Event; {
-		w.period = tl.chain.period()
-		if _, err := w.checkpoint(); err != nil {
+		if err := w.checkpoint(tl.chain.period()); err != nil {
 			return err
 		}
 		mv, err := w.next(false)
-		if mv.triggers != 0 {
+		if mv.fired != 0 {
 			writes++
 		}
 		if err != nil || mv.hit != nil || writes == leg.Count {

@@ -54,8 +54,8 @@ func (tl *Timeline) Goto(mark *Mark) (Stop, error) {
 		n--
 	}
 	tl.chain.truncate(n)
-	tl.become(m, max(mark.clock, tl.chain.top().clock))
-	stop, err := tl.arrive(Stop{Reason: Stepped, Tid: mark.stop.Tid}, nil)
+	tl.setPresent(m, max(mark.clock, tl.chain.top().clock))
+	stop, err := tl.finishMove(Stop{Reason: Stepped, Tid: mark.stop.Tid}, nil)
 	if mark.stop.Reason == AtSignal || mark.stop.Reason == AtEnd { // so that it is not reported again
 		tl.last = mark.stop
 	}

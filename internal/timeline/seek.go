@@ -11,7 +11,7 @@ import (
 
 // Restart goes back to where Open stood.
 func (tl *Timeline) Restart() (Stop, error) {
-	return tl.arrive(Stop{Reason: Stepped}, tl.approach(tl.first, 0))
+	return tl.finishMove(Stop{Reason: Stepped}, tl.approach(tl.first, 0))
 }
 
 // approach makes the present the latest state that is at hand, in the given
@@ -32,7 +32,7 @@ func (tl *Timeline) approach(program int, seq trace.Seq) error {
 		for len(tl.chain.list) > 1 && tl.chain.top().machine.Completed() >= seq {
 			tl.chain.pop().machine.Close()
 		}
-		if err := tl.fallBack(); err != nil {
+		if err := tl.restoreCheckpoint(); err != nil {
 			return err
 		}
 	}
@@ -59,7 +59,7 @@ func (tl *Timeline) Seek(seq trace.Seq) (Stop, error) {
 	if e := tl.now.Next; err == nil && stop.Reason == Stepped && e != nil && tl.Event() < seq {
 		stop, err = tl.forward(0, nil, &goal{place: place{e.Seq, replay.CallsEnd(e, seq)}})
 	}
-	return tl.arrive(stop, err)
+	return tl.finishMove(stop, err)
 }
 
 // SeekEnd goes to the signal that killed the process, or else to its end.
@@ -77,7 +77,7 @@ func (tl *Timeline) SeekEnd() (Stop, error) {
 	if signal, ok := tl.newWalk(tl.now, 0, &Stops{}).signal(); ok && err == nil {
 		stop = signal
 	}
-	return tl.arrive(stop, err)
+	return tl.finishMove(stop, err)
 }
 
 // fatalSignal finds the delivery that killed the process, or else returns a place beyond the end.
@@ -90,10 +90,10 @@ func (tl *Timeline) fatalSignal(id trace.SpaceID) (place, error) {
 	if err != nil {
 		return fatal, err
 	}
-	guests := map[trace.Tid]bool{} // threads of other processes in this space
+	vforkSharers := map[trace.Tid]bool{} // threads of other processes in this space
 	if start.Snapshot != nil && start.Snapshot.Image(id) != nil {
 		for _, t := range start.Snapshot.Image(id).Threads {
-			guests[t.Tid] = t.Pid != tl.process.Pid
+			vforkSharers[t.Tid] = t.Pid != tl.process.Pid
 		}
 	}
 	for cursor := tl.host.Trace.EventsFrom(id, start.After()); ; {
@@ -103,10 +103,10 @@ func (tl *Timeline) fatalSignal(id trace.SpaceID) (place, error) {
 		}
 		for _, op := range e.Ops {
 			if op.Kind == trace.OpSpawn {
-				guests[op.Tid] = op.Pid != tl.process.Pid
+				vforkSharers[op.Tid] = op.Pid != tl.process.Pid
 			}
 		}
-		if e.Kind == trace.KindSignal && e.Fatal && !guests[e.Tid] {
+		if e.Kind == trace.KindSignal && e.Fatal && !vforkSharers[e.Tid] {
 			fatal = place{e.Seq, arrived}
 		}
 	}

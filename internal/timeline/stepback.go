@@ -6,13 +6,14 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 const (
-	// nearEnough is where timers stop helping: setting a run up takes a good part of it.
+	// nearEnough is the distance below which timed checkpoints gain nothing, since starting a run costs about as much.
 	nearEnough = 2 * time.Millisecond
-	// legs is how many parts each pass cuts the remaining distance into.
-	legs = 6
+	// divisions is how many parts each pass cuts the remaining distance into.
+	divisions = 6
 	// firstSteps is how far to single-step, at 25 µs each, before counting visits again.
 	firstSteps = 48
 	// sampled is how many of the stepped instructions have their visits counted.
@@ -34,13 +35,13 @@ func (tl *Timeline) stepBefore(g *goal) error {
 			return err
 		}
 		if reached {
-			return tl.land(len(pcs) - 1)
+			return tl.stepFromCheckpoint(len(pcs) - 1)
 		}
-		// Stop some laps short in a small loop, so that the next steps back are cheap.
-		laps := 0
+		// Stop some iterations short in a small loop, so that the next steps back are cheap.
+		iterations := 0
 		for _, pc := range pcs {
 			if pc == pcs[len(pcs)-1] {
-				laps++
+				iterations++
 			}
 		}
 		var candidates []linux.Addr
@@ -54,7 +55,7 @@ func (tl *Timeline) stepBefore(g *goal) error {
 				candidates = append(candidates, pc)
 			}
 		}
-		if _, err := tl.toLastVisit(g, candidates, uint64(max(laps-2, 0))); err != nil {
+		if _, err := tl.toLastVisit(g, candidates, uint64(max(iterations-2, 0))); err != nil {
 			return err
 		}
 	}
@@ -65,7 +66,7 @@ func (tl *Timeline) stepBefore(g *goal) error {
 func (tl *Timeline) cheapToCount(pcs []linux.Addr) linux.Addr {
 	s, _ := tl.chain.top().machine.Current()
 	for _, pc := range slices.Backward(pcs) {
-		if span, fits := probe.Displaced(s.Peek(pc, 32)); fits && len(span.Interior) == 0 {
+		if span, fits := patch.Displaced(s.Peek(pc, 32)); fits && len(span.Interior) == 0 {
 			return pc
 		}
 	}
@@ -75,16 +76,17 @@ func (tl *Timeline) cheapToCount(pcs []linux.Addr) linux.Addr {
 // closeIn runs towards g again and again, leaving checkpoints ever closer together.
 func (tl *Timeline) closeIn(g *goal) error {
 	for left := tl.clock - tl.chain.top().clock; left > nearEnough+2*tl.chain.forkCost || left < 0; {
-		w, err := tl.retrace(g, nil)
+		w, err := tl.walkFromCheckpoint(g, nil)
 		if err != nil {
 			return err
 		}
 		start := tl.chain.top()
-		w.period = max(min(left, tl.chain.period())/legs, nearEnough/2)
+		w.period = max(min(left, tl.chain.period())/divisions, nearEnough/2)
 		err = w.toGoal(nil)
 		w.m.Close()
 		was := w.clock - start.clock
-		if left = w.clock - tl.chain.top().clock; err != nil || left > was/2 {
+		left = w.clock - tl.chain.top().clock
+		if err != nil || left > was/2 {
 			return err
 		}
 	}
@@ -94,7 +96,7 @@ func (tl *Timeline) closeIn(g *goal) error {
 // stepTowards single-steps from the last checkpoint, and returns the instructions
 // that it ran. If it does not reach g within limit, it leaves a checkpoint.
 func (tl *Timeline) stepTowards(g *goal, limit int) (pcs []linux.Addr, reached bool, err error) {
-	w, err := tl.retrace(g, nil)
+	w, err := tl.walkFromCheckpoint(g, nil)
 	if err != nil {
 		return nil, false, err
 	}
@@ -115,9 +117,12 @@ func (tl *Timeline) stepTowards(g *goal, limit int) (pcs []linux.Addr, reached b
 // toLastVisit leaves a checkpoint at the last visit before g of any of pcs, or
 // short visits earlier, and reports whether there was one. All lie in one event.
 func (tl *Timeline) toLastVisit(g *goal, pcs []linux.Addr, short uint64) (bool, error) {
-	counting, err := tl.visiting(g, pcs, probe.Forever)
+	counting, err := tl.walkFromCheckpoint(g, nil)
 	if err != nil {
 		return false, err
+	}
+	for _, pc := range pcs {
+		counting.count(pc, probe.Forever)
 	}
 	err = counting.toGoal(nil)
 	counting.m.Close()
@@ -125,11 +130,12 @@ func (tl *Timeline) toLastVisit(g *goal, pcs []linux.Addr, short uint64) (bool, 
 	if err != nil || last < 0 || counting.probes[last].Passes <= short {
 		return false, err
 	}
-	w, err := tl.visiting(nil, pcs[last:][:1], counting.probes[last].Passes-1-short)
+	w, err := tl.walkFromCheckpoint(nil, nil)
 	if err != nil {
 		return false, err
 	}
 	defer w.m.Close()
+	w.count(pcs[last], counting.probes[last].Passes-1-short)
 	for mv := (move{}); mv.hit == nil; {
 		if w.m.Arrived {
 			return false, errMissed
@@ -141,23 +147,9 @@ func (tl *Timeline) toLastVisit(g *goal, pcs []linux.Addr, short uint64) (bool, 
 	return true, tl.chain.push(w.m, w.clock)
 }
 
-// visiting starts a walk that lets skip visits of each of pcs go by.
-func (tl *Timeline) visiting(g *goal, pcs []linux.Addr, skip uint64) (*walk, error) {
-	w, err := tl.retrace(g, nil)
-	if err != nil {
-		return nil, err
-	}
-	s, _ := w.m.Current()
-	for _, pc := range pcs {
-		w.probes = append(w.probes, &probe.Probe{At: pc, Skip: skip, Cautious: s.Generated(pc)})
-	}
-	w.anyThread = true
-	return w, nil
-}
-
-// land makes the present the state a number of steps after the last checkpoint.
-func (tl *Timeline) land(steps int) error {
-	w, err := tl.retrace(nil, nil)
+// stepFromCheckpoint makes the present the state a number of steps after the last checkpoint.
+func (tl *Timeline) stepFromCheckpoint(steps int) error {
+	w, err := tl.walkFromCheckpoint(nil, nil)
 	if err != nil {
 		return err
 	}
@@ -167,7 +159,7 @@ func (tl *Timeline) land(steps int) error {
 			return err
 		}
 	}
-	tl.become(w.m, tl.chain.top().clock)
-	tl.trail = steps
+	tl.setPresent(w.m, tl.chain.top().clock)
+	tl.stepsPast = steps
 	return nil
 }

@@ -71,16 +71,16 @@ type Stops struct {
 }
 
 // Fits reports whether the debug registers can hold the watchpoints.
-func (s *Stops) Fits() bool { return len(s.triggers()) <= tracee.NumDebugRegs }
+func (s *Stops) Fits() bool { return len(s.debugRegs()) <= tracee.NumDebugRegs }
 
-func (s *Stops) triggers() (all []tracee.DebugReg) {
+func (s *Stops) debugRegs() (all []tracee.DebugReg) {
 	for _, w := range s.Watchpoints {
-		all = append(all, w.triggers()...)
+		all = append(all, w.debugRegs()...)
 	}
 	return all
 }
 
-func (w Watchpoint) triggers() []tracee.DebugReg {
+func (w Watchpoint) debugRegs() []tracee.DebugReg {
 	if w.Reads {
 		return tracee.Cover(w.Range, tracee.ReadOrWrite)
 	}

@@ -38,32 +38,31 @@ type Write struct {
 
 // storeWatch is how some ranges share the debug registers.
 type storeWatch struct {
-	triggers []tracee.DebugReg
-	masks    []uint8 // of each range's triggers
-	wide     probe.Wide
+	debugRegs []tracee.DebugReg
+	masks     []uint8 // of each range's debug registers
+	large     probe.LargeWatches
 }
 
-// watchStores shares the debug registers out. A range that they cannot cover takes one, and is wide.
+// watchStores shares the debug registers out. A range that they cannot cover takes one, and is a large watch.
 func watchStores(ranges ...linux.Range) (w storeWatch) {
+	w.large = probe.LargeWatches{}
 	for i, r := range ranges {
-		triggers := tracee.Cover(r, tracee.Write)
+		debugRegs := tracee.Cover(r, tracee.Write)
 		if r.End > linux.UserEnd || r.End < r.Start || r.Overlaps(agent.Region) {
-			triggers = nil // none of the program's memory is there
+			debugRegs = nil // none of the program's memory is there
 		}
-		if len(w.triggers)+len(triggers)+len(ranges[i+1:]) > tracee.NumDebugRegs {
-			if triggers = tracee.Cover(linux.Span(r.Start, 1), tracee.Write); w.wide == nil {
-				w.wide = probe.Wide{}
-			}
-			w.wide[triggers[0]] = r
+		if len(w.debugRegs)+len(debugRegs)+len(ranges[i+1:]) > tracee.NumDebugRegs {
+			debugRegs = tracee.Cover(linux.Span(r.Start, 1), tracee.Write)
+			w.large[debugRegs[0]] = r
 		}
-		w.masks = append(w.masks, (1<<len(triggers)-1)<<len(w.triggers))
-		w.triggers = append(w.triggers, triggers...)
+		w.masks = append(w.masks, (1<<len(debugRegs)-1)<<len(w.debugRegs))
+		w.debugRegs = append(w.debugRegs, debugRegs...)
 	}
 	return w
 }
 
-// afterRun reports the writes that ended a run. The agent's count as the call's that it was replaying.
-func (s *sweep) afterRun(e *trace.Event, triggers uint8) error {
+// afterRun reports the writes that ended a run. A write by the agent belongs to the call that it was replaying.
+func (s *sweep) afterRun(e *trace.Event, fired uint8) error {
 	var call *trace.Call
 	for len(s.Stores) > 0 && s.calls < s.m.Consumed {
 		c, err := trace.ParseCall(e.Calls[s.calls:])
@@ -74,7 +73,7 @@ func (s *sweep) afterRun(e *trace.Event, triggers uint8) error {
 	}
 	s.calls = s.m.Consumed
 	for i, st := range s.watched {
-		if triggers&s.stores.masks[i] == 0 {
+		if fired&s.stores.masks[i] == 0 {
 			continue
 		}
 		st.count++
@@ -90,7 +89,7 @@ func (s *sweep) afterRun(e *trace.Event, triggers uint8) error {
 	return nil
 }
 
-// afterEvent reports what an event wrote, and what its thread did if that is another process's.
+// afterEvent reports what an event wrote. For another process's event, that includes what its thread wrote to shared memory.
 func (s *sweep) afterEvent(e *trace.Event) error {
 	ours := e.Space == s.process.Spaces[s.program]
 	for _, st := range s.watched {
@@ -127,7 +126,7 @@ func (s *sweep) report(st *Store, write Write, certain bool) error {
 	if !certain && !changed || !slices.Contains(s.Stores, st) {
 		return nil
 	}
-	if write.Position.Tid == 0 { // or it is an event's, and the same as the latest but for the thread
+	if write.Position.Tid == 0 { // otherwise it differs from s.latest only by naming a thread
 		s.latest = write.Position
 	}
 	return st.Written(write)

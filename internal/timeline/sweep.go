@@ -62,7 +62,7 @@ func (tl *Timeline) Sweep(what *Sweep, from, to trace.Seq) error {
 			if err = s.run(to); !errors.Is(err, replay.ErrRewind) {
 				break
 			}
-			if err = tl.fallBack(); err == nil {
+			if err = tl.restoreCheckpoint(); err == nil {
 				err = s.start(tl, s.latest)
 			}
 		}
@@ -72,7 +72,8 @@ func (tl *Timeline) Sweep(what *Sweep, from, to trace.Seq) error {
 		if err != nil || !s.ending() || s.end(false).Reason != Execed {
 			return err
 		}
-		if from = tl.host.Trace.Space(tl.process.Spaces[tl.program+1]).First; from > to {
+		from = tl.host.Trace.Space(tl.process.Spaces[tl.program+1]).First
+		if from > to {
 			return nil
 		}
 		s.Sites, s.Stores = nil, nil
@@ -86,7 +87,8 @@ func (s *sweep) start(tl *Timeline, p Position) error {
 		return errors.Join(err, stop.Err)
 	}
 	s.walk, s.sites, s.watched = tl.newWalk(tl.now, tl.clock, nil), nil, nil
-	if s.latest, s.calls = p, tl.now.Consumed; p.Count == 0 {
+	s.latest, s.calls = p, tl.now.Consumed
+	if p.Count == 0 {
 		s.latest = tl.after(tl.now, tl.Event(), 0)
 	}
 	s.place()
@@ -102,7 +104,7 @@ func (s *sweep) place() {
 		s.probes = nil
 		for _, site := range s.Sites {
 			if !slices.Contains(s.sites, site) {
-				site.probe = probesFor(s.Space(), &Stops{Breakpoints: []Breakpoint{site.Breakpoint}})[0]
+				site.probe = probesFor(s.Space(), site.Breakpoint)[0]
 				site.probe.Skip, site.probe.Seen = probe.Forever, func() (bool, error) { return s.seen(site) }
 				site.from, site.repeat = s.latest, false
 			}
@@ -113,7 +115,8 @@ func (s *sweep) place() {
 	if !slices.Equal(s.watched, s.Stores) {
 		var ranges []linux.Range
 		for _, st := range s.Stores {
-			if ranges = append(ranges, st.Range); !slices.Contains(s.watched, st) {
+			ranges = append(ranges, st.Range)
+			if !slices.Contains(s.watched, st) {
 				st.value, st.from, st.count = s.Space().Peek(st.Start, int(st.Len())), s.latest, 0
 			}
 		}
@@ -131,36 +134,39 @@ func (s *sweep) seen(site *Site) (stop bool, err error) {
 	if err := site.Visited(t, s.latest); err != nil {
 		return false, err
 	}
-	// Only what is new needs the run to end. The visit is then made again.
+	// The run must end only to put a new site or store in place. The visit is then made again.
 	stop = slices.ContainsFunc(s.Stores, func(st *Store) bool { return !slices.Contains(s.watched, st) }) ||
 		slices.ContainsFunc(s.Sites, func(other *Site) bool { return !slices.Contains(s.sites, other) })
-	if site.repeat = stop; stop {
+	site.repeat = stop
+	if stop {
 		site.probe.Passes--
 	}
 	return stop, nil
 }
 
 func (s *sweep) run(to trace.Seq) error {
-	defer func() { s.Timeline.clock, s.trail = s.clock, -1 }()
+	defer func() { s.Timeline.clock, s.stepsPast = s.clock, -1 }()
 	for !s.ending() && s.Event() < to {
-		if s.place(); len(s.Stores) > MaxStores {
+		s.place()
+		if len(s.Stores) > MaxStores {
 			return fmt.Errorf("cannot watch more than %d ranges at once", MaxStores)
 		}
 		e, applying := s.m.Next, s.m.Arrived
-		if s.goal = nil; e.Seq > to {
-			if s.goal = (&goal{place: place{e.Seq, replay.CallsEnd(e, to)}}); !placeOf(s.m).before(s.goal.place) {
+		s.goal = nil
+		if e.Seq > to {
+			s.goal = &goal{place: place{e.Seq, replay.CallsEnd(e, to)}}
+			if !placeOf(s.m).before(s.goal.place) {
 				return Done
 			}
 		}
-		s.period = max(sweepPeriod, s.chain.period())
-		if _, err := s.checkpoint(); err != nil {
+		if err := s.checkpoint(max(sweepPeriod, s.chain.period())); err != nil {
 			return err
 		}
 		mv, err := s.next(false)
 		if err == nil && applying {
 			err = s.applied(e)
 		} else if err == nil {
-			err = s.afterRun(e, mv.triggers)
+			err = s.afterRun(e, mv.fired)
 		}
 		if err != nil {
 			return err

@@ -44,8 +44,8 @@ type Timeline struct {
 	clock time.Duration // roughly how long it takes to replay up to now
 	chain chain
 	base  trace.Seq // the end of the snapshot that the chain starts from, or 0
-	// trail, if not negative, says that now is this many steps after the last checkpoint.
-	trail int
+	// stepsPast is how many single steps now lies after the last checkpoint, or -1 if that is not known.
+	stepsPast int
 	// skipped is a checkpoint from which skipping ahead of a hot watchpoint gained nothing.
 	skipped *checkpoint
 	last    Stop
@@ -64,7 +64,7 @@ func Open(t *trace.Trace, p *trace.Process, o Options) (*Timeline, error) {
 		return nil, err
 	}
 	host.Warn = o.Warn
-	tl := &Timeline{Options: o, host: host, process: p, trail: -1, chain: chain{memoryCap: cmp.Or(o.MemoryCap, defaultMemoryCap)}}
+	tl := &Timeline{Options: o, host: host, process: p, stepsPast: -1, chain: chain{memoryCap: cmp.Or(o.MemoryCap, defaultMemoryCap)}}
 	if s := t.Space(p.Spaces[0]); !o.FromFork && len(p.Spaces) > 1 && s != nil && (s.Forked || s.Pid != p.Pid) {
 		tl.first = 1
 	}
@@ -152,11 +152,13 @@ func (tl *Timeline) begin(start replay.Start) (*replay.Machine, error) {
 			}
 		}
 		if err == nil {
-			if err = settle(m); err == nil {
-				return m, nil
-			}
+			err = updateArrived(m)
 		}
-		if m.Close(); !errors.Is(err, replay.ErrRewind) {
+		if err == nil {
+			return m, nil
+		}
+		m.Close()
+		if !errors.Is(err, replay.ErrRewind) {
 			return nil, err
 		}
 	}
@@ -176,7 +178,7 @@ func (tl *Timeline) enter(program int, seq trace.Seq) error {
 		tl.program = previous
 		return err
 	}
-	tl.become(m, 0)
+	tl.setPresent(m, 0)
 	return nil
 }
 
@@ -201,26 +203,26 @@ func (tl *Timeline) hasEarlier() (bool, error) {
 	return earliest.After() < tl.base, err
 }
 
-// become makes m the present.
-func (tl *Timeline) become(m *replay.Machine, clock time.Duration) {
+// setPresent makes m the present.
+func (tl *Timeline) setPresent(m *replay.Machine, clock time.Duration) {
 	if tl.now != nil && tl.now != m {
 		tl.now.Close()
 	}
-	tl.now, tl.clock, tl.trail = m, clock, -1
+	tl.now, tl.clock, tl.stepsPast = m, clock, -1
 }
 
-// fallBack makes the last checkpoint the present.
-func (tl *Timeline) fallBack() error {
+// restoreCheckpoint makes the last checkpoint the present.
+func (tl *Timeline) restoreCheckpoint() error {
 	top := tl.chain.top()
 	m, err := top.machine.Fork()
 	if err == nil {
-		tl.become(m, top.clock)
+		tl.setPresent(m, top.clock)
 	}
 	return err
 }
 
-// arrive completes a stop, and remembers it.
-func (tl *Timeline) arrive(stop Stop, err error) (Stop, error) {
+// finishMove ends a move: it picks a living thread for the stop, and remembers the stop.
+func (tl *Timeline) finishMove(stop Stop, err error) (Stop, error) {
 	tl.interrupted.Store(false)
 	if err != nil {
 		return Stop{}, err

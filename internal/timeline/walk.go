@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -36,10 +37,10 @@ type walk struct {
 
 // move is what one call of walk.next came across.
 type move struct {
-	hit      *probe.Probe
-	watched  *Watchpoint
-	triggers uint8
-	tid      trace.Tid // that ran, or whose event was applied
+	hit     *probe.Probe
+	watched *Watchpoint
+	fired   uint8     // a bit for each debug register
+	tid     trace.Tid // that ran, or whose event was applied
 }
 
 func (tl *Timeline) newWalk(m *replay.Machine, clock time.Duration, stops *Stops) *walk {
@@ -47,13 +48,13 @@ func (tl *Timeline) newWalk(m *replay.Machine, clock time.Duration, stops *Stops
 		stops = &Stops{Pass: ^tracee.Sigset(0)}
 	}
 	w := &walk{Timeline: tl, m: m, clock: clock, stops: stops, values: make([][]byte, len(stops.Watchpoints))}
-	w.probes = probesFor(tl.spaceIn(m), stops)
+	w.probes = probesFor(tl.spaceIn(m), stops.Breakpoints...)
 	w.checkWatches(0)
 	return w
 }
 
-// retrace starts a walk from the last checkpoint. The caller closes or keeps its machine.
-func (tl *Timeline) retrace(g *goal, stops *Stops) (*walk, error) {
+// walkFromCheckpoint starts a walk from the last checkpoint. The caller closes or keeps its machine.
+func (tl *Timeline) walkFromCheckpoint(g *goal, stops *Stops) (*walk, error) {
 	top := tl.chain.top()
 	m, err := top.machine.Fork()
 	if err != nil {
@@ -64,9 +65,9 @@ func (tl *Timeline) retrace(g *goal, stops *Stops) (*walk, error) {
 	return w, nil
 }
 
-func probesFor(s *replay.Space, stops *Stops) (probes []*probe.Probe) {
-	for _, b := range stops.Breakpoints {
-		p := &probe.Probe{At: b.Addr, Cautious: s.Generated(b.Addr)}
+func probesFor(s *replay.Space, breakpoints ...Breakpoint) (probes []*probe.Probe) {
+	for _, b := range breakpoints {
+		p := &probe.Probe{At: b.Addr, PreferHardware: s.Generated(b.Addr)}
 		if b.Condition != nil {
 			probe.Condition(p, b.Condition)
 		}
@@ -75,8 +76,8 @@ func probesFor(s *replay.Space, stops *Stops) (probes []*probe.Probe) {
 	return probes
 }
 
-// settle brings m.Arrived up to date.
-func settle(m *replay.Machine) error {
+// updateArrived brings m.Arrived up to date.
+func updateArrived(m *replay.Machine) error {
 	if m.Next == nil {
 		return nil
 	}
@@ -91,21 +92,22 @@ func (w *walk) next(step bool) (mv move, err error) {
 	}
 	began := tracee.Now()
 	var out probe.Outcome
-	if mv.tid = w.m.Next.Tid; w.m.Arrived {
+	mv.tid = w.m.Next.Tid
+	if w.m.Arrived {
 		err = w.m.Apply()
 	} else {
 		out, err = w.m.Run(w.control(step))
 	}
 	if err == nil {
-		err = settle(w.m)
+		err = updateArrived(w.m)
 	}
 	if err != nil {
 		return mv, err
 	}
 	w.clock += tracee.Now() - began
 	w.showProgress(w.m)
-	mv.triggers = out.Fired
-	if mv.watched = w.checkWatches(out.Fired); out.Reason == probe.Hit && slices.Contains(w.probes, out.Probe) {
+	mv.fired, mv.watched = out.Fired, w.checkWatches(out.Fired)
+	if out.Reason == probe.Hit && slices.Contains(w.probes, out.Probe) {
 		mv.hit = out.Probe
 	}
 	return mv, nil
@@ -117,34 +119,43 @@ func (w *walk) control(step bool) *replay.Control {
 		c.Deadline = tracee.Now() + max(w.chain.top().clock+w.period-w.clock, w.period/4)
 	}
 	if s, _ := w.m.Current(); s != nil && s == w.spaceIn(w.m) {
-		s.Widen(w.stores.wide)
-		c.Watches = append(w.stops.triggers(), w.stores.triggers...)
+		c.LargeWatches = w.stores.large
+		c.Watches = append(w.stops.debugRegs(), w.stores.debugRegs...)
 	}
 	if w.anyThread || w.runner(w.m) != nil {
 		c.Probes = w.probes
 	}
 	if w.goal != nil && !step {
-		w.goal.steer(w.m, c)
+		w.goal.addStops(w.m, c)
 	}
 	return c
 }
 
-// checkpoint leaves one if it is due, and reports whether it did.
-func (w *walk) checkpoint() (bool, error) {
-	if w.period == 0 || w.clock < w.chain.top().clock+w.period || w.m.Next == nil {
-		return false, nil
+// checkpoint sets the walk's period, and leaves a checkpoint if one is due.
+func (w *walk) checkpoint(period time.Duration) error {
+	w.period = period
+	if period == 0 || w.clock < w.chain.top().clock+period || w.m.Next == nil {
+		return nil
 	}
-	return true, w.chain.push(w.m, w.clock)
+	return w.chain.push(w.m, w.clock)
 }
 
-// checkWatches returns the first watchpoint that has changed, or was read by one of the triggers.
-func (w *walk) checkWatches(triggers uint8) (hit *Watchpoint) {
+// count adds a probe that lets skip visits of pc go by, in whichever thread runs.
+func (w *walk) count(pc linux.Addr, skip uint64) *probe.Probe {
+	s, _ := w.m.Current()
+	p := &probe.Probe{At: pc, Skip: skip, PreferHardware: s.Generated(pc)}
+	w.probes, w.anyThread = append(w.probes, p), true
+	return p
+}
+
+// checkWatches returns the first watchpoint that has changed, or whose debug register fired on an access that it stops for.
+func (w *walk) checkWatches(fired uint8) (hit *Watchpoint) {
 	s := w.spaceIn(w.m)
 	for i := range w.stops.Watchpoints {
 		watch := &w.stops.Watchpoints[i]
-		n := len(watch.triggers())
-		accessed := (watch.Reads || watch.Writes) && triggers&(1<<n-1) != 0
-		triggers >>= n
+		n := len(watch.debugRegs())
+		accessed := (watch.Reads || watch.Writes) && fired&(1<<n-1) != 0
+		fired >>= n
 		if s == nil {
 			continue
 		}
@@ -189,7 +200,7 @@ func (w *walk) toGoal(visit func(w *walk) error) error {
 		if at, err := w.goal.reached(w.m); at || err != nil {
 			return err
 		}
-		if _, err := w.checkpoint(); err != nil {
+		if err := w.checkpoint(w.period); err != nil {
 			return err
 		}
 		var err error

@@ -28,26 +28,26 @@ type DebugReg struct {
 	Len    uint8
 }
 
-// Cover returns the triggers that watch exactly r.
-func Cover(r linux.Range, access Access) (triggers []DebugReg) {
-	for at := r.Start; at < r.End && len(triggers) <= NumDebugRegs; {
+// Cover returns the debug registers that watch exactly r.
+func Cover(r linux.Range, access Access) (regs []DebugReg) {
+	for at := r.Start; at < r.End && len(regs) <= NumDebugRegs; {
 		n := linux.Addr(8)
 		for at%n != 0 || at+n > r.End {
 			n /= 2
 		}
-		triggers = append(triggers, DebugReg{access, at, uint8(n)})
+		regs = append(regs, DebugReg{access, at, uint8(n)})
 		at += n
 	}
-	return triggers
+	return regs
 }
 
 // debugRegister is the offset of u_debugreg[n] in struct user, from <sys/user.h>.
 func debugRegister(n int) uintptr { return uintptr(848 + 8*n) }
 
-// SetDebugRegs loads the debug registers with at most NumDebugRegs triggers.
-func (t *Thread) SetDebugRegs(triggers ...DebugReg) error {
+// SetDebugRegs loads the debug registers with at most NumDebugRegs settings.
+func (t *Thread) SetDebugRegs(regs ...DebugReg) error {
 	var want [NumDebugRegs]DebugReg
-	copy(want[:], triggers)
+	copy(want[:], regs)
 	if want == t.debug {
 		return nil
 	}
@@ -59,12 +59,12 @@ func (t *Thread) SetDebugRegs(triggers ...DebugReg) error {
 	}
 	t.debug = want
 	var enable uintptr
-	for i, tr := range triggers {
-		if err := t.command(unix.PTRACE_POKEUSR, debugRegister(i), uintptr(tr.Addr)); err != nil {
+	for i, reg := range regs {
+		if err := t.command(unix.PTRACE_POKEUSR, debugRegister(i), uintptr(reg.Addr)); err != nil {
 			return err
 		}
-		access := [...]uintptr{Execute: 0, Write: 1, ReadOrWrite: 3}[tr.Access]
-		length := [...]uintptr{2: 1, 4: 3, 8: 2}[tr.Len]
+		access := [...]uintptr{Execute: 0, Write: 1, ReadOrWrite: 3}[reg.Access]
+		length := [...]uintptr{2: 1, 4: 3, 8: 2}[reg.Len]
 		enable |= 1<<(2*i) | (access|length<<2)<<(16+4*i)
 	}
 	if enable == 0 {
@@ -73,7 +73,7 @@ func (t *Thread) SetDebugRegs(triggers ...DebugReg) error {
 	return t.command(unix.PTRACE_POKEUSR, debugRegister(7), enable)
 }
 
-// FiredDebugRegs returns a bit for each trigger that caused this SIGTRAP, and clears them.
+// FiredDebugRegs returns a bit for each debug register that caused this SIGTRAP, and clears them.
 func (t *Thread) FiredDebugRegs() (uint8, error) {
 	if t.debug == [NumDebugRegs]DebugReg{} {
 		return 0, nil

@@ -36,11 +36,14 @@ func (tid Tid) dying() bool {
 	return flags&(pfExiting|pfSignaled) != 0 || Sigset(pending).Has(unix.SIGKILL)
 }
 
-// failed describes the failure of ptrace or of sending a signal. Both answer ESRCH
+// ptraceError turns the errno of a request into an error, or nil. The kernel answers ESRCH
 // as soon as a fatal signal wakes a stopped thread, which /proc may not show yet.
-func (t *Thread) failed(what string, errno unix.Errno) error {
-	if errno == unix.ESRCH {
-		return fmt.Errorf("%s on thread %d: %w", what, t.Tid, ErrGone)
+func (t *Thread) ptraceError(req int, errno unix.Errno) error {
+	switch errno {
+	case 0:
+		return nil
+	case unix.ESRCH:
+		return fmt.Errorf("thread %d: %w", t.Tid, ErrGone)
 	}
-	return fmt.Errorf("%s on thread %d: %w", what, t.Tid, errno)
+	return fmt.Errorf("ptrace request %#x on thread %d: %w", req, t.Tid, errno)
 }

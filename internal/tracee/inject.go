@@ -8,10 +8,9 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-// RunOurs runs code of ours in the stopped thread, from the registers in regs
+// RunOurs runs injected code in the stopped thread, from the registers in regs
 // until it enters a traced system call, and leaves its last registers in regs.
-// The caller must then Park the thread. If the code
-// forks, child is the new process.
+// The caller must then Park the thread. If the code forks, child is the new process.
 func (t *Thread) RunOurs(regs *linux.Regs) (child Tid, err error) {
 	regs.Eflags &^= linux.FlagTrap
 	if err := t.Park(regs); err != nil {

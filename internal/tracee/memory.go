@@ -85,9 +85,10 @@ func (m *Memory) Append(b []byte, a linux.Addr, n int) []byte {
 		end := len(b)
 		b = append(b, make([]byte, min(n-have, max(have, 1<<20)))...)
 		got, err := m.transfer(unix.SYS_PROCESS_VM_READV, unix.SYS_PREAD64, a+linux.Addr(have), b[end:])
-		if have += got; err != nil {
+		if err != nil {
 			return b[:end+got]
 		}
+		have += got
 	}
 	return b
 }
@@ -132,13 +133,20 @@ func (m *Memory) Pages(pages []linux.Addr, visit func(i int, data []byte)) {
 		for k := range got {
 			visit(i+k, buf[k*linux.PageSize:][:linux.PageSize])
 		}
-		if i += got; got < n {
+		i += got
+		if got < n {
 			if m.Read(pages[i], buf[:linux.PageSize]) == nil {
 				visit(i, buf[:linux.PageSize])
 			}
 			i++
 		}
 	}
+}
+
+// ReadPages copies the listed pages end to end into buf, with zeros for those that cannot be read.
+func (m *Memory) ReadPages(pages []linux.Addr, buf []byte) {
+	clear(buf)
+	m.Pages(pages, func(i int, data []byte) { copy(buf[i*linux.PageSize:], data) })
 }
 
 // Batch joins writes that lie close together, such as a library's patches, into one.

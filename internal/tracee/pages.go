@@ -1,6 +1,8 @@
 package tracee
 
 import (
+	"cmp"
+	"fmt"
 	"runtime"
 	"unsafe"
 
@@ -13,7 +15,7 @@ import (
 type Pagemap struct {
 	fd  int
 	tid Tid
-	// NoScan forces the way of kernels before 6.7.
+	// NoScan avoids the PAGEMAP_SCAN ioctl, which kernels before 6.7 lack.
 	NoScan bool
 }
 
@@ -72,21 +74,64 @@ func (p *Pagemap) Resident(pages []linux.Addr, r linux.Range) []linux.Addr {
 		p.NoScan = true
 	}
 	// A sanitizer's terabytes of shadow would take minutes to list.
-	const mostListed = 64 << 30
-	if r.Len() > mostListed {
+	const maxListed = 64 << 30
+	if r.Len() > maxListed {
 		return pages
 	}
+	_ = p.eachEntry(r, func(at linux.Addr, entry uint64) error { // fails only by a death
+		if entry&(entryPresent|entrySwapped) != 0 {
+			pages = append(pages, at)
+		}
+		return nil
+	})
+	return pages
+}
+
+// Bits of a page's entry, from the kernel's pagemap.rst.
+const entryPresent, entrySwapped, entryOfFile = 1 << 63, 1 << 62, 1 << 61
+
+// eachEntry calls visit with the entry of each page in r.
+func (p *Pagemap) eachEntry(r linux.Range, visit func(at linux.Addr, entry uint64) error) error {
 	buf := make([]byte, min(r.Len()/linux.PageSize, 8192)*8)
 	for at := r.Start; at < r.End; {
 		n, err := unix.Pread(p.fd, buf[:min(len(buf), int(r.End-at)/linux.PageSize*8)], int64(at/linux.PageSize*8))
 		if err != nil || n == 0 {
-			break
+			return fmt.Errorf("cannot read the page map of thread %d: %w", p.tid, p.tid.Check(cmp.Or(err, ErrGone)))
 		}
 		for i := 0; i < n; i, at = i+8, at+linux.PageSize {
-			if le.Uint64(buf[i:])>>62 != 0 { // present or swapped
-				pages = append(pages, at)
+			if err := visit(at, le.Uint64(buf[i:])); err != nil {
+				return err
 			}
 		}
 	}
-	return pages
+	return nil
+}
+
+// Copied lists the parts of r, a private mapping of a file, that have been copied on write.
+func (m *Memory) Copied(r linux.Range) (parts []linux.Range, err error) {
+	pagemap, err := OpenPagemap(m.Via)
+	if err != nil {
+		return nil, err
+	}
+	defer pagemap.Close()
+	note := func(at linux.Addr, entry uint64) error {
+		if entry&(entryPresent|entryOfFile) != entryPresent {
+			return nil
+		}
+		if last := len(parts) - 1; last >= 0 && parts[last].End == at {
+			parts[last].End += linux.PageSize
+		} else {
+			parts = append(parts, linux.Span(at, linux.PageSize))
+		}
+		return nil
+	}
+	err = pagemap.eachEntry(r, func(at linux.Addr, entry uint64) error {
+		if entry&entrySwapped == 0 {
+			return note(at, entry)
+		}
+		// A userfaultfd marker looks like a swapped page, so bring the page in and look again.
+		m.Peek(at, 1)
+		return pagemap.eachEntry(linux.Span(at, linux.PageSize), note)
+	})
+	return parts, err
 }

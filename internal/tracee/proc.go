@@ -3,6 +3,7 @@ package tracee
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -53,6 +54,7 @@ func readFile(path string) ([]byte, error) {
 	defer unix.Close(fd) //nolint:errcheck // read-only
 	b := make([]byte, 0, 4096)
 	for {
+		b = slices.Grow(b, 1)
 		n, err := unix.Read(fd, b[len(b):cap(b)])
 		switch {
 		case err == unix.EINTR:
@@ -61,9 +63,7 @@ func readFile(path string) ([]byte, error) {
 		case n == 0:
 			return b, nil
 		default:
-			if b = b[:len(b)+n]; len(b) == cap(b) {
-				b = append(b, 0)[:len(b)]
-			}
+			b = b[:len(b)+n]
 		}
 	}
 }
@@ -98,8 +98,8 @@ func statFields(text []byte) []string {
 	return fields
 }
 
-// Dead reports whether the thread has finished exiting, whether or not it can be reaped.
-func (t *Thread) Dead() bool {
+// dead reports whether the thread has finished exiting, whether or not it can be reaped.
+func (t *Thread) dead() bool {
 	fields, err := t.Tid.Stat()
 	if err != nil {
 		return Gone(err)
@@ -183,4 +183,18 @@ func ParseMapping(line string) (m Mapping) {
 	m.Inode.Ino = number(" ", 10)
 	m.Name = strings.TrimSpace(line)
 	return m
+}
+
+// SharesAt reports whether a shared mapping of the file with this inode number holds a.
+// It takes constant time, unlike Mappings, but is always false before Linux 6.11.
+func (tid Tid) SharesAt(a linux.Addr, ino uint64) bool {
+	const procmapQuery, shared = 0xc0686611, 8 // from <linux/fs.h>
+	fd, err := unix.Open(tid.Path("maps"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd) //nolint:errcheck // read-only
+	query := [13]uint64{0: 13 * 8, 1: shared, 2: uint64(a)}
+	_, _, e := unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), procmapQuery, uintptr(unsafe.Pointer(&query)))
+	return e == 0 && query[8] == ino
 }

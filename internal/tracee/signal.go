@@ -2,6 +2,7 @@ package tracee
 
 import (
 	"encoding/binary"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -90,7 +91,7 @@ func (t *Thread) Send(pid Tid, sig unix.Signal, ticket uint64) error {
 	_, _, e := unix.RawSyscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(pid), uintptr(t.Tid), uintptr(sig),
 		uintptr(unsafe.Pointer(&s)), 0, 0)
 	if e != 0 {
-		return t.failed("rt_tgsigqueueinfo", e)
+		return t.Tid.Check(e)
 	}
 	return nil
 }
@@ -122,12 +123,7 @@ func (t *Thread) FaultPending() (bool, error) {
 	n, _, e := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.Tid),
 		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&queue)), 0, 0)
 	if e != 0 {
-		return false, t.failed("PTRACE_PEEKSIGINFO", e)
+		return false, t.ptraceError(unix.PTRACE_PEEKSIGINFO, e)
 	}
-	for i := range queue[:n] {
-		if queue[i].IsFault() {
-			return true, nil
-		}
-	}
-	return false, nil
+	return slices.ContainsFunc(queue[:n], func(s Siginfo) bool { return s.IsFault() }), nil
 }

@@ -7,7 +7,6 @@ package tracee
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"runtime"
 	"unsafe"
 
@@ -31,7 +30,7 @@ const (
 // Thread is one traced thread.
 type Thread struct {
 	Tid Tid
-	// HasCounter is for whoever undoes Start's trap on rdtsc to set.
+	// HasCounter says that rdtsc does not trap. Start makes it trap, and a caller that undoes that sets this.
 	HasCounter bool
 
 	tracer *Tracer
@@ -40,22 +39,19 @@ type Thread struct {
 	debug   [NumDebugRegs]DebugReg
 }
 
+// request is ptrace with a pointer to our memory, and command is ptrace with a number.
 func (t *Thread) request(req int, addr uintptr, data unsafe.Pointer) error {
-	if _, _, e := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(req), uintptr(t.Tid), addr, uintptr(data), 0, 0); e != 0 {
-		return t.failed(fmt.Sprintf("ptrace request %#x", req), e)
-	}
-	return nil
+	_, _, e := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(req), uintptr(t.Tid), addr, uintptr(data), 0, 0)
+	return t.ptraceError(req, e)
 }
 
 func (t *Thread) command(req int, addr, data uintptr) error {
-	if _, _, e := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(req), uintptr(t.Tid), addr, data, 0, 0); e != 0 {
-		return t.failed(fmt.Sprintf("ptrace request %#x", req), e)
-	}
-	return nil
+	_, _, e := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(req), uintptr(t.Tid), addr, data, 0, 0)
+	return t.ptraceError(req, e)
 }
 
 func (t *Thread) resume(req int, sig unix.Signal) error {
-	t.tracer.guesses.add(t.Tid)
+	t.tracer.recent.add(t.Tid)
 	return t.command(req, 0, uintptr(sig))
 }
 

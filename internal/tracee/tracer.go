@@ -34,7 +34,7 @@ var ErrTimeout = errors.New("no stop before the deadline")
 type Tracer struct {
 	threads    map[Tid]*Thread
 	early      []Stop // collected while waiting for another thread
-	guesses    guesses
+	recent     recentThreads
 	timer      int32
 	armed      time.Duration
 	woken      atomic.Bool
@@ -98,8 +98,8 @@ func (tr *Tracer) Thread(tid Tid) *Thread {
 // Forget drops a thread id that exec retired without an Exited stop.
 func (tr *Tracer) Forget(tid Tid) { delete(tr.threads, tid) }
 
-// ring starts the alarm. It repeats, in case it goes off just before a wait begins.
-func (tr *Tracer) ring(after time.Duration) {
+// setAlarm starts the timer that ends a wait. It repeats, in case it goes off just before a wait begins.
+func (tr *Tracer) setAlarm(after time.Duration) {
 	spec := [2]unix.Timespec{unix.NsecToTimespec(int64(500 * time.Microsecond)), unix.NsecToTimespec(int64(after))}
 	_, _, _ = unix.RawSyscall6(unix.SYS_TIMER_SETTIME, uintptr(tr.timer), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0)
 }
@@ -107,7 +107,7 @@ func (tr *Tracer) ring(after time.Duration) {
 // Wake makes the current or next wait with a deadline return ErrTimeout. Any goroutine may call it.
 func (tr *Tracer) Wake() {
 	tr.woken.Store(true)
-	tr.ring(1)
+	tr.setAlarm(1)
 }
 
 const anyThread Tid = -1
@@ -123,14 +123,14 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 		now := Now()
 		if tr.armed <= now || deadline < tr.armed {
 			tr.armed = min(max(deadline, now+1), now+time.Second)
-			tr.ring(tr.armed - now)
+			tr.setAlarm(tr.armed - now)
 		}
 		if wakeable && tr.woken.Swap(false) {
 			tr.armed = 0
 			return Stop{}, ErrTimeout
 		}
 		var e unix.Errno
-		tid, status := tr.guesses.poll(len(tr.threads), now, deadline)
+		tid, status := tr.recent.poll(len(tr.threads), now, deadline)
 		if tid == 0 {
 			options := 0
 			if deadline <= now {
@@ -169,7 +169,7 @@ func (tr *Tracer) Wait(deadline time.Duration) (Stop, error) {
 // Unwait puts a stop back, to be returned again.
 func (tr *Tracer) Unwait(stop Stop) { tr.early = slices.Insert(tr.early, 0, stop) }
 
-// wait returns the thread's next stop, or ErrTimeout. Other threads' stops keep.
+// wait returns the thread's next stop, or ErrTimeout. Other threads' stops are queued.
 func (t *Thread) wait(deadline time.Duration, wakeable bool) (Stop, error) {
 	tr := t.tracer
 	if i := slices.IndexFunc(tr.early, func(s Stop) bool { return s.Tid == t.Tid }); i >= 0 {
@@ -177,7 +177,8 @@ func (t *Thread) wait(deadline time.Duration, wakeable bool) (Stop, error) {
 		tr.early = slices.Delete(tr.early, i, i+1)
 		return stop, nil
 	}
-	for tr.guesses.add(t.Tid); ; {
+	tr.recent.add(t.Tid)
+	for {
 		stop, err := tr.collect(deadline, wakeable)
 		if err != nil || stop.Tid == t.Tid {
 			return stop, err
@@ -194,7 +195,7 @@ func (t *Thread) Wait() (Stop, error) {
 			return stop, t.Tid.Check(err)
 		}
 		// A killed leader reports nothing until its other threads are reaped.
-		if t.Dead() {
+		if t.dead() {
 			return Stop{}, ErrGone
 		}
 	}

@@ -21,8 +21,8 @@ struct control {
 		u32 until;            /* replay: stop when this many are consumed */
 		volatile u32 waiting; /* recording: the thread is in a call that can block */
 	};
-	volatile u8 stop;  /* the tracer wants the thread */
-	volatile u8 multithreaded; /* other threads wait for this one's turn to end */
+	volatile u8 stop;  /* the tracer asks the thread to stop */
+	volatile u8 multithreaded; /* blocking would hold up other threads */
 	u8 replay;
 	u8 done; /* the call was completed, not declined */
 	u64 site, target;

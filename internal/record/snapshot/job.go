@@ -29,7 +29,7 @@ type view struct {
 	at      linux.Addr
 }
 
-// NewJob starts to describe a snapshot at a time, in which the others have no image.
+// NewJob starts to describe a snapshot taken at the given time. others lists the living spaces that it leaves out.
 func NewJob(out *trace.SnapshotWriter, at time.Duration, others []trace.SpaceID) *Job {
 	return &Job{out: out, snapshot: trace.Snapshot{Seq: out.Seq, Time: int64(at), Others: others}}
 }
@@ -79,14 +79,15 @@ func (j *Job) AddObjects(all Objects) {
 // SharedDone reports whether the memory that others can change has been read. No fork can stand in for that.
 func (j *Job) SharedDone() bool { return j.sharedDone.Load() }
 
-// Run stores the snapshot, which spares this much replay. It calls progress whenever a space may go on.
+// Run stores the snapshot, which saves the given replay time. It calls progress whenever a space may be able to run again.
 func (j *Job) Run(ctx context.Context, saves time.Duration, progress func()) (err error) {
 	defer func() {
 		for _, s := range j.sources {
 			s.finish()
 		}
 		j.sharedDone.Store(true)
-		if progress(); err != nil {
+		progress()
+		if err != nil {
 			j.out.Abandon(err)
 		}
 	}()
@@ -100,7 +101,8 @@ func (j *Job) Run(ctx context.Context, saves time.Duration, progress func()) (er
 				return err
 			}
 		}
-		if j.snapshot.Objects[i].Pages, err = b.finish(); err != nil {
+		j.snapshot.Objects[i].Pages, err = b.finish()
+		if err != nil {
 			return err
 		}
 	}
@@ -108,7 +110,8 @@ func (j *Job) Run(ctx context.Context, saves time.Duration, progress func()) (er
 		if err = s.readPrivate(b, true); err == nil {
 			s.image.Pages, err = b.finish()
 		}
-		if s.rest(); err != nil {
+		s.closeFiles()
+		if err != nil {
 			return err
 		}
 	}

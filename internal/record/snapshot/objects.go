@@ -33,7 +33,7 @@ func (o *object) clip(r linux.Range) linux.Range {
 	return linux.Range{Start: min(r.Start, end), End: min(r.End, end)}
 }
 
-// take returns the offsets in r that are lacking, which from now on are not.
+// take returns the lacking offsets that lie in r, and drops them from the list.
 func (o *object) take(r linux.Range) (taken []linux.Range) {
 	var rest []linux.Range
 	for _, l := range o.lacking {

@@ -50,12 +50,19 @@ func (s *Source) close() {
 	}
 }
 
+// closeFiles closes the descriptors until they are next needed.
+func (s *Source) closeFiles() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.close()
+}
+
 func (s *Source) finish() {
-	s.rest()
+	s.closeFiles()
 	s.done.Store(true)
 }
 
-// use calls f while the memory stays the same process's.
+// use calls f with the memory open, and keeps Switch out meanwhile.
 func (s *Source) use(f func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -64,11 +71,12 @@ func (s *Source) use(f func() error) error {
 		if err != nil {
 			return err
 		}
-		if s.pagemap, err = tracee.OpenPagemap(s.via); err != nil {
+		pagemap, err := tracee.OpenPagemap(s.via)
+		if err != nil {
 			mem.Close()
 			return err
 		}
-		s.mem = mem
+		s.mem, s.pagemap = mem, pagemap
 	}
 	if err := f(); err != nil {
 		return err
@@ -95,9 +103,10 @@ func (s *Source) read(b *batcher, pages []linux.Addr, shift linux.Addr, keepZero
 			})
 			return nil
 		})
-		if pages = pages[n:]; err != nil {
+		if err != nil {
 			return err
 		}
+		pages = pages[n:]
 	}
 	return nil
 }
@@ -124,8 +133,9 @@ func followsFile(m *tracee.Mapping) bool {
 	return m.Inode.Ino != 0 && m.Name != "/dev/zero" && !strings.HasPrefix(m.Name, "/anon_hugepage")
 }
 
-// readPrivate gives b the pages that replay would not get from mapping the regions. With following, those are the ones
-// that are plain memory in replay but follow a file here, as they would in a fork too. Otherwise they are the rest.
+// readPrivate gives b the pages that replay would not get from mapping the regions. It works in two passes.
+// With following set, it takes those that are anonymous in replay but map a file here. Others can
+// change such pages even in a fork, so they are read first. The second pass takes the rest.
 func (s *Source) readPrivate(b *batcher, following bool) error {
 	if s.live == nil {
 		if err := s.use(func() (err error) { s.live, err = s.via.Mappings(); return err }); err != nil {
@@ -148,15 +158,8 @@ func (s *Source) readPrivate(b *batcher, following bool) error {
 	return nil
 }
 
-// rest closes the descriptors until they are next needed.
-func (s *Source) rest() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.close()
-}
-
 func (s *Source) readPiece(b *batcher, m *tracee.Mapping, g *region, r linux.Range) error {
-	const mostListed = 64 << 30
+	const maxListed = 64 << 30
 	var pages []linux.Addr
 	err := s.use(func() error {
 		switch {
@@ -169,7 +172,8 @@ func (s *Source) readPiece(b *batcher, m *tracee.Mapping, g *region, r linux.Ran
 		case followsFile(m) || m.Name == "[vdso]":
 			pages = pagesOf(nil, r)
 		default:
-			if pages = s.pagemap.Resident(nil, r); s.pagemap.NoScan && g.Len() > mostListed {
+			pages = s.pagemap.Resident(nil, r)
+			if s.pagemap.NoScan && g.Len() > maxListed {
 				return errSparse
 			}
 		}

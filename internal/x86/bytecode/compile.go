@@ -52,7 +52,8 @@ func Compile(pc linux.Addr, expressions [][]byte) []byte {
 	}
 	c := &compiler{pc: pc}
 	for _, e := range expressions {
-		if c.expression(e); c.bad {
+		c.expression(e)
+		if c.bad {
 			return nil
 		}
 	}
@@ -83,7 +84,8 @@ func (c *compiler) expression(bytecode []byte) {
 		for _, b := range bytecode[at+1 : next] {
 			operand = operand<<8 | uint64(b)
 		}
-		if at = next; c.depth >= 0 {
+		at = next
+		if c.depth >= 0 {
 			c.instruction(op, operand, &end)
 		}
 	}
@@ -171,9 +173,7 @@ func (c *compiler) register(n uint64) {
 
 func (c *compiler) lane(n byte) {
 	c.bad = c.bad || n >= 32
-	c.postpone(func(reg int) {
-		c.code = append(c.code, 0x66, 0x48|n>>4<<2, 0x0f, 0x3a, 0x16, 0xc0|n>>1&7<<3|byte(reg), n&1)
-	}) // pextrq
+	c.postpone(func(reg int) { c.code = probe.LoadLane(c.code, reg, n) })
 }
 
 func (c *compiler) move(from, to int) {
@@ -183,7 +183,8 @@ func (c *compiler) move(from, to int) {
 }
 
 func (c *compiler) extend(bits uint64, signed bool) {
-	if c.bad = c.bad || bits == 0; bits >= 64 {
+	c.bad = c.bad || bits == 0
+	if bits >= 64 {
 		return
 	}
 	right := byte(0xe8) // shr
@@ -229,7 +230,8 @@ func (c *compiler) pop(reg int) {
 		return
 	}
 	load := c.pending[n]
-	if c.pending = c.pending[:n]; reg == rax {
+	c.pending = c.pending[:n]
+	if reg == rax {
 		c.flush()
 	}
 	load(reg)

@@ -2,7 +2,6 @@
 package cpu
 
 import (
-	"encoding/binary"
 	"runtime"
 	"strings"
 	"sync"
@@ -85,7 +84,7 @@ func Model() string {
 	for leaf := range uint32(3) {
 		eax, ebx, ecx, edx := cpuid(extended+2+leaf, 0)
 		for _, v := range []uint32{eax, ebx, ecx, edx} {
-			b = binary.LittleEndian.AppendUint32(b, v)
+			b = le.AppendUint32(b, v)
 		}
 	}
 	return strings.Trim(string(b), " \x00")

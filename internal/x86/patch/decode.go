@@ -1,7 +1,5 @@
 package patch
 
-import "encoding/binary"
-
 // MaxLen is the length of the longest instruction.
 const MaxLen = 15
 
@@ -41,7 +39,8 @@ func (i *Inst) decode(code []byte) bool {
 			i.rex = w[n]
 		}
 		i.prefixes |= prefixBits[w[n]]
-		if n++; n == MaxLen {
+		n++
+		if n == MaxLen {
 			return false
 		}
 		form = oneByteForms[w[n]]
@@ -130,7 +129,7 @@ func (i *Inst) operands(w *window, n int, form byte) int {
 		i.Kind, i.rel = Branch, int32(int8(w[n]))
 		return n + 1
 	case formRel32:
-		i.Kind, i.rel = Branch, int32(binary.LittleEndian.Uint32(w[n:]))
+		i.Kind, i.rel = Branch, int32(le.Uint32(w[n:]))
 		return n + 4
 	}
 	return n

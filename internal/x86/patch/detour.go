@@ -31,7 +31,8 @@ func (s *scanner) detour(n int) (start, cover int) {
 		for end < n && f.steps[end].at-start < JmpLen && (f.known || !f.steps[end].isNop()) {
 			end++ // in a gap, what follows a nop may be a function that only a pointer names
 		}
-		if cover = f.steps[end].at - start; cover >= JmpLen && !f.entered(start+1, start+cover) {
+		cover = f.steps[end].at - start
+		if cover >= JmpLen && !f.entered(start+1, start+cover) {
 			return start, cover
 		}
 	}

@@ -52,7 +52,8 @@ func (f *function) load(r region, known bool) bool {
 		if !s.decode(r.data[at:]) {
 			return false
 		}
-		if f.odd = f.odd || s.looksLikeData(); f.odd && !known {
+		f.odd = f.odd || s.looksLikeData()
+		if f.odd && !known {
 			return false
 		}
 		at += s.Len

@@ -3,6 +3,9 @@ package patch
 import (
 	"bytes"
 	"fmt"
+	"slices"
+
+	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 )
@@ -91,7 +94,8 @@ func (i *Inst) showsProcessor() bool { return i.Kind == Xgetbv || i.SavesState()
 
 // Rearm decodes an instruction whose escape byte has been changed to hlt, and returns it as it was.
 func Rearm(code []byte) (original []byte, inst Inst, ok bool) {
-	if inst, ok = Decode(code); !ok || inst.opcode != 0xf4 {
+	inst, ok = Decode(code)
+	if !ok || inst.opcode != 0xf4 {
 		return nil, Inst{}, false
 	}
 	original = bytes.Clone(code)
@@ -119,4 +123,41 @@ func (i *Inst) operandSize() int {
 		return 2
 	}
 	return 4
+}
+
+// TouchesShared guesses whether an instruction reads or writes memory that is not its thread's own.
+func TouchesShared(code []byte, writesOnly bool) bool {
+	inst, err := x86asm.Decode(code, 64)
+	if err != nil || inst.Op == x86asm.LEA || inst.Op == x86asm.NOP || inst.Op == x86asm.JMP {
+		return false
+	}
+	operands := inst.Args[:]
+	if writesOnly {
+		if slices.Contains([]x86asm.Op{x86asm.CMP, x86asm.TEST, x86asm.PUSH, x86asm.CALL}, inst.Op) {
+			return false
+		}
+		operands = operands[:1]
+	}
+	for _, arg := range operands {
+		if mem, ok := arg.(x86asm.Mem); ok && mem.Base != x86asm.RSP && mem.Segment != x86asm.FS {
+			return true
+		}
+	}
+	return false
+}
+
+// MayHoldRdrand guesses whether code, which may be mixed with data, has an rdrand or rdseed.
+func MayHoldRdrand(code []byte) bool {
+	for at := range occurrences(code, []byte{0x0f, 0xc7}) {
+		// Code tests the carry flag next, which rules out most chance matches.
+		if rest := code[at+2:]; len(rest) > 2 && rest[0] >= 0xf0 && readsCarry(rest[1:]) {
+			return true
+		}
+	}
+	return false
+}
+
+// readsCarry reports whether code starts with jc, jnc, or a setcc or cmovcc on the carry flag.
+func readsCarry(code []byte) bool {
+	return code[0]&^1 == 0x72 || code[0] == 0x0f && bytes.IndexByte([]byte{0x42, 0x82, 0x92}, code[1]&^1) >= 0
 }

@@ -209,3 +209,42 @@ func (m *mover) link() error {
 	}
 	return nil
 }
+
+// Movable reports whether an instruction can run from a copy.
+func Movable(inst Inst) bool {
+	switch inst.Kind {
+	case Plain, Jump, Branch, Call, JumpIndirect, CallIndirect, Return, Xgetbv:
+		return true
+	}
+	return false
+}
+
+// Span is what a jump at the start of some code displaces.
+type Span struct {
+	Len      int   // bytes of instructions to move
+	Interior []int // offsets within the jump where other code may enter
+}
+
+// Displaced works out the Span of code, and reports whether a jump can go there.
+func Displaced(code []byte) (s Span, ok bool) {
+	for s.Len < JmpLen {
+		if s.Len > 0 {
+			s.Interior = append(s.Interior, s.Len)
+		}
+		inst, ok := Decode(code[s.Len:])
+		if !ok || !Movable(inst) {
+			return s, false
+		}
+		s.Len += inst.Len
+		switch inst.Kind {
+		case Call, CallIndirect:
+			return s, s.Len >= JmpLen // or every return would trap
+		case Jump, JumpIndirect, Return:
+			for offset := s.Len; offset < JmpLen; offset++ { // what follows may not be code
+				s.Interior = append(s.Interior, offset)
+			}
+			return s, len(code) >= JmpLen
+		}
+	}
+	return s, true
+}

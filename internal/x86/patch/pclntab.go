@@ -116,9 +116,10 @@ func occurrences(data, pattern []byte) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for at := 0; ; at++ {
 			n := bytes.Index(data[at:], pattern)
-			if at += n; n < 0 || !yield(at) {
+			if n < 0 || !yield(at+n) {
 				return
 			}
+			at += n
 		}
 	}
 }

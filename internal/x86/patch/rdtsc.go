@@ -1,7 +1,6 @@
 package patch
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -25,12 +24,7 @@ func Opcodes(code, file []byte, offset uint64, opcodes ...string) (found []int, 
 	tables := []table{m.goTable(), m.unwindTable()}
 	var f function
 	for _, opcode := range opcodes {
-		for at := 0; ; at++ {
-			n := bytes.Index(code[at:], []byte(opcode))
-			if n < 0 {
-				break
-			}
-			at += n
+		for at := range occurrences(code, []byte(opcode)) {
 			place := offset + uint64(at)
 			if string(slice(file, place, uint64(len(opcode)))) != opcode || !f.loadAround(m, tables, place) {
 				return nil, false

@@ -14,11 +14,11 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
-// maxHomes bounds the mappings that copies take up.
-const maxHomes = 64
+// maxSlots bounds the mappings that copies take up.
+const maxSlots = 64
 
-// home is memory near some code, for its copy.
-type home struct {
+// slot is memory near some code, which holds its copy.
+type slot struct {
 	at       linux.Addr
 	pages    linux.Range
 	interior []int
@@ -30,10 +30,10 @@ type Engine struct {
 	Thread *tracee.Thread
 	Mem    *tracee.Memory
 
-	// Wide applies to Run, but not to Step.
-	Wide Wide
+	// LargeWatches applies to Run, but not to Step.
+	LargeWatches LargeWatches
 
-	homes map[linux.Addr]home
+	slots map[linux.Addr]slot
 	// sideEntries counts arrivals in the middle of the jump at an address, and visits those at its start.
 	sideEntries, visits map[linux.Addr]int
 	unwritable          map[linux.Addr]bool
@@ -41,39 +41,39 @@ type Engine struct {
 
 // NewEngine returns the engine for a process, which is a fork of parent's if that is not nil.
 func NewEngine(t *tracee.Thread, mem *tracee.Memory, parent *Engine) *Engine {
-	e := &Engine{t, mem, nil, map[linux.Addr]home{}, map[linux.Addr]int{}, map[linux.Addr]int{}, map[linux.Addr]bool{}}
+	e := &Engine{t, mem, nil, map[linux.Addr]slot{}, map[linux.Addr]int{}, map[linux.Addr]int{}, map[linux.Addr]bool{}}
 	if parent != nil {
-		e.homes, e.sideEntries = maps.Clone(parent.homes), maps.Clone(parent.sideEntries)
+		e.slots, e.sideEntries = maps.Clone(parent.slots), maps.Clone(parent.sideEntries)
 	}
 	return e
 }
 
 // Evict gives up the pages that lie in r, and returns the calls that unmap them.
 func (e *Engine) Evict(r linux.Range) (calls []agent.Call) {
-	for at, h := range e.homes {
-		if h.pages.Overlaps(r) {
-			delete(e.homes, at)
-			calls = append(calls, agent.Call{Nr: unix.SYS_MUNMAP, Args: linux.Args{uint64(h.pages.Start), h.pages.Len()}})
+	for at, s := range e.slots {
+		if s.pages.Overlaps(r) {
+			delete(e.slots, at)
+			calls = append(calls, agent.Call{Nr: unix.SYS_MUNMAP, Args: linux.Args{uint64(s.pages.Start), s.pages.Len()}})
 		}
 	}
 	return calls
 }
 
-// Homes lists the pages that are the engine's, not the program's.
-func (e *Engine) Homes() (ranges []linux.Range) {
-	for _, h := range e.homes {
-		ranges = append(ranges, h.pages)
+// Pages lists the pages that are the engine's, not the program's.
+func (e *Engine) Pages() (ranges []linux.Range) {
+	for _, s := range e.slots {
+		ranges = append(ranges, s.pages)
 	}
 	return ranges
 }
 
-// house finds room for r's copy, of the given size, that its jump can reach.
-func (e *Engine) house(r *region, size uint64, regs *linux.Regs) (linux.Addr, error) {
+// allocate finds room for r's copy, of the given size, that its jump can reach.
+func (e *Engine) allocate(r *region, size uint64, regs *linux.Regs) (linux.Addr, error) {
 	var interior []int
 	if r.entry == byJump {
 		interior = r.span.Interior
 	}
-	old, known := e.homes[r.at]
+	old, known := e.slots[r.at]
 	if known && old.at+linux.Addr(size) <= old.pages.End && (r.entry != byJump || slices.Equal(old.interior, interior)) {
 		return old.at, nil
 	}
@@ -81,7 +81,6 @@ func (e *Engine) house(r *region, size uint64, regs *linux.Regs) (linux.Addr, er
 	if err != nil {
 		return 0, err
 	}
-	pagesOf := func(r linux.Range) linux.Range { return linux.Range{Start: r.Start.PageDown(), End: r.End.PageUp()} }
 	at, ok := patch.Pun(r.at, interior, size, func(want linux.Range) bool {
 		// A margin keeps faults beside the program's mappings, as of a stack overflow, the same.
 		const margin = 2 << 20
@@ -91,10 +90,10 @@ func (e *Engine) house(r *region, size uint64, regs *linux.Regs) (linux.Addr, er
 	if !ok {
 		return 0, fmt.Errorf("no free memory near %v for a probe", r.at)
 	}
-	h := home{at, pagesOf(linux.Span(at, size)), interior}
-	calls := append(e.Evict(old.pages), agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(h.pages.Start), h.pages.Len(),
+	s := slot{at, linux.Range{Start: at.PageDown(), End: (at + linux.Addr(size)).PageUp()}, interior}
+	calls := append(e.Evict(old.pages), agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(s.pages.Start), s.pages.Len(),
 		unix.PROT_READ | unix.PROT_EXEC, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED, ^uint64(0)}})
-	e.homes[r.at] = h
+	e.slots[r.at] = s
 	_, err = agent.Control{Mem: e.Mem}.Inject(e.Thread, regs, calls...)
 	return at, err
 }

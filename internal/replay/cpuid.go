@@ -11,10 +11,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
-// This file holds what it takes to replay on another machine than the one that recorded.
-
 // pin keeps a space on the core that it was recorded on, where its generated code may have run cpuid.
-// Most generated code never does, so a trace that is meant to travel does without a core that is not to be had.
+// Most generated code never does, so failure is ignored for a portable trace or on another processor.
 func (m *Machine) pin(s *Space) error {
 	if s.Core == 0 {
 		return nil
@@ -40,5 +38,5 @@ func (m *Machine) cpuidAhead(s *Space) *probe.Probe {
 	if !bytes.Equal(s.mem.Peek(at, len(cpuid)), s.Peek(at, len(cpuid))) { // it is disarmed, and will trap
 		return nil
 	}
-	return &probe.Probe{At: at, Code: cpuid, Cautious: true}
+	return &probe.Probe{At: at, Code: cpuid, PreferHardware: true}
 }

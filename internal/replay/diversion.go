@@ -1,8 +1,8 @@
 package replay
 
 import (
-	"encoding/binary"
 	"errors"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,13 +14,11 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
-var le = binary.LittleEndian
-
-// Improvise runs a thread with no regard to the trace, after which the machine
+// RunDiverted runs a thread with no regard to the trace, after which the machine
 // can replay no more. The outcome is Called only if the thread tries to exit.
-func (m *Machine) Improvise(s *Space, t *Thread, c *Control, print func(fd int, data []byte)) (out probe.Outcome, err error) {
+func (m *Machine) RunDiverted(s *Space, t *Thread, c *Control, print func(fd int, data []byte)) (out probe.Outcome, err error) {
 	// With no detours, every call comes here, and the thread is never in our code.
-	if err := errors.Join(s.load(t), s.lift(linux.Range{End: linux.UserEnd})); err != nil {
+	if err := errors.Join(s.load(t), s.removeDetours(linux.Range{End: linux.UserEnd})); err != nil {
 		return out, err
 	}
 	for {
@@ -33,8 +31,8 @@ func (m *Machine) Improvise(s *Space, t *Thread, c *Control, print func(fd int, 
 		case err != nil:
 			return out, err
 		case out.Reason == probe.Called && t.Regs.OrigRax != unix.SYS_EXIT && t.Regs.OrigRax != unix.SYS_EXIT_GROUP:
-			t.Regs.Rax = uint64(m.improviseCall(s, t, print))
-		case out.Reason == probe.Faulted && m.improviseInstruction(s, &t.Regs):
+			t.Regs.Rax = uint64(m.emulateCall(s, t, print))
+		case out.Reason == probe.Faulted && m.emulateInstruction(s, &t.Regs):
 		default:
 			return out, nil
 		}
@@ -44,8 +42,8 @@ func (m *Machine) Improvise(s *Space, t *Thread, c *Control, print func(fd int, 
 	}
 }
 
-func (m *Machine) improviseCall(s *Space, t *Thread, print func(fd int, data []byte)) int64 {
-	const mostPrinted = 1 << 20
+func (m *Machine) emulateCall(s *Space, t *Thread, print func(fd int, data []byte)) int64 {
+	const maxPrinted = 1 << 20
 	nr, args, now := t.Regs.OrigRax, t.Regs.Args(), uint64(m.Trace.Header.Started+s.lastTime)
 	switch nr {
 	case unix.SYS_WRITE, unix.SYS_WRITEV:
@@ -58,7 +56,7 @@ func (m *Machine) improviseCall(s *Space, t *Thread, print func(fd int, data []b
 		}
 		var data []byte
 		for ; len(list) >= 16; list = list[16:] {
-			data = append(data, s.Peek(linux.Addr(le.Uint64(list)), int(min(le.Uint64(list[8:]), mostPrinted)))...)
+			data = append(data, s.Peek(linux.Addr(le.Uint64(list)), int(min(le.Uint64(list[8:]), maxPrinted)))...)
 		}
 		print(int(args[0]), data)
 		return int64(len(data))
@@ -94,13 +92,14 @@ func (m *Machine) improviseCall(s *Space, t *Thread, print func(fd int, data []b
 	return -int64(unix.ENOSYS)
 }
 
-// improviseInstruction stands in for an instruction that we have made fault.
-func (m *Machine) improviseInstruction(s *Space, regs *linux.Regs) bool {
+// emulateInstruction stands in for an instruction that we have made fault.
+func (m *Machine) emulateInstruction(s *Space, regs *linux.Regs) bool {
 	inst, ok := agent.Trapping(s.mem.Peek(regs.PC(), patch.MaxLen))
 	if !ok {
 		return false
 	}
-	switch regs.Rip += uint64(inst.Len); inst.Kind {
+	regs.Rip += uint64(inst.Len)
+	switch inst.Kind {
 	case patch.Cpuid:
 		l := cpu.Answer(&m.Trace.Header.CPU, uint32(regs.Rax), uint32(regs.Rcx))
 		regs.Rax, regs.Rbx, regs.Rcx, regs.Rdx = uint64(l.Eax), uint64(l.Ebx), uint64(l.Ecx), uint64(l.Edx)
@@ -116,9 +115,19 @@ func (s *Space) Fault() (info tracee.Siginfo, err error) {
 	return info, err
 }
 
-// Allocate maps memory that the recording never had, in a machine that will only improvise.
+// Allocate maps memory that the recording never had, in a machine that has left the trace.
 func (s *Space) Allocate(r linux.Range, prot uint32) error {
 	_, err := s.agent.Inject(s.live, &s.idle, agent.Call{Nr: unix.SYS_MMAP,
 		Args: linux.Args{uint64(r.Start), r.Len(), uint64(prot), unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED_NOREPLACE, ^uint64(0)}})
 	return err
+}
+
+// Spin runs t with no regard to the trace, as RunDiverted does, and reports
+// whether it ran for the whole time with no call and no fault.
+func (s *Space) Spin(t *Thread, limit time.Duration) bool {
+	if errors.Join(s.load(t), s.removeDetours(linux.Range{End: linux.UserEnd})) != nil {
+		return false
+	}
+	out, err := s.engine.Run(&t.Regs, nil, nil, tracee.Now()+limit)
+	return err == nil && out.Reason == probe.Paused
 }

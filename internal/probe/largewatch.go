@@ -11,13 +11,13 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-// Wide makes watches stand for ranges that debug registers cannot cover. Each
-// watch is on its range's first byte. The range's pages are write-protected
+// LargeWatches holds the watched ranges that debug registers cannot cover, each under a
+// debug register on its first byte. The range's pages are write-protected
 // while the thread runs, so any write to them costs some stops.
-type Wide map[tracee.DebugReg]linux.Range
+type LargeWatches map[tracee.DebugReg]linux.Range
 
-// runWide is Run with wide watches.
-func (e *Engine) runWide(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
+// runProtected is Run with large watches.
+func (e *Engine) runProtected(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
 	pieces, err := e.writablePages()
 	if err != nil {
 		return Outcome{}, err
@@ -47,11 +47,12 @@ func (e *Engine) runWide(regs *linux.Regs, probes []*Probe, watches []tracee.Deb
 			return out, err
 		}
 		for i, w := range watches {
-			if e.Wide[w].Contains(fault.addr) {
+			if e.LargeWatches[w].Contains(fault.addr) {
 				out.Fired |= 1 << i
 			}
 		}
-		if out.Fired |= fault.Fired; out.Fired != 0 {
+		out.Fired |= fault.Fired
+		if out.Fired != 0 {
 			return Outcome{Reason: Watched, Fired: out.Fired}, nil
 		}
 		if tracee.Now() >= deadline {
@@ -60,11 +61,11 @@ func (e *Engine) runWide(regs *linux.Regs, probes []*Probe, watches []tracee.Deb
 	}
 }
 
-// writablePages lists the parts of writable mappings that hold the wide ranges.
+// writablePages lists the parts of writable mappings that hold the large watches.
 func (e *Engine) writablePages() (pieces []tracee.Mapping, err error) {
 	mappings, err := e.Thread.Tid.Mappings()
 	for _, m := range mappings {
-		for _, r := range e.Wide {
+		for _, r := range e.LargeWatches {
 			if piece := m; m.Prot&unix.PROT_WRITE != 0 && m.Overlaps(r) {
 				piece.Start, piece.End = max(m.Start, r.Start.PageDown()), min(m.End, r.End.PageUp())
 				pieces = append(pieces, piece)

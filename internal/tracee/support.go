@@ -11,8 +11,8 @@ import (
 // ErrNoDebugRegs means that hardware breakpoints cannot be set, or do not fire.
 var ErrNoDebugRegs = errors.New("hardware breakpoints do not work here; use a kernel or hypervisor that offers debug registers")
 
-// Trial traces a process up to its first instruction, and reports the first thing that this machine lacks.
-func Trial() error {
+// CheckSupport traces a process up to its first instruction, and reports the first thing that this machine lacks.
+func CheckSupport() error {
 	tr, err := NewTracer()
 	if err != nil {
 		return err

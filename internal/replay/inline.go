@@ -13,15 +13,15 @@ import (
 )
 
 // An event that only changes anonymous mappings costs two stops, and a program
-// may have one for each malloc. When nobody looks between events, the agent can
+// may have one for each malloc. When no debugger needs to stop there, the agent can
 // make the change itself, on the way to the event that follows.
 
-// canFuse reports whether the trace's agent is one that can.
-func canFuse(t *trace.Trace) bool { return bytes.Equal(t.Header.Agent, agent.Code) && !diag.Events }
+// canInline reports whether the trace's agent is our own, which can do that.
+func canInline(t *trace.Trace) bool { return bytes.Equal(t.Header.Agent, agent.Code) && !diag.Events }
 
-// fuse folds such events, from the next one on, into the calls of the first
-// that is not. It reports whether there were any. The thread must not have set off.
-func (m *Machine) fuse() bool {
+// inlineMappings folds such events, from the next one on, into the calls of the first
+// that is not. It reports whether there were any. The thread must not have run yet.
+func (m *Machine) inlineMappings() bool {
 	s, _ := m.Current()
 	if s == nil || !onlyChangesMappings(m.Next) {
 		return false
@@ -34,7 +34,7 @@ func (m *Machine) fuse() bool {
 		next, err := cursor.Next()
 		// No event of another stream may come between the two.
 		if err != nil || next.CallSeq(0) != e.Seq+1 || next.Seq > m.plan[e.Space] || next.Tid != e.Tid || next.Point == trace.Here ||
-			diag.Steps(uint64(next.Seq)) || len(calls)+len(e.Calls)+len(next.Calls) > agent.MostFused {
+			diag.Steps(uint64(next.Seq)) || len(calls)+len(e.Calls)+len(next.Calls) > agent.MaxInlined {
 			break
 		}
 		changes := m.mappingCalls(s, &e.Ops[0])
@@ -55,7 +55,8 @@ func onlyChangesMappings(e *trace.Event) bool {
 		return false
 	}
 	after := *e.Regs
-	if after.Rax = e.After.Rax; after != *e.After || e.Regs.OrigRax >= linux.NumCalls {
+	after.Rax = e.After.Rax
+	if after != *e.After || e.Regs.OrigRax >= linux.NumCalls {
 		return false
 	}
 	switch op := &e.Ops[0]; op.Kind {
@@ -68,7 +69,7 @@ func onlyChangesMappings(e *trace.Event) bool {
 	}
 }
 
-// mappingCalls returns the calls that have the effect of op, of which s takes note already.
+// mappingCalls returns the calls that have the effect of op, and updates s as if they had been made.
 func (m *Machine) mappingCalls(s *Space, op *trace.Op) []agent.Call {
 	if op.Kind == trace.OpAdvise {
 		return append(s.engine.Evict(linux.Span(op.Addr, op.Len)),

@@ -1,0 +1,83 @@
+package moment
+
+import (
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
+)
+
+// maxSplitSteps bounds a split, at 15 µs a step.
+const maxSplitSteps = 400
+
+// Accesses says how far a split lets a thread go. It counts accesses to memory that other
+// threads may see: all that are atomic, and the others by the code in Within.
+type Accesses struct {
+	Count      int
+	Within     linux.Range
+	WritesOnly bool
+}
+
+// Split is Name for a thread that has just had an event. It steps past the accesses, and names
+// the point before the next. Few visits lie on the way, so replay needs no words to filter them.
+func (n *Namer) Split(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs, past Accesses) (*trace.Moment, error) {
+	return n.undisturbed(t, func() (*trace.Moment, error) { return (&naming{n, t, pid, regs}).split(past) })
+}
+
+func (n *naming) split(past Accesses) (*trace.Moment, error) {
+	m := &trace.Moment{}
+	for steps := 0; m.Code == nil; steps++ {
+		code := n.Mem.Peek(n.regs.PC(), patch.MaxLen)
+		inst, decoded := patch.Decode(code)
+		shared := decoded && (inst.Atomic() || past.Within.Contains(n.regs.PC()) && patch.TouchesShared(code, past.WritesOnly))
+		if due := shared && past.Count <= 0 || steps >= maxSplitSteps; due && decoded && len(code) >= patch.JmpLen &&
+			!n.inAgent() && !n.Ours(linux.Span(n.regs.PC(), patch.MaxLen)) {
+			m.Code = code[:inst.Len]
+		} else if err := n.step(inst, decoded); err != nil {
+			return nil, err
+		}
+		if shared {
+			past.Count--
+		}
+	}
+	return m, n.hashState(m)
+}
+
+// Here is Name for a thread that must stay where it is, unless that is in our code. It cannot
+// run the thread to see what changes, so the caller lists the words that tell visits apart.
+func (n *Namer) Here(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs, words []linux.Addr) (*trace.Moment, error) {
+	return n.undisturbed(t, func() (*trace.Moment, error) { return (&naming{n, t, pid, regs}).here(words) })
+}
+
+func (n *naming) here(words []linux.Addr) (*trace.Moment, error) {
+	m := &trace.Moment{}
+	for m.Code == nil {
+		code := n.Mem.Peek(n.regs.PC(), patch.MaxLen)
+		inst, decoded := patch.Decode(code)
+		if decoded && inst.Kind != patch.Syscall && inst.Kind != patch.Trap && !n.inAgent() &&
+			!n.Ours(linux.Span(n.regs.PC(), uint64(max(inst.Len, patch.JmpLen)))) {
+			m.Code = code[:inst.Len]
+		} else if err := n.step(inst, decoded); err != nil {
+			return nil, err
+		}
+	}
+	for _, a := range words {
+		if value, ok := n.Mem.Word(a); ok {
+			m.Words = append(m.Words, trace.Word{Addr: a, Value: value})
+		}
+	}
+	return m, n.hashState(m)
+}
+
+// hashState completes m with the hashes of memory and of the vector registers.
+func (n *naming) hashState(m *trace.Moment) error {
+	s, err := n.startScan()
+	if err != nil {
+		return err
+	}
+	defer s.pagemap.Close()
+	m.Pages = HashPages(n.Mem, union(maxHashed, n.nearRegisters(s), s.written(), s.resident()))
+	xstate, err := n.t.Xstate()
+	m.Vector = HashVector(xstate)
+	return err
+}
