@@ -103,7 +103,8 @@ func report(f *folder, w workload, recorders []recorder) error {
 		samples := make([]sample, *runs)
 		for i := range samples {
 			var err error
-			if samples[i], err = f.roundTrip(w, r); err != nil {
+			samples[i], err = f.roundTrip(w, r)
+			if err != nil {
 				return fmt.Errorf("%s: %w", r.label, err)
 			}
 		}

@@ -11,7 +11,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"io/fs"
 	"log"
 	"math/rand/v2"
 	"net"
@@ -23,6 +22,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/reprise-dev/reprise/internal/trace/store"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
@@ -99,7 +99,8 @@ func measure(command []string, traceDir string) (row string, err error) {
 	port, _ := bufio.NewReader(stdout).ReadString('\n')
 	var conns [clients]net.Conn
 	for i := range conns {
-		if conns[i], err = net.Dial("tcp", "127.0.0.1:"+strings.TrimSpace(port)); err != nil {
+		conns[i], err = net.Dial("tcp", "127.0.0.1:"+strings.TrimSpace(port))
+		if err != nil {
 			return "", err
 		}
 		defer conns[i].Close() //nolint:errcheck // the server is gone
@@ -113,7 +114,7 @@ func measure(command []string, traceDir string) (row string, err error) {
 	var disk, memory [2]int64
 	for ; time.Since(began) < *length; time.Sleep(500 * time.Millisecond) {
 		half := min(2*time.Since(began) / *length, 1)
-		disk[half], memory[half] = max(disk[half], folderSize(traceDir)), max(memory[half], resident(cmd.Process.Pid))
+		disk[half], memory[half] = max(disk[half], store.Size(traceDir)), max(memory[half], resident(cmd.Process.Pid))
 	}
 	running.Wait()
 	var all load
@@ -149,16 +150,6 @@ func request(conn net.Conn, key uint64) error {
 	}
 	_, err := io.ReadFull(conn, b)
 	return err
-}
-
-func folderSize(dir string) (size int64) {
-	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
-		if err == nil { // files come and go
-			size += info.Size()
-		}
-		return nil
-	})
-	return size
 }
 
 func resident(pid int) (size int64) {

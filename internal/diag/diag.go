@@ -1,7 +1,7 @@
 // Package diag writes the diagnostics that REPRISE_LOG asks for.
 //
 // The variable holds comma-separated words: events, stops, moments, packets, all,
-// steps=FIRST-LAST, and file=PATH.
+// steps=FIRST-LAST, and file=PATH. "all" is the four words before it.
 package diag
 
 import (

@@ -7,7 +7,7 @@ import (
 
 // This file is the vocabulary in which the table is written.
 
-// cases are the rows of a Mux.
+// cases are the rows of a Mux, by the value of its argument.
 type cases = map[uint32]*Call
 
 // traced is a call that always stops in the recorder.

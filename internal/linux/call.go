@@ -23,7 +23,7 @@ type Call struct {
 	Role Role
 	// Refuse, if not zero, is the error that the program gets without the call being made.
 	Refuse syscall.Errno
-	// Mux selects a more exact row by the value of one argument.
+	// Mux selects a more specific row by the value of one argument.
 	Mux *Mux
 	// Opaque marks a request whose outputs are unknown; the recorder looks for changed memory.
 	Opaque bool
@@ -78,7 +78,7 @@ const (
 	Iovec                  // result bytes, scattered over argument Len iovecs
 	Msghdr                 // what recvmsg writes
 	Mmsghdr                // what recvmmsg writes, for at most argument Len messages
-	Custom                 // what Find says; the call keeps its thread's turn
+	Custom                 // what Find says; no other thread runs during the call
 )
 
 // Memory reads a traced process. It returns the readable prefix of the range.
@@ -146,6 +146,6 @@ const (
 	RoleRequeueWait         // FUTEX_WAIT_REQUEUE_PI
 	RoleRequeue             // FUTEX_CMP_REQUEUE_PI
 	RoleOpenHow             // openat2, which may truncate
-	RoleCancelled           // by a tracer, which supplies the result
-	RolePretend             // succeeds with result 0 without being made
+	RoleCancelled           // a recorded tracer cancelled the call, and supplies its result
+	RolePretend             // returns 0 without being made
 )

@@ -60,7 +60,8 @@ func ParseCall(b []byte) (Call, error) {
 			return Call{}, errCallOverrun
 		}
 		addr, n, kind := linux.Addr(le.Uint64(b)), int(le.Uint32(b[8:])), le.Uint32(b[12:])
-		if b = b[PartHeaderSize:]; n > len(b) {
+		b = b[PartHeaderSize:]
+		if n > len(b) {
 			return Call{}, errCallOverrun
 		}
 		switch kind {

@@ -11,8 +11,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
-// A log is the index of one file of chunks, up to its last commit.
-type log struct {
+// A chunkFile is the index of one file of chunks, up to its last commit.
+type chunkFile struct {
 	file     *os.File
 	chunks   []chunkRef
 	last     Seq
@@ -28,15 +28,15 @@ type chunkRef struct {
 	before uint64 // bytes of its stream in earlier chunks
 }
 
-// readLog opens one of the trace's files. The error is an *Error, or else fs.ErrNotExist.
-func (t *Trace) readLog(name string) (*log, error) {
+// openChunkFile opens one of the trace's files. The error is an *Error, or else fs.ErrNotExist.
+func (t *Trace) openChunkFile(name string) (*chunkFile, error) {
 	f, key, err := blob.OpenRegular(filepath.Join(t.Dir, name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	} else if err != nil {
 		return nil, OpenError(t.Dir, err)
 	}
-	l := &log{file: f}
+	l := &chunkFile{file: f}
 	if err = t.readPreamble(f, name); err == nil {
 		err = t.readIndex(l, key.Size)
 	}
@@ -67,7 +67,7 @@ func (t *Trace) readPreamble(f *os.File, name string) error {
 
 // readIndex walks the chunk headers. A file that ends early was cut short;
 // anything else that is wrong with it is damage.
-func (t *Trace) readIndex(l *log, size int64) error {
+func (t *Trace) readIndex(l *chunkFile, size int64) error {
 	var b [chunkHeaderSize]byte
 	offset, committed := int64(preambleSize), 0
 	for !l.complete && offset+chunkHeaderSize <= size {
@@ -88,7 +88,8 @@ func (t *Trace) readIndex(l *log, size int64) error {
 		}
 		offset += chunkHeaderSize + int64(h.stored)
 	}
-	if l.chunks = l.chunks[:committed]; l.complete && offset != size {
+	l.chunks = l.chunks[:committed]
+	if l.complete && offset != size {
 		return Damaged(t.Dir, "stray data after its end at byte %d", offset)
 	}
 	return nil

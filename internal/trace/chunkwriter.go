@@ -2,8 +2,8 @@ package trace
 
 import "os"
 
-// A logWriter writes one file of chunks: a trace's events, a segment or a snapshot.
-type logWriter struct {
+// A chunkWriter writes one file of chunks: a trace's events, a segment or a snapshot.
+type chunkWriter struct {
 	file      *os.File
 	sink      *sink
 	streams   map[SpaceID]*streamWriter // nil once finished
@@ -12,12 +12,12 @@ type logWriter struct {
 	dirty     bool // there is something to commit
 }
 
-// newLogWriter starts a file. claim, if it is set, may refuse the room for each piece.
-func newLogWriter(f *os.File, claim func(n int64) error) *logWriter {
-	return &logWriter{file: f, sink: startSink(f, claim), streams: map[SpaceID]*streamWriter{}}
+// newChunkWriter starts a file. reserve, if it is set, is asked before each write, and may refuse it.
+func newChunkWriter(f *os.File, reserve func(n int64) error) *chunkWriter {
+	return &chunkWriter{file: f, sink: startSink(f, reserve), streams: map[SpaceID]*streamWriter{}}
 }
 
-func (w *logWriter) stream(id SpaceID) *streamWriter {
+func (w *chunkWriter) stream(id SpaceID) *streamWriter {
 	w.dirty = true
 	s := w.streams[id]
 	if s == nil {
@@ -27,7 +27,7 @@ func (w *logWriter) stream(id SpaceID) *streamWriter {
 	return s
 }
 
-func (w *logWriter) mark(kind chunkKind) {
+func (w *chunkWriter) mark(kind chunkKind) {
 	for _, s := range w.streams {
 		s.flush()
 		s.prev = history{} // so that reading can start at any marker
@@ -37,7 +37,7 @@ func (w *logWriter) mark(kind chunkKind) {
 }
 
 // Err returns the first failure to write. Nothing is written after one, until a window's next snapshot.
-func (w *logWriter) Err() error {
+func (w *chunkWriter) Err() error {
 	if err := w.sink.err.Load(); err != nil {
 		return *err
 	}
@@ -45,7 +45,7 @@ func (w *logWriter) Err() error {
 }
 
 // finish ends the file with a marker, and waits until it is written.
-func (w *logWriter) finish(kind chunkKind) error {
+func (w *chunkWriter) finish(kind chunkKind) error {
 	if w.streams != nil {
 		w.mark(kind)
 		w.sink.stop()

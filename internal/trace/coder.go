@@ -51,7 +51,8 @@ func number[T integer](c coder, p *T) {
 	if signed {
 		v = v>>1 ^ -(v & 1)
 	}
-	if *p = T(v); uint64(*p) != v {
+	*p = T(v)
+	if uint64(*p) != v {
 		c.in.fail("a number is out of range")
 	}
 }
@@ -163,7 +164,8 @@ func (c coder) regs(tag byte, p **linux.Regs, prev *linux.Regs) {
 			}
 		}
 	}
-	if number(c, &mask); mask>>linux.NumRegs != 0 {
+	number(c, &mask)
+	if mask>>linux.NumRegs != 0 {
 		c.in.fail("an event names an unknown register")
 		return
 	}

@@ -59,7 +59,7 @@ const (
 	KindPause                   // the thread was stopped, for a switch, a signal or a flush
 	KindMemory                  // a call in progress, perhaps in another process, changed this address space
 	KindExit                    // the thread ended, or left this address space by exec
-	KindSnapshot                // a snapshot was taken of this address space, or is given what it lacked of this thread
+	KindSnapshot                // a snapshot was taken of this address space, or this thread woke and its vector registers complete one
 )
 
 // Event is one step of one thread.
@@ -106,7 +106,7 @@ type Syscall struct {
 // Moment names a point by the state there; the event's Regs are part of that state.
 type Moment struct {
 	Code   []byte // the instruction at the point
-	Words  []Word // memory that tells one visit from another, the most telling first
+	Words  []Word // memory that differs between visits of the instruction, the most useful first
 	Lanes  []Word // likewise for vector and x87 registers; Addr is an offset into the XSAVE layout
 	Vector uint64 // hash of the vector registers
 	Pages  []Page
@@ -181,7 +181,7 @@ type Header struct {
 	Checksum bool
 	Chaos    bool
 	Seed     uint64 // of the chaos
-	Confined bool   // it was recorded under a seccomp filter of someone else's
+	Confined bool   // it was recorded under an outer seccomp filter, such as a container's
 	// Window is set if a flight recorder made it, so that it may lack the start of the run.
 	Window bool
 }
@@ -229,7 +229,7 @@ type Process struct {
 	Survivor bool
 }
 
-// Alarming reports whether a process with this wait status died of a signal that is no ordinary way to stop one.
+// Alarming reports whether a process with this wait status died of a signal other than those that ordinarily stop one.
 func Alarming(status int32) bool {
 	s := unix.WaitStatus(status)
 	return s.Signaled() && !slices.Contains([]unix.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE}, s.Signal())

@@ -10,8 +10,8 @@ import (
 
 // Path is where the trace keeps its copy of a file.
 func (w *Writer) Path(id FileID) string {
-	if w.window != nil && w.window.owed[id] != nil {
-		return blob.SelfPath(w.window.owed[id])
+	if w.window != nil && w.window.uncopied[id] != nil {
+		return blob.SelfPath(w.window.uncopied[id])
 	}
 	return filepath.Join(w.dir, string(id))
 }

@@ -19,8 +19,8 @@ type PagesID string
 const (
 	pagesPrefix = "pages-"
 	// MostPages is how many pages one file holds.
-	MostPages    = 512
-	mostPagesLen = MostPages * (linux.PageSize + 8)
+	MostPages   = 512
+	maxPagesLen = MostPages * (linux.PageSize + 8)
 )
 
 // Pages is a set of pages, in rising order of address.
@@ -46,7 +46,7 @@ func pagesIDOf(raw []byte) PagesID {
 func (id PagesID) fileName() string { return pagesPrefix + string(id) }
 
 var pagesDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-	return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(2*mostPagesLen))
+	return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(2*maxPagesLen))
 })
 
 // Pages reads and checks a file of pages.
@@ -65,7 +65,7 @@ func (t *Trace) Pages(id PagesID) (Pages, error) {
 	if err != nil {
 		return Pages{}, err
 	}
-	stored, raw := make([]byte, min(key.Size, 2*mostPagesLen)), []byte(nil)
+	stored, raw := make([]byte, min(key.Size, 2*maxPagesLen)), []byte(nil)
 	if _, err = io.ReadFull(f, stored); err == nil {
 		raw, err = decoder.DecodeAll(stored, nil)
 	}

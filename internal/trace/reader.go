@@ -56,7 +56,7 @@ func openHead(dir string) (*Trace, error) {
 		return nil, err
 	}
 	t := &Trace{Dir: dir, First: 1, streams: map[SpaceID][]chunkRef{}}
-	l, err := t.readLog(EventsName)
+	l, err := t.openChunkFile(EventsName)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, OpenError(dir, err)
 	} else if err != nil {
@@ -87,11 +87,7 @@ func (t *Trace) Space(id SpaceID) *Space {
 	return &t.Spaces[i]
 }
 
-func (t *Trace) neverBegan() error {
-	return &Error{t.Dir, "it was cut short before anything was recorded", "check the free disk space and record again"}
-}
-
-func (t *Trace) join(l *log) {
+func (t *Trace) join(l *chunkFile) {
 	index(t.streams, l.chunks)
 	t.Last, t.Complete = l.last, l.complete
 }
@@ -104,11 +100,12 @@ func (t *Trace) readMetadata() error {
 	spaces, processes := map[SpaceID]Space{}, map[processKey]Process{}
 	r := streamReader{t: t, chunks: t.streams[metaStream]}
 	if r.atEnd() {
-		return t.neverBegan()
+		return &Error{t.Dir, "it was cut short before anything was recorded", "check the free disk space and record again"}
 	}
 	for !r.atEnd() {
 		var m metadata
-		if (coder{in: &r}).metadata(&m); r.err != nil {
+		(coder{in: &r}).metadata(&m)
+		if r.err != nil {
 			return r.err
 		}
 		if m.header != nil {

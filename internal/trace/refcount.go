@@ -8,16 +8,16 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
-// A ledger knows which segments and snapshots need each file of a trace, and
-// deletes a file when none does. Its methods, and a window's, need its lock.
-type ledger struct {
+// refCounts counts the segments and snapshots that need each file of a trace, and deletes
+// a file when none does. Hold its lock to call its methods, or those of a window.
+type refCounts struct {
 	sync.Mutex
 	dir   string
-	files map[string]*entry
+	files map[string]*countedFile
 	used  int64 // bytes in all of them
 }
 
-type entry struct {
+type countedFile struct {
 	size    int64
 	holders int
 }
@@ -28,15 +28,15 @@ type holder struct {
 	needs map[string]bool
 }
 
-func (l *ledger) newHolder(own string) *holder {
+func (r *refCounts) newHolder(own string) *holder {
 	h := &holder{own: own, needs: map[string]bool{}}
-	l.add(h, own, 0)
+	r.add(h, own, 0)
 	return h
 }
 
-// hold has h need a file, and reports whether the trace has that file.
-func (l *ledger) hold(h *holder, name string) bool {
-	e := l.files[name]
+// hold counts a reference from h to a file, and reports whether the trace has that file.
+func (r *refCounts) hold(h *holder, name string) bool {
+	e := r.files[name]
 	if e != nil && !h.needs[name] {
 		h.needs[name] = true
 		e.holders++
@@ -44,48 +44,49 @@ func (l *ledger) hold(h *holder, name string) bool {
 	return e != nil
 }
 
-// add enters a file that h needs, unless it is known.
-func (l *ledger) add(h *holder, name string, size int64) {
-	if l.files[name] == nil {
-		l.files[name] = &entry{}
-		l.grow(name, size)
+// add is hold for a file that may be new.
+func (r *refCounts) add(h *holder, name string, size int64) {
+	if r.files[name] == nil {
+		r.files[name] = &countedFile{}
+		r.grow(name, size)
 	}
-	l.hold(h, name)
+	r.hold(h, name)
 }
 
-func (l *ledger) grow(name string, by int64) {
-	e := l.files[name]
-	l.used += blob.RoundUp(e.size+by) - blob.RoundUp(e.size)
+func (r *refCounts) grow(name string, by int64) {
+	e := r.files[name]
+	r.used += blob.RoundUp(e.size+by) - blob.RoundUp(e.size)
 	e.size += by
 }
 
-func (l *ledger) size(h *holder) (size int64) {
+func (r *refCounts) size(h *holder) (size int64) {
 	for name := range h.needs {
-		size += blob.RoundUp(l.files[name].size)
+		size += blob.RoundUp(r.files[name].size)
 	}
 	return size
 }
 
-// release deletes h's own file first, so that a killed recorder leaves nothing that lacks a part.
-func (l *ledger) release(h *holder) {
+// release deletes h's own file first, so that a killed recorder leaves no segment or snapshot that lacks a file.
+func (r *refCounts) release(h *holder) {
 	if h == nil {
 		return
 	}
-	l.forget(h, h.own)
+	r.forget(h, h.own)
 	for name := range h.needs {
-		l.forget(h, name)
+		r.forget(h, name)
 	}
 }
 
-func (l *ledger) forget(h *holder, name string) {
+func (r *refCounts) forget(h *holder, name string) {
 	if !h.needs[name] {
 		return
 	}
 	delete(h.needs, name)
-	e := l.files[name]
-	if e.holders--; e.holders == 0 {
-		_ = os.Remove(filepath.Join(l.dir, name)) // it may never have been written
-		l.used -= blob.RoundUp(e.size)
-		delete(l.files, name)
+	e := r.files[name]
+	e.holders--
+	if e.holders == 0 {
+		_ = os.Remove(filepath.Join(r.dir, name)) // it may never have been written
+		r.used -= blob.RoundUp(e.size)
+		delete(r.files, name)
 	}
 }

@@ -207,7 +207,7 @@ func TestFullDiskIsReported(t *testing.T) {
 	if err != nil {
 		t.Skip(err)
 	}
-	w.logWriter = newLogWriter(full, nil)
+	w.chunkWriter = newChunkWriter(full, nil)
 	w.Append(&Event{Seq: 1, Space: 1, Calls: make([]byte, 2*maxQueuedLarge*maxChunk)})
 	if err := w.Close(); err == nil || err != w.Err() {
 		t.Errorf("Close: %v; Err: %v", err, w.Err())

@@ -46,8 +46,8 @@ func (w *Writer) copyWindow(to string, size int64) error {
 }
 
 func (w *Writer) linkWindow(to string) (last string, err error) {
-	w.ledger.Lock()
-	defer w.ledger.Unlock()
+	w.refs.Lock()
+	defer w.refs.Unlock()
 	last, start := w.window.last().own, w.window.start()
 	if start < 0 {
 		return "", errors.New("there is no whole snapshot to start from")

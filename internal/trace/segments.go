@@ -6,17 +6,18 @@ import (
 	"slices"
 )
 
-// joinSegments indexes the latest run of a window's segments that has no gap and begins with a start.
+// joinSegments indexes the latest run of a window's segments that has no gap, and begins at a snapshot or at event 1.
 func (t *Trace) joinSegments() error {
-	var run []*log
+	var run []*chunkFile
 	for _, seq := range numbered(t.Dir, segmentPrefix) {
-		l, err := t.readLog(numberedName(segmentPrefix, seq))
+		l, err := t.openChunkFile(numberedName(segmentPrefix, seq))
 		if errors.Is(err, fs.ErrNotExist) { // its recorder has just dropped it
 			continue
 		} else if err != nil {
 			return err
 		}
-		if t.files = append(t.files, l.file); l.last <= seq {
+		t.files = append(t.files, l.file)
+		if l.last <= seq {
 			continue
 		}
 		if len(run) > 0 && run[len(run)-1].last == seq {
@@ -28,7 +29,7 @@ func (t *Trace) joinSegments() error {
 			return err
 		}
 		if seq == 0 || origin != nil && origin.End() <= l.last {
-			run, t.Origin, t.First = []*log{l}, origin, seq+1
+			run, t.Origin, t.First = []*chunkFile{l}, origin, seq+1
 		}
 	}
 	if len(run) == 0 {
@@ -40,8 +41,8 @@ func (t *Trace) joinSegments() error {
 	return nil
 }
 
-// linkOrigin has spaces that begin a window with the same shared memory replayed
-// together, since the process through which they came to share it may be gone.
+// linkOrigin adds to Shares the address spaces that map the same shared memory in the window's first
+// snapshot. The process that linked them may have left the window.
 func (t *Trace) linkOrigin() error {
 	first := map[ObjectID]SpaceID{}
 	for _, image := range t.Origin.Images {

@@ -62,19 +62,20 @@ type sink struct {
 	expected     atomic.Int64 // the file's size, if nothing in the queue compresses
 
 	// Only the goroutine uses these.
-	claim      func(n int64) error
-	out        *bufio.Writer
-	offset     int64
-	header     [chunkHeaderSize]byte
-	encoder    *zstd.Encoder
-	compressed []byte
-	noisy      SpaceID // the stream that last proved incompressible
-	skip, wait int     // how many of its chunks to leave raw: still, and in all
+	reserve        func(n int64) error
+	out            *bufio.Writer
+	offset         int64
+	header         [chunkHeaderSize]byte
+	encoder        *zstd.Encoder
+	compressed     []byte
+	incompressible SpaceID // the stream that last proved incompressible
+	skip           int     // how many more of its chunks to leave raw
+	backoff        int     // what skip was last set to
 }
 
-func startSink(f *os.File, claim func(n int64) error) *sink {
+func startSink(f *os.File, reserve func(n int64) error) *sink {
 	s := &sink{
-		claim:       claim,
+		reserve:     reserve,
 		queue:       make(chan job, maxQueued),
 		queuedLarge: make(chan struct{}, maxQueuedLarge),
 		done:        make(chan struct{}),
@@ -128,7 +129,7 @@ func (s *sink) run() {
 	for j := range s.queue {
 		if j.written != nil {
 			j.written <- s.offset
-		} else if s.err.Load() == nil { // after an error, no marker may vouch for what was lost
+		} else if s.err.Load() == nil { // a marker after an error would claim that lost chunks are whole
 			s.write(j)
 		}
 		switch cap(j.data) {
@@ -158,8 +159,8 @@ func (s *sink) write(j job) {
 }
 
 func (s *sink) emit(b []byte) {
-	if s.claim != nil {
-		s.check(s.claim(int64(len(b))))
+	if s.reserve != nil {
+		s.check(s.reserve(int64(len(b))))
 	}
 	if s.err.Load() != nil {
 		return
@@ -184,25 +185,26 @@ func (s *sink) compress(j job) bool {
 	if len(j.data) < minCompressed || s.backedUp() {
 		return false
 	}
-	if j.stream == s.noisy && s.skip > 0 {
+	if j.stream == s.incompressible && s.skip > 0 {
 		s.skip--
 		return false
 	}
 	if s.encoder == nil {
 		var err error
-		if s.encoder, err = newEncoder(); err != nil {
+		s.encoder, err = newEncoder()
+		if err != nil {
 			s.fail(err)
 			return false
 		}
 	}
 	s.compressed = s.encoder.EncodeAll(j.data, s.compressed[:0])
 	if len(s.compressed) < len(j.data)*15/16 {
-		if j.stream == s.noisy {
-			s.wait = 0
+		if j.stream == s.incompressible {
+			s.backoff = 0
 		}
 		return true
 	}
-	s.wait = min(2*s.wait+1, maxSkipped)
-	s.noisy, s.skip = j.stream, s.wait
+	s.backoff = min(2*s.backoff+1, maxSkipped)
+	s.incompressible, s.skip = j.stream, s.backoff
 	return false
 }

@@ -37,7 +37,7 @@ type Thread struct {
 	Regs     *linux.Regs
 	// Xstate is empty for a thread that was asleep in the kernel. An event gives it before the thread runs.
 	Xstate []byte
-	Call   *Syscall // that it is in
+	Call   *Syscall // the system call that it is in, if any
 }
 
 // Object is a piece of shared memory in a snapshot. Its pages have offsets for addresses.
@@ -74,7 +74,7 @@ func (t *Trace) Snapshot(seq Seq) (*Snapshot, error) {
 
 func (t *Trace) readSnapshot(seq Seq) (*Snapshot, error) {
 	name := numberedName(snapshotPrefix, seq)
-	l, err := t.readLog(name)
+	l, err := t.openChunkFile(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -91,7 +91,8 @@ func (t *Trace) readSnapshot(seq Seq) (*Snapshot, error) {
 	}
 	var s Snapshot
 	r := streamReader{t: t, chunks: own[metaStream]}
-	if (coder{in: &r}).snapshot(&s); r.err != nil {
+	(coder{in: &r}).snapshot(&s)
+	if r.err != nil {
 		return nil, r.err
 	}
 	incomplete := func(image Image) bool {
@@ -103,7 +104,7 @@ func (t *Trace) readSnapshot(seq Seq) (*Snapshot, error) {
 	return &s, nil
 }
 
-// FirstOps returns the effects that build an address space that is no fork, or that a window starts with.
+// FirstOps returns the effects that build an address space after exec, or at the start of a window.
 func (t *Trace) FirstOps(id SpaceID) []Op {
 	if t.Origin != nil && t.Origin.Image(id) != nil {
 		return t.Origin.Image(id).Ops

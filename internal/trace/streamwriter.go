@@ -12,7 +12,7 @@ const (
 // A streamWriter cuts one stream's bytes into chunks. A record may span any
 // number of them, so a huge event needs no huge buffer.
 type streamWriter struct {
-	w     *logWriter
+	w     *chunkWriter
 	id    SpaceID
 	buf   []byte
 	first Seq // the event that buf begins in

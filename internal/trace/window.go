@@ -23,21 +23,21 @@ type Limits struct {
 // ErrOverLimit means that a window cannot hold a snapshot, its mapped files and some events.
 var ErrOverLimit = errors.New("the size limit is too small")
 
-// A window is a trace whose events lie in segments, of which the oldest are dropped.
-// Each segment but a run's first begins with a snapshot of everything.
+// A window is a flight recorder's trace. Its events lie in segments, of which the oldest are dropped.
+// Every segment except the first of the recording begins with a snapshot of all processes.
 type window struct {
 	Limits
 	rename   func(temp string, requested bool) (string, error)
-	ledger   *ledger
+	refs     *refCounts
 	segments []*segment   // oldest first; the last is being written
 	fullAt   atomic.Int64 // the size at which the last segment should end
 
-	// frozen, if it is set, stands for the present in deciding what is old.
+	// frozen is set by Preserve. Ages are then measured from this time, so no segment grows old.
 	frozen atomic.Pointer[time.Time]
 
-	// owed holds files that there was no room to copy. It belongs to the Writer's goroutine.
-	owed map[FileID]*os.File
-	stop chan struct{}
+	// uncopied holds files open until there is room to copy them. It belongs to the Writer's goroutine.
+	uncopied map[FileID]*os.File
+	stop     chan struct{}
 }
 
 type segment struct {
@@ -66,8 +66,8 @@ func (w *window) start() int {
 
 func (w *window) dropBefore(n int) {
 	for _, s := range w.segments[:n] {
-		w.ledger.release(s.snapshot)
-		w.ledger.release(s.holder)
+		w.refs.release(s.snapshot)
+		w.refs.release(s.holder)
 	}
 	w.segments = slices.Delete(w.segments, 0, n)
 }
@@ -77,20 +77,21 @@ func (w *window) nextStart() int {
 	return 1 + slices.IndexFunc(w.segments[1:], func(s *segment) bool { return s.start })
 }
 
-// started notes that the last segment can be replayed from. It gets a quarter of the room that is left beside what it needs.
+// started notes that the last segment can be replayed from. Its events may take
+// a quarter of the room that its snapshot and mapped files leave.
 func (w *window) started() {
 	s := w.last()
 	s.start = true
 	w.dropBefore(w.start())
 	if w.Size > 0 {
-		needed := w.ledger.size(s.holder) - w.ledger.files[s.own].size + w.ledger.size(s.snapshot)
+		needed := w.refs.size(s.holder) - w.refs.files[s.own].size + w.refs.size(s.snapshot)
 		w.fullAt.Store((w.Size - needed) / 4)
 	}
 }
 
 // makeRoom drops the past until n more bytes fit, even if nothing can be replayed until a snapshot is finished.
 func (w *window) makeRoom(n int64) error {
-	for w.Size > 0 && w.ledger.used+n > w.Size {
+	for w.Size > 0 && w.refs.used+n > w.Size {
 		if len(w.segments) == 1 {
 			return ErrOverLimit
 		}
@@ -103,8 +104,8 @@ func (w *window) makeRoom(n int64) error {
 	return nil
 }
 
-// tend drops what has grown old, and gives way on a disk that is nearly full.
-func (w *window) tend(stop <-chan struct{}) {
+// expire drops segments that are older than Last, or that take room on a nearly full disk.
+func (w *window) expire(stop <-chan struct{}) {
 	ticker := time.NewTicker(100 * time.Millisecond)
 	defer ticker.Stop()
 	for {
@@ -115,14 +116,14 @@ func (w *window) tend(stop <-chan struct{}) {
 		}
 		now := time.Now()
 		now = *cmp.Or(w.frozen.Load(), &now)
-		w.ledger.Lock()
+		w.refs.Lock()
 		for next := w.nextStart(); next > 0; next = w.nextStart() {
-			if old := w.Last > 0 && now.Sub(w.segments[next].began) >= w.Last; !old && hasRoom(w.ledger.dir, 0) {
+			if old := w.Last > 0 && now.Sub(w.segments[next].began) >= w.Last; !old && hasRoom(w.refs.dir, 0) {
 				break
 			}
 			w.dropBefore(next)
 		}
-		w.ledger.Unlock()
+		w.refs.Unlock()
 	}
 }
 
@@ -140,7 +141,7 @@ func diskSpace(dir string) (free, size int64) {
 	return int64(fs.Bavail) * fs.Bsize, int64(fs.Blocks) * fs.Bsize
 }
 
-// Preserve keeps what a window holds now from growing old, and returns the function that ends that, unless a later call has taken over.
+// Preserve stops a window from dropping segments for their age, until the latest call's result is called.
 func (w *Writer) Preserve() (release func()) {
 	now := time.Now()
 	w.window.frozen.Store(&now)
@@ -151,52 +152,52 @@ func (w *Writer) Preserve() (release func()) {
 // Save calls rename to give each saved window its final folder.
 func (w *Writer) KeepOnly(limits Limits, rename func(temp string, requested bool) (string, error)) {
 	w.sink.stop()
-	w.window = &window{Limits: limits, rename: rename, ledger: &w.ledger, owed: map[FileID]*os.File{}, stop: make(chan struct{})}
+	w.window = &window{Limits: limits, rename: rename, refs: &w.refs, uncopied: map[FileID]*os.File{}, stop: make(chan struct{})}
 	w.window.fullAt.Store(limits.Size / 8)
-	w.Cache = "" // its links would keep what the window drops
-	w.ledger.add(w.ledger.newHolder(""), EventsName, w.sink.offset)
+	w.Cache = "" // the cache's links would keep dropped files on disk
+	w.refs.add(w.refs.newHolder(""), EventsName, w.sink.offset)
 	w.openSegment(w.Err() != nil)
 	w.window.last().start = true
-	go w.window.tend(w.window.stop)
+	go w.window.expire(w.window.stop)
 }
 
 // rotate ends the present segment and begins another, which clears any failure to write.
 func (w *Writer) rotate() {
-	afterGap := w.logWriter.finish(chunkCommit) != nil
-	w.ledger.Lock()
-	if n := len(w.window.segments); n > 1 && w.window.start() < 0 { // nothing leads to the last, so it is of no use
-		w.ledger.release(w.window.last().holder)
+	afterGap := w.chunkWriter.finish(chunkCommit) != nil
+	w.refs.Lock()
+	if n := len(w.window.segments); n > 1 && w.window.start() < 0 { // no snapshot leads to the last segment, so it cannot be replayed
+		w.refs.release(w.window.last().holder)
 		w.window.segments, afterGap = w.window.segments[:n-1], true
 	}
-	w.ledger.Unlock()
+	w.refs.Unlock()
 	w.openSegment(afterGap)
 }
 
 func (w *Writer) openSegment(afterGap bool) {
 	name, last := numberedName(segmentPrefix, w.last), w.last
-	w.ledger.Lock()
-	s := &segment{holder: w.ledger.newHolder(name), began: time.Now(), afterGap: afterGap}
+	w.refs.Lock()
+	s := &segment{holder: w.refs.newHolder(name), began: time.Now(), afterGap: afterGap}
 	w.window.segments = append(w.window.segments, s)
-	w.ledger.Unlock()
+	w.refs.Unlock()
 	f, err := os.OpenFile(filepath.Join(w.dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	w.logWriter = newLogWriter(f, func(n int64) error { return w.claim(s.holder, name, n) })
+	w.chunkWriter = newChunkWriter(f, func(n int64) error { return w.reserve(s.holder, name, n) })
 	w.last = last
 	w.sink.check(err)
 }
 
-// claim enters n more bytes of a file that h needs, if the trace may grow by that much.
-func (w *Writer) claim(h *holder, name string, n int64) error {
-	w.ledger.Lock()
-	defer w.ledger.Unlock()
+// reserve accounts for n more bytes of a file that h needs, or fails if the trace may not grow by that much.
+func (w *Writer) reserve(h *holder, name string, n int64) error {
+	w.refs.Lock()
+	defer w.refs.Unlock()
 	if w.window != nil {
 		if err := w.window.makeRoom(n + blob.BlockSize); err != nil {
 			return err
 		}
-	} else if free, _ := diskSpace(w.dir); w.ledger.used+n > free { // the events come first
+	} else if free, _ := diskSpace(w.dir); w.refs.used+n > free { // the events come first
 		return unix.ENOSPC
 	}
-	w.ledger.add(h, name, 0)
-	w.ledger.grow(name, n)
+	w.refs.add(h, name, 0)
+	w.refs.grow(name, n)
 	return nil
 }
 
@@ -207,10 +208,10 @@ func (w *Writer) SegmentFull() bool {
 
 // HasRoom reports whether it is worth trying again after a failure to write, at the cost of the old window.
 func (w *Writer) HasRoom() bool {
-	w.ledger.Lock()
-	defer w.ledger.Unlock()
+	w.refs.Lock()
+	defer w.refs.Unlock()
 	var old int64
-	for name, e := range w.ledger.files {
+	for name, e := range w.refs.files {
 		if !FileID(name).Valid() { // mapped files will be needed again
 			old += e.size
 		}
@@ -218,9 +219,9 @@ func (w *Writer) HasRoom() bool {
 	return hasRoom(w.dir, old)
 }
 
-// Replayable reports whether a window reaches from some start to the present.
+// Replayable reports whether a window can be replayed from some snapshot up to the present.
 func (w *Writer) Replayable() bool {
-	w.ledger.Lock()
-	defer w.ledger.Unlock()
+	w.refs.Lock()
+	defer w.refs.Unlock()
 	return w.Err() == nil && w.window.start() >= 0
 }

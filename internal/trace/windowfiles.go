@@ -8,10 +8,10 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
-// mostOwed bounds the descriptors held while there is no room. A snapshot stores the memory of a file that is missing.
-const mostOwed = 256
+// maxUncopied bounds the descriptors held while there is no room. A snapshot stores the memory of a file that is missing.
+const maxUncopied = 256
 
-// addToWindow is AddFile for a window. A want of room fails the segment, not the caller.
+// addToWindow is AddFile for a window. If there is no room, the segment fails but the caller goes on.
 func (w *Writer) addToWindow(f *os.File, key blob.Key, settled bool) (FileID, error) {
 	id, known := w.known[key]
 	if !known || !settled {
@@ -31,17 +31,18 @@ func (w *Writer) addToWindow(f *os.File, key blob.Key, settled bool) (FileID, er
 	}
 	if w.Err() == nil {
 		copied, err := w.copyToWindow(f)
-		if w.sink.check(err); err == nil {
+		w.sink.check(err)
+		if err == nil {
 			return copied, nil
 		}
 	}
-	return id, w.owe(id, f)
+	return id, w.copyLater(id, f)
 }
 
 func (w *Writer) holdInWindow(id FileID) bool {
-	w.ledger.Lock()
-	defer w.ledger.Unlock()
-	return w.ledger.hold(w.window.last().holder, string(id))
+	w.refs.Lock()
+	defer w.refs.Unlock()
+	return w.refs.hold(w.window.last().holder, string(id))
 }
 
 func (w *Writer) copyToWindow(f *os.File) (FileID, error) {
@@ -49,61 +50,63 @@ func (w *Writer) copyToWindow(f *os.File) (FileID, error) {
 	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
 		return "", err
 	}
-	// The name is known only afterwards, so the room is claimed under another.
+	// The name is known only afterwards, so the room is reserved under another.
 	const copying = blob.TempPrefix
-	l, h, size := &w.ledger, w.window.last().holder, blob.DataSize(f, st.Size)
-	if err := w.claim(h, copying, size); err != nil {
+	refs, h, size := &w.refs, w.window.last().holder, blob.DataSize(f, st.Size)
+	if err := w.reserve(h, copying, size); err != nil {
 		return "", err
 	}
 	id, err := blob.Copy(w.dir, f, st.Size)
-	l.Lock()
-	defer l.Unlock()
-	if l.forget(h, copying); err == nil {
-		l.add(h, string(id), size)
+	refs.Lock()
+	defer refs.Unlock()
+	refs.forget(h, copying)
+	if err == nil {
+		refs.add(h, string(id), size)
 	}
 	return id, err
 }
 
-// owe holds on to a file until there is room for a copy.
-func (w *Writer) owe(id FileID, f *os.File) error {
-	owed := w.window.owed
-	for other, file := range owed {
-		if other == id || len(owed) >= mostOwed {
+// copyLater keeps a file open until there is room for a copy.
+func (w *Writer) copyLater(id FileID, f *os.File) error {
+	uncopied := w.window.uncopied
+	for other, file := range uncopied {
+		if other == id || len(uncopied) >= maxUncopied {
 			_ = file.Close()
-			delete(owed, other)
+			delete(uncopied, other)
 		}
 	}
 	own, err := os.Open(blob.SelfPath(f))
 	if err != nil {
 		return copyError(f, err)
 	}
-	owed[id] = own
+	uncopied[id] = own
 	return nil
 }
 
-// keepInWindow has the last segment need a file, and reports whether there is a copy now.
+// keepInWindow makes the last segment refer to a file, and reports whether there is a copy now.
 func (w *Writer) keepInWindow(id FileID) bool {
-	if f := w.window.owed[id]; f != nil && w.Err() == nil && !w.holdInWindow(id) {
+	if f := w.window.uncopied[id]; f != nil && w.Err() == nil && !w.holdInWindow(id) {
 		_, err := w.copyToWindow(f)
 		w.sink.check(err)
 	}
 	return w.holdInWindow(id)
 }
 
-// Kept follows the last Keep. A window can then let go of files that nothing maps, and of a past that fills the disk.
+// Kept must follow the last Keep. A window then closes the uncopied files that nothing maps any
+// more, and drops its old segments if they have filled the disk.
 func (sw *SnapshotWriter) Kept() {
 	w := sw.w
 	if w.window == nil {
 		return
 	}
-	for id, f := range w.window.owed {
+	for id, f := range w.window.uncopied {
 		if w.Err() == nil {
 			_ = f.Close()
-			delete(w.window.owed, id)
+			delete(w.window.uncopied, id)
 		}
 	}
-	w.ledger.Lock()
-	defer w.ledger.Unlock()
+	w.refs.Lock()
+	defer w.refs.Unlock()
 	if w.window.last().afterGap && !hasRoom(w.dir, 0) {
 		w.window.dropBefore(len(w.window.segments) - 1)
 	}

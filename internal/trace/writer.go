@@ -14,7 +14,7 @@ import (
 
 // Writer makes a trace. It belongs to one goroutine, except where a method says otherwise.
 type Writer struct {
-	*logWriter
+	*chunkWriter
 	// Cache, if it is set, lets the trace share its copies of files with other traces.
 	Cache blob.Cache
 
@@ -22,9 +22,9 @@ type Writer struct {
 	lock  *os.File
 	known map[blob.Key]FileID
 
-	ledger    ledger
-	snapshots []*stored // of a whole trace
-	window    *window   // nil for a whole trace
+	refs      refCounts
+	snapshots []*storedSnapshot // empty in a window
+	window    *window           // nil unless KeepOnly was called
 }
 
 // Create makes a trace in dir, which must not exist; if it does, the error is fs.ErrExist.
@@ -45,8 +45,8 @@ func Create(dir string, h Header) (*Writer, error) {
 	}
 	// The lock only informs ls and rm, so a file system without locks will do.
 	_ = unix.Flock(int(f.Fd()), unix.LOCK_EX)
-	w := &Writer{logWriter: newLogWriter(f, nil), dir: dir, lock: f,
-		ledger: ledger{dir: dir, files: map[string]*entry{}}, known: map[blob.Key]FileID{}}
+	w := &Writer{chunkWriter: newChunkWriter(f, nil), dir: dir, lock: f,
+		refs: refCounts{dir: dir, files: map[string]*countedFile{}}, known: map[blob.Key]FileID{}}
 	w.put(metadata{header: &h})
 	w.Commit()
 	return w, nil
@@ -94,7 +94,7 @@ func (w *Writer) Commit() {
 	if w.dirty {
 		w.mark(chunkCommit)
 		if w.window == nil {
-			w.yieldRoom()
+			w.makeRoomForEvents()
 		}
 	}
 }
@@ -106,7 +106,7 @@ func (w *Writer) Close() error { return w.finish(chunkEnd) }
 func (w *Writer) Abort() error { return w.finish(chunkCommit) }
 
 func (w *Writer) finish(kind chunkKind) error {
-	err := w.logWriter.finish(kind)
+	err := w.chunkWriter.finish(kind)
 	if win := w.window; win != nil && win.stop != nil {
 		win.stop <- struct{}{}
 		win.stop = nil

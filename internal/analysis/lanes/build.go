@@ -16,13 +16,13 @@ type builder struct {
 	keep      func(*steps.Step) bool
 	processes map[*trace.Process]*process
 	order     []*process
-	// handover is when a thread of each space last had the turn.
-	handover map[trace.SpaceID]int64
-	texts    []string
-	textIDs  map[string]int32
-	// These are the first and last events read, the time of the last, and that of the first that is selected.
-	first, last trace.Seq
-	now, began  int64
+	// lastRan is when a thread last ran in each address space.
+	lastRan     map[trace.SpaceID]int64
+	texts       []string
+	textIDs     map[string]int32
+	first, last trace.Seq // of the events read so far
+	now         int64     // the time of the last one
+	began       int64     // the time of the first one that is selected
 }
 
 type process struct {
@@ -30,15 +30,16 @@ type process struct {
 	live  map[trace.Tid]*thread
 	all   []*thread
 	files map[uint32]bool // descriptors that it opened by name, which seldom wait
-	// sharesMark says that the number of its first event may name another process, as after vfork.
-	sharesMark bool
+	// sharesSpace says that a window begins with it in the same address space as another process,
+	// as after vfork. An event's number is then not enough to say which is meant.
+	sharesSpace bool
 }
 
 type thread struct {
 	*Thread
 	since   int64 // its last measured time
 	untimed []untimed
-	flushed int64       // when those were collected, if it did not stop for that
+	flushed int64       // when the tracer collected those without stopping the thread, or 0
 	entered *steps.Step // the call that it is in
 	last    trace.Seq   // 0 while it lives
 }
@@ -47,8 +48,8 @@ type thread struct {
 // With an error, it also returns the chart of what could be read.
 func Build(t *trace.Trace, sel steps.Selection, keep func(*steps.Step) bool) (*Chart, error) {
 	b := builder{Selection: sel, began: math.MaxInt64, keep: keep, processes: map[*trace.Process]*process{},
-		handover: map[trace.SpaceID]int64{}, texts: []string{""}, textIDs: map[string]int32{}}
-	b.inherit(steps.Initial(t))
+		lastRan: map[trace.SpaceID]int64{}, texts: []string{""}, textIDs: map[string]int32{}}
+	b.addInitial(steps.Initial(t))
 	for s, err := range steps.All(t, 0) {
 		if err != nil {
 			return b.finish(), err
@@ -61,18 +62,18 @@ func Build(t *trace.Trace, sel steps.Selection, keep func(*steps.Step) bool) (*C
 	return b.finish(), nil
 }
 
-// inherit gives a lane to each thread that a window begins with, since it may sleep through all of it.
-func (b *builder) inherit(initial []*steps.Step) {
-	lent := map[trace.SpaceID]bool{}
+// addInitial gives a lane to each thread that a window begins with, since it may sleep through all of it.
+func (b *builder) addInitial(initial []*steps.Step) {
+	shared := map[trace.SpaceID]bool{}
 	for _, s := range initial {
-		lent[s.Space.ID] = lent[s.Space.ID] || s.Pid != s.Space.Pid
+		shared[s.Space.ID] = shared[s.Space.ID] || s.Pid != s.Space.Pid
 	}
 	for _, s := range initial {
 		if !b.Includes(s.Process) || s.Event.Seq > b.To {
 			continue
 		}
 		p := b.process(s)
-		p.sharesMark = lent[s.Space.ID]
+		p.sharesSpace = shared[s.Space.ID]
 		if t := p.thread(s); s.Event.Kind == trace.KindEnter {
 			t.entered = s
 		}
@@ -82,7 +83,8 @@ func (b *builder) inherit(initial []*steps.Step) {
 func (b *builder) add(s *steps.Step) {
 	e := s.Event
 	b.first, b.last = cmp.Or(b.first, e.Seq), e.Seq
-	if b.now = max(b.now, e.Time); !b.Includes(s.Process) {
+	b.now = max(b.now, e.Time)
+	if !b.Includes(s.Process) {
 		return
 	}
 	if b.Covers(e.Seq) {
@@ -100,8 +102,8 @@ func (b *builder) add(s *steps.Step) {
 		waits = p.waits(s)
 	}
 	if t.flushed != 0 {
-		b.handover[e.Space] = t.settle(max(t.since, b.handover[e.Space]), t.flushed, waits)
-		t.since, t.flushed = b.handover[e.Space], 0
+		b.lastRan[e.Space] = t.estimateTimes(max(t.since, b.lastRan[e.Space]), t.flushed, waits)
+		t.since, t.flushed = b.lastRan[e.Space], 0
 	}
 	now := max(e.Time, t.since)
 	switch {
@@ -112,7 +114,7 @@ func (b *builder) add(s *steps.Step) {
 		t.flushed = now
 		return
 	case e.Point != trace.Here || len(t.untimed) > 0:
-		b.handover[e.Space] = t.settle(max(t.since, b.handover[e.Space]), now, never)
+		b.lastRan[e.Space] = t.estimateTimes(max(t.since, b.lastRan[e.Space]), now, never)
 	}
 	b.addTimed(p, t, s, now)
 }
@@ -124,20 +126,22 @@ func (b *builder) addTimed(p *process, t *thread, s *steps.Step, now int64) {
 	switch {
 	case s.Resumed():
 		m.Start, t.entered = t.since, nil
-		if other := b.handover[e.Space]; other > m.Start && now-other < handoverTime {
-			discountTurn(&m, e.Syscall)
+		if other := b.lastRan[e.Space]; other > m.Start && now-other < maxSwitchTime {
+			discountScheduling(&m, e.Syscall)
 		}
 	case e.Kind == trace.KindExit || e.Kind == trace.KindExec || e.Kind == trace.KindEnter:
 		b.endCall(t, now, e.Status == trace.StatusExec)
 	}
-	switch t.since, t.End = now, now; {
+	t.since, t.End = now, now
+	switch {
 	case e.Kind == trace.KindEnter:
 		t.entered = s
 	case e.Kind == trace.KindExit && e.Status == trace.StatusExec:
 		t.last = e.Seq // unless the new program goes on under its id
 	case shown:
 		t.add(m)
-		if t.last = 0; e.Kind == trace.KindExit {
+		t.last = 0
+		if e.Kind == trace.KindExit {
 			t.last = e.Seq
 			delete(p.live, e.Tid)
 		}
@@ -210,7 +214,8 @@ func (b *builder) process(s *steps.Step) *process {
 		b.processes[s.Process], b.order = p, append(b.order, p)
 	}
 	if p.Name == "" || s.Event.Kind == trace.KindExec {
-		if p.Name, p.Command = path.Base(s.Space.Exe), s.Space.Argv; len(p.Command) > 0 && p.Command[0] != "" {
+		p.Name, p.Command = path.Base(s.Space.Exe), s.Space.Argv
+		if len(p.Command) > 0 && p.Command[0] != "" {
 			p.Name = path.Base(p.Command[0])
 		}
 	}
@@ -236,9 +241,11 @@ func (b *builder) finish() *Chart {
 	c := &Chart{Span: Span{b.began, b.now}, From: max(b.From, b.first), To: b.last}
 	for _, p := range b.order {
 		for _, t := range p.all {
-			if t.Alone = len(p.all) == 1 && !p.sharesMark; t.last == 0 {
-				if t.End = b.now; len(t.untimed) > 0 {
-					t.settle(t.since, t.untimed[len(t.untimed)-1].End, never)
+			t.Alone = len(p.all) == 1 && !p.sharesSpace
+			if t.last == 0 {
+				t.End = b.now
+				if len(t.untimed) > 0 {
+					t.estimateTimes(t.since, t.untimed[len(t.untimed)-1].End, never)
 				}
 				b.endCall(t, b.now, false)
 			} else if t.last < b.From {
@@ -270,7 +277,8 @@ func (p *Process) clip(start int64) {
 	p.Span = Span{Start: math.MaxInt64}
 	for _, t := range p.Threads {
 		t.Runs = slices.DeleteFunc(t.Runs, func(r Span) bool { return r.End <= start })
-		if clip(&t.Span); len(t.Runs) > 0 {
+		clip(&t.Span)
+		if len(t.Runs) > 0 {
 			clip(&t.Runs[0])
 		}
 		for i := 0; i < len(t.Marks) && t.Marks[i].Start < start; i++ {

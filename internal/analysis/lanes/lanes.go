@@ -13,7 +13,7 @@ type Span struct{ Start, End int64 }
 type Chart struct {
 	Span
 	From, To  trace.Seq  // its first and last events
-	Processes []*Process // each follows its parent, or its elder sibling's descendants
+	Processes []*Process // each follows its parent, or its older sibling's descendants
 	// Texts describe the marks. Each is there once, since most of a long trace repeats itself; the first is empty.
 	Texts []string
 }
@@ -36,7 +36,7 @@ type Thread struct {
 	Alone bool
 	// Marks and Runs are in order, and no two of them overlap.
 	Marks []Mark
-	Runs  []Span // when it had the turn
+	Runs  []Span // when it was scheduled
 }
 
 // Mark is something that happened in a thread. Only a system call has a length.

@@ -10,9 +10,9 @@ import (
 
 // In nanoseconds.
 const (
-	quickCall    = 2_000     // about what a call takes if it does not wait
-	shortestWait = 100_000   // the least that is shown as a possible wait
-	handoverTime = 2_000_000 // the most that passing on the turn takes, on a busy machine
+	quickCall     = 2_000     // about what a call takes if it does not wait
+	shortestWait  = 100_000   // the least that is shown as a possible wait
+	maxSwitchTime = 2_000_000 // the most that a thread switch takes, on a busy machine
 )
 
 // untimed is a call of which only the latest possible time is known.
@@ -70,7 +70,7 @@ func (p *process) waits(s *steps.Step) likelihood {
 	c := s.Event.Syscall
 	row := linux.Lookup(uint64(c.Nr), c.Args)
 	switch {
-	case row == nil || s.Failed() || len(p.live) > 1: // in company, the agent leaves waits to the tracer
+	case row == nil || s.Failed() || len(p.live) > 1: // in a multithreaded process, the agent leaves blocking calls to the tracer
 		return never
 	case c.Nr == unix.SYS_WAIT4:
 		return when(c.Args[2]&unix.WNOHANG == 0, byDesign)
@@ -84,9 +84,9 @@ func (p *process) waits(s *steps.Step) likelihood {
 	return when(row.Block == linux.BlockAlways, byDesign)
 }
 
-// discountTurn corrects a call that returned just as another thread gave up the
-// turn. Unless the call is one that waits, the turn may be all that it waited for.
-func discountTurn(m *Mark, c *trace.Syscall) {
+// discountScheduling corrects a call that returned just as another thread was switched out.
+// Unless it is a call that blocks, its thread may only have been waiting to be scheduled.
+func discountScheduling(m *Mark, c *trace.Syscall) {
 	switch row := linux.Lookup(uint64(c.Nr), c.Args); {
 	case c.Nr == unix.SYS_OPEN || c.Nr == unix.SYS_OPENAT || c.Nr == unix.SYS_CLOSE:
 		m.Start = m.End
@@ -95,11 +95,12 @@ func discountTurn(m *Mark, c *trace.Syscall) {
 	}
 }
 
-// settle records that the thread had the turn between two times, and spreads its untimed calls
-// over them. If some can have waited, the likeliest share the time. So does the call that comes
-// next, if it may be under way; settle returns when that began.
-func (t *thread) settle(from, to int64, next likelihood) int64 {
-	if from = min(from, to); next != never {
+// estimateTimes records that the thread ran between two times, and gives its untimed calls estimated
+// times in that interval. If some can block, those most likely to have done so share the spare time.
+// next says whether the following call may already be blocked at the end; estimateTimes returns when that call began.
+func (t *thread) estimateTimes(from, to int64, next likelihood) int64 {
+	from = min(from, to)
+	if next != never {
 		t.untimed = append(t.untimed, untimed{Mark{Span: Span{to, to}}, next})
 	}
 	var waiters, wait int64
@@ -121,14 +122,16 @@ func (t *thread) settle(from, to int64, next likelihood) int64 {
 	for i, u := range t.untimed {
 		latest := max(u.End, from)
 		at += gap
-		if u.Start = min(int64(at), latest); u.waits == likeliest {
+		u.Start = min(int64(at), latest)
+		if u.waits == likeliest {
 			at += float64(wait)
 		}
 		if next != never && i == len(t.untimed)-1 {
 			to = u.Start
 			break
 		}
-		if u.End, u.Estimated = min(int64(at), latest), true; u.End > u.Start {
+		u.End, u.Estimated = min(int64(at), latest), true
+		if u.End > u.Start {
 			t.run(running, u.Start)
 			running = u.End
 		}

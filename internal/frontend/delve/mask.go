@@ -28,7 +28,7 @@ func needsMask(args []string) bool {
 	if len(args) == 0 || slices.Contains([]string{"attach", "connect", "core", "version", "help"}, args[0]) {
 		return false
 	}
-	text, _ := os.ReadFile(paranoidPath) // Delve too passes a file that it cannot read
+	text, _ := os.ReadFile(paranoidPath) // Delve also goes on if it cannot read the file
 	level, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 	return level > 1
 }
@@ -62,7 +62,7 @@ func mayMount() bool {
 	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }
 
-// Mask runs in the new namespaces. It mounts a file over Delve's gate, and becomes Delve.
+// Mask runs in the new namespaces. It mounts a file over perf_event_paranoid, and becomes Delve.
 func Mask(mask string, argv []string) error {
 	// Anywhere but in a namespace of our own, the mount would show to others.
 	ours, _ := os.Readlink("/proc/self/ns/mnt")

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
@@ -21,7 +20,8 @@ func withSources(argv []string, dir string) ([]string, error) {
 	}
 	var tree store.Tree
 	for _, arg := range argv[at+1:] {
-		if tree = treeOf(arg); tree.Sources != "" {
+		tree = treeOf(arg)
+		if tree.Sources != "" {
 			break
 		}
 	}
@@ -47,13 +47,9 @@ func withSources(argv []string, dir string) ([]string, error) {
 	return ours, os.WriteFile(path, []byte(script), 0o600)
 }
 
-// treeOf returns the zero Tree for an argument that names no trace. If it should, the replay says what is wrong.
+// treeOf returns the zero Tree for an argument that names no trace. The replay reports a trace that cannot be opened.
 func treeOf(arg string) store.Tree {
-	dir, err := store.Unpack(arg, func(size uint64) { fmt.Fprintf(os.Stderr, "reprise: unpacking %d MB\n", size>>20) })
-	if err != nil {
-		return store.Tree{}
-	}
-	t, err := trace.Open(dir)
+	t, err := store.Open(arg, func(size uint64) { fmt.Fprintf(os.Stderr, "reprise: unpacking %d MB\n", size>>20) })
 	if err != nil {
 		return store.Tree{}
 	}

@@ -164,7 +164,7 @@ func (c *columns) lines(lines []line, threads []*lanes.Thread) {
 		}
 		return -1
 	}
-	lines = slices.DeleteFunc(slices.Clone(lines), func(l line) bool { return laneOf(l) < 0 }) // beyond damage
+	lines = slices.DeleteFunc(slices.Clone(lines), func(l line) bool { return laneOf(l) < 0 }) // the lanes end at damage in the trace
 	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.Seq, b.Seq) })
 	c.number(int64(len(lines)))
 	var seq trace.Seq

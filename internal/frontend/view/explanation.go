@@ -17,7 +17,7 @@ type Explanation struct {
 	Parts   []part `json:"parts"`
 }
 
-// A part with a place gets a number, which also stands in the lanes.
+// A part with a place gets a number, which is also drawn in the lanes.
 type part struct {
 	Title text   `json:"title"`
 	Text  text   `json:"text"`

@@ -37,7 +37,8 @@ func FirstThatFits(t *trace.Trace, sel steps.Selection, most uint64) trace.Seq {
 			oldest := &kept[0]
 			drop := min(count-most, uint64(oldest.last-oldest.first)+1)
 			oldest.first, count = oldest.first+trace.Seq(drop), count-drop
-			if from = oldest.first; oldest.first > oldest.last {
+			from = oldest.first
+			if oldest.first > oldest.last {
 				kept = kept[1:]
 			}
 		}

@@ -20,7 +20,8 @@ func Explain(r *explain.Report) *Explanation {
 	e.Outcome = textf("Process %d%s %s", r.Pid, name, r.Outcome)
 	if r.Site != nil && r.Threads == nil {
 		end := sitePart(textf("Thread %d at the end", r.Site.Tid), r.Site)
-		if end.Bad = e.Failed; r.Fault != nil {
+		end.Bad = e.Failed
+		if r.Fault != nil {
 			end.Title = textf("Thread %d raised %s", r.Site.Tid, r.Fault.Signal)
 		}
 		e.Parts = append(e.Parts, end)
@@ -54,7 +55,8 @@ func (e *Explanation) addStep(step explain.Step) {
 		return
 	}
 	p := sitePart(textf("Earlier, in %s", step.Site.Backtrace.Own().Place()), step.Site)
-	if p.Text, p.Bad, p.Leads = text(step.Summary), step.Blamed, true; step.Blamed {
+	p.Text, p.Bad, p.Leads = text(step.Summary), step.Blamed, true
+	if step.Blamed {
 		p.Title = textf("That goes back to %s", step.Site.Backtrace.Own().Place())
 	}
 	e.Parts = append(e.Parts, p)
@@ -76,7 +78,8 @@ func (e *Explanation) addWaiters(r *explain.Report) {
 		p := sitePart(textf("Thread %d %s", t.Tid, t.State), &t.Site)
 		p.Bad = inCycle(uint64(t.Tid), false)
 		e.Parts = append(e.Parts, p)
-		if taken(t.Lock, true); t.Ahead != nil {
+		taken(t.Lock, true)
+		if t.Ahead != nil {
 			e.Parts = append(e.Parts, part{Text: "That is its last point in the trace. Run on from there, it gets to:", Frames: frames(t.Ahead)})
 		}
 	}

@@ -92,30 +92,31 @@ func (s *Step) Signal() (name string, info SignalInfo) {
 // Events yields a trace's events in order, without the agent's records. It may leave out those before from.
 func Events(t *trace.Trace, from trace.Seq) iter.Seq2[*Step, error] {
 	return func(yield func(*Step, error) bool) {
-		guests, processes := guestThreads{}, indexProcesses(t)
+		vforked, processes := vforkThreads{}, indexProcesses(t)
 		for _, s := range Initial(t) {
 			if s.Pid != s.Space.Pid {
-				guests[guestThread{s.Space.ID, s.Event.Tid}] = s.Pid
+				vforked[vforkThread{s.Space.ID, s.Event.Tid}] = s.Pid
 			}
 		}
-		for e, err := range t.From(guestsBegin(t, from)) {
+		for e, err := range t.From(vforkStart(t, from)) {
 			var s Step
 			if err == nil {
-				s, err = guests.place(t, e)
+				s, err = vforked.place(t, e)
 			}
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			if s.Process = processes.at(s.Pid, e.Seq); !yield(&s, nil) {
+			s.Process = processes.at(s.Pid, e.Seq)
+			if !yield(&s, nil) {
 				return
 			}
 		}
 	}
 }
 
-// Initial has a step for each thread that a window begins with, elder processes first.
-// It is the entry of the call that the thread is in, if any, and has the number of its image's mark.
+// Initial has a step for each thread that a window begins with, older processes first.
+// It is the entry of the call that the thread is in, if any, and has the number of its address space's snapshot event.
 func Initial(t *trace.Trace) (all []*Step) {
 	if t.Origin == nil {
 		return nil
@@ -175,17 +176,17 @@ func yieldAgentSteps(t *trace.Trace, s *Step, yield func(*Step, error) bool) boo
 	return true
 }
 
-// guestThreads gives the process of each thread that runs in an address space
-// made for another process, as a vfork child does.
-type guestThreads map[guestThread]trace.Tid
+// vforkThreads gives the process of each thread that runs in another process's
+// address space, after vfork or clone with CLONE_VM.
+type vforkThreads map[vforkThread]trace.Tid
 
-type guestThread struct {
+type vforkThread struct {
 	space trace.SpaceID
 	tid   trace.Tid
 }
 
-// guestsBegin is where reading must start to know the guests at an event.
-func guestsBegin(t *trace.Trace, seq trace.Seq) trace.Seq {
+// vforkStart is where reading must start to know those threads at an event.
+func vforkStart(t *trace.Trace, seq trace.Seq) trace.Seq {
 	for _, p := range t.Processes {
 		if p.First < seq && (p.Last == 0 || p.Last >= seq) && len(p.Spaces) > 0 {
 			if home := t.Space(p.Spaces[0]); home == nil || home.Pid != p.Pid {
@@ -197,21 +198,21 @@ func guestsBegin(t *trace.Trace, seq trace.Seq) trace.Seq {
 }
 
 // place finds the address space and process of e, which must come in order.
-func (g guestThreads) place(t *trace.Trace, e *trace.Event) (Step, error) {
+func (v vforkThreads) place(t *trace.Trace, e *trace.Event) (Step, error) {
 	space := t.Space(e.Space)
 	if space == nil {
 		return Step{}, t.Damaged(e.Seq, "its address space is not described")
 	}
 	for _, op := range e.Ops {
 		if op.Kind == trace.OpSpawn && (op.Space == 0 || op.Space == e.Space) && op.Pid != space.Pid {
-			g[guestThread{e.Space, op.Tid}] = op.Pid
+			v[vforkThread{e.Space, op.Tid}] = op.Pid
 		}
 	}
-	pid, ok := g[guestThread{e.Space, e.Tid}]
+	pid, ok := v[vforkThread{e.Space, e.Tid}]
 	if !ok {
 		pid = space.Pid
 	} else if e.Kind == trace.KindExit {
-		delete(g, guestThread{e.Space, e.Tid})
+		delete(v, vforkThread{e.Space, e.Tid})
 	}
 	return Step{Event: e, Space: space, Pid: pid}, nil
 }

@@ -11,11 +11,11 @@ import (
 )
 
 // Unpacked copies and the work of a hunt are scratch folders: a process holds a shared
-// lock on each that it uses, and any process may sweep away those that nobody holds.
+// lock on each that it uses, and any process may remove those that nobody holds.
 
 const (
 	scratchPrefix = ".hunt"
-	// sweptSuffix is a digit, so that a sweep that is cut short leaves a name that the next one knows.
+	// sweptSuffix renames a folder before removal. It is a digit, so that if the removal is cut short, the next one still matches the name.
 	sweptSuffix = "0"
 )
 
@@ -34,7 +34,7 @@ func lockFolder(dir string, how int) int {
 	return fd
 }
 
-// hold reports whether dir exists, and then keeps it from being swept while this process lives.
+// hold locks dir against removal for as long as this process lives, and reports whether it exists.
 func hold(dir string) bool { return lockFolder(dir, unix.LOCK_SH) >= 0 }
 
 func holdNew(parent, prefix string) (string, error) {
@@ -43,7 +43,7 @@ func holdNew(parent, prefix string) (string, error) {
 		if err != nil || hold(dir) {
 			return dir, err
 		}
-		if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) { // it was not a sweep that came first
+		if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) { // otherwise another process has just removed it
 			return "", &fs.PathError{Op: "open", Path: dir, Err: unix.EACCES}
 		}
 	}
@@ -100,7 +100,7 @@ func removeFile(path string) int64 {
 // Collect frees all that no trace and no running reprise uses, and returns how many bytes that was.
 func Collect() int64 {
 	freed := sweepScratch(Root())
-	for _, home := range unpackedHomes() {
+	for _, home := range unpackDirs() {
 		if isPrivate(home) {
 			freed += sweepCopies(home, 0)
 		}

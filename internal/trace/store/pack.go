@@ -88,8 +88,8 @@ func listMembers(t *trace.Trace, attached *trace.Attachments) (map[string]member
 			members[name] = member{path: filepath.Join(t.Dir, name), size: info.Size()}
 		}
 	}
-	if len(members)+len(attached.Outside) >= mostMembers {
-		return nil, fmt.Errorf("a pack holds fewer than %d files; copy the trace's folder instead", mostMembers)
+	if len(members)+len(attached.Outside) >= maxMembers {
+		return nil, fmt.Errorf("a pack holds fewer than %d files; copy the trace's folder instead", maxMembers)
 	}
 	for id, path := range attached.Outside {
 		info, err := os.Stat(path)

@@ -35,7 +35,7 @@ func CreateIn(program string, h trace.Header) (r *Recording, err error) {
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return nil, trace.CreateError(err)
 	}
-	if root == homelessRoot() && !isPrivate(root) {
+	if root == fallbackRoot() && !isPrivate(root) {
 		return nil, trace.CreateError(fmt.Errorf("%s is open to other users", root))
 	}
 	dir, err := firstFree(root, program, func(dir string) (err error) {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -40,15 +39,15 @@ func Remove(dir string, force bool) error {
 
 // newest names the readable trace in root that began last, or is "".
 func newest(root string) (name string) {
-	var started time.Time
+	var started int64
 	dirs, _ := List(root)
 	for _, dir := range dirs {
 		t, err := trace.Open(dir)
 		if err != nil {
 			continue
 		}
-		if at := time.Unix(0, t.Header.Started); !at.Before(started) {
-			name, started = filepath.Base(dir), at
+		if t.Header.Started >= started {
+			name, started = filepath.Base(dir), t.Header.Started
 		}
 		t.Close()
 	}

@@ -32,8 +32,8 @@ func (r *Recording) KeepOnly(limits trace.Limits) {
 	})
 }
 
-// finished is a window that is no longer being recorded.
-type finished struct {
+// pastWindow is a window that is no longer being recorded.
+type pastWindow struct {
 	dir    string
 	ended  time.Time
 	failed bool
@@ -44,14 +44,19 @@ type finished struct {
 // Any goroutine may call it, before Close or after.
 func (r *Recording) Retire(keep Retention) (removed []string) {
 	windows := r.finishedWindows()
-	slices.SortFunc(windows, func(a, b finished) int { return b.ended.Compare(a.ended) })
+	slices.SortFunc(windows, func(a, b pastWindow) int { return b.ended.Compare(a.ended) })
 	size, counted := int64(0), map[uint64]bool{}
-	fits := func(f finished) bool {
-		size += unsharedSize(f.dir, counted)
+	fits := func(f pastWindow) bool {
+		for _, st := range statFiles(f.dir) {
+			if !counted[st.Ino] { // saved windows share files by hard links
+				counted[st.Ino] = true
+				size += st.Blocks * 512
+			}
+		}
 		return keep.Size == 0 || size <= keep.Size
 	}
 	kept := map[string]bool{r.Dir(): true}
-	for i, f := range slices.DeleteFunc(slices.Clone(windows), func(f finished) bool { return !f.failed }) {
+	for i, f := range slices.DeleteFunc(slices.Clone(windows), func(f pastWindow) bool { return !f.failed }) {
 		if i < keep.Failures && (fits(f) || i == 0) {
 			kept[f.dir] = true
 		}
@@ -66,7 +71,7 @@ func (r *Recording) Retire(keep Retention) (removed []string) {
 
 var numberedName = regexp.MustCompile(`^(?s)(.*)-(0|[1-9]\d*)$`)
 
-func (r *Recording) finishedWindows() (windows []finished) {
+func (r *Recording) finishedWindows() (windows []pastWindow) {
 	root, own := filepath.Split(r.Dir())
 	entries, _ := os.ReadDir(root)
 	for _, e := range entries {
@@ -77,7 +82,7 @@ func (r *Recording) finishedWindows() (windows []finished) {
 		}
 		dir := filepath.Join(root, e.Name())
 		if h, ended, err := trace.Peek(dir); err == nil && h.Window && slices.Equal(h.Argv, r.argv) && !trace.Recording(dir) {
-			windows = append(windows, finished{dir, ended, holdsFailure(dir)})
+			windows = append(windows, pastWindow{dir, ended, holdsFailure(dir)})
 		}
 	}
 	return windows
@@ -93,17 +98,4 @@ func holdsFailure(dir string) bool {
 		crashed := trace.Alarming(p.Status)
 		return p.Parent == 0 && (crashed || unix.WaitStatus(p.Status).ExitStatus() > 0) || crashed && !p.Survivor
 	})
-}
-
-// unsharedSize adds up the files of a folder whose inodes have not been counted.
-func unsharedSize(dir string, counted map[uint64]bool) (size int64) {
-	entries, _ := os.ReadDir(dir)
-	for _, e := range entries {
-		var st unix.Stat_t
-		if unix.Lstat(filepath.Join(dir, e.Name()), &st) == nil && !counted[st.Ino] {
-			counted[st.Ino] = true
-			size += st.Blocks * 512
-		}
-	}
-	return size
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -35,10 +34,10 @@ func Root() string {
 	if home := os.Getenv("HOME"); home != "" {
 		return filepath.Join(home, ".local", "share", "reprise")
 	}
-	return homelessRoot()
+	return fallbackRoot()
 }
 
-func homelessRoot() string { return inTempDir("reprise") }
+func fallbackRoot() string { return inTempDir("reprise") }
 
 // inTempDir is the path of a folder of this user's, for when there is no better place.
 func inTempDir(name string) string {
@@ -90,7 +89,8 @@ func Find(name string) (string, error) {
 	inRoot := filepath.Join(Root(), cmp.Or(name, latestName))
 	switch {
 	case name == "":
-		if path = inRoot; !exists(path) {
+		path = inRoot
+		if !exists(path) {
 			return "", &trace.Error{Dir: path, Cause: "there is no latest trace", Remedy: `name a trace, or make one with "reprise record"`}
 		}
 	case strings.Contains(name, "/") || name == "." || name == "..":
@@ -137,13 +137,42 @@ func List(root string) ([]string, error) {
 	return dirs, err
 }
 
+// CompareNames puts make-9 before make-10.
+func CompareNames(a, b string) int {
+	const digits = "0123456789"
+	return cmp.Or(cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)),
+		cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
+}
+
+// Size is that of a pack, or of the files in a trace's folder less their holes.
+func Size(path string) (size int64) {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		return info.Size()
+	}
+	for _, st := range statFiles(path) {
+		size += min(st.Size, st.Blocks*512)
+	}
+	return size
+}
+
+func statFiles(dir string) (stats []unix.Stat_t) {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		var st unix.Stat_t
+		if unix.Lstat(filepath.Join(dir, e.Name()), &st) == nil {
+			stats = append(stats, st)
+		}
+	}
+	return stats
+}
+
 // Move moves a finished trace to dir, which must not exist.
 func Move(from, dir string) error {
 	// An empty folder claims the name, and is the only kind that a rename replaces.
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	err := syscall.Rename(from, dir)
+	err := unix.Rename(from, dir)
 	if err != nil {
 		_ = os.Remove(dir)
 	}

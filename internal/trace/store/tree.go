@@ -18,8 +18,8 @@ const (
 	treeName = "tree"
 	// relativeBase is deep, to leave room for names that begin with "..".
 	relativeBase = "/.relative/_/_/_/_/_/_/_"
-	// mostFolders bounds the room that a hostile list of names can take.
-	mostFolders = 20000
+	// maxFolders bounds the room that a hostile list of names can take.
+	maxFolders = 20000
 )
 
 // Tree is a pack's attachments under the names by which debuggers look for them.
@@ -97,7 +97,8 @@ func sourceFolders(a *trace.Attachments) []string {
 	})
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(paths)), func(path string) bool {
 		for path != "/" {
-			if path = filepath.Dir(path); paths[path] {
+			path = filepath.Dir(path)
+			if paths[path] {
 				return true
 			}
 		}
@@ -154,7 +155,7 @@ func (b treeBuilder) source(name string) string {
 }
 
 func (b treeBuilder) makeFolder(dir string) bool {
-	if !b.folders[dir] && len(dir) < 4096 && b.makeFolder(filepath.Dir(dir)) && len(b.folders) < mostFolders && os.Mkdir(dir, 0o700) == nil {
+	if !b.folders[dir] && len(dir) < 4096 && b.makeFolder(filepath.Dir(dir)) && len(b.folders) < maxFolders && os.Mkdir(dir, 0o700) == nil {
 		b.folders[dir] = true
 	}
 	return b.folders[dir]

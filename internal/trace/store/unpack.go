@@ -23,10 +23,10 @@ import (
 
 const (
 	unpackedName = ".unpacked"
-	// mostMembers bounds the inodes that tiny members can use up.
-	mostMembers = 100000
-	// announced is the size from which unpacking is worth a word.
-	announced = 1 << 30
+	// maxMembers bounds the inodes that tiny members can use up.
+	maxMembers = 100000
+	// largePack is the size from which the user is told of unpacking.
+	largePack = 1 << 30
 	// keptCopies is how many unpacked copies outlive their use.
 	keptCopies = 4
 )
@@ -65,13 +65,13 @@ func (p *pack) copyIn(home string) string {
 	return filepath.Join(home, fmt.Sprintf("%x", xxh3.HashString128(p.key.Name()).Bytes()))
 }
 
-// unpackedHomes lists where copies go. The second serves a user who cannot write in Root.
-func unpackedHomes() []string {
+// unpackDirs lists where copies go. The second serves a user who cannot write in Root.
+func unpackDirs() []string {
 	return []string{filepath.Join(Root(), unpackedName), inTempDir("reprise-unpacked")}
 }
 
-func unpackedHome() (string, error) {
-	for _, home := range unpackedHomes() {
+func unpackDir() (string, error) {
+	for _, home := range unpackDirs() {
 		if os.MkdirAll(home, 0o700) == nil && isPrivate(home) && unix.Access(home, unix.W_OK) == nil {
 			return home, nil
 		}
@@ -81,7 +81,7 @@ func unpackedHome() (string, error) {
 
 func isUnpacked(dir string) bool {
 	parent, _ := os.Stat(filepath.Dir(dir))
-	return slices.ContainsFunc(unpackedHomes(), func(home string) bool {
+	return slices.ContainsFunc(unpackDirs(), func(home string) bool {
 		info, _ := os.Stat(home)
 		return os.SameFile(parent, info) && isPrivate(home)
 	})
@@ -99,7 +99,7 @@ func Unpack(path string, announce func(bytes uint64)) (string, error) {
 		return path, nil
 	}
 	defer p.Close() //nolint:errcheck // read-only
-	home, err := unpackedHome()
+	home, err := unpackDir()
 	if err != nil {
 		return "", fmt.Errorf("cannot unpack %s: %w", path, err)
 	}
@@ -114,7 +114,7 @@ func Unpack(path string, announce func(bytes uint64)) (string, error) {
 			return "", err
 		}
 	}
-	_ = os.Chtimes(dir, time.Time{}, time.Now()) // only orders the sweep
+	_ = os.Chtimes(dir, time.Time{}, time.Now()) // the least recently used copies are removed first
 	return dir, nil
 }
 
@@ -123,7 +123,7 @@ func (p *pack) extract(dir string, announce func(bytes uint64)) error {
 	var disk unix.Statfs_t
 	if unix.Statfs(home, &disk) == nil && p.size > disk.Bavail*uint64(disk.Bsize)/10*9 {
 		return &trace.Error{Dir: p.Name(), Cause: fmt.Sprintf("it unpacks to %d MB, which would fill the disk", p.size>>20), Remedy: "free some space, or set REPRISE_TRACE_DIR"}
-	} else if p.size >= announced {
+	} else if p.size >= largePack {
 		announce(p.size)
 	}
 	temp, err := holdNew(home, blob.TempPrefix)
@@ -159,7 +159,7 @@ func (p *pack) readMembers(dir string) error {
 			return err
 		}
 		path := filepath.Join(dir, m.Name)
-		if m.Typeflag != tar.TypeReg || !isMember(m.Name) || exists(path) || uint64(m.Size) > left || count > mostMembers {
+		if m.Typeflag != tar.TypeReg || !isMember(m.Name) || exists(path) || uint64(m.Size) > left || count > maxMembers {
 			return fmt.Errorf("it has no place for %.80q, of %d bytes", m.Name, m.Size)
 		}
 		left -= uint64(m.Size)
@@ -198,7 +198,7 @@ func sweepCopies(home string, keep int) (freed int64) {
 // removePack deletes a pack and its unpacked copy.
 func removePack(p *pack) error {
 	defer p.Close() //nolint:errcheck // read-only
-	for _, home := range unpackedHomes() {
+	for _, home := range unpackDirs() {
 		if isPrivate(home) {
 			sweep(p.copyIn(home))
 		}
