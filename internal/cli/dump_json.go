@@ -88,11 +88,11 @@ func (j *stepJSON) addDetails(s *steps.Step) {
 	e := s.Event
 	j.Space, j.Regs, j.After = e.Space, registersJSON(e.Regs), registersJSON(e.After)
 	if !s.ByAgent() {
-		j.Point = enumName(pointNames, e.Point)
+		j.Point = steps.Name(steps.PointNames, e.Point)
 	}
 	for _, op := range e.Ops {
 		j.Ops = append(j.Ops, opJSON{
-			Kind: enumName(opNames, op.Kind), Addr: addrJSON(op.Addr), Len: op.Len, Prot: op.Prot,
+			Kind: steps.Name(steps.OpNames, op.Kind), Addr: addrJSON(op.Addr), Len: op.Len, Prot: op.Prot,
 			To: addrJSON(op.To), Offset: op.Offset, File: op.File, Object: op.Object, Name: op.Name,
 			Data: op.Data, Old: op.Old, Tid: op.Tid, Pid: op.Pid, Space: op.Space,
 		})

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,27 +18,6 @@ const (
 	dumpedBytes  = 32                  // of each effect's data, as in strace
 	dumpedPerRow = 6                   // registers
 )
-
-// These names are part of the --json output, so they must not change.
-var (
-	pointNames = []string{
-		trace.Here: "here", trace.AtSyscall: "syscall", trace.AtFault: "fault",
-		trace.AfterCalls: "calls", trace.AtMoment: "moment",
-	}
-	opNames = []string{
-		trace.OpWrite: "write", trace.OpMap: "map", trace.OpUnmap: "unmap", trace.OpProtect: "protect",
-		trace.OpRemap: "remap", trace.OpAdvise: "advise", trace.OpObject: "object",
-		trace.OpObjectWrite: "object_write", trace.OpSpawn: "spawn", trace.OpOutput: "output",
-		trace.OpStubs: "stubs", trace.OpPatch: "patch", trace.OpCloned: "cloned",
-	}
-)
-
-func enumName[T ~uint8](names []string, v T) string {
-	if int(v) < len(names) {
-		return names[v]
-	}
-	return fmt.Sprintf("unknown_%d", v)
-}
 
 func writeStepText(out *bufio.Writer, s *steps.Step, verbose bool) error {
 	_, err := fmt.Fprintf(out, "%-8d %-7d %s\n", s.Event.Seq, s.Event.Tid, printable(s.Describe()))
@@ -54,7 +34,7 @@ func stepDetails(s *steps.Step) []string {
 	lines := []string{"recorded by the agent"}
 	if !s.ByAgent() {
 		lines[0] = fmt.Sprintf("time %.6fs, process %d, space %d, point %s",
-			float64(e.Time)/1e9, s.Pid, e.Space, enumName(pointNames, e.Point))
+			float64(e.Time)/1e9, s.Pid, e.Space, steps.Name(steps.PointNames, e.Point))
 	}
 	lines = append(lines, registerRows("regs ", e.Regs, nil)...)
 	if m := e.Moment; m != nil {
@@ -85,14 +65,14 @@ func registerRows(label string, regs, base *linux.Regs) (rows []string) {
 			cells = append(cells, fmt.Sprintf("%s=%#x", linux.RegNames[i], v))
 		}
 	}
-	for ; len(cells) > 0; cells = cells[min(dumpedPerRow, len(cells)):] {
-		rows = append(rows, label+" "+strings.Join(cells[:min(dumpedPerRow, len(cells))], " "))
+	for row := range slices.Chunk(cells, dumpedPerRow) {
+		rows = append(rows, label+" "+strings.Join(row, " "))
 	}
 	return rows
 }
 
 func describeOp(op *trace.Op) string {
-	text := enumName(opNames, op.Kind)
+	text := steps.Name(steps.OpNames, op.Kind)
 	add := func(present bool, format string, v any) {
 		if present {
 			text += " " + fmt.Sprintf(format, v)

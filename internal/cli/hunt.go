@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"os/signal"
-	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
@@ -17,7 +15,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/reprise-dev/reprise/internal/cli/hunt"
-	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 // A hunt that catches nothing exits 0.
@@ -30,9 +27,9 @@ func init() { commands = append(commands, newHuntCommand) }
 
 type huntOptions struct {
 	hunt.Options
-	dir, failOn, shard string
-	asJSON             bool
-	finished           int
+	failOn, shard string
+	asJSON        bool
+	finished      int
 }
 
 func newHuntCommand() *cobra.Command {
@@ -60,9 +57,9 @@ func newHuntCommand() *cobra.Command {
 	f.SetInterspersed(false)
 	f.IntVarP(&o.Runs, "runs", "n", 1000, "give up after this `many` runs")
 	f.IntVarP(&o.Jobs, "jobs", "j", 0, "make this `many` runs at once (default: one for each core)")
-	f.Var((*timeLimit)(&o.Timeout), "timeout", "count a run as failed after this `long`, such as 90s")
+	f.Var(timeLimit(&o.Timeout), "timeout", "count a run as failed after this `long`, such as 90s")
 	f.StringVar(&o.failOn, "fail-on", "", "count a run as failed if its output matches this `regexp`")
-	f.StringVarP(&o.dir, "output-trace-dir", "o", "", "keep the failing trace in this new `folder`")
+	f.StringVarP(&o.Dir, "output-trace-dir", "o", "", "keep the failing trace in this new `folder`")
 	f.Uint64Var(&o.Seed, "seed", 0, "the first run's seed (default: random, or 0 with --shard)")
 	f.StringVar(&o.shard, "shard", "", "take share `I/N` of the seeds, counting I from 0")
 	f.BoolVar(&o.Portable, "portable", true, "show the program only x86-64-v3, so that the trace replays on other processors")
@@ -71,7 +68,8 @@ func newHuntCommand() *cobra.Command {
 }
 
 func (o *huntOptions) configure(cmd *cobra.Command, args []string) (err error) {
-	if o.Argv, o.Shards = args, 1; len(args) == 0 {
+	o.Argv, o.Shards = args, 1
+	if len(args) == 0 {
 		return errors.New("name a program to hunt a failure in")
 	}
 	if !cmd.Flags().Changed("jobs") {
@@ -89,7 +87,8 @@ func (o *huntOptions) configure(cmd *cobra.Command, args []string) (err error) {
 		o.Seed = uint64(rand.Uint32())
 	}
 	if o.failOn != "" {
-		if o.FailOn, err = regexp.Compile("(?m)" + o.failOn); err != nil {
+		o.FailOn, err = regexp.Compile("(?m)" + o.failOn)
+		if err != nil {
 			return fmt.Errorf("--fail-on: %w", err)
 		}
 	}
@@ -103,42 +102,15 @@ func (o *huntOptions) run(cmd *cobra.Command, args []string) (caught bool, err e
 	if err := o.configure(cmd, args); err != nil {
 		return false, usageError(cmd, err)
 	}
-	home := store.Root()
-	if o.dir != "" {
-		if _, err := os.Lstat(o.dir); err == nil {
-			return false, fmt.Errorf("%s already exists; name a new folder", o.dir)
-		}
-		home = filepath.Dir(filepath.Clean(o.dir))
-	}
-	if o.Recorder, err = os.Executable(); err != nil {
-		return false, err
-	}
-	if err := os.MkdirAll(home, 0o700); err != nil {
-		return false, err
-	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
 	defer stop()
-	if o.Work, err = store.Scratch(home); err != nil {
-		return false, err
-	}
 	stdout, stderr := cmd.OutOrStdout(), cmd.ErrOrStderr()
 	o.Finished = func(run *hunt.Run) { o.showRun(stdout, stderr, run) }
 	run, err := hunt.Hunt(ctx, &o.Options)
 	if !o.asJSON && o.finished > 0 {
 		_, _ = fmt.Fprint(stderr, "\r\x1b[K")
 	}
-	if run != nil {
-		if o.dir == "" {
-			run.Trace, err = store.Adopt(run.Trace, o.Argv[0])
-		} else {
-			run.Trace, err = o.dir, store.Move(run.Trace, o.dir)
-		}
-		if err != nil {
-			return false, fmt.Errorf("a run failed, and its trace is still under %s: %w", o.Work, err)
-		}
-	}
-	err = errors.Join(err, os.RemoveAll(o.Work))
-	if store.Prune(); err != nil {
+	if err != nil {
 		return false, err
 	}
 	return run != nil, o.showResult(stdout, stderr, run)
@@ -162,7 +134,8 @@ type huntResultJSON struct {
 }
 
 func (o *huntOptions) showRun(stdout, stderr io.Writer, run *hunt.Run) {
-	if o.finished++; o.asJSON {
+	o.finished++
+	if o.asJSON {
 		_ = writeJSON(stdout, huntRunJSON{"run", run.Index, run.Seed, run.Took.Seconds(), run.Failure}) // the result's write reports it
 	} else {
 		_, _ = fmt.Fprintf(stderr, "\r\x1b[K%d of %d runs passed", o.finished, o.Runs)

@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"text/tabwriter"
 	"time"
 
@@ -94,7 +92,7 @@ func (o lsOptions) list(args []string) ([]lsEntry, error) {
 		if o.byTime && !a.Started.Equal(b.Started) {
 			return b.Started.Compare(a.Started)
 		}
-		return compareTraceNames(a.Name, b.Name)
+		return store.CompareNames(a.Name, b.Name)
 	})
 	if o.reverse {
 		slices.Reverse(entries)
@@ -102,18 +100,8 @@ func (o lsOptions) list(args []string) ([]lsEntry, error) {
 	return entries, nil
 }
 
-// compareTraceNames puts make-9 before make-10.
-func compareTraceNames(a, b string) int {
-	const digits = "0123456789"
-	return cmp.Or(cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)),
-		cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
-}
-
 func (e *lsEntry) inspect() {
-	e.Size = folderSize(e.Path)
-	if info, err := os.Stat(e.Path); err == nil && info.Mode().IsRegular() { // a pack
-		e.Size = info.Size()
-	}
+	e.Size = store.Size(e.Path)
 	t, err := openTrace([]string{e.Path})
 	if err != nil {
 		e.State, e.Error = "unreadable", err.Error()
@@ -133,18 +121,6 @@ func (e *lsEntry) inspect() {
 	if len(t.Processes) > 0 && t.Processes[0].Last != 0 {
 		e.ending, e.outcome = endingOf(t.Processes[0].Status), linux.FormatStatus(t.Processes[0].Status, linux.KilledBy)
 	}
-}
-
-// folderSize adds up the sizes of the files in dir, less their holes.
-func folderSize(dir string) (size int64) {
-	files, _ := os.ReadDir(dir)
-	for _, f := range files {
-		var st syscall.Stat_t
-		if syscall.Lstat(filepath.Join(dir, f.Name()), &st) == nil {
-			size += min(st.Size, st.Blocks*512)
-		}
-	}
-	return size
 }
 
 func (o lsOptions) print(out *bufio.Writer, entries []lsEntry) error {

@@ -5,16 +5,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/cli/launch"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record"
 	"github.com/reprise-dev/reprise/internal/signals"
@@ -80,10 +77,12 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 		return usageError(cmd, err)
 	}
 	stderr := cmd.ErrOrStderr()
-	if o.Path, err = findProgram(args[0]); err != nil {
+	o.Path, err = launch.Find(args[0])
+	if err != nil {
 		return cannotStart(args[0], err)
 	}
-	if o.Env, err = o.launch.prepare(cmd, o.Path, args); err != nil {
+	o.Env, err = o.launch.prepare(cmd, o.Path, args)
+	if err != nil {
 		return err
 	}
 	o.Argv, o.CPU = args, o.policy.processor(stderr)
@@ -133,38 +132,8 @@ func (o *recordOptions) createTrace() (*store.Recording, error) {
 	return store.CreateIn(o.Argv[0], header)
 }
 
-// findProgram searches PATH as a shell would.
-func findProgram(name string) (string, error) {
-	if strings.Contains(name, "/") {
-		return name, nil
-	}
-	path, err := exec.LookPath(name)
-	if err == nil || errors.Is(err, exec.ErrDot) {
-		return path, nil
-	}
-	if _, err := os.Stat(name); err == nil {
-		return "", fmt.Errorf("it is not in PATH; write ./%s for the file here", filepath.Base(name))
-	}
-	return "", errors.New("it is not in PATH; check the name, or give its path")
-}
-
 func cannotStart(name string, err error) error {
-	if refusal, ok := errors.AsType[tracee.ExecError](err); ok {
-		info, statErr := os.Stat(name)
-		switch {
-		case refusal.Errno == unix.ENOENT && (statErr == nil || !strings.Contains(name, "/")):
-			err = errors.New("its interpreter or loader is missing; check its #! line, and that it is built for x86-64")
-		case refusal.Errno == unix.ENOENT:
-			err = errors.New("there is no such file; check the path")
-		case statErr == nil && info.IsDir():
-			err = errors.New("it is a folder; name a program")
-		case refusal.Errno == unix.EACCES:
-			err = errors.New("it may not be executed; check its permissions (chmod +x)")
-		case refusal.Errno == unix.ENOEXEC:
-			err = errors.New("it is neither an x86-64 program nor a script with a #! line")
-		}
-	}
-	return exitError{statusCannotStart, fmt.Errorf("cannot record %s: %w", name, err)}
+	return exitError{statusCannotStart, fmt.Errorf("cannot record %s: %w", name, launch.Explain(name, err))}
 }
 
 func printStats(w io.Writer, s *record.Stats) {

@@ -14,7 +14,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
-// policyOptions are the flags of record that serve the search for a rare failure.
+// policyOptions are the flags of record that help to catch a rare failure.
 type policyOptions struct {
 	keep      string
 	killAfter time.Duration
@@ -28,7 +28,7 @@ func (o *recordOptions) addPolicyFlags(cmd *cobra.Command) {
 	f.Uint64Var(&o.Seed, "seed", 0, "draw the choices of --chaos from this `number` (default: random)")
 	f.BoolVar(&o.policy.portable, "portable", false, "show the program only x86-64-v3, so that the trace replays on other processors")
 	f.StringVar(&o.policy.keep, "keep", "all", "which traces to keep: `all`, or failed")
-	f.Var((*timeLimit)(&o.policy.killAfter), "kill-after", "kill the program after this `long`, such as 90s")
+	f.Var(timeLimit(&o.policy.killAfter), "kill-after", "kill the program after this `long`, such as 90s")
 }
 
 func (o *recordOptions) checkPolicy(cmd *cobra.Command) error {
@@ -43,7 +43,7 @@ func (o *recordOptions) checkPolicy(cmd *cobra.Command) error {
 	return nil
 }
 
-// processor returns the one that the program is to see.
+// processor describes the CPU as the program is to see it.
 func (o *policyOptions) processor(stderr io.Writer) trace.CPU {
 	c := cpu.Describe()
 	if !o.portable {
@@ -54,24 +54,3 @@ func (o *policyOptions) processor(stderr io.Writer) trace.CPU {
 	}
 	return cpu.Portable(c)
 }
-
-// timeLimit is the value of a flag. 0 means no limit.
-type timeLimit time.Duration
-
-func (l *timeLimit) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if err != nil || d < 0 {
-		return errors.New("write a duration such as 90s or 2m")
-	}
-	*l = timeLimit(d)
-	return nil
-}
-
-func (l *timeLimit) String() string {
-	if *l == 0 {
-		return "0"
-	}
-	return time.Duration(*l).String()
-}
-
-func (*timeLimit) Type() string { return "duration" }

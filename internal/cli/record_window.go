@@ -16,20 +16,20 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
-// leastWindow holds a small program, its C library and some events.
-const leastWindow = 4 << 20
+// minWindow holds a small program, its C library and some events.
+const minWindow = 4 << 20
 
 // windowOptions are the flags of record for snapshots and the flight recorder.
 type windowOptions struct {
 	snapshots          string
-	last               duration
+	last               time.Duration
 	maxSize, totalSize size
 	failures           int
 }
 
 func (o *recordOptions) addWindowFlags(cmd *cobra.Command) {
 	f, w := cmd.Flags(), &o.window
-	f.Var(&w.last, "last", "keep only about this `long` of the past, such as 30s")
+	f.Var(interval(&w.last), "last", "keep only about this `long` of the past, such as 30s")
 	f.Var(&w.maxSize, "max-size", "keep only as much of the past as fits in this `size`, such as 500MB")
 	f.IntVar(&w.failures, "keep-failures", 5, "with --last or --max-size, keep this `many` windows of this command's failures")
 	f.Var(&w.totalSize, "total-size", "with --last or --max-size, keep those and the live window within this `size`")
@@ -40,12 +40,11 @@ func (o *recordOptions) addWindowFlags(cmd *cobra.Command) {
 
 func (o *recordOptions) checkWindow(cmd *cobra.Command) error {
 	w, f := &o.window, cmd.Flags()
-	if o.NoSnapshots = w.snapshots == "off"; !o.NoSnapshots && w.snapshots != "auto" {
-		var every duration
-		if every.Set(w.snapshots) != nil {
+	o.NoSnapshots = w.snapshots == "off"
+	if !o.NoSnapshots && w.snapshots != "auto" {
+		if interval(&o.SnapshotEvery).Set(w.snapshots) != nil {
 			return fmt.Errorf("--snapshots takes auto, off, or an interval such as 5s, not %q", w.snapshots)
 		}
-		o.SnapshotEvery = time.Duration(every)
 	}
 	if w.last == 0 && w.maxSize == 0 {
 		if f.Changed("keep-failures") || f.Changed("total-size") {
@@ -53,17 +52,18 @@ func (o *recordOptions) checkWindow(cmd *cobra.Command) error {
 		}
 		return nil
 	}
-	switch w.maxSize = cmp.Or(w.maxSize, w.totalSize/2); {
+	w.maxSize = cmp.Or(w.maxSize, w.totalSize/2)
+	switch {
 	case o.NoSnapshots:
 		return errors.New("--last and --max-size need snapshots; drop --snapshots=off")
 	case w.failures < 1:
 		return errors.New("--keep-failures must be at least 1")
-	case w.maxSize > 0 && w.maxSize < leastWindow:
+	case w.maxSize > 0 && w.maxSize < minWindow:
 		return errors.New("a window needs at least 4MiB, for the mapped files and a snapshot; raise --max-size or --total-size")
 	case w.totalSize > 0 && w.totalSize < 2*w.maxSize:
 		return errors.New("--total-size must be at least twice --max-size, to hold one failure beside the live window")
 	}
-	o.Window = &record.Window{Limits: trace.Limits{Last: time.Duration(w.last), Size: int64(w.maxSize)}}
+	o.Window = &record.Window{Limits: trace.Limits{Last: w.last, Size: int64(w.maxSize)}}
 	return nil
 }
 
@@ -77,7 +77,7 @@ func (w *windowOptions) retire(out *store.Recording, stderr io.Writer) {
 	}
 }
 
-// openWindow makes out a flight recorder's, and returns what to call when the recording is over.
+// openWindow makes the recording a flight recorder's window, and returns what to call when the recording is over.
 func (o *recordOptions) openWindow(out *store.Recording, stderr io.Writer) (stop func()) {
 	if o.Window == nil {
 		return func() {}

@@ -9,7 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
-func init() { commands = append(commands, newRmCommand) }
+func init() { commands = append(commands, newRmCommand, newGcCommand) }
 
 func newRmCommand() *cobra.Command {
 	var force bool
@@ -38,4 +38,17 @@ A folder that reprise did not make is never removed, even with -f.`,
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "also remove traces that are damaged")
 	return cmd
+}
+
+func newGcCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "gc",
+		Short: "Free the stored copies of files that no trace uses, and unpacked packs",
+		Long: `Free the stored copies of files that no trace uses, the unpacked copies of packs that
+are not open, and what a killed hunt left. No trace is removed.`,
+		Args: atMostArgs(0),
+		Run: func(cmd *cobra.Command, _ []string) {
+			notify(cmd.ErrOrStderr(), "freed %s", humanSize(store.Collect()))
+		},
+	}
 }

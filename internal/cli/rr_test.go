@@ -13,7 +13,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/cli/rrcompat"
 )
 
-var update = flag.Bool("update", false, "rewrite the tables in docs/rr-compatibility.md")
+var update = flag.Bool("update", false, "rewrite reprise.1 and the tables in docs/rr-compatibility.md")
 
 // A flag that reprise gains or loses must change its row too.
 func TestRRTableMatchesTheCommands(t *testing.T) {

@@ -55,14 +55,3 @@ func endingOf(status int32) ending {
 	}
 	return ending{ExitCode: new(ws.ExitStatus())}
 }
-
-func humanSize(n int64) string {
-	if n < 1024 {
-		return fmt.Sprintf("%dB", n)
-	}
-	size, units := float64(n)/1024, "KMGTPE"
-	for size >= 1024 {
-		size, units = size/1024, units[1:]
-	}
-	return fmt.Sprintf("%.1f%c", size, units[0])
-}

@@ -26,14 +26,14 @@ func uncachedGoFlags() string {
 }
 
 // leaveTerminal keeps runs from opening our terminal, and reports whether each needs a session of its own for that.
-// A session is the last resort: where the scheduler shares time by session, it escapes nice.
+// A session is the last resort: with the kernel's autogroup scheduling, a new session escapes nice.
 func leaveTerminal() (needsSession bool) {
 	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(tty) //nolint:errcheck // read-only
-	// Its keys still signal our process group. But if the session's leader left, all would be hung up on.
+	// After TIOCNOTTY, Ctrl-C still reaches our process group. A session leader cannot use it, since the session would get SIGHUP.
 	session, _ := unix.Getsid(0)
 	return session == os.Getpid() || unix.IoctlSetInt(tty, unix.TIOCNOTTY, 0) != nil
 }

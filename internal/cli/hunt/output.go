@@ -12,8 +12,8 @@ import (
 // tailSize is how much of a run's output is kept to show.
 const tailSize = 4 << 10
 
-// sift divides what a recorder printed into the program's output, and its own warnings that the trace may not be portable.
-func sift(f *os.File) (program io.Reader, warnings []string) {
+// splitOutput divides what a recorder printed into the program's output, and its own warnings that the trace may not be portable.
+func splitOutput(f *os.File) (program io.Reader, warnings []string) {
 	const prefix, endless = "reprise: ", 1 << 62
 	var parts []io.Reader
 	var start, end int64

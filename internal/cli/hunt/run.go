@@ -19,8 +19,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-// unfit matches what glibc and Go say when a program is built for more than it is shown.
-var unfit = regexp.MustCompile(`CPU ISA level is lower than required|only be run on AMD64 processors with v4`)
+// needsNewerCPU matches what glibc and Go say when a program is built for more than it is shown.
+var needsNewerCPU = regexp.MustCompile(`CPU ISA level is lower than required|only be run on AMD64 processors with v4`)
 
 // collision matches what programs say when they meet another copy of themselves.
 var collision = regexp.MustCompile(`(?i)address already in use|EADDRINUSE|text file busy|file exists|database is locked`)
@@ -33,7 +33,7 @@ type Run struct {
 	// Failure says how it failed, or is empty.
 	Failure string
 	Trace   string
-	Output  string // the last of it
+	Output  string // the last 4 KB of it
 	// Collided is set if the failure may be the fault of runs that went on beside it.
 	Collided bool
 	// Warnings say why the trace may not replay on other processors.
@@ -43,12 +43,12 @@ type Run struct {
 }
 
 func (o *Options) run(ctx context.Context, index int) (*Run, error) {
-	run := &Run{Index: index, Seed: o.Seed + uint64(index*o.Shards+o.Shard), dir: filepath.Join(o.Work, strconv.Itoa(index))}
+	run := &Run{Index: index, Seed: o.Seed + uint64(index*o.Shards+o.Shard), dir: filepath.Join(o.work, strconv.Itoa(index))}
 	run.Trace = filepath.Join(run.dir, "trace")
 	if err := os.Mkdir(run.dir, 0o700); err != nil {
 		return run, err
 	}
-	// Socket paths are short, so this one is not under Work.
+	// A socket's path has a low limit on its length, so TMPDIR is not under work.
 	tmp, err := os.MkdirTemp("", "hunt")
 	if err != nil {
 		return run, err
@@ -60,7 +60,7 @@ func (o *Options) run(ctx context.Context, index int) (*Run, error) {
 	}
 	defer output.Close() //nolint:errcheck // only read by us
 
-	cmd := exec.CommandContext(ctx, o.Recorder, append([]string{"record", "--chaos", "--seed", strconv.FormatUint(run.Seed, 10),
+	cmd := exec.CommandContext(ctx, o.recorder, append([]string{"record", "--chaos", "--seed", strconv.FormatUint(run.Seed, 10),
 		"--portable=" + strconv.FormatBool(o.Portable), "--kill-after", o.Timeout.String(), "--env", "TMPDIR=" + tmp, "-o", run.Trace, "--"}, o.Argv...)...)
 	cmd.Env = append(os.Environ(), "REPRISE_HUNT_RUN="+strconv.Itoa(run.Index), "GOFLAGS="+uncachedGoFlags())
 	cmd.Stdout, cmd.Stderr = output, output
@@ -70,7 +70,7 @@ func (o *Options) run(ctx context.Context, index int) (*Run, error) {
 		return run, err
 	}
 	if o.Timeout > 0 {
-		defer time.AfterFunc(o.Timeout, func() { rouse(cmd.Process) }).Stop()
+		defer time.AfterFunc(o.Timeout, func() { keepContinuing(cmd.Process) }).Stop()
 	}
 	_ = cmd.Wait() // the trace says how it ended
 	run.Took = time.Since(began)
@@ -80,7 +80,7 @@ func (o *Options) run(ctx context.Context, index int) (*Run, error) {
 // read fills in what a run printed, and reports whether that matches FailOn.
 func (o *Options) read(run *Run, output *os.File) (matched bool) {
 	var last tail
-	printed, warnings := sift(output)
+	printed, warnings := splitOutput(output)
 	printed = io.TeeReader(printed, &last)
 	matched = o.FailOn != nil && o.FailOn.MatchReader(bufio.NewReader(printed))
 	_, _ = io.Copy(io.Discard, printed)
@@ -88,7 +88,7 @@ func (o *Options) read(run *Run, output *os.File) (matched bool) {
 	return matched
 }
 
-// judge goes by the trace, since the recorder's own statuses are ones that a program can have too.
+// judge sets run.Failure. It reads the status from the trace, since the recorder's own exit codes could also be the program's.
 func (o *Options) judge(run *Run, matched bool) error {
 	t, err := trace.Open(run.Trace)
 	if err == nil {
@@ -109,15 +109,15 @@ func (o *Options) judge(run *Run, matched bool) error {
 	case matched:
 		run.Failure = fmt.Sprintf("printed a match for %s", o.FailOn)
 	}
-	if run.Failure != "" && o.Portable && unfit.MatchString(run.Output) {
+	if run.Failure != "" && o.Portable && needsNewerCPU.MatchString(run.Output) {
 		return errors.New("the program is built for more than x86-64-v3, which is all that hunt shows it; use --portable=false")
 	}
 	run.Collided = run.Failure != "" && o.Jobs > 1 && collision.MatchString(run.Output)
 	return nil
 }
 
-// rouse continues a recorder that has stopped along with its program, so that it can end a run whose time is up.
-func rouse(recorder *os.Process) {
+// keepContinuing continues a recorder that has stopped along with its program, so that it can end a run whose time is up.
+func keepContinuing(recorder *os.Process) {
 	for recorder.Signal(syscall.SIGCONT) == nil {
 		time.Sleep(time.Second)
 	}

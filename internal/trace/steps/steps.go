@@ -13,15 +13,34 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
+// These names are part of the --json output, so they must not change.
 var (
-	// KindNames are part of the --json output, so they must not change.
 	KindNames = []string{
 		trace.KindExec: "exec", trace.KindStart: "start", trace.KindEnter: "enter",
 		trace.KindSyscall: "syscall", trace.KindInstruction: "instruction", trace.KindSignal: "signal",
 		trace.KindPause: "pause", trace.KindMemory: "memory", trace.KindExit: "exit", trace.KindSnapshot: "snapshot",
 	}
-	instructionNames = map[uint32]string{trace.NrCPUID: "cpuid", trace.NrRDTSC: "rdtsc", trace.NrRDTSCP: "rdtscp"}
+	PointNames = []string{
+		trace.Here: "here", trace.AtSyscall: "syscall", trace.AtFault: "fault",
+		trace.AfterCalls: "calls", trace.AtMoment: "moment",
+	}
+	OpNames = []string{
+		trace.OpWrite: "write", trace.OpMap: "map", trace.OpUnmap: "unmap", trace.OpProtect: "protect",
+		trace.OpRemap: "remap", trace.OpAdvise: "advise", trace.OpObject: "object",
+		trace.OpObjectWrite: "object_write", trace.OpSpawn: "spawn", trace.OpOutput: "output",
+		trace.OpStubs: "stubs", trace.OpPatch: "patch", trace.OpCloned: "cloned",
+	}
 )
+
+// Name looks v up in one of those lists.
+func Name[T ~uint8](names []string, v T) string {
+	if int(v) < len(names) {
+		return names[v]
+	}
+	return fmt.Sprintf("unknown_%d", v)
+}
+
+var instructionNames = map[uint32]string{trace.NrCPUID: "cpuid", trace.NrRDTSC: "rdtsc", trace.NrRDTSCP: "rdtscp"}
 
 // A Step is an event, or an agent's record made to look like one.
 type Step struct {
@@ -37,12 +56,7 @@ type Step struct {
 func (s *Step) ByAgent() bool { return s.Carrier != nil }
 
 // Kind names the step's kind.
-func (s *Step) Kind() string {
-	if int(s.Event.Kind) < len(KindNames) {
-		return KindNames[s.Event.Kind]
-	}
-	return fmt.Sprintf("unknown_%d", s.Event.Kind)
-}
+func (s *Step) Kind() string { return Name(KindNames, s.Event.Kind) }
 
 // CallName names the system call or instruction in Event.Syscall.
 func (s *Step) CallName() string {

@@ -52,6 +52,9 @@ func holdNew(parent, prefix string) (string, error) {
 // Scratch makes a folder in parent for traces that may not be kept. If this process
 // dies before it has removed the folder, the next Scratch there or Collect does.
 func Scratch(parent string) (string, error) {
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return "", err
+	}
 	sweepScratch(parent)
 	return holdNew(parent, scratchPrefix)
 }

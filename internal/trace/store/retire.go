@@ -69,9 +69,8 @@ func (r *Recording) Retire(keep Retention) (removed []string) {
 	return removed
 }
 
-var numberedName = regexp.MustCompile(`^(?s)(.*)-(0|[1-9]\d*)$`)
-
 func (r *Recording) finishedWindows() (windows []pastWindow) {
+	numberedName := regexp.MustCompile(`^(?s)(.*)-(0|[1-9]\d*)$`)
 	root, own := filepath.Split(r.Dir())
 	entries, _ := os.ReadDir(root)
 	for _, e := range entries {
