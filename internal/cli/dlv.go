@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/frontend/delve"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -63,7 +63,7 @@ func (o *replayOptions) debugInDelve(cmd *cobra.Command, t *trace.Trace, afterDa
 		return exitError{statusBadChoice, errors.New("with Delve, -i and --fullname cannot be used, and -x only once")}
 	}
 	// Delve would report a bad choice as "EOF".
-	if _, err := o.choose(io.Discard, t); err != nil {
+	if _, err := session.Choose(t, o.Target); err != nil {
 		return err
 	}
 	const flagsVariable = "DELVE_RR_REPLAY_FLAGS"

@@ -15,6 +15,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/analysis/lanes"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
 	"github.com/reprise-dev/reprise/internal/trace/store"
@@ -77,7 +78,7 @@ func (o *dumpOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer t.Close()
-	if err := checkInWindow(t, trace.Seq(o.to)); err != nil {
+	if err := (session.Range{To: trace.Seq(o.to)}).Check(t); err != nil {
 		return err
 	}
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)

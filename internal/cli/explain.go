@@ -3,11 +3,11 @@ package cli
 import (
 	"bufio"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/analysis/explain"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/timeline"
 )
 
@@ -27,34 +27,23 @@ With --to, a process that is still running at that event is explained as it
 stands there. Nothing before --from is searched.`,
 		Args: atMostArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			t, err := o.openTrace(cmd, args)
-			if err != nil {
-				return err
-			}
-			defer t.Close()
-			match, err := o.choose(cmd, t)
-			if err != nil {
-				return err
-			}
 			m := newMeter(cmd.ErrOrStderr())
-			report, err := explain.Explain(t, match.Process, explain.Options{From: o.from, To: max(o.to, 1), Progress: m.show})
-			if m.clear(); err != nil {
-				return err
-			}
-			if o.json {
-				return writeJSON(cmd.OutOrStdout(), report)
-			}
-			return writeLines(cmd.OutOrStdout(), report.Text(func(p timeline.Position) string { return replayCommand(t, p) }))
+			return o.ask(cmd, args, m, nil, func(s *session.Session) error { // The report has the replay's warnings.
+				report, err := explain.Explain(cmd.Context(), s, session.Range{From: o.From, To: max(o.To, 1)})
+				m.clear()
+				if err != nil {
+					return err
+				} else if o.json {
+					return writeJSON(cmd.OutOrStdout(), report)
+				}
+				out := bufio.NewWriter(cmd.OutOrStdout())
+				for _, line := range report.Text(func(p timeline.Position) string { return replayCommand(s.Trace, p) }) {
+					fmt.Fprintln(out, printable(line))
+				}
+				return out.Flush()
+			})
 		},
 	}
 	o.addFlags(cmd)
 	return cmd
-}
-
-func writeLines(w io.Writer, lines []string) error {
-	out := bufio.NewWriter(w)
-	for _, line := range lines {
-		fmt.Fprintln(out, printable(line))
-	}
-	return out.Flush()
 }

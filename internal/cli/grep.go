@@ -11,7 +11,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/safetext"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/trace/culprit"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
 
@@ -72,7 +71,7 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer t.Close()
-	sel, err := o.selection(t)
+	sel, err := o.Select(t, o.process)
 	if err != nil {
 		return err
 	}
@@ -80,7 +79,7 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 	var first timeline.Position
 	stderr := cmd.ErrOrStderr()
 	o.warnIfWindow(stderr, t)
-	err = output.Lines(t, output.Query{Selection: sel, Warn: func(message string) { notify(stderr, "%s", message) }}, func(l *output.Line) error {
+	err = output.Lines(cmd.Context(), t, output.Query{Selection: sel, Warn: func(message string) { notify(stderr, "%s", message) }}, func(l *output.Line) error {
 		lines++
 		w, ok := findMatch(re, l, sel)
 		if !ok {
@@ -150,21 +149,4 @@ type lineJSON struct {
 func lineObject(t *trace.Trace, l *output.Line, w output.Write) lineJSON {
 	place := placeJSON{w.Position(), w.Seq, w.Time, w.Pid, w.Tid, replayCommand(t, w.Position())}
 	return lineJSON{place, l.Stream(), string(l.Text), l.First().Seq, l.Last().Seq}
-}
-
-// selection is the range, in every process that -p matches.
-func (o *queryOptions) selection(t *trace.Trace) (steps.Selection, error) {
-	sel := steps.Selection{From: o.from, To: o.to}
-	if o.process == "" {
-		return sel, nil
-	}
-	matches, err := culprit.Find(t, o.process)
-	if err != nil {
-		return sel, exitError{statusBadChoice, err}
-	}
-	sel.Processes = map[*trace.Process]bool{}
-	for _, m := range matches {
-		sel.Processes[m.Process] = true
-	}
-	return sel, nil
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/analysis/query"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
-	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
@@ -39,12 +39,6 @@ operators. One that starts with - goes after --.`,
 	return cmd
 }
 
-type passJSON struct {
-	resultJSON
-	*source.Place
-	Values []query.Value `json:"values"`
-}
-
 func (o *logOptions) run(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return usageError(cmd, fmt.Errorf("name a location, such as main.c:12 or main"))
@@ -62,11 +56,8 @@ func (o *logOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return usageError(cmd, err)
 	}
-	return o.sweep(cmd, name, "pass", "passes", func(q query.Options, print printResult) error {
-		return query.Log(q, at, exprs, func(p *query.Pass) error {
-			if o.json {
-				return print(&p.Moment, "", passJSON{resultOf(&p.Moment), &p.Place, append([]query.Value{}, p.Values...)})
-			}
+	return o.sweep(cmd, name, "pass", "passes", func(s *session.Session, q query.Options, print printResult) error {
+		return query.Log(cmd.Context(), s, q, at, exprs, func(p *query.Pass) error {
 			var line strings.Builder
 			line.WriteString(shortPlace(p.Place))
 			for i, v := range p.Values {
@@ -75,7 +66,7 @@ func (o *logOptions) run(cmd *cobra.Command, args []string) error {
 				}
 				fmt.Fprintf(&line, " %s=%s", v.Expr, cmp.Or(v.Text, "<"+v.Error+">"))
 			}
-			return print(&p.Moment, line.String(), nil)
+			return print(&p.Result, line.String(), p)
 		})
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/frontend/delve"
 	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -23,9 +24,8 @@ const (
 type replayOptions struct {
 	autopilot, quiet, mark bool
 
-	process, fork string
-	start         positionFlag
-	toEnd         bool
+	session.Target
+	toEnd bool
 
 	serve, keep bool
 	host        string
@@ -55,9 +55,9 @@ Unless -p, -f or -g says otherwise, it opens the process that made the run fail.
 	f.BoolVarP(&o.autopilot, "autopilot", "a", false, "replay to the end with no debugger, and exit 0 if the replay was faithful")
 	f.BoolVarP(&o.quiet, "no-redirect-output", "q", false, "do not echo the program's output")
 	f.BoolVarP(&o.mark, "mark-stdio", "M", false, "tag each write with its process and event")
-	f.StringVarP(&o.process, "onprocess", "p", "", "debug the process with this `PID|NAME`, from its exec")
-	f.StringVarP(&o.fork, "onfork", "f", "", "debug the process with this `PID`, from its fork")
-	f.VarP(&o.start, "goto", "g", "start just after this `EVENT`, or at a position that a query printed")
+	f.StringVarP(&o.Process, "onprocess", "p", "", "debug the process with this `PID|NAME`, from its exec")
+	f.StringVarP(&o.Fork, "onfork", "f", "", "debug the process with this `PID`, from its fork")
+	f.VarP(positionFlag{&o.Position}, "goto", "g", "start just after this `EVENT`, or at a position that a query printed")
 	f.BoolVarP(&o.toEnd, "goto-exit", "e", false, "start at the fatal signal, or else at the end")
 	f.Uint16VarP(&o.port, "dbgport", "s", 0, "start no debugger, and wait for one on this `PORT`; 0 picks a free one")
 	f.StringVarP(&o.host, "dbghost", "h", "127.0.0.1", "start no debugger, and wait for one on this `ADDRESS`")
@@ -111,8 +111,8 @@ func (o *replayOptions) run(cmd *cobra.Command, args []string) error {
 		return o.debug(cmd, t, debuggerArgs)
 	}
 	plans, echo := replay.Plans(t), o.echo(cmd.OutOrStdout(), cmd.ErrOrStderr())
-	if o.process != "" || o.fork != "" {
-		match, err := o.choose(cmd.ErrOrStderr(), t)
+	if o.Process != "" || o.Fork != "" {
+		match, err := choose(cmd.ErrOrStderr(), t, o.Target)
 		if err != nil {
 			return err
 		}

@@ -1,8 +1,8 @@
 package cli
 
 import (
+	"context"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -15,7 +15,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/signals"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/trace/culprit"
 )
 
 // debug serves the trace to a debugger, and starts that unless told only to serve.
@@ -33,74 +32,83 @@ func (o *replayOptions) debug(cmd *cobra.Command, t *trace.Trace, debuggerArgs [
 	if err != nil {
 		return fmt.Errorf("cannot wait for a debugger: %w; -s 0 picks a free port", err)
 	}
-	d := &door{listener: listener}
-	defer d.close()
+	defer listener.Close() //nolint:errcheck // Serve may have closed it
+	ctx, hangUp := context.WithCancel(cmd.Context())
+	defer hangUp()
 	warnIfIncomplete(stderr, t)
 	server, err := o.openServer(cmd, t)
 	if err != nil {
 		return err
 	}
-	defer server.Timeline.Close()
+	defer server.Close()
 	defer server.Files.Close()
 
 	caught := signals.Catch()
 	defer signal.Stop(caught)
+	serve := func(keep bool) error {
+		return server.Serve(ctx, listener, keep, func(err error) { notify(stderr, "%v", err) })
+	}
 	if !o.serve {
-		return o.launch(stderr, server, d, caught, debuggerArgs)
+		debugger, err := o.startDebugger(server, listener.Addr(), caught, debuggerArgs)
+		if err != nil {
+			return err
+		}
+		ended := make(chan error, 1)
+		go func() {
+			ended <- debugger.Wait()
+			hangUp()
+		}()
+		if err := serve(true); err != nil {
+			notify(stderr, "%v", err)
+		}
+		return debuggerStatus(<-ended)
 	}
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		notify(stderr, "anyone who can reach %s can read this trace and run code in its replay", listener.Addr())
 	}
 	go func() {
 		<-caught
-		d.close()
+		hangUp()
 	}()
 	fmt.Fprint(stderr, server.LaunchLine(listener.Addr().String()))
-	return d.serve(stderr, server, o.keep)
+	return serve(o.keep)
 }
 
-// openServer takes a timeline to where the flags say that debugging starts.
+// openServer takes a session to where the flags say that debugging starts.
 func (o *replayOptions) openServer(cmd *cobra.Command, t *trace.Trace) (*gdb.Server, error) {
 	stderr := cmd.ErrOrStderr()
-	match, err := o.choose(stderr, t)
+	choice, err := choose(stderr, t, o.Target)
 	if err != nil {
 		return nil, err
 	}
-	meter := newMeter(stderr)
-	defer meter.clear()
-	echo, fromFork := o.echo(cmd.OutOrStdout(), stderr), o.fork != ""
-	if programs := culprit.Programs(t, match.Process); o.start.given() && (o.process == "" || o.start.Pid != 0) && len(programs) > 0 {
-		fromFork = fromFork || o.start.Event < programs[0].First
-	}
-	tl, err := timeline.Open(t, match.Process, timeline.Options{FromFork: fromFork, Progress: meter.show,
-		Warn: func(message string) { notify(os.Stderr, "%s", message) },
-		Output: func(seq trace.Seq, pid trace.Tid, fd int, data []byte) error {
-			meter.clear()
-			return echo(seq, pid, fd, data)
-		}})
+	meter, echo := newMeter(stderr), o.echo(cmd.OutOrStdout(), stderr)
+	s, err := meter.open(t, choice, timeline.Options{Warn: meter.notify, Output: func(seq trace.Seq, pid trace.Tid, fd int, data []byte) error {
+		meter.clear()
+		return echo(seq, pid, fd, data)
+	}})
 	if err != nil {
 		return nil, err
 	}
-	server := &gdb.Server{Timeline: tl, Files: gdb.NewFiles(t), Begin: tl.Event(), Settled: meter.clear}
+	err = s.Do(cmd.Context(), func() (err error) {
+		switch {
+		case o.toEnd:
+			_, err = s.SeekEnd()
+		case o.Position != timeline.Position{}:
+			_, err = s.SeekPosition(o.Position)
+		case s.Entry > s.First:
+			_, err = s.Seek(s.Entry)
+		}
+		return err
+	})
+	meter.clear()
+	if s.Stop.Reason == timeline.Diverged {
+		notify(stderr, "%v; earlier history can still be debugged", err)
+	} else if err != nil {
+		s.Close()
+		return nil, err
+	}
+	server := &gdb.Server{Session: s, Files: gdb.NewFiles(s), Settled: meter.clear}
 	server.Files.Disposable = o.serve && calledAsRR(cmd)
-	if !fromFork && match.Program != nil {
-		server.Begin = max(server.Begin, match.Program.First)
-	}
-	switch {
-	case o.toEnd:
-		server.Stop, err = tl.SeekEnd()
-	case o.start.given():
-		server.Stop, err = tl.SeekPosition(o.start.Position)
-	case server.Begin > tl.Event():
-		server.Stop, err = tl.Seek(server.Begin)
-	}
-	if meter.clear(); err != nil {
-		tl.Close()
-		return nil, err
-	}
-	if server.Stop.Reason == timeline.Diverged {
-		notify(stderr, "%v; earlier history can still be debugged", server.Stop.Err)
-	}
 	return server, nil
 }
 
@@ -121,28 +129,18 @@ func (o *replayOptions) debuggerArguments(afterDash []string) (args []string) {
 	return append(append(args, o.options...), afterDash...)
 }
 
-// launch runs the debugger, serves it until it exits, and passes on its exit status.
-func (o *replayOptions) launch(stderr io.Writer, server *gdb.Server, d *door, caught <-chan os.Signal, afterDash []string) error {
-	args, err := server.Arguments(o.debugger, d.listener.Addr().String(), o.debuggerArguments(afterDash))
+// startDebugger runs the debugger on our terminal, and passes on the signals that the terminal does not send it.
+func (o *replayOptions) startDebugger(server *gdb.Server, address net.Addr, caught <-chan os.Signal, afterDash []string) (*exec.Cmd, error) {
+	args, err := server.Arguments(o.debugger, address.String(), o.debuggerArguments(afterDash))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	debugger := exec.Command(o.debugger, args...)
 	debugger.Stdin, debugger.Stdout, debugger.Stderr = os.Stdin, os.Stdout, os.Stderr
 	debugger.Env = append(os.Environ(), "GDB_UNDER_RR=1")
-	ended := make(chan error, 1)
-	// The tracer's thread waits for any child of its own, so the debugger must be another thread's.
-	go func() {
-		defer d.close()
-		if err := debugger.Start(); err != nil {
-			ended <- fmt.Errorf("cannot start the debugger: %w", err)
-			return
-		}
-		go signals.Forward(caught, debugger.Process.Signal)
-		ended <- debugger.Wait()
-	}()
-	if err := d.serve(stderr, server, true); err != nil {
-		notify(stderr, "%v", err)
+	if err := debugger.Start(); err != nil {
+		return nil, fmt.Errorf("cannot start the debugger: %w", err)
 	}
-	return debuggerStatus(<-ended)
+	go signals.Forward(caught, debugger.Process.Signal)
+	return debugger, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/diag"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
@@ -120,8 +121,10 @@ func reportError(stderr io.Writer, err error) int {
 			return exit.status
 		}
 		status = exit.status
-	} else if _, ok := errors.AsType[*trace.Error](err); ok {
+	} else if _, ok := errors.AsType[*trace.Error](err); ok || errors.Is(err, session.ErrNoProcess) {
 		status = statusBadTrace
+	} else if _, ok := errors.AsType[session.ChoiceError](err); ok {
+		status = statusBadChoice
 	}
 	notify(stderr, "%v", err)
 	return status

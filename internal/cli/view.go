@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -16,6 +15,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/analysis/lanes"
 	"github.com/reprise-dev/reprise/internal/analysis/output"
 	"github.com/reprise-dev/reprise/internal/frontend/view"
+	"github.com/reprise-dev/reprise/internal/session"
+	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
@@ -60,7 +61,7 @@ func (o *viewOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer t.Close()
-	sel, err := o.selection(t)
+	sel, err := o.Select(t, o.process)
 	if err != nil {
 		return err
 	}
@@ -113,7 +114,7 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 	}
 
 	warn := func(message string) { notify(cmd.ErrOrStderr(), "%s", message) }
-	err := output.Lines(t, output.Query{Selection: sel, Warn: warn}, func(l *output.Line) error {
+	err := output.Lines(cmd.Context(), t, output.Query{Selection: sel, Warn: warn}, func(l *output.Line) error {
 		w := l.LastBy(sel.To)
 		if page.Output.Add(l, w); o.json {
 			return writeJSON(out, viewLine{typeJSON{"line"}, lineObject(t, l, w)})
@@ -141,15 +142,20 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 
 // explain gives no report for a process that succeeded.
 func (o *viewOptions) explain(cmd *cobra.Command, t *trace.Trace) (*explain.Report, error) {
-	match, err := (&replayOptions{process: o.process}).choose(io.Discard, t)
+	choice, err := session.Choose(t, session.Target{Process: o.process})
 	if err != nil {
 		return nil, err
-	} else if p := match.Process; p.Last != 0 && p.Status == 0 {
+	} else if p := choice.Process; p.Last != 0 && p.Status == 0 {
 		return nil, nil
 	}
 	m := newMeter(cmd.ErrOrStderr())
 	defer m.clear()
-	return explain.Explain(t, match.Process, explain.Options{From: o.from, To: o.to, Progress: m.show})
+	s, err := m.open(t, choice, timeline.Options{})
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	return explain.Explain(cmd.Context(), s, o.Range)
 }
 
 // sentence gives a message its capital and its full stop.

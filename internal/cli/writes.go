@@ -9,6 +9,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/analysis/query"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
@@ -64,7 +65,7 @@ func (o *writesOptions) target(cmd *cobra.Command, args []string) (target query.
 }
 
 type writeResultJSON struct {
-	resultJSON
+	session.Result
 	*source.Place
 	Caller  *source.Place `json:"caller,omitempty"`
 	By      query.Cause   `json:"by"`
@@ -83,8 +84,8 @@ func (o *writesOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return usageError(cmd, err)
 	}
-	return o.sweep(cmd, args[:len(args)-1], "write", "writes", func(q query.Options, print printResult) error {
-		return query.Writes(q, target, func(w *query.Write) error {
+	return o.sweep(cmd, args[:len(args)-1], "write", "writes", func(s *session.Session, q query.Options, print printResult) error {
+		return query.Writes(cmd.Context(), s, q, target, func(w *query.Write) error {
 			name := target.Expr.Text
 			if w.Part != "" && !operand.MatchString(name) {
 				name = "(" + name + ")"
@@ -95,13 +96,13 @@ func (o *writesOptions) run(cmd *cobra.Command, args []string) error {
 				if w.Same && len(w.Old) > longestRepeated {
 					change = "unchanged"
 				}
-				return print(&w.Moment, fmt.Sprintf("%s: %s: %s", writerOf(w), name, change), nil)
+				return print(&w.Result, fmt.Sprintf("%s: %s: %s", writerOf(w), name, change), nil)
 			}
-			result := writeResultJSON{resultOf(&w.Moment), w.Place, w.Caller, w.Cause, "", w.Addr.String(), name, w.Old, w.New}
+			result := writeResultJSON{w.Result, w.Place, w.Caller, w.Cause, "", w.Addr.String(), name, w.Old, w.New}
 			if w.Call != nil {
 				result.Syscall = linux.CallName(uint64(w.Call.Nr))
 			}
-			return print(&w.Moment, "", result)
+			return print(&w.Result, "", result)
 		})
 	})
 }

@@ -41,7 +41,7 @@ func (f *follower) throughArithmetic(st *state, c cell, value uint64) (cell, err
 		return cell{}, f.origin(Constant, "The value is a fixed address, %s.", f.describe(cell{memory, value, 1}))
 	case input.bank == nowhere:
 		return cell{}, f.origin(Computed, "The value %s is computed (%s), and reprise cannot tell which input was wrong.", number(value), text)
-	case input.size == 8 && f.valid(before):
+	case input.size == 8 && f.Program().Accessible(before):
 		return cell{}, f.origin(Computed, "The value %s is computed from the valid pointer %s (%s).", number(value), hex(before), text)
 	}
 	return f.loaded(input)
@@ -52,7 +52,7 @@ func (f *follower) throughArithmetic(st *state, c cell, value uint64) (cell, err
 func (f *follower) suspect(st *state, a, b cell, scaled bool) (cell, error) {
 	first, _ := st.read(a)
 	second, _ := st.read(b)
-	switch validA, validB := a.size == 8 && f.valid(first), b.size == 8 && f.valid(second) && !scaled; {
+	switch validA, validB := a.size == 8 && f.Program().Accessible(first), b.size == 8 && f.Program().Accessible(second) && !scaled; {
 	case a.bank == nowhere:
 		return b, nil
 	case b.bank == nowhere || a == b:

@@ -23,7 +23,7 @@ const rustPanicStatus = 101
 var goFatal = []string{"runtime.fatalpanic", "runtime.fatalthrow", "runtime.sighandler"}
 
 // explainEnding starts at the end, and decides what kind it is.
-func (s *session) explainEnding(stop timeline.Stop) (err error) {
+func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 	r := s.report
 	if r.Site, err = s.site(); err != nil {
 		return err
@@ -50,17 +50,17 @@ func (s *session) explainEnding(stop timeline.Stop) (err error) {
 	return s.explainGivingUp()
 }
 
-func (s *session) whyUnfinished() string {
+func (s *explainer) whyUnfinished() string {
 	switch {
 	case s.ended():
 		return "It outlived the first process, so reprise ended it."
-	case s.To < s.trace.Last:
+	case s.To < s.Trace.Last:
 		return "The range of events ends before it does."
 	}
 	return "The recording ends before it does."
 }
 
-func (s *session) whoSent(stop timeline.Stop) string {
+func (s *explainer) whoSent(stop timeline.Stop) string {
 	const sentByKill, sentByQueue, sentByTkill = 0, -1, -6 // si_code, from <asm-generic/siginfo.h>
 	sender := trace.Tid(stop.Siginfo.Sender())
 	switch code := stop.Siginfo.Code(); {
@@ -70,10 +70,10 @@ func (s *session) whoSent(stop timeline.Stop) string {
 		return "It wrote to a pipe or a socket whose other end was closed."
 	case code != sentByKill && code != sentByQueue && code != sentByTkill || sender == 0:
 		return "The kernel sent the signal, as it does for a timer, a terminal or a limit."
-	case sender == s.process.Pid:
+	case sender == s.Process().Pid:
 		return "It sent the signal to itself."
 	}
-	for _, p := range s.trace.Processes {
+	for _, p := range s.Trace.Processes {
 		if p.Pid == sender && len(p.Argv) > 0 {
 			return fmt.Sprintf("Process %d (%s) sent the signal.", sender, p.Argv[0])
 		}
@@ -82,7 +82,7 @@ func (s *session) whoSent(stop timeline.Stop) string {
 }
 
 // faultOnStack finds the first fault that the ending thread was still handling, or dies of.
-func (s *session) faultOnStack(stop timeline.Stop) *trace.Event {
+func (s *explainer) faultOnStack(stop timeline.Stop) *trace.Event {
 	for i, call := range slices.Backward(s.stack().calls) {
 		e := s.history.faults[call.Regs.PC()]
 		if e == nil || call.Signal || call.At != call.Regs.PC() {
@@ -96,7 +96,7 @@ func (s *session) faultOnStack(stop timeline.Stop) *trace.Event {
 }
 
 // explainGivingUp explains a process that called abort, or exited with a status.
-func (s *session) explainGivingUp() error {
+func (s *explainer) explainGivingUp() error {
 	r := s.report
 	b, at := r.Site.Backtrace, r.Site.Backtrace.Own().Place()
 	switch {
@@ -131,7 +131,7 @@ func (s *session) explainGivingUp() error {
 		}
 	}
 	// A watchdog may have ended a hang.
-	if len(s.tl.Threads()) == 1 {
+	if len(s.Threads()) == 1 {
 		return nil
 	}
 	err := s.explainWaits()
@@ -142,8 +142,8 @@ func (s *session) explainGivingUp() error {
 }
 
 // breakAt has a breakpoint on each function whose symbol matches.
-func (s *session) breakAt(match func(symbol string) bool) (stops timeline.Stops) {
-	for _, m := range s.program().Modules {
+func (s *explainer) breakAt(match func(symbol string) bool) (stops timeline.Stops) {
+	for _, m := range s.Program().Modules {
 		for _, symbol := range m.Symbols() {
 			if symbol.Func && match(symbol.Name) {
 				stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: linux.Addr(symbol.Addr + m.Bias)})
@@ -154,7 +154,7 @@ func (s *session) breakAt(match func(symbol string) bool) (stops timeline.Stops)
 }
 
 // backTo goes to the last of some breakpoints, and returns nil if there is none.
-func (s *session) backTo(stops timeline.Stops) (*Site, error) {
+func (s *explainer) backTo(stops timeline.Stops) (*Site, error) {
 	if stop, ok, err := s.back(stops); !ok || err != nil {
 		if stop.Reason == timeline.AtBegin {
 			s.noteWindow()
@@ -165,7 +165,7 @@ func (s *session) backTo(stops timeline.Stops) (*Site, error) {
 }
 
 // findException finds the throw that std::terminate has reported, whose frames are gone.
-func (s *session) findException() error {
+func (s *explainer) findException() error {
 	if s.output.count("terminate called after throwing") == 0 && !s.report.Site.Backtrace.has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
 		return nil
 	}
@@ -178,15 +178,15 @@ func (s *session) findException() error {
 }
 
 // findEarlierFree goes back to the call of free that aborted, and then to the last one of the same pointer.
-func (s *session) findEarlierFree() error {
+func (s *explainer) findEarlierFree() error {
 	stops := s.breakAt(func(symbol string) bool { return symbol == "free" })
 	if _, ok, err := s.back(stops); !ok || err != nil {
 		return err
 	}
-	pointer := s.regs().Rdi
+	pointer := s.Regs().Rdi
 	var same probe.Test
 	same.Reg(int(rdi-rax), pointer)
-	site, err := s.backTo(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: s.regs().PC(), Condition: same.Code()}}})
+	site, err := s.backTo(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: s.Regs().PC(), Condition: same.Code()}}})
 	if site != nil {
 		s.report.Earlier = append(s.report.Earlier, Step{Kind: Freed, Site: site, Address: hex(pointer),
 			Summary: fmt.Sprintf("Thread %d last freed %s.", site.Tid, hex(pointer))})
@@ -195,7 +195,7 @@ func (s *session) findEarlierFree() error {
 }
 
 // findRustPanics goes back to before the stack was unwound. One panic often causes another, as by join().unwrap().
-func (s *session) findRustPanics() error {
+func (s *explainer) findRustPanics() error {
 	const mostPanics = 3
 	stops := s.breakAt(func(symbol string) bool {
 		return strings.Contains(symbol, "rust_panic") && strings.HasSuffix("::"+source.Demangle(symbol), "::rust_panic")
@@ -221,7 +221,7 @@ func (s *session) findRustPanics() error {
 }
 
 // followCanary goes back to the comparison that failed, and follows the frame's side of it.
-func (s *session) followCanary() error {
+func (s *explainer) followCanary() error {
 	const canaryOffset = 0x28 // in the thread's control block
 	calls := s.stack().calls
 	i := slices.IndexFunc(calls, func(a source.Activation) bool {
@@ -231,7 +231,7 @@ func (s *session) followCanary() error {
 		return nil
 	}
 	caller := calls[i+1]
-	g := s.graphAt(s.program().Entry(caller.At))
+	g := s.graphAt(s.Program().Entry(caller.At))
 	if g == nil {
 		return nil
 	}
@@ -252,7 +252,7 @@ func (s *session) followCanary() error {
 	if st.Op != x86asm.MOV {
 		return f.follow(st.operand(0))
 	}
-	st.instruction, _ = decode(s.tl.Space().Peek(st.next(), patch.MaxLen), st.next())
+	st.instruction, _ = decode(s.Space().Peek(st.next(), patch.MaxLen), st.next())
 	for i := range 2 {
 		if c := st.operand(i); st.Op == x86asm.CMP && c.bank == memory {
 			return f.follow(c)

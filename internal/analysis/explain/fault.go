@@ -14,10 +14,10 @@ import (
 )
 
 // explainFault goes to the instruction that raised e's signal, and says what was wrong with it.
-func (s *session) explainFault(e *trace.Event, stop timeline.Stop) (err error) {
+func (s *explainer) explainFault(e *trace.Event, stop timeline.Stop) (err error) {
 	r, info := s.report, siginfo(e)
-	if stop.Reason != timeline.AtSignal || s.tl.Event()+1 < e.Seq || s.tl.Event() >= e.Seq {
-		if _, err := s.moved(s.tl.SeekPosition(timeline.Position{Event: e.Seq - 1, End: true, Tid: e.Tid})); err != nil {
+	if stop.Reason != timeline.AtSignal || s.Event()+1 < e.Seq || s.Event() >= e.Seq {
+		if _, err := s.SeekPosition(timeline.Position{Event: e.Seq - 1, End: true, Tid: e.Tid}); err != nil {
 			return err
 		}
 		if r.Site, err = s.site(); err != nil {
@@ -45,7 +45,7 @@ func (s *session) explainFault(e *trace.Event, stop timeline.Stop) (err error) {
 		s.conclude(IllegalInstruction, "It reached a trap instruction in %s.", at)
 	case sig == unix.SIGILL:
 		s.conclude(IllegalInstruction, "It ran an instruction that this processor lacks, in %s.", at)
-	case !s.program().Executable(st.cpu.PC()):
+	case !s.Program().Executable(st.cpu.PC()):
 		return s.explainArrival(st.cpu.PC())
 	default:
 		return s.explainAccess(st, &info, e.Seq)
@@ -54,8 +54,8 @@ func (s *session) explainFault(e *trace.Event, stop timeline.Stop) (err error) {
 }
 
 // undoAttempt goes back from a fault to just before its instruction began.
-func (s *session) undoAttempt() (bool, error) {
-	pc := s.regs().PC()
+func (s *explainer) undoAttempt() (bool, error) {
+	pc := s.Regs().PC()
 	_, ok, err := s.back(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: pc}}})
 	return ok, err
 }
@@ -72,10 +72,10 @@ func (st *state) target() cell {
 }
 
 // explainArrival explains a thread that stands where no code is.
-func (s *session) explainArrival(pc linux.Addr) (err error) {
+func (s *explainer) explainArrival(pc linux.Addr) (err error) {
 	s.report.Fault.Address = hex(pc)
 	s.conclude(BadJump, "It arrived at %s, where there is no code.", hex(pc))
-	for s.regs().PC() == pc { // the first step undoes only the attempt
+	for s.Regs().PC() == pc { // the first step undoes only the attempt
 		if ok, err := s.stepBack(); !ok || err != nil {
 			return err
 		}
@@ -91,7 +91,7 @@ func (s *session) explainArrival(pc linux.Addr) (err error) {
 	return s.explainJump(st)
 }
 
-func (s *session) explainJump(st *state) error {
+func (s *explainer) explainJump(st *state) error {
 	r := s.report
 	to, _ := st.read(st.target())
 	r.Fault.Address, r.Fault.Instruction = hex(to), st.String()
@@ -134,7 +134,7 @@ func (st *state) accesses() (list []access) {
 // for one that is misaligned or beyond the address space.
 func (st *state) faulting(info *tracee.Siginfo) (found access, ok bool) {
 	for _, a := range st.accesses() {
-		if info.Code() == tracee.CodeKernel && !st.valid(a.start) || info.Code() != tracee.CodeKernel && a.span().Contains(info.Addr()) {
+		if info.Code() == tracee.CodeKernel && !st.Program().Accessible(a.start) || info.Code() != tracee.CodeKernel && a.span().Contains(info.Addr()) {
 			return a, true
 		}
 		if info.Code() == tracee.CodeKernel && a.size >= 16 && a.start%a.size != 0 {
@@ -144,11 +144,11 @@ func (st *state) faulting(info *tracee.Siginfo) (found access, ok bool) {
 	return found, ok
 }
 
-func (s *session) explainAccess(st *state, info *tracee.Siginfo, seq trace.Seq) error {
+func (s *explainer) explainAccess(st *state, info *tracee.Siginfo, seq trace.Seq) error {
 	r := s.report
 	at, addr := r.Site.Backtrace.Own().Place(), info.Addr()
 	a, ok := st.faulting(info)
-	if to, jumps := st.read(st.target()); !ok && jumps && !s.program().Executable(linux.Addr(to)) {
+	if to, jumps := st.read(st.target()); !ok && jumps && !s.Program().Executable(linux.Addr(to)) {
 		return s.explainJump(st)
 	}
 	if !ok {
@@ -170,7 +170,7 @@ func (s *session) explainAccess(st *state, info *tracee.Siginfo, seq trace.Seq) 
 	}
 	f, st := s.newFollower(), s.state()
 	c, err := f.suspect(st, registerCell(a.Base), registerCell(a.Index), a.Scale > 1)
-	if st.shape.Kind == patch.Rep && st.valid(st.value(a.Base)) { // it began well, and went too far
+	if st.shape.Kind == patch.Rep && st.Program().Accessible(st.value(a.Base)) { // it began well, and went too far
 		c = whole(rcx)
 	}
 	switch {
@@ -190,16 +190,16 @@ func (s *session) explainAccess(st *state, info *tracee.Siginfo, seq trace.Seq) 
 }
 
 // overflows reports whether an address that cannot be used is in the innermost frame of a stack that can.
-func (s *session) overflows(addr linux.Addr) bool {
+func (s *explainer) overflows(addr linux.Addr) bool {
 	call := s.innermost()
 	top := max(call.CFA, call.Regs.SP()+8)
 	// A call's own frame may lie wholly beyond the limit, but then its caller's has been used.
-	return !s.valid(uint64(addr)) && call.Regs.SP() <= addr+linux.PageSize && addr < top && top-call.Regs.SP() < 1<<40 &&
-		(s.valid(uint64(top)) || s.valid(uint64(top+linux.PageSize)))
+	return !s.Program().Accessible(uint64(addr)) && call.Regs.SP() <= addr+linux.PageSize && addr < top && top-call.Regs.SP() < 1<<40 &&
+		(s.Program().Accessible(uint64(top)) || s.Program().Accessible(uint64(top+linux.PageSize)))
 }
 
 func (st *state) whatIsAt(addr linux.Addr, a access, info *tracee.Siginfo) string {
-	switch m := st.program().MappingAt(addr); {
+	switch m := st.Program().MappingAt(addr); {
 	case addr == 0, m == nil && a.Base != 0 && st.value(a.Base) == 0 && (a.Index == 0 || a.Scale > 1):
 		return "through a null pointer"
 	case addr < linux.PageSize:
@@ -217,9 +217,9 @@ func (st *state) whatIsAt(addr linux.Addr, a access, info *tracee.Siginfo) strin
 }
 
 // findRevocation adds the call that took away the use of an address, if one did, and returns its event.
-func (s *session) findRevocation(addr linux.Addr, before trace.Seq) (trace.Seq, error) {
+func (s *explainer) findRevocation(addr linux.Addr, before trace.Seq) (trace.Seq, error) {
 	var last *trace.Event
-	err := s.events(s.history.space, func(e *trace.Event) error {
+	err := s.Events(s.history.space, s.To, func(e *trace.Event) error {
 		for i := range e.Ops {
 			switch op := &e.Ops[i]; {
 			case e.Seq >= before:
@@ -239,7 +239,7 @@ func (s *session) findRevocation(addr linux.Addr, before trace.Seq) (trace.Seq, 
 		return 0, err
 	}
 	return last.Seq, s.aside(func() error {
-		if _, err := s.moved(s.tl.SeekPosition(timeline.Position{Event: last.Seq, Tid: last.Tid})); err != nil {
+		if _, err := s.SeekPosition(timeline.Position{Event: last.Seq, Tid: last.Tid}); err != nil {
 			return err
 		}
 		site, err := s.site()

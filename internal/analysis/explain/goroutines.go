@@ -22,16 +22,16 @@ const (
 
 // goRuntime reads the Go runtime's data by the layout that its debug information gives.
 type goRuntime struct {
-	*session
+	*explainer
 	module *source.Module
 	g      *debuginfo.Type
 }
 
 // goRuntime returns nil for a program that is not Go's, or has no debug information.
-func (s *session) goRuntime() *goRuntime {
-	for _, m := range s.program().Modules {
+func (s *explainer) goRuntime() *goRuntime {
+	for _, m := range s.Program().Modules {
 		var g *debuginfo.Type
-		if m.IsGo() && m.Guard(func() error { g = s.catalog.Of(m.File).TypeNamed("runtime.g"); return nil }) == nil && g != nil {
+		if m.IsGo() && m.Guard(func() error { g = s.Catalog.Of(m.File).TypeNamed("runtime.g"); return nil }) == nil && g != nil {
 			return &goRuntime{s, m, g}
 		}
 	}
@@ -45,7 +45,7 @@ func (rt *goRuntime) field(g uint64, path ...string) (value uint64) {
 		addr, t := g, rt.g
 		for range deepest {
 			if t.Kind != debuginfo.Struct {
-				if value, _ = readCell(cell{memory, addr, uint64(t.Size)}, rt.tl.Space(), nil, nil); len(path) == 0 || value == 0 {
+				if value, _ = readCell(cell{memory, addr, uint64(t.Size)}, rt.Space(), nil, nil); len(path) == 0 || value == 0 {
 					break
 				}
 				addr, t, value = value, t.Elem(), 0
@@ -66,7 +66,7 @@ func (rt *goRuntime) field(g uint64, path ...string) (value uint64) {
 }
 
 func (rt *goRuntime) word(addr uint64) uint64 {
-	value, _ := source.Word(rt.tl.Space(), linux.Addr(addr))
+	value, _ := source.Word(rt.Space(), linux.Addr(addr))
 	return value
 }
 
@@ -82,7 +82,7 @@ func (rt *goRuntime) waitReason(g uint64) string {
 	table, _ := rt.module.Lookup("runtime.waitReasonStrings")
 	if at := stringSize * rt.field(g, "waitreason"); at < table.Size {
 		at += table.Addr + rt.module.Bias
-		return string(rt.tl.Space().Peek(linux.Addr(rt.word(at)), int(min(rt.word(at+8), longest))))
+		return string(rt.Space().Peek(linux.Addr(rt.word(at)), int(min(rt.word(at+8), longest))))
 	}
 	return ""
 }
@@ -90,7 +90,7 @@ func (rt *goRuntime) waitReason(g uint64) string {
 // registers finds where a goroutine is: on its thread, or where it left one.
 func (rt *goRuntime) registers(g, status uint64) (regs source.Registers) {
 	stack := linux.Range{Start: linux.Addr(rt.field(g, "stack", "lo")), End: linux.Addr(rt.field(g, "stack", "hi"))}
-	for _, t := range rt.tl.Threads() {
+	for _, t := range rt.Threads() {
 		if status != goRunning && status != goSyscall {
 			break
 		}
@@ -107,7 +107,7 @@ func (rt *goRuntime) registers(g, status uint64) (regs source.Registers) {
 }
 
 // listGoroutines reports those that run the program's own code, and returns their waits for mutexes.
-func (s *session) listGoroutines() (waits []*wait) {
+func (s *explainer) listGoroutines() (waits []*wait) {
 	const mostListed, mostRead = 200, 1 << 16
 	rt := s.goRuntime()
 	if rt == nil {
@@ -153,7 +153,7 @@ func (s *session) listGoroutines() (waits []*wait) {
 }
 
 // explainGo explains an ending that the Go runtime brought about.
-func (s *session) explainGo() error {
+func (s *explainer) explainGo() error {
 	b := s.report.Site.Backtrace
 	switch {
 	case b.has("runtime.checkdead"):
@@ -161,7 +161,7 @@ func (s *session) explainGo() error {
 	case slices.ContainsFunc(b, func(f Frame) bool { return strings.HasPrefix(f.Function, "testing.(*M).startAlarm") }):
 		s.conclude(Panic, "A test timed out.")
 	case b.has("runtime.sighandler"):
-		s.conclude(Signal, "The Go runtime ended it, on %s.", linux.SignalName(int(s.history.signals[s.tid])))
+		s.conclude(Signal, "The Go runtime ended it, on %s.", linux.SignalName(int(s.history.signals[s.Stop.Tid])))
 	case b.has("runtime.newstack") && b.has("runtime.throw"):
 		s.conclude(StackOverflow, "A goroutine's stack overflowed.")
 	case b.has("runtime.fatalpanic"):

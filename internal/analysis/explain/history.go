@@ -1,8 +1,6 @@
 package explain
 
 import (
-	"errors"
-	"io"
 	"slices"
 	"time"
 
@@ -19,8 +17,7 @@ const lastCalls = 5
 
 // history is what the trace says of the process's last program, with no replay.
 type history struct {
-	space  trace.SpaceID
-	failed []Call
+	space trace.SpaceID
 	// faults holds the last signal that each instruction raised.
 	faults map[linux.Addr]*trace.Event
 	// interrupted holds the call that each thread was last in, if a signal cut it short.
@@ -34,32 +31,17 @@ type history struct {
 	fromExec bool
 }
 
-// events visits the events of a space up to the end of the range.
-func (s *session) events(space trace.SpaceID, visit func(*trace.Event) error) error {
-	for cursor := s.trace.Events(space); ; {
-		e, err := cursor.Next()
-		if errors.Is(err, io.EOF) || err == nil && e.CallSeq(0) > s.To {
-			return nil
-		}
-		if err == nil {
-			err = visit(e)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func (s *session) readHistory() (*history, error) {
+func (s *explainer) readHistory() error {
 	h := &history{faults: map[linux.Addr]*trace.Event{}, interrupted: map[trace.Tid]*trace.Syscall{},
-		threads: map[trace.Tid]bool{s.process.Pid: true}, signals: map[trace.Tid]unix.Signal{}}
-	for _, id := range s.process.Spaces {
-		if space := s.trace.Space(id); space != nil && space.First <= s.To {
+		threads: map[trace.Tid]bool{s.Process().Pid: true}, signals: map[trace.Tid]unix.Signal{}}
+	s.history = h
+	for _, id := range s.Process().Spaces {
+		if space := s.Trace.Space(id); space != nil && space.First <= s.To {
 			h.space = id
 		}
 	}
 	if h.space == 0 {
-		return h, nil // the timeline says what is wrong
+		return nil // the timeline says what is wrong
 	}
 	type failure struct {
 		trace.Syscall
@@ -68,9 +50,9 @@ func (s *session) readHistory() (*history, error) {
 	}
 	var failures []failure
 	guests := map[trace.Tid]bool{}
-	for _, initial := range steps.Initial(s.trace) {
+	for _, initial := range steps.Initial(s.Trace) {
 		if tid := initial.Event.Tid; initial.Space.ID == h.space {
-			h.threads[tid], guests[tid] = initial.Pid == s.process.Pid, initial.Pid != s.process.Pid
+			h.threads[tid], guests[tid] = initial.Pid == s.Process().Pid, initial.Pid != s.Process().Pid
 		}
 	}
 	returned := func(c *trace.Syscall, seq trace.Seq, tid trace.Tid) {
@@ -78,21 +60,21 @@ func (s *session) readHistory() (*history, error) {
 			failures = append(last(failures, lastCalls-1), failure{*c, seq, tid})
 		}
 	}
-	err := s.events(h.space, func(e *trace.Event) error {
+	err := s.Events(h.space, s.To, func(e *trace.Event) error {
 		for i := range e.Ops {
 			if op := &e.Ops[i]; op.Kind == trace.OpSpawn {
-				h.threads[op.Tid], guests[op.Tid] = op.Pid == s.process.Pid, op.Pid != s.process.Pid
+				h.threads[op.Tid], guests[op.Tid] = op.Pid == s.Process().Pid, op.Pid != s.Process().Pid
 			}
 		}
 		// The process that made a space may share it with a vfork child.
-		if own := s.trace.Space(h.space).Pid == s.process.Pid; guests[e.Tid] || !own && !h.threads[e.Tid] {
+		if own := s.Trace.Space(h.space).Pid == s.Process().Pid; guests[e.Tid] || !own && !h.threads[e.Tid] {
 			return nil
 		}
 		h.threads[e.Tid], h.fromExec = true, h.fromExec || e.Kind == trace.KindExec
 		for i, records := 0, e.Calls; i < int(e.NumCalls); i++ {
 			call, err := trace.ParseCall(records)
 			if err != nil {
-				return s.trace.Damaged(e.Seq, err.Error())
+				return s.Trace.Damaged(e.Seq, err.Error())
 			}
 			records = records[call.Size:]
 			returned(&call.Syscall, e.CallSeq(i), e.Tid)
@@ -107,9 +89,9 @@ func (s *session) readHistory() (*history, error) {
 	})
 	for _, f := range failures {
 		text := linux.FormatCall(uint64(f.Nr), f.Args, f.Strings) + " = " + linux.FormatResult(uint64(f.Nr), f.Result)
-		h.failed = append(h.failed, Call{f.tid, text, s.after(f.seq, f.tid)})
+		s.report.FailedCalls = append(s.report.FailedCalls, Call{f.tid, text, s.after(f.seq, f.tid)})
 	}
-	return h, err
+	return err
 }
 
 func (h *history) add(e *trace.Event, from trace.Seq) {

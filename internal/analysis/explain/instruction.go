@@ -176,23 +176,23 @@ func (in *instruction) mayWrite(b bank) bool {
 // state is a thread that is about to run an instruction. It holds until the next move.
 type state struct {
 	instruction
-	*session
+	*explainer
 	cpu linux.Regs
 }
 
-func (s *session) state() *state {
-	st := &state{session: s, cpu: *s.regs()}
-	st.instruction, _ = decode(s.tl.Space().Peek(st.cpu.PC(), patch.MaxLen), st.cpu.PC())
+func (s *explainer) state() *state {
+	st := &state{explainer: s, cpu: *s.Regs()}
+	st.instruction, _ = decode(s.Space().Peek(st.cpu.PC(), patch.MaxLen), st.cpu.PC())
 	return st
 }
 
 // read returns up to eight bytes.
 func (st *state) read(c cell) (uint64, bool) {
-	space := st.tl.Space()
+	space := st.Space()
 	if c.bank < vector {
 		return readCell(c, space, &st.cpu, nil)
 	}
-	xstate, _ := space.Xstate(space.Threads[st.tid]) // without it, the cell cannot be read
+	xstate, _ := space.Xstate(st.Thread(st.Stop.Tid)) // without it, the cell cannot be read
 	return readCell(c, space, &st.cpu, xstate)
 }
 

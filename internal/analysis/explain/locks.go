@@ -25,11 +25,11 @@ type wait struct {
 }
 
 // findHolders goes back to where each lock was taken. Most locks do not record their holder.
-func (s *session) findHolders(waits []*wait) error {
+func (s *explainer) findHolders(waits []*wait) error {
 	const mostLocks = 3 * tracee.NumDebugRegs
 	var held []*wait
 	for _, w := range waits {
-		value, _ := readCell(w.word, s.tl.Space(), nil, nil)
+		value, _ := readCell(w.word, s.Space(), nil, nil)
 		if w.lock != nil && value&w.mask != 0 && !slices.ContainsFunc(held, func(o *wait) bool { return o.word == w.word }) {
 			held = append(held, w)
 		}
@@ -47,7 +47,7 @@ func (s *session) findHolders(waits []*wait) error {
 	return nil
 }
 
-func (s *session) findTakers(waits []*wait) error {
+func (s *explainer) findTakers(waits []*wait) error {
 	for range mostMoves {
 		var stops timeline.Stops
 		for _, w := range waits {
@@ -72,7 +72,7 @@ func (s *session) findTakers(waits []*wait) error {
 		if _, stores := st.effectOn(w.word); !stores {
 			continue // another process has
 		}
-		if w.lock.Holder = uint64(s.tid); w.goroutine {
+		if w.lock.Holder = uint64(s.Stop.Tid); w.goroutine {
 			w.lock.Holder = s.goRuntime().id(st.cpu.R14)
 		}
 		if w.lock.Variable == "" { // optimised code may no longer have it where it waits

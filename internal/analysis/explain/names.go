@@ -38,22 +38,22 @@ func label(c cell, name string) string {
 	return fmt.Sprintf("%s (%s)", name, hex(c.start))
 }
 
-func (s *session) describe(c cell) string {
-	return label(c, s.variable(c, source.RegistersOf(s.regs())))
+func (s *explainer) describe(c cell) string {
+	return label(c, s.variable(c, source.RegistersOf(s.Regs())))
 }
 
 // variable names memory as a thread with the given registers could, or returns "".
-func (s *session) variable(c cell, regs source.Registers) string {
+func (s *explainer) variable(c cell, regs source.Registers) string {
 	const mostFrames = 4
-	if symbol, ok := s.program().SymbolAt(linux.Addr(c.start)); ok {
+	if symbol, ok := s.Program().SymbolAt(linux.Addr(c.start)); ok {
 		return s.global(symbol).path(c)
 	}
 	searched := 0
 	for _, call := range s.stackOf(regs).calls {
-		if s.inSystem(s.program().ModuleAt(call.At)) {
+		if s.inSystem(s.Program().ModuleAt(call.At)) {
 			continue
 		}
-		for _, f := range s.program().Frames(call) {
+		for _, f := range s.Program().Frames(call) {
 			if c.start == uint64(call.CFA)-8 && !f.Inlined {
 				return "the return address of " + s.frame(f, 0).Name()
 			}
@@ -69,11 +69,11 @@ func (s *session) variable(c cell, regs source.Registers) string {
 	return ""
 }
 
-func (s *session) global(symbol source.Symbol) object {
+func (s *explainer) global(symbol source.Symbol) object {
 	o := object{name: staticSuffix.ReplaceAllString(source.Demangle(symbol.Name), ""), typ: &debuginfo.Type{}, addr: symbol.Addr}
-	if m := s.program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.inSystem(m) {
+	if m := s.Program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.inSystem(m) {
 		_ = m.Guard(func() error { // Err reports it
-			for _, v := range s.catalog.Of(m.File).Globals(o.name, m.Units()) {
+			for _, v := range s.Catalog.Of(m.File).Globals(o.name, m.Units()) {
 				if t := v.Type(); uint64(t.Size) == symbol.Size {
 					o.typ = t
 				}
@@ -85,7 +85,7 @@ func (s *session) global(symbol source.Symbol) object {
 }
 
 // nameIn looks for c among a frame's variables, and then in what they point to.
-func (s *session) nameIn(f source.Frame, c cell) (name string) {
+func (s *explainer) nameIn(f source.Frame, c cell) (name string) {
 	const mostObjects = 500
 	_ = f.Module.Guard(func() error { // Err reports it
 		queue := s.locals(f)
@@ -109,8 +109,8 @@ func usesArrows(f source.Frame) bool {
 }
 
 // locals lists a frame's variables that are in memory, and what those in registers point to.
-func (s *session) locals(f source.Frame) (list []object) {
-	index, pc := s.catalog.Of(f.Module.File), uint64(f.At)-f.Module.Bias
+func (s *explainer) locals(f source.Frame) (list []object) {
+	index, pc := s.Catalog.Of(f.Module.File), uint64(f.At)-f.Module.Bias
 	site := index.SiteAt(pc)
 	if f.Scope != site.Scopes[0] { // an inlined function is innermost
 		site.Scopes = append(site.Scopes[:0:0], f.Scope)
@@ -149,7 +149,7 @@ func pointee(name string, t *debuginfo.Type, addr uint64, arrows bool) object {
 }
 
 // pointees follows o if it is a pointer, or else those of its fields that are.
-func (s *session) pointees(o object, arrows bool) (list []object) {
+func (s *explainer) pointees(o object, arrows bool) (list []object) {
 	candidates := []object{o}
 	for _, f := range o.typ.Fields {
 		candidates = append(candidates, o.field(f))
@@ -158,7 +158,7 @@ func (s *session) pointees(o object, arrows bool) (list []object) {
 		if !isPointer(p.typ) || p.pointed || strings.HasPrefix(p.name, "(*") {
 			continue
 		}
-		if to, _ := source.Word(s.tl.Space(), linux.Addr(p.addr)); to != 0 {
+		if to, _ := source.Word(s.Space(), linux.Addr(p.addr)); to != 0 {
 			list = append(list, pointee(p.name, p.typ, to, arrows))
 		}
 	}

@@ -27,14 +27,20 @@ type write struct {
 }
 
 // readOutput replays the last writes, since the trace has only their hashes.
-func (s *session) readOutput() error {
-	defer func() { s.tl.Output = nil }()
+func (s *explainer) readOutput() error {
+	if s.Event() > s.First { // An earlier question has moved the session.
+		if _, err := s.Restart(); err != nil {
+			return err
+		}
+	}
+	echo := s.Output
+	defer func() { s.Output = echo }()
 	writes := s.history.writes
 	for i, w := range writes {
 		if i < len(writes)-lastWrites && w.time+burst < writes[len(writes)-1].time {
 			continue
 		}
-		s.tl.Output = func(at trace.Seq, _ trace.Tid, fd int, data []byte) error {
+		s.Output = func(at trace.Seq, _ trace.Tid, fd int, data []byte) error {
 			if at == w.seq {
 				s.output.add(s.after(at, 0), fd, data)
 			}
@@ -42,10 +48,10 @@ func (s *session) readOutput() error {
 		}
 		// A long seek may jump to a snapshot, and so must not have the write in it.
 		for _, to := range []trace.Seq{w.seq - 1, w.seq} {
-			if s.tl.Event() >= to {
+			if s.Event() >= to {
 				continue
 			}
-			if _, err := s.moved(s.tl.Seek(to)); err != nil {
+			if _, err := s.Seek(to); err != nil {
 				return err
 			}
 		}

@@ -19,17 +19,17 @@ type graph struct {
 }
 
 // graphAt returns nil if the extent of the code at pc is unknown.
-func (s *session) graphAt(pc linux.Addr) *graph {
+func (s *explainer) graphAt(pc linux.Addr) *graph {
 	const mostPieces, longestPiece = 16, 1 << 20
 	g := &graph{code: map[linux.Addr]*instruction{}, before: map[linux.Addr][]*instruction{}, starts: map[linux.Addr]bool{}}
 	// The function's entry matters when pc is in a part that the compiler has moved out.
-	for todo := []linux.Addr{pc, s.program().Entry(pc)}; len(todo) > 0 && len(g.starts) < mostPieces; todo = todo[1:] {
-		r, ok := s.program().Extent(todo[0])
+	for todo := []linux.Addr{pc, s.Program().Entry(pc)}; len(todo) > 0 && len(g.starts) < mostPieces; todo = todo[1:] {
+		r, ok := s.Program().Extent(todo[0])
 		if !ok || g.starts[r.Start] || r.Len() > longestPiece {
 			continue
 		}
 		g.starts[r.Start] = true
-		for at, code := r.Start, s.tl.Space().Peek(r.Start, int(r.Len())); len(code) > 0; {
+		for at, code := r.Start, s.Space().Peek(r.Start, int(r.Len())); len(code) > 0; {
 			in, ok := decode(code, at)
 			if !ok {
 				break
@@ -101,7 +101,7 @@ func (g *graph) frontier(pc linux.Addr, b bank, clobbers func(call *instruction)
 
 // leaves reports whether a direct call certainly leaves a register alone, as compilers
 // assume of the functions that they can see.
-func (s *session) leaves(call *instruction, b bank, depth int) bool {
+func (s *explainer) leaves(call *instruction, b bank, depth int) bool {
 	if call.shape.Kind != patch.Call || depth == 0 {
 		return false
 	}

@@ -91,7 +91,7 @@ func (f *follower) retreatIn(g *graph, call source.Activation, c cell, want uint
 
 // toCall goes from a function's entry to the call, if that led straight there.
 func (f *follower) toCall(call source.Activation, yields func() bool) (bool, error) {
-	to, _ := source.Word(f.tl.Space(), call.CFA-8)
+	to, _ := source.Word(f.Space(), call.CFA-8)
 	g := f.graphAt(linux.Addr(to))
 	if g == nil || call.CFA != call.Regs.SP()+8 {
 		return false, nil
@@ -138,13 +138,13 @@ func (f *follower) toReturn(in *instruction, caller source.Activation, yields fu
 }
 
 // pastStub returns where a linker's stub leads, and any other address as it is.
-func (s *session) pastStub(pc linux.Addr) linux.Addr {
-	in, _ := decode(s.tl.Space().Peek(pc, patch.MaxLen), pc)
+func (s *explainer) pastStub(pc linux.Addr) linux.Addr {
+	in, _ := decode(s.Space().Peek(pc, patch.MaxLen), pc)
 	if in.Op == x86asm.NOP {
-		in, _ = decode(s.tl.Space().Peek(in.next(), patch.MaxLen), in.next())
+		in, _ = decode(s.Space().Peek(in.next(), patch.MaxLen), in.next())
 	}
 	if mem, _ := in.Args[0].(x86asm.Mem); in.Op == x86asm.JMP && mem.Base == x86asm.RIP {
-		to, _ := source.Word(s.tl.Space(), in.next()+linux.Addr(int32(mem.Disp)))
+		to, _ := source.Word(s.Space(), in.next()+linux.Addr(int32(mem.Disp)))
 		return linux.Addr(to)
 	}
 	return pc
@@ -155,8 +155,8 @@ func (f *follower) leap(breakpoints []timeline.Breakpoint, accept func() bool) (
 	if len(breakpoints) == 0 || len(breakpoints) > probe.MaxProbes/2 {
 		return false, nil
 	}
-	tid := f.tid
-	mark, err := f.tl.Mark()
+	tid := f.Stop.Tid
+	mark, err := f.Mark()
 	if err != nil {
 		return false, err
 	}
@@ -170,13 +170,13 @@ func (f *follower) leap(breakpoints []timeline.Breakpoint, accept func() bool) (
 	case ok && accept():
 		return true, nil
 	}
-	_, err = f.moved(f.tl.Goto(mark))
-	f.tid = tid
+	_, err = f.Goto(mark)
+	f.Stop.Tid = tid
 	return false, err
 }
 
 // breakAll is breakIn for several instructions. It returns nil unless it can break on them all.
-func (s *session) breakAll(pcs []linux.Addr, cfa linux.Addr) (all []timeline.Breakpoint) {
+func (s *explainer) breakAll(pcs []linux.Addr, cfa linux.Addr) (all []timeline.Breakpoint) {
 	for _, pc := range pcs {
 		b, ok := s.breakIn(pc, cfa)
 		if !ok {
@@ -205,23 +205,23 @@ func (f *follower) yields(c cell, want uint64) bool {
 }
 
 // tryOut returns what c holds after the present instruction.
-func (s *session) tryOut(c cell) (uint64, bool) {
-	d, err := s.tl.Divert()
+func (s *explainer) tryOut(c cell) (uint64, bool) {
+	d, err := s.Divert()
 	if err != nil {
 		return 0, false
 	}
 	defer d.Close()
-	if stop, err := d.Run(s.tid, true, nil); err != nil || stop.Reason != timeline.Stepped {
+	if stop, err := d.Run(s.Stop.Tid, true, nil); err != nil || stop.Reason != timeline.Stepped {
 		return 0, false
 	}
-	thread := d.Space().Threads[s.tid]
+	thread := d.Space().Threads[s.Stop.Tid]
 	xstate, _ := d.Space().Xstate(thread) // without it, the cell cannot be read
 	return readCell(c, d.Space(), &thread.Regs, xstate)
 }
 
 // breakIn makes a breakpoint for one call of a function: no other thread or recursion has its CFA.
-func (s *session) breakIn(pc, cfa linux.Addr) (timeline.Breakpoint, bool) {
-	m := s.program().ModuleAt(pc)
+func (s *explainer) breakIn(pc, cfa linux.Addr) (timeline.Breakpoint, bool) {
+	m := s.Program().ModuleAt(pc)
 	if m == nil {
 		return timeline.Breakpoint{}, false
 	}
@@ -237,7 +237,7 @@ func (s *session) breakIn(pc, cfa linux.Addr) (timeline.Breakpoint, bool) {
 	return timeline.Breakpoint{Addr: pc, Condition: test.Code()}, ok
 }
 
-func (s *session) inGo(pc linux.Addr) bool {
-	m := s.program().ModuleAt(pc)
+func (s *explainer) inGo(pc linux.Addr) bool {
+	m := s.Program().ModuleAt(pc)
 	return m != nil && m.GoFunction(uint64(pc)-m.Bias) != ""
 }

@@ -46,11 +46,11 @@ type stack struct {
 	omitted int // after innerCalls
 }
 
-func (s *session) stackOf(regs source.Registers) stack { return s.stackIn(s.tl.Space(), regs) }
+func (s *explainer) stackOf(regs source.Registers) stack { return s.stackIn(s.Space(), regs) }
 
-func (s *session) stackIn(mem source.Memory, regs source.Registers) (st stack) {
+func (s *explainer) stackIn(mem source.Memory, regs source.Registers) (st stack) {
 	var outer []source.Activation
-	for a := range s.program().Activations(pages{mem, map[linux.Addr][]byte{}}, regs) {
+	for a := range s.Program().Activations(pages{mem, map[linux.Addr][]byte{}}, regs) {
 		if len(st.calls) < innerCalls {
 			st.calls = append(st.calls, a)
 		} else if outer = append(outer, a); len(outer) > outerCalls {
@@ -66,33 +66,33 @@ func (s *session) stackIn(mem source.Memory, regs source.Registers) (st stack) {
 }
 
 // stack is the present thread's.
-func (s *session) stack() stack { return s.stackOf(source.RegistersOf(s.regs())) }
+func (s *explainer) stack() stack { return s.stackOf(source.RegistersOf(s.Regs())) }
 
 // innermost is the present thread's innermost call.
-func (s *session) innermost() (first source.Activation) {
-	for first = range s.program().Activations(s.tl.Space(), source.RegistersOf(s.regs())) {
+func (s *explainer) innermost() (first source.Activation) {
+	for first = range s.Program().Activations(s.Space(), source.RegistersOf(s.Regs())) {
 		break
 	}
 	return first
 }
 
 // site describes the present.
-func (s *session) site() (*Site, error) {
-	position, err := s.tl.Position()
-	return &Site{s.tid, position, s.backtrace(s.stack())}, err
+func (s *explainer) site() (*Site, error) {
+	position, err := s.Position()
+	return &Site{s.Stop.Tid, position, s.backtrace(s.stack())}, err
 }
 
-func (s *session) backtrace(st stack) (b Backtrace) {
+func (s *explainer) backtrace(st stack) (b Backtrace) {
 	// What only starts the thread is not worth the time that a C library's debug information takes to read.
 	own := len(st.calls)
-	for own > 0 && (s.inSystem(s.program().ModuleAt(st.calls[own-1].At)) || s.isStart(st.calls[own-1])) {
+	for own > 0 && (s.inSystem(s.Program().ModuleAt(st.calls[own-1].At)) || s.isStart(st.calls[own-1])) {
 		own--
 	}
 	depth := 0
 	for i, a := range st.calls {
-		frames := s.program().Frames
+		frames := s.Program().Frames
 		if own > 0 && i >= own {
-			frames = s.program().BareFrames
+			frames = s.Program().BareFrames
 		}
 		if i == innerCalls {
 			depth += st.omitted
@@ -105,14 +105,14 @@ func (s *session) backtrace(st stack) (b Backtrace) {
 	return b
 }
 
-func (s *session) frame(f source.Frame, depth int) Frame {
+func (s *explainer) frame(f source.Frame, depth int) Frame {
 	frame := Frame{Depth: depth, PC: hex(f.PC), Function: f.Function, File: f.File, Line: f.Line, Inlined: f.Inlined}
 	if f.Module == nil {
 		return frame
 	}
 	frame.Module, frame.Offset, frame.Library = f.Module.Name, hex(uint64(f.PC)-f.Module.Bias), s.isLibraryFrame(f)
 	// The C library's debug information has inner names, such as __GI___libc_free.
-	if symbol, ok := s.program().SymbolAt(f.At); ok && s.inSystem(f.Module) && !f.Inlined && !f.Signal && !strings.Contains(symbol.Name, ".") {
+	if symbol, ok := s.Program().SymbolAt(f.At); ok && s.inSystem(f.Module) && !f.Inlined && !f.Signal && !strings.Contains(symbol.Name, ".") {
 		frame.Function = source.Demangle(symbol.Name)
 	}
 	if !frame.Library {
@@ -128,18 +128,18 @@ func hasPrefix(s string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
 }
 
-func (s *session) inSystem(m *source.Module) bool {
-	return m != nil && hasPrefix(m.Name, "/usr/lib", "/lib", "[vdso]") && m.File != s.library.File(s.tl.Space().File, s.tl.Space().Exe)
+func (s *explainer) inSystem(m *source.Module) bool {
+	return m != nil && hasPrefix(m.Name, "/usr/lib", "/lib", "[vdso]") && m.File != s.Library.File(s.Space().File, s.Space().Exe)
 }
 
 // isStart reports whether a call is a program's entry point.
-func (s *session) isStart(a source.Activation) bool {
-	m := s.program().ModuleAt(a.At)
-	return m != nil && m.ELF != nil && uint64(s.program().Entry(a.At)) == m.ELF.Entry+m.Bias
+func (s *explainer) isStart(a source.Activation) bool {
+	m := s.Program().ModuleAt(a.At)
+	return m != nil && m.ELF != nil && uint64(s.Program().Entry(a.At)) == m.ELF.Entry+m.Bias
 }
 
 // isLibraryFrame tells the system's and the language's code from the program's own.
-func (s *session) isLibraryFrame(f source.Frame) bool {
+func (s *explainer) isLibraryFrame(f source.Frame) bool {
 	switch {
 	case f.Module == nil:
 		return false
@@ -160,25 +160,25 @@ func (s *session) isLibraryFrame(f source.Frame) bool {
 }
 
 // goSources returns the folder of Go's standard library, as a program's debug information has it.
-func (s *session) goSources(m *source.Module) string {
-	entry := s.program().Places(linux.Addr(m.ELF.Entry + m.Bias))[0].File
+func (s *explainer) goSources(m *source.Module) string {
+	entry := s.Program().Places(linux.Addr(m.ELF.Entry + m.Bias))[0].File
 	if start, ok := s.function(m, "runtime.main"); ok {
-		entry = s.program().Places(start)[0].File
+		entry = s.Program().Places(start)[0].File
 	}
 	root, _, _ := strings.Cut(entry, "runtime/"+path.Base(entry))
 	return root
 }
 
 // function finds a function by its name in the symbol table.
-func (s *session) function(m *source.Module, name string) (linux.Addr, bool) {
+func (s *explainer) function(m *source.Module, name string) (linux.Addr, bool) {
 	symbol, ok := m.Lookup(name)
 	return linux.Addr(symbol.Addr + m.Bias), ok && symbol.Func
 }
 
-func (s *session) sourceLine(file string, line int) string {
+func (s *explainer) sourceLine(file string, line int) string {
 	lines, ok := s.texts[file]
 	if !ok && line > 0 {
-		text, err := s.library.Source(file)
+		text, err := s.Library.Source(file)
 		if errors.Is(err, source.ErrChanged) {
 			s.note("%s has changed since the recording, so its lines are not shown.", file)
 		}
@@ -193,7 +193,7 @@ func (s *session) sourceLine(file string, line int) string {
 }
 
 // noteModules says how to get more from the files that backtraces have shown.
-func (s *session) noteModules() {
+func (s *explainer) noteModules() {
 	for _, f := range s.modules {
 		_, err := f.DWARF()
 		switch {

@@ -13,8 +13,8 @@ import (
 
 // beginning says why the history of some memory ends.
 func (f *follower) beginning(what string) error {
-	if space := f.tl.Space(); space.Forked && f.tl.Event() <= space.First && max(f.From, f.trace.First) <= space.First {
-		return lostError(fmt.Sprintf("%s already held it when process %d forked this one", what, f.process.Parent))
+	if space := f.Space(); space.Forked && f.Event() <= space.First && max(f.From, f.Trace.First) <= space.First {
+		return lostError(fmt.Sprintf("%s already held it when process %d forked this one", what, f.Process().Parent))
 	}
 	if f.noteWindow() {
 		return lostError(what + " already held it when the window began")
@@ -28,7 +28,7 @@ func (f *follower) throughMemory(c cell) (cell, error) {
 		return cell{}, errTooFar
 	}
 	value, _ := f.state().read(c)
-	name := f.variable(c, source.RegistersOf(f.regs()))
+	name := f.variable(c, source.RegistersOf(f.Regs()))
 	stop, ok, err := f.back(timeline.Stops{Watchpoints: []timeline.Watchpoint{{Range: c.span(), Writes: true}}})
 	if err != nil {
 		return cell{}, err
@@ -67,7 +67,7 @@ func (f *follower) addStore(step Step, c cell, value uint64, partial bool) error
 	if err != nil {
 		return err
 	}
-	spoils := c.size == 8 && f.valid(old) && !f.valid(value)
+	spoils := c.size == 8 && f.Program().Accessible(old) && !f.Program().Accessible(value)
 	if f.untouchable = f.untouchable || spoils && f.isReturnAddress(c); spoils && !f.untouchable {
 		if spoils, err = f.inUse(c, old); err != nil {
 			return err
@@ -83,11 +83,11 @@ func (f *follower) addStore(step Step, c cell, value uint64, partial bool) error
 	where := label(c, step.Variable)
 	switch step.Kind, step.Old = Stored, hex(old); {
 	case st.Op == x86asm.SYSCALL:
-		step.Kind, step.Summary = ByCall, fmt.Sprintf("Thread %d's call %s wrote %s to %s", f.tid, st.call(), number(value), where)
+		step.Kind, step.Summary = ByCall, fmt.Sprintf("Thread %d's call %s wrote %s to %s", f.Stop.Tid, st.call(), number(value), where)
 	case partial:
-		step.Summary = fmt.Sprintf("Thread %d stored over a part of %s, which left %s there", f.tid, where, number(value))
+		step.Summary = fmt.Sprintf("Thread %d stored over a part of %s, which left %s there", f.Stop.Tid, where, number(value))
 	default:
-		step.Summary = fmt.Sprintf("Thread %d stored %s in %s", f.tid, number(value), where)
+		step.Summary = fmt.Sprintf("Thread %d stored %s in %s", f.Stop.Tid, number(value), where)
 	}
 	if spoils {
 		step.Summary += ", replacing the valid pointer " + hex(old)
@@ -101,13 +101,13 @@ func (f *follower) addStore(step Step, c cell, value uint64, partial bool) error
 
 // beforeRemap finds where c was before the mremap that the thread is about to make.
 func (f *follower) beforeRemap(c cell) (cell, error) {
-	for cursor := f.trace.EventsFrom(f.history.space, f.tl.Event()+1); ; {
+	for cursor := f.Trace.EventsFrom(f.history.space, f.Event()+1); ; {
 		e, err := cursor.Next()
 		if err != nil {
 			return cell{}, err
 		}
 		for _, op := range e.Ops {
-			if offset := c.start - uint64(op.To); op.Kind == trace.OpRemap && e.Seq > f.tl.Event() && offset < op.Offset {
+			if offset := c.start - uint64(op.To); op.Kind == trace.OpRemap && e.Seq > f.Event() && offset < op.Offset {
 				if offset >= op.Len {
 					return cell{}, f.origin(Constant, "The value is 0, as in all the memory that this call added.")
 				}

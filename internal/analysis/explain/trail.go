@@ -19,7 +19,7 @@ const (
 
 // follower traces one value back to where it was made.
 type follower struct {
-	*session
+	*explainer
 	moves int
 	// adjusted holds the instructions that have changed the value. One that recurs is in a loop.
 	adjusted map[linux.Addr]bool
@@ -31,11 +31,11 @@ type follower struct {
 	revoked trace.Seq
 }
 
-func (s *session) newFollower() *follower {
-	return &follower{session: s, adjusted: map[linux.Addr]bool{}, spoiled: -1}
+func (s *explainer) newFollower() *follower {
+	return &follower{explainer: s, adjusted: map[linux.Addr]bool{}, spoiled: -1}
 }
 
-func (s *session) follow(c cell) error { return s.newFollower().follow(c) }
+func (s *explainer) follow(c cell) error { return s.newFollower().follow(c) }
 
 // follow adds the history of the value that c has now, and blames a step of it.
 func (f *follower) follow(c cell) error {
@@ -60,7 +60,7 @@ func (f *follower) follow(c cell) error {
 // blame prefers the earliest store that spoiled a pointer, then the earliest store, and then the origin.
 func (f *follower) blame() {
 	trail, i := f.report.Trail, f.spoiled
-	if i < 0 && f.tl.Event() < f.revoked { // the pointer was made while it was good
+	if i < 0 && f.Event() < f.revoked { // the pointer was made while it was good
 		f.report.Earlier[0].Blamed = true
 		return
 	}
@@ -99,7 +99,7 @@ func (f *follower) origin(kind StepKind, format string, args ...any) error {
 
 func (f *follower) throughRegister(c cell) (cell, error) {
 	value, _ := f.state().read(c)
-	if c.bank == vector+15 && value == 0 && f.inGo(f.regs().PC()) { // Go keeps this register zero
+	if c.bank == vector+15 && value == 0 && f.inGo(f.Regs().PC()) { // Go keeps this register zero
 		return cell{}, f.origin(Constant, "The value is the constant 0.")
 	}
 	st, e, err := f.toDefinition(c, func(st *state) error { return f.noteReturn(st, c, value) })
@@ -122,10 +122,10 @@ func (f *follower) throughRegister(c cell) (cell, error) {
 
 // noteReturn adds a step where a system library hands the value to the program.
 func (f *follower) noteReturn(st *state, c cell, value uint64) error {
-	if st.shape.Kind != patch.Return || c.bank != rax || !f.inSystem(f.program().ModuleAt(st.pc)) {
+	if st.shape.Kind != patch.Return || c.bank != rax || !f.inSystem(f.Program().ModuleAt(st.pc)) {
 		return nil
 	}
-	if to, _ := st.read(st.target()); f.inSystem(f.program().ModuleAt(linux.Addr(to))) {
+	if to, _ := st.read(st.target()); f.inSystem(f.Program().ModuleAt(linux.Addr(to))) {
 		return nil
 	}
 	callee := f.backtrace(f.stack()).callee()
@@ -146,10 +146,10 @@ func (f *follower) loaded(c cell) (cell, error) {
 	if c.bank != memory {
 		return c, nil
 	}
-	if symbol, _ := f.program().SymbolAt(linux.Addr(c.start)); symbol.Name == "runtime.zeroVal" {
+	if symbol, _ := f.Program().SymbolAt(linux.Addr(c.start)); symbol.Name == "runtime.zeroVal" {
 		return cell{}, f.origin(Constant, "The value is the zero value that Go gives for a key that a map lacks.")
 	}
-	if f.program().ReadOnly(linux.Addr(c.start)) {
+	if f.Program().ReadOnly(linux.Addr(c.start)) {
 		value, _ := f.state().read(c)
 		return cell{}, f.origin(Constant, "The value %s is read from constant data, at %s.", number(value), f.describe(c))
 	}
@@ -164,10 +164,4 @@ func number(v uint64) string {
 		return fmt.Sprint(n)
 	}
 	return hex(v)
-}
-
-// valid reports whether a value points to memory that the program can use.
-func (s *session) valid(v uint64) bool {
-	m := s.program().MappingAt(linux.Addr(v))
-	return m != nil && m.Prot != 0
 }

@@ -15,9 +15,9 @@ import (
 func (f *follower) replaced(c cell, partial bool) (old uint64, err error) {
 	old, _ = f.state().read(c)
 	call := f.innermost()
-	frames := f.program().Frames(call)
+	frames := f.Program().Frames(call)
 	inLibrary := f.isLibraryFrame(frames[len(frames)-1])
-	if c.size != 8 || !partial && (f.valid(old) || !inLibrary) {
+	if c.size != 8 || !partial && (f.Program().Accessible(old) || !inLibrary) {
 		return old, nil
 	}
 	stops, ok := f.changesSince(call, c)
@@ -32,10 +32,10 @@ func (f *follower) replaced(c cell, partial bool) (old uint64, err error) {
 			}
 			st := f.state()
 			e, _ := st.effectOn(c)
-			if e.to.covers(c) && f.valid(old) {
+			if e.to.covers(c) && f.Program().Accessible(old) {
 				break // this is what stored it
 			}
-			if before, _ := st.read(c); f.valid(before) {
+			if before, _ := st.read(c); f.Program().Accessible(before) {
 				old = before
 			}
 		}
@@ -44,13 +44,13 @@ func (f *follower) replaced(c cell, partial bool) (old uint64, err error) {
 }
 
 // changesSince stops at each change of c, and at the start of a call.
-func (s *session) changesSince(call source.Activation, c cell) (timeline.Stops, bool) {
-	entry, ok := s.breakIn(s.program().Entry(call.At), call.CFA)
+func (s *explainer) changesSince(call source.Activation, c cell) (timeline.Stops, bool) {
+	entry, ok := s.breakIn(s.Program().Entry(call.At), call.CFA)
 	return timeline.Stops{Breakpoints: []timeline.Breakpoint{entry}, Watchpoints: []timeline.Watchpoint{{Range: c.span()}}}, ok
 }
 
 // isReturnAddress reports whether c holds one, for a call in progress in the present thread.
-func (s *session) isReturnAddress(c cell) bool {
+func (s *explainer) isReturnAddress(c cell) bool {
 	return slices.ContainsFunc(s.stack().calls, func(call source.Activation) bool { return c.start == uint64(call.CFA)-8 })
 }
 
@@ -64,7 +64,7 @@ func (f *follower) inUse(c cell, old uint64) (bool, error) {
 	var ok bool
 	if i >= 0 {
 		stops, ok = f.changesSince(calls[i], c)
-	} else if f.spoiled >= 0 && f.program().ModuleAt(at) == nil { // this search can be long, so only to choose between two stores
+	} else if f.spoiled >= 0 && f.Program().ModuleAt(at) == nil { // this search can be long, so only to choose between two stores
 		stops, ok = f.changesSinceFree(c)
 	}
 	used := true
@@ -86,7 +86,7 @@ func (f *follower) inUse(c cell, old uint64) (bool, error) {
 }
 
 // changesSinceFree stops at each change of c, and where glibc frees the block that holds it.
-func (s *session) changesSinceFree(c cell) (timeline.Stops, bool) {
+func (s *explainer) changesSinceFree(c cell) (timeline.Stops, bool) {
 	holds := slices.Concat(
 		le.AppendUint64([]byte{0x48, 0xb8}, c.start), // mov $addr, %rax
 		[]byte{
@@ -98,7 +98,7 @@ func (s *session) changesSinceFree(c cell) (timeline.Stops, bool) {
 			0x48, 0x39, 0xd0, 0x77, 2, // cmp %rdx, %rax; ja end
 			0x31, 0xc9, // xor %ecx, %ecx
 		})
-	for _, m := range s.program().Modules {
+	for _, m := range s.Program().Modules {
 		if free, ok := s.function(m, "free"); ok && strings.HasPrefix(path.Base(m.Name), "libc.so.6") {
 			return timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: free, Condition: holds}}, Watchpoints: []timeline.Watchpoint{{Range: c.span()}}}, true
 		}

@@ -36,15 +36,15 @@ const (
 )
 
 // explainWaits says what each thread and goroutine is doing at the present, and finds cycles.
-func (s *session) explainWaits() error {
+func (s *explainer) explainWaits() error {
 	r := s.report
-	here, err := s.tl.Position()
+	here, err := s.Position()
 	if err != nil {
 		return err
 	}
 	var waits []*wait
-	for _, t := range s.tl.Threads() {
-		here.Pid, here.Tid = s.process.Pid, t.Tid
+	for _, t := range s.Threads() {
+		here.Pid, here.Tid = s.Process().Pid, t.Tid
 		thread := Thread{Site: Site{t.Tid, here, s.backtrace(s.stackOf(source.RegistersOf(&t.Regs)))}}
 		if w := s.describeThread(&thread, t); w != nil {
 			waits = append(waits, w)
@@ -70,7 +70,7 @@ func (s *session) explainWaits() error {
 		}
 	}
 	for _, t := range r.Threads {
-		if t.Lock != nil && t.Lock.Holder != 0 && s.tl.Space().Threads[trace.Tid(t.Lock.Holder)] == nil {
+		if t.Lock != nil && t.Lock.Holder != 0 && s.Thread(trace.Tid(t.Lock.Holder)) == nil {
 			r.Summary += fmt.Sprintf(" Thread %d %s.", t.Tid, t.State)
 			break
 		}
@@ -81,13 +81,13 @@ func (s *session) explainWaits() error {
 	return nil
 }
 
-func (s *session) heldBy(t *Thread) string {
+func (s *explainer) heldBy(t *Thread) string {
 	switch holder := trace.Tid(t.Lock.Holder); {
 	case holder == 0:
 		return ", and reprise cannot tell who holds it"
 	case holder == t.Tid:
 		return ", which it holds itself"
-	case s.tl.Space().Threads[holder] == nil:
+	case s.Thread(holder) == nil:
 		return fmt.Sprintf(", which thread %d held when it ended", holder)
 	default:
 		return fmt.Sprintf(", which thread %d holds", holder)
@@ -95,7 +95,7 @@ func (s *session) heldBy(t *Thread) string {
 }
 
 // describeThread fills in what t is doing, and returns its wait if that is for another thread.
-func (s *session) describeThread(thread *Thread, t *replay.Thread) *wait {
+func (s *explainer) describeThread(thread *Thread, t *replay.Thread) *wait {
 	call := cmp.Or(t.Call, s.history.interrupted[t.Tid])
 	if call == nil {
 		thread.State, thread.Ahead = "is running", s.lookAhead(t.Tid)
@@ -125,7 +125,7 @@ func (s *session) describeThread(thread *Thread, t *replay.Thread) *wait {
 	return nil
 }
 
-func (s *session) describeFutex(thread *Thread, call *trace.Syscall) *wait {
+func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	word, command, expected := cell{memory, call.Args[0], 4}, call.Args[1]&futexCommand, trace.Tid(call.Args[2])
 	inherits := command == futexLockPI || command == futexLockPI2
 	if thread.State = "is in a system call"; !inherits && command != futexWait && command != futexWaitSet {
@@ -137,10 +137,10 @@ func (s *session) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 		})
 	}
 	w := &wait{waiter: uint64(thread.Tid), forever: call.Args[3] == 0, word: word, mask: futexOwner}
-	value, _ := readCell(word, s.tl.Space(), nil, nil)
-	owner, _ := readCell(word.part(mutexOwner, 4), s.tl.Space(), nil, nil)
+	value, _ := readCell(word, s.Space(), nil, nil)
+	owner, _ := readCell(word.part(mutexOwner, 4), s.Space(), nil, nil)
 	kind, start := "the futex", word.start
-	switch joined := s.tl.Space().Threads[expected]; {
+	switch joined := s.Thread(expected); {
 	case !inherits && joined != nil && word.start-joined.Regs.FsBase < linux.PageSize: // its id, in its control block
 		thread.State, thread.Joins, w.joins = fmt.Sprintf("waits for thread %d to end", expected), expected, uint64(expected)
 		return w
@@ -161,7 +161,7 @@ func (s *session) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	case in("pthread_barrier_"):
 		kind = "the barrier"
 	}
-	name := s.variable(cell{memory, start, 4}, source.RegistersOf(&s.tl.Space().Threads[thread.Tid].Regs))
+	name := s.variable(cell{memory, start, 4}, source.RegistersOf(&s.Thread(thread.Tid).Regs))
 	if thread.State, thread.Lock = "waits for "+kind, w.lock; w.lock == nil {
 		thread.State += " " + label(cell{memory, start, 4}, name)
 		return nil
@@ -172,12 +172,12 @@ func (s *session) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 
 // lookAhead runs a copy of a thread for a moment. A thread that is killed has no last
 // point in the trace, but what it did up to its next system call is determined.
-func (s *session) lookAhead(tid trace.Tid) Backtrace {
+func (s *explainer) lookAhead(tid trace.Tid) Backtrace {
 	const moment = 100 * time.Millisecond
 	if tid != s.history.lastRunner {
 		return nil
 	}
-	d, err := s.tl.Divert()
+	d, err := s.Divert()
 	if err != nil {
 		return nil
 	}

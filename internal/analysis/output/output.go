@@ -4,6 +4,7 @@ package output
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 
@@ -41,7 +42,7 @@ var ErrEnough = errors.New("enough lines")
 
 // Lines visits each line that has a selected write, as soon as it is complete. The line is
 // valid only during the visit. If replay fails, the lines up to that point are visited first.
-func Lines(t *trace.Trace, q Query, visit func(*Line) error) error {
+func Lines(ctx context.Context, t *trace.Trace, q Query, visit func(*Line) error) error {
 	writes, spaces, damage := findWrites(t, q.Selection)
 	if len(writes) == 0 {
 		return damage
@@ -62,6 +63,9 @@ func Lines(t *trace.Trace, q Query, visit func(*Line) error) error {
 		return visit(l)
 	}}
 	err := replay.All(t, plans, func(seq trace.Seq, _ trace.Tid, fd int, data []byte) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		for len(writes) > 0 && writes[0].Seq < seq { // they precede where replay can start
 			writes = writes[1:]
 		}

@@ -48,16 +48,16 @@ func (cs *calls) begin(o expr.Object, t *replay.Thread) {
 		}
 	}
 	c := &call{object: o, tid: t.Tid}
-	c.function, _ = cs.program.SymbolAt(t.Regs.PC())
+	c.function, _ = cs.Program().SymbolAt(t.Regs.PC())
 	var returnTo linux.Addr
-	for a := range cs.program.Activations(cs.Timeline.Space(), source.RegistersOf(&t.Regs)) {
+	for a := range cs.Program().Activations(cs.Space(), source.RegistersOf(&t.Regs)) {
 		if returnTo = a.Regs.PC(); c.cfa != 0 {
 			break
 		}
 		c.cfa, returnTo = a.CFA, 0
 	}
 	needs := 1
-	if m := cs.program.ModuleAt(t.Regs.PC()); m != nil && m.IsGo() && cs.onGoroutine(t) {
+	if m := cs.Program().ModuleAt(t.Regs.PC()); m != nil && m.IsGo() && cs.onGoroutine(t) {
 		c.g, needs = t.Regs.R14, 2
 	}
 	if len(cs.Stores)+needs > timeline.MaxStores {
@@ -83,14 +83,14 @@ func (cs *calls) begin(o expr.Object, t *replay.Thread) {
 
 // onGoroutine tells Go's code, which keeps g in r14, from C's in the same file.
 func (cs *calls) onGoroutine(t *replay.Thread) bool {
-	low, _ := source.Word(cs.Timeline.Space(), linux.Addr(t.Regs.R14))
-	high, _ := source.Word(cs.Timeline.Space(), linux.Addr(t.Regs.R14+goStackTop))
+	low, _ := source.Word(cs.Space(), linux.Addr(t.Regs.R14))
+	high, _ := source.Word(cs.Space(), linux.Addr(t.Regs.R14+goStackTop))
 	return low <= t.Regs.Rsp && t.Regs.Rsp < high
 }
 
 func (cs *calls) watch(c *call) {
 	c.store = &timeline.Store{Range: c.object.Range, Written: func(w timeline.Write) error {
-		if !cs.inProgress(c, cs.thread(w.Tid)) {
+		if !cs.inProgress(c, cs.Thread(w.Tid)) {
 			cs.end(c)
 			return nil
 		}
@@ -119,7 +119,7 @@ func (cs *calls) returned(t *replay.Thread, _ timeline.Position) error {
 
 // inProgress looks for a call on its stack, since a longjmp, an exception or a tail call ends it with no return.
 func (cs *calls) inProgress(c *call, running *replay.Thread) bool {
-	owner := cs.thread(c.tid)
+	owner := cs.Thread(c.tid)
 	if c.g != 0 {
 		if owner = running; running == nil || running.Regs.R14 != c.g {
 			return true
@@ -128,12 +128,12 @@ func (cs *calls) inProgress(c *call, running *replay.Thread) bool {
 	if owner == nil {
 		return false
 	}
-	for a := range cs.program.Activations(cs.Timeline.Space(), source.RegistersOf(&owner.Regs)) {
+	for a := range cs.Program().Activations(cs.Space(), source.RegistersOf(&owner.Regs)) {
 		if a.Lost != "" || c.cfa == 0 {
 			return true // there is no telling
 		}
 		if a.CFA == c.cfa {
-			now, _ := cs.program.SymbolAt(a.At)
+			now, _ := cs.Program().SymbolAt(a.At)
 			return now.Name == c.function.Name || now.Name == c.function.Name+".cold"
 		}
 	}
@@ -142,9 +142,9 @@ func (cs *calls) inProgress(c *call, running *replay.Thread) bool {
 
 // restore puts the return addresses back among the sweep's sites, unless their code is gone.
 func (cs *calls) restore() {
-	if space := cs.Timeline.Space().ID; space != cs.space {
+	if space := cs.Space().ID; space != cs.space {
 		cs.space, cs.live, cs.returns = space, nil, nil
 	}
-	cs.returns = slices.DeleteFunc(cs.returns, func(s *timeline.Site) bool { return !cs.program.Executable(s.Addr) })
+	cs.returns = slices.DeleteFunc(cs.returns, func(s *timeline.Site) bool { return !cs.Program().Executable(s.Addr) })
 	cs.Sites = slices.Concat(cs.returns, cs.Sites)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
@@ -25,7 +26,7 @@ const (
 
 // Write is one write to a target.
 type Write struct {
-	Moment
+	session.Result
 	expr.Change
 	Addr  linux.Addr
 	Cause Cause
@@ -35,12 +36,10 @@ type Write struct {
 	Place, Caller *source.Place
 }
 
-func (s *session) thread(tid trace.Tid) *replay.Thread { return s.Timeline.Space().Threads[tid] }
-
 func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
-	out := &Write{Moment: Moment{Position: write.Position, Pid: w.Timeline.Process().Pid, Tid: write.Tid},
-		Change: o.Change(w.Timeline.Space(), write.Old, write.New), Addr: o.Start, Cause: ByKernel}
-	t := w.thread(write.Tid)
+	out := &Write{Result: session.Result{Position: write.Position, Pid: w.Process().Pid, Tid: write.Tid},
+		Change: o.Change(w.Space(), write.Old, write.New), Addr: o.Start, Cause: ByKernel}
+	t := w.Thread(write.Tid)
 	switch {
 	case write.Event == 0:
 		out.Cause = ByInstruction
@@ -56,7 +55,7 @@ func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
 	if len(frames) == 0 {
 		return out
 	}
-	if out.Place = &frames[0].Place; w.Backtrace {
+	if out.Place = &frames[0].Place; w.backtrace {
 		out.Backtrace = frames
 	}
 	if i := slices.IndexFunc(frames, w.isOwn); i > 0 {
@@ -68,9 +67,9 @@ func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
 // framesOfWrite returns the backtrace of the instruction that t has just run, as far as it is needed.
 func (w *watcher) framesOfWrite(t *replay.Thread, written linux.Range) (frames []source.Frame) {
 	// A call's write, of its return address, leaves the thread in the next function.
-	callee, _ := w.program.SymbolAt(t.Regs.PC())
+	callee, _ := w.Program().SymbolAt(t.Regs.PC())
 	skip := callee.Addr == t.Regs.Rip && written.Overlaps(linux.Span(linux.Addr(t.Regs.Rsp), 8))
-	for a := range w.program.Activations(w.Timeline.Space(), source.RegistersOf(&t.Regs)) {
+	for a := range w.Program().Activations(w.Space(), source.RegistersOf(&t.Regs)) {
 		if skip {
 			skip = false
 			continue
@@ -78,7 +77,7 @@ func (w *watcher) framesOfWrite(t *replay.Thread, written linux.Range) (frames [
 		if len(frames) == 0 {
 			a.At = a.Regs.PC() - 1
 		}
-		if frames = append(frames, w.program.Frames(a)...); len(frames) >= mostFrames || !w.Backtrace && slices.ContainsFunc(frames, w.isOwn) {
+		if frames = append(frames, w.Program().Frames(a)...); len(frames) >= maxFrames || !w.backtrace && slices.ContainsFunc(frames, w.isOwn) {
 			break
 		}
 	}
@@ -87,7 +86,7 @@ func (w *watcher) framesOfWrite(t *replay.Thread, written linux.Range) (frames [
 
 // isOwn guesses whether a frame is in the user's code, rather than the system's or a language's library.
 func (w *watcher) isOwn(f source.Frame) bool {
-	if f.Module == nil || f.Module.File != w.modules[0].File && !w.catalog.Of(f.Module.File).HasOwn() {
+	if f.Module == nil || f.Module.File != w.Modules[0].File && !w.Catalog.Of(f.Module.File).HasOwn() {
 		return false
 	}
 	if pkg, _, _ := strings.Cut(f.Function, "."); f.Module.IsGo() && pkg != "main" && (strings.Contains(f.File, "/src/"+pkg+"/") || strings.HasPrefix(f.File, pkg+"/")) {

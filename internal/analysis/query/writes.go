@@ -1,11 +1,13 @@
 package query
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
@@ -20,28 +22,31 @@ type Target struct {
 	// Size, if not 0, replaces that of the expression's type.
 	Size int64
 	// At, if set, is where to evaluate the expression. Otherwise it can name only globals.
-	At *Breakpoint
+	At *session.Breakpoint
 }
 
 // watcher is one call of Writes.
 type watcher struct {
-	*session
+	*session.Sweep
 	Target
-	report func(*Write) error
+	backtrace bool
+	notify    func(message string)
+	report    func(*Write) error
 }
 
 // Writes reports every write to a target.
-func Writes(o Options, target Target, report func(*Write) error) error {
-	s, err := newSession(o)
-	if err != nil {
-		return err
-	}
-	defer s.library.Close()
-	w := &watcher{s, target, report}
-	if target.At == nil {
-		return w.watchGlobal()
-	}
-	return w.watchFrom(*target.At)
+func Writes(ctx context.Context, s *session.Session, o Options, target Target, report func(*Write) error) error {
+	return s.Do(ctx, func() error {
+		sweep, err := s.NewSweep(o.Range)
+		if err != nil {
+			return err
+		}
+		w := &watcher{sweep, target, o.Backtrace, o.Notify, report}
+		if target.At == nil {
+			return w.watchGlobal()
+		}
+		return w.watchFrom(*target.At)
+	})
 }
 
 // accept turns an address into what it points to, and refuses what cannot be watched.
@@ -72,13 +77,13 @@ func (w *watcher) store(o expr.Object) *timeline.Store {
 // watchGlobal watches whatever the expression means at each moment, and so also the pointers that lead there.
 func (w *watcher) watchGlobal() error {
 	compile := func(modules []*source.Module) (*expr.Value, error) {
-		v, err := (&expr.Scope{Catalog: w.catalog, Modules: modules}).Compile(w.Expr)
+		v, err := (&expr.Scope{Catalog: w.Catalog, Modules: modules}).Compile(w.Expr)
 		if err != nil {
 			return nil, err
 		}
 		return w.accept(v)
 	}
-	if err := w.rehearse(func(modules []*source.Module) error {
+	if err := w.Precompile(func(modules []*source.Module) error {
 		_, err := compile(modules)
 		return err
 	}); err != nil {
@@ -88,7 +93,7 @@ func (w *watcher) watchGlobal() error {
 	var follow func() error
 	var v *expr.Value
 	follow = func() error {
-		o, err := v.Object(expr.State{Mem: w.Timeline.Space()})
+		o, err := v.Object(expr.State{Mem: w.Space()})
 		old := w.Stores
 		w.Stores = nil
 		for _, r := range o.Via {
@@ -110,10 +115,10 @@ func (w *watcher) watchGlobal() error {
 		}
 		return nil
 	}
-	return w.sweep(w.From, func() (err error) {
-		if v, err = compile(w.modules); err != nil {
+	return w.Run(func() (err error) {
+		if v, err = compile(w.Modules); err != nil {
 			w.Stores = nil // its library is not loaded
-			return nil     //nolint:nilerr // the rehearsal has shown that it will be
+			return nil     //nolint:nilerr // Precompile has shown that it will be
 		}
 		return follow()
 	})
@@ -121,16 +126,16 @@ func (w *watcher) watchGlobal() error {
 
 // watchFrom evaluates the expression at a breakpoint. It follows a local through each call,
 // and anything else through the whole range, at the address that it has at the first pass.
-func (w *watcher) watchFrom(b Breakpoint) error {
-	p := &points{session: w.session, Breakpoint: b, exprs: []*expr.Expr{w.Expr}, nested: b.Function != "", accept: w.accept}
+func (w *watcher) watchFrom(b session.Breakpoint) error {
+	p := &session.Tracepoint{Sweep: w.Sweep, Breakpoint: b, Exprs: []*expr.Expr{w.Expr}, Nested: b.Function != "", Accept: w.accept, Notify: w.notify}
 	calls := &calls{watcher: w}
 	var fixed *expr.Object
 	var why error
 	missed := 0
-	p.passed = func(pt *point, t *replay.Thread, _ timeline.Position) error {
-		o, err := expr.Object{}, pt.errs[0]
+	p.Hit = func(in *session.Instance, t *replay.Thread, _ timeline.Position) error {
+		o, err := expr.Object{}, in.Errs[0]
 		if err == nil {
-			o, err = pt.values[0].Object(*w.state(t))
+			o, err = in.Compiled[0].Object(*w.State(t))
 		}
 		switch {
 		case err != nil:
@@ -145,15 +150,7 @@ func (w *watcher) watchFrom(b Breakpoint) error {
 		fixed = &o
 		return timeline.Done
 	}
-	if err := p.prepare(); err != nil {
-		return err
-	}
-	err := w.sweep(w.From, func() error {
-		p.update()
-		calls.restore()
-		return nil
-	})
-	switch p.conclude(); {
+	switch err := runTracepoint(p, calls.restore); {
 	case err != nil:
 		return err
 	case fixed != nil:
@@ -165,20 +162,21 @@ func (w *watcher) watchFrom(b Breakpoint) error {
 	case !calls.begun:
 		return errors.New("the process never passes the location of --at")
 	case missed > 0:
-		w.notify("%s was not followed from %s: %v", w.Expr.Text, count(missed, "pass", "passes"), why)
+		w.notify(fmt.Sprintf("%s was not followed from %s: %v", w.Expr.Text, count(missed, "pass", "passes"), why))
 	}
 	if calls.dropped > 0 {
-		w.notify("%s was not followed from %s, since too many calls were in progress; --if can choose among them", w.Expr.Text, count(calls.dropped, "pass", "passes"))
+		w.notify(fmt.Sprintf("%s was not followed from %s, since too many calls were in progress; --if can choose among them", w.Expr.Text, count(calls.dropped, "pass", "passes")))
 	}
 	return nil
 }
 
 func (w *watcher) watchFixed(o expr.Object) error {
-	space := w.Timeline.Space().Space
-	w.notify("%s is the %s at %v", w.Expr.Text, count(int(o.Len()), "byte", "bytes"), o.Start)
+	space := w.Space().Space
+	w.notify(fmt.Sprintf("%s is the %s at %v", w.Expr.Text, count(int(o.Len()), "byte", "bytes"), o.Start))
 	st := w.store(o)
-	return w.sweep(max(w.From, space.First), func() error {
-		if w.Timeline.Space().ID != space.ID {
+	w.After = max(w.After, space.First)
+	return w.Run(func() error {
+		if w.Space().ID != space.ID {
 			return timeline.Done
 		}
 		w.Stores = []*timeline.Store{st}

@@ -46,42 +46,42 @@ func (c *calls) blockAt(a linux.Addr) *block {
 }
 
 // divert reports whether there is a diversion to write to, starting one if a call is being prepared.
-func (s *session) divert() bool {
-	if s.diversion == nil && s.mayWrite {
-		s.diversion, _ = s.Timeline.Divert() // the write is then refused
+func (c *connection) divert() bool {
+	if c.diversion == nil && c.mayWrite {
+		c.diversion, _ = c.Divert() // the write is then refused
 	}
-	return s.diversion != nil
+	return c.diversion != nil
 }
 
-func (s *session) endDiversion() {
-	if s.diversion != nil {
-		s.diversion.Close()
+func (c *connection) endDiversion() {
+	if c.diversion != nil {
+		c.diversion.Close()
 	}
-	s.diversion, s.mayWrite = nil, false
-	for _, b := range s.blocks {
+	c.diversion, c.mayWrite = nil, false
+	for _, b := range c.blocks {
 		b.mapped = false
 	}
 }
 
 // caller returns a thread that is within a call, tid for preference, or else nil.
-func (s *session) caller(tid trace.Tid) (found *replay.Thread) {
-	if s.diversion == nil {
+func (c *connection) caller(tid trace.Tid) (found *replay.Thread) {
+	if c.diversion == nil {
 		return nil
 	}
-	for _, t := range s.diversion.Threads() {
-		home := &s.Timeline.Space().Threads[t.Tid].Regs
-		if (t.Regs.Rip != home.Rip || t.Regs.Rsp != home.Rsp) && t.Regs != s.bystander && (found == nil || t.Tid == tid) {
+	for _, t := range c.diversion.Threads() {
+		home := &c.Space().Threads[t.Tid].Regs
+		if (t.Regs.Rip != home.Rip || t.Regs.Rsp != home.Rsp) && t.Regs != c.bystander && (found == nil || t.Tid == tid) {
 			found = t
 		}
 	}
 	return found
 }
 
-func (s *session) runCall(t *replay.Thread, step bool) (timeline.Stop, error) {
-	memory := s.diversion.Space().Raw()
-	for _, b := range s.blocks {
+func (c *connection) runCall(t *replay.Thread, step bool) (timeline.Stop, error) {
+	memory := c.diversion.Space().Raw()
+	for _, b := range c.blocks {
 		if !b.mapped {
-			if err := s.diversion.Allocate(b.Range, readWriteExec); err != nil {
+			if err := c.diversion.Allocate(b.Range, readWriteExec); err != nil {
 				return timeline.Stop{}, err
 			}
 			b.mapped = true
@@ -90,8 +90,8 @@ func (s *session) runCall(t *replay.Thread, step bool) (timeline.Stop, error) {
 			return timeline.Stop{}, err
 		}
 	}
-	stop, err := s.diversion.Run(t.Tid, step, s.stops())
-	for _, b := range s.blocks {
+	stop, err := c.diversion.Run(t.Tid, step, c.stops())
+	for _, b := range c.blocks {
 		err = errors.Join(err, memory.Read(b.Start, b.data))
 	}
 	if err == nil && stop.Reason == timeline.Exited {

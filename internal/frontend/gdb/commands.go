@@ -28,49 +28,49 @@ type position struct {
 
 const commandHelp = "commands: when, checkpoint [LABEL], info checkpoints, delete checkpoint N, goto [cN|EVENT]"
 
-var commands = map[string]func(s *session, arg string) (string, error){
-	"when": func(s *session, _ string) (string, error) {
-		return fmt.Sprintf("Completed event: %d", s.Timeline.Event()), nil
+var commands = map[string]func(c *connection, arg string) (string, error){
+	"when": func(c *connection, _ string) (string, error) {
+		return fmt.Sprintf("Completed event: %d", c.Event()), nil
 	},
-	"when-tid": func(s *session, _ string) (string, error) { return fmt.Sprintf("Current tid: %d", s.current), nil },
-	"pin-thread": func(s *session, _ string) (string, error) {
-		s.pinned = s.current
+	"when-tid": func(c *connection, _ string) (string, error) { return fmt.Sprintf("Current tid: %d", c.current), nil },
+	"pin-thread": func(c *connection, _ string) (string, error) {
+		c.pinned = c.current
 		return "", nil
 	},
-	"checkpoint":        (*session).addCheckpoint,
-	"info checkpoints":  (*session).listCheckpoints,
-	"delete checkpoint": (*session).deleteCheckpoint,
-	"goto":              (*session).planJump,
+	"checkpoint":        (*connection).addCheckpoint,
+	"info checkpoints":  (*connection).listCheckpoints,
+	"delete checkpoint": (*connection).deleteCheckpoint,
+	"goto":              (*connection).planJump,
 }
 
-func (s *session) runCommand(line string) (string, error) {
+func (c *connection) runCommand(line string) (string, error) {
 	for name, command := range commands {
 		if arg, ok := strings.CutPrefix(line+" ", name+" "); ok {
-			return command(s, strings.TrimSpace(arg))
+			return command(c, strings.TrimSpace(arg))
 		}
 	}
 	return "", errors.New(commandHelp)
 }
 
 // monitor fails the packet along with the command, which ends the script that sent it.
-func (s *session) monitor(f *fields) string {
+func (c *connection) monitor(f *fields) string {
 	line := f.hex("")
 	if f.bad {
 		return replyMalformed
 	}
-	text, err := s.runCommand(strings.TrimSpace(string(line)))
+	text, err := c.runCommand(strings.TrimSpace(string(line)))
 	if err != nil {
-		s.say(err.Error())
+		c.say(err.Error())
 		return replyRefused
 	}
 	if text != "" {
-		s.print(text + "\n")
+		c.print(text + "\n")
 	}
 	return replyOK
 }
 
 // rrCommand takes NAME:TID[:HEX-ARG]..., and the older HEX-NAME[:HEX-ARG]...
-func (s *session) rrCommand(f *fields) string {
+func (c *connection) rrCommand(f *fields) string {
 	line := f.text(":")
 	if name, err := hex.DecodeString(line); err == nil {
 		line = string(name)
@@ -83,120 +83,120 @@ func (s *session) rrCommand(f *fields) string {
 	if f.bad {
 		return replyMalformed
 	}
-	text, err := s.runCommand(line)
+	text, err := c.runCommand(line)
 	if err != nil {
 		text = err.Error()
 	}
 	return toHex(text + "\n")
 }
 
-func (s *session) addCheckpoint(label string) (string, error) {
-	if s.caller(0) != nil {
+func (c *connection) addCheckpoint(label string) (string, error) {
+	if c.caller(0) != nil {
 		return "", errors.New("a checkpoint cannot be made within a called function")
 	}
-	mark, err := s.Timeline.Mark()
+	mark, err := c.Mark()
 	if err != nil {
 		return "", err
 	}
-	s.lastCheckpoint++
-	where := cmp.Or(strings.Join(strings.Fields(label), " "), s.threadOr(s.current).Regs.PC().String())
-	s.checkpoints = append(s.checkpoints, checkpoint{s.lastCheckpoint, where, mark})
-	return fmt.Sprintf("Checkpoint %d at %s", s.lastCheckpoint, where), nil
+	c.lastCheckpoint++
+	where := cmp.Or(strings.Join(strings.Fields(label), " "), c.threadOr(c.current).Regs.PC().String())
+	c.checkpoints = append(c.checkpoints, checkpoint{c.lastCheckpoint, where, mark})
+	return fmt.Sprintf("Checkpoint %d at %s", c.lastCheckpoint, where), nil
 }
 
-func (s *session) listCheckpoints(string) (string, error) {
-	if len(s.checkpoints) == 0 {
+func (c *connection) listCheckpoints(string) (string, error) {
+	if len(c.checkpoints) == 0 {
 		return "No checkpoints.", nil
 	}
 	text := "ID\tWhen\tWhere"
-	for _, c := range s.checkpoints {
-		text += fmt.Sprintf("\n%d\t%d\t%s", c.id, c.mark.Event, c.where)
+	for _, cp := range c.checkpoints {
+		text += fmt.Sprintf("\n%d\t%d\t%s", cp.id, cp.mark.Event, cp.where)
 	}
 	return text, nil
 }
 
-func (s *session) findCheckpoint(id string) (int, error) {
-	if i := slices.IndexFunc(s.checkpoints, func(c checkpoint) bool { return strconv.Itoa(c.id) == id }); i >= 0 {
+func (c *connection) findCheckpoint(id string) (int, error) {
+	if i := slices.IndexFunc(c.checkpoints, func(cp checkpoint) bool { return strconv.Itoa(cp.id) == id }); i >= 0 {
 		return i, nil
 	}
 	return 0, fmt.Errorf(`there is no checkpoint %q; "info checkpoints" lists them`, id)
 }
 
-func (s *session) deleteCheckpoint(id string) (string, error) {
-	i, err := s.findCheckpoint(id)
+func (c *connection) deleteCheckpoint(id string) (string, error) {
+	i, err := c.findCheckpoint(id)
 	if err != nil {
 		return "", err
 	}
-	s.checkpoints[i].mark.Release()
-	s.checkpoints = slices.Delete(s.checkpoints, i, i+1)
+	c.checkpoints[i].mark.Release()
+	c.checkpoints = slices.Delete(c.checkpoints, i, i+1)
 	return fmt.Sprintf("Deleted checkpoint %s.", id), nil
 }
 
 // planJump has the next restart or resume go to a checkpoint, an event or the beginning.
-func (s *session) planJump(target string) (string, error) {
-	to := position{event: s.Begin, hold: true}
+func (c *connection) planJump(target string) (string, error) {
+	to := position{event: c.Entry, hold: true}
 	if id, ok := strings.CutPrefix(target, "c"); ok {
-		i, err := s.findCheckpoint(id)
+		i, err := c.findCheckpoint(id)
 		if err != nil {
 			return "", err
 		}
-		to.event, to.mark = s.checkpoints[i].mark.Event, s.checkpoints[i].mark
+		to.event, to.mark = c.checkpoints[i].mark.Event, c.checkpoints[i].mark
 	} else if target != "" {
 		n, err := strconv.ParseUint(target, 10, 64)
-		if to.event = trace.Seq(n); err != nil || to.event > s.Files.trace.Last {
-			return "", fmt.Errorf("there is no event %q; the last is %d", target, s.Files.trace.Last)
+		if to.event = trace.Seq(n); err != nil || to.event > c.Trace.Last {
+			return "", fmt.Errorf("there is no event %q; the last is %d", target, c.Trace.Last)
 		}
 	}
-	s.jump = &to
+	c.jump = &to
 	return "", nil
 }
 
-func (s *session) takeJump() error {
-	to := *s.jump
-	stop, err := s.move(func() (timeline.Stop, error) {
+func (c *connection) takeJump() error {
+	to := *c.jump
+	stop, err := c.move(func() (timeline.Stop, error) {
 		if to.mark != nil {
-			return s.Timeline.Goto(to.mark)
+			return c.Goto(to.mark)
 		}
-		return s.Timeline.Seek(to.event)
+		return c.Seek(to.event)
 	})
-	if s.jump = nil; err != nil {
+	if c.jump = nil; err != nil {
 		return err
 	}
 	if stop.Reason == timeline.Diverged {
-		s.say(stop.Err.Error())
+		c.say(stop.Err.Error())
 	}
-	s.Stop, s.hold = stop, to.hold || stop.Reason == timeline.Interrupted
+	c.Stop, c.hold = stop, to.hold || stop.Reason == timeline.Interrupted
 	return nil
 }
 
 // restart handles vRun. GDB's plain "run" goes on from the beginning; all else stops on arrival.
-func (s *session) restart(f *fields) string {
+func (c *connection) restart(f *fields) string {
 	f.text(";")
 	target := string(f.hex(";"))
 	if f.bad {
 		return replyMalformed
 	}
-	if s.jump == nil {
-		if _, err := s.planJump(target); err != nil {
+	if c.jump == nil {
+		if _, err := c.planJump(target); err != nil {
 			return replyRefused
 		}
-		s.jump.hold = target != "" || s.client == clientDelve
+		c.jump.hold = target != "" || c.client == clientDelve
 	}
-	s.endDiversion()
-	clear(s.points)
+	c.endDiversion()
+	clear(c.points)
 	// GDB now reads the program that it has symbols for. Another must wait for the resume, where it can be told of an exec.
-	if s.client != clientGDB || s.programAt(s.jump.event) == s.program {
-		if err := s.takeJump(); err != nil {
+	if c.client != clientGDB || c.programAt(c.jump.event) == c.symbolsFor {
+		if err := c.takeJump(); err != nil {
 			return replyRefused
 		}
 	}
-	return s.stopReply(s.Stop.Tid, sigTrap, "")
+	return c.stopReply(c.Stop.Tid, sigTrap, "")
 }
 
-func (s *session) programAt(event trace.Seq) trace.SpaceID {
-	spaces := s.Timeline.Process().Spaces
+func (c *connection) programAt(event trace.Seq) trace.SpaceID {
+	spaces := c.Process().Spaces
 	for _, id := range slices.Backward(spaces) {
-		if space := s.Files.trace.Space(id); space != nil && space.First <= event {
+		if space := c.Trace.Space(id); space != nil && space.First <= event {
 			return id
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/session"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
@@ -21,17 +23,17 @@ type Files struct {
 	// kills its server, which would leave the links behind.
 	Disposable bool
 
-	trace  *trace.Trace
-	tree   store.Tree
-	dir    string // private, and made when first needed
-	paths  map[trace.FileID]string
-	given  map[string]trace.FileID
-	parsed map[trace.FileID]elfFacts
+	trace   *trace.Trace
+	tree    store.Tree
+	dir     string // private, and made when first needed
+	paths   map[trace.FileID]string
+	given   map[string]trace.FileID
+	library *source.Library
 }
 
-// NewFiles prepares to name t's files.
-func NewFiles(t *trace.Trace) *Files {
-	return &Files{trace: t, tree: store.TreeOf(t), paths: map[trace.FileID]string{}, given: map[string]trace.FileID{}, parsed: map[trace.FileID]elfFacts{}}
+// NewFiles prepares to name a session's files.
+func NewFiles(s *session.Session) *Files {
+	return &Files{trace: s.Trace, tree: store.TreeOf(s.Trace), library: s.Library, paths: map[trace.FileID]string{}, given: map[string]trace.FileID{}}
 }
 
 // Close removes the links.
@@ -47,7 +49,7 @@ func (f *Files) Executable(s *trace.Space) string {
 		f.given[path] = s.File
 		return path
 	}
-	if path, err := f.trace.Path(s.File); err == nil && f.Disposable && !f.facts(s.File).hasDebugLink {
+	if path, err := f.trace.Path(s.File); err == nil && f.Disposable && !f.library.File(s.File, s.Exe).HasSection(".gnu_debuglink") {
 		f.given[path] = s.File
 		return path
 	}
@@ -63,11 +65,12 @@ func (f *Files) Path(id trace.FileID, names ...string) string {
 	if err != nil {
 		return ""
 	}
+	file := f.library.File(id, names[0])
 	// The user's own files may be rebuilt while the debugger is open, which then reads them again.
-	stable := func(name string) bool { return system(name) || f.facts(id).hasDebugLink }
+	stable := func(name string) bool { return system(name) || file.HasSection(".gnu_debuglink") }
 	original, packed := slices.IndexFunc(names, func(name string) bool { return stable(name) && f.unchanged(id, name) }), f.tree.File(id, names[0])
 	// Scripts such as pretty-printers go by the original path, and GDB finds the system's debug files by build ID.
-	if original >= 0 && (packed == "" || system(names[original]) && f.facts(id).hasBuildID) {
+	if original >= 0 && (packed == "" || system(names[original]) && file.HasSection(".note.gnu.build-id")) {
 		path = names[original]
 	} else if packed != "" {
 		path = packed
@@ -89,15 +92,6 @@ func (f *Files) tempPath(folder, name string) (path string, err error) {
 		}
 	}
 	return filepath.Join(f.dir, folder, name), os.MkdirAll(filepath.Join(f.dir, folder), 0o700)
-}
-
-func (f *Files) facts(id trace.FileID) elfFacts {
-	if _, ok := f.parsed[id]; !ok {
-		if path, err := f.trace.Path(id); err == nil {
-			f.parsed[id] = readFacts(path)
-		}
-	}
-	return f.parsed[id]
 }
 
 // unchanged reports whether name still holds the recorded contents.

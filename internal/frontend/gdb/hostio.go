@@ -45,34 +45,34 @@ func (o *openFiles) closeFile(fd int) {
 }
 
 // fileOperation handles vFile.
-func (s *session) fileOperation(f *fields) string {
+func (c *connection) fileOperation(f *fields) string {
 	operation := f.text(":")
 	switch operation {
 	case "setfs":
 		return "F0"
 	case "open":
-		return s.openFile(f)
+		return c.openFile(f)
 	case "pread", "fstat", "close":
 	default:
 		return replyUnknown
 	}
 	fd := f.number(",")
-	if f.bad || fd >= uint64(len(s.open)) || s.open[fd].SectionReader == nil {
+	if f.bad || fd >= uint64(len(c.open)) || c.open[fd].SectionReader == nil {
 		return badFile
 	}
 	var data []byte
 	switch operation {
 	case "close":
-		s.closeFile(int(fd))
+		c.closeFile(int(fd))
 		return "F0"
 	case "fstat":
 		const size, modeAt, sizeAt = 64, 8, 28 // the protocol's struct stat
 		data = make([]byte, size)
 		binary.BigEndian.PutUint32(data[modeAt:], 0o100500)
-		binary.BigEndian.PutUint64(data[sizeAt:], uint64(s.open[fd].Size()))
+		binary.BigEndian.PutUint64(data[sizeAt:], uint64(c.open[fd].Size()))
 	default:
 		data = make([]byte, min(f.number(","), maxPacket/2))
-		n, _ := s.open[fd].ReadAt(data, int64(f.number("")))
+		n, _ := c.open[fd].ReadAt(data, int64(f.number("")))
 		if data = data[:n]; f.bad {
 			return invalid
 		}
@@ -82,24 +82,24 @@ func (s *session) fileOperation(f *fields) string {
 
 var mapsPath = regexp.MustCompile(`^/proc/\d+(/task/\d+)?/maps$`)
 
-func (s *session) openFile(f *fields) string {
+func (c *connection) openFile(f *fields) string {
 	name, flags := string(f.hex(",")), f.number(",")
-	fd := slices.IndexFunc(s.open, func(o openFile) bool { return o.SectionReader == nil })
+	fd := slices.IndexFunc(c.open, func(o openFile) bool { return o.SectionReader == nil })
 	switch {
 	case f.bad:
 		return invalid
 	case flags != 0:
 		return readOnly
-	case fd < 0 && len(s.open) == maxOpenFiles:
+	case fd < 0 && len(c.open) == maxOpenFiles:
 		return tooManyFiles
 	case fd < 0:
-		fd, s.open = len(s.open), append(s.open, openFile{})
+		fd, c.open = len(c.open), append(c.open, openFile{})
 	}
-	if text, ok := s.procFile(name); ok {
-		s.open[fd].SectionReader = io.NewSectionReader(bytes.NewReader(text), 0, int64(len(text)))
+	if text, ok := c.procFile(name); ok {
+		c.open[fd].SectionReader = io.NewSectionReader(bytes.NewReader(text), 0, int64(len(text)))
 		return fmt.Sprintf("F%x", fd)
 	}
-	path, err := s.Files.trace.Path(s.fileNamed(name))
+	path, err := c.Trace.Path(c.fileNamed(name))
 	if err != nil {
 		return noSuchFile
 	}
@@ -108,17 +108,17 @@ func (s *session) openFile(f *fields) string {
 		return noSuchFile
 	}
 	size, _ := file.Seek(0, io.SeekEnd) // a regular file
-	s.open[fd] = openFile{io.NewSectionReader(file, 0, size), file}
+	c.open[fd] = openFile{io.NewSectionReader(file, 0, size), file}
 	return fmt.Sprintf("F%x", fd)
 }
 
 // fileNamed returns the recorded file that a debugger means by name, or "".
-func (s *session) fileNamed(name string) trace.FileID {
-	l, mappings := loader{s.Timeline.Space()}, s.Timeline.Mappings()
-	if id, ok := s.Files.given[name]; ok {
+func (c *connection) fileNamed(name string) trace.FileID {
+	l, mappings := loader{c.Space()}, c.Mappings()
+	if id, ok := c.Files.given[name]; ok {
 		return id
 	}
-	if id := s.Files.tree.Beside(name); id != "" {
+	if id := c.Files.tree.Beside(name); id != "" {
 		return id
 	}
 	if name == l.interpreter() {
@@ -131,14 +131,14 @@ func (s *session) fileNamed(name string) trace.FileID {
 }
 
 // procFile makes up the files in /proc that debuggers read.
-func (s *session) procFile(name string) (text []byte, ok bool) {
-	if name == fmt.Sprintf("/proc/%d/cmdline", s.Timeline.Process().Pid) {
-		return []byte(strings.Join(s.Timeline.Space().Argv, "\x00") + "\x00"), true
+func (c *connection) procFile(name string) (text []byte, ok bool) {
+	if name == fmt.Sprintf("/proc/%d/cmdline", c.Process().Pid) {
+		return []byte(strings.Join(c.Space().Argv, "\x00") + "\x00"), true
 	}
 	if !mapsPath.MatchString(name) {
 		return nil, false
 	}
-	for _, m := range s.Timeline.Mappings() {
+	for _, m := range c.Mappings() {
 		sharing := 'p'
 		if m.Shared {
 			sharing = 's'

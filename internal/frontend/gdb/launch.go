@@ -32,7 +32,7 @@ func (srv *Server) Arguments(debugger, address string, user []string) ([]string,
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the debugger's script: %w; check TMPDIR", err)
 	}
-	script, exe := InitScript, srv.Files.Executable(srv.Timeline.Space().Space)
+	script, exe := InitScript, srv.Files.Executable(srv.Space().Space)
 	// Redefining one of GDB's commands asks a question.
 	args := []string{"-l", "10000", "-ex", "with confirm off -- source " + path, "-ex", "set sysroot " + srv.sysroot(),
 		"-ex", "target extended-remote " + address, exe}
@@ -51,12 +51,12 @@ func (srv *Server) LaunchLine(address string) string {
 		paths += "'" + quote(arg) + "' "
 	}
 	return fmt.Sprintf("Launch debugger with\n  'gdb' '-l' '10000' %s'-ex' 'set sysroot %s' '-ex' 'target extended-remote %s' '%s' \n",
-		paths, srv.sysroot(), address, quote(srv.Files.Executable(srv.Timeline.Space().Space)))
+		paths, srv.sysroot(), address, quote(srv.Files.Executable(srv.Space().Space)))
 }
 
 // sysroot has GDB fetch files through the server only when it must, since that is slower.
 func (srv *Server) sysroot() string {
-	if srv.Files.loadersUnchanged(srv.Timeline.Process()) {
+	if srv.Files.loadersUnchanged(srv.Process()) {
 		return "/"
 	}
 	return "target:"

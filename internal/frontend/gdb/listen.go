@@ -1,6 +1,7 @@
 package gdb
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -10,9 +11,29 @@ import (
 	"strings"
 )
 
-// Accept waits for a debugger. A trace holds all that the program saw, so on
+// Serve lets one debugger in, or with keep one after another, until ctx ends. The last connection
+// stays open until then, so that the caller can clean up first: Delve kills us once it closes.
+func (srv *Server) Serve(ctx context.Context, l net.Listener, keep bool, refused func(error)) error {
+	context.AfterFunc(ctx, func() { _ = l.Close() })
+	for {
+		conn, err := accept(l, refused)
+		if errors.Is(err, net.ErrClosed) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("cannot wait for a debugger: %w", err)
+		}
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+		_ = srv.Do(ctx, func() error { srv.converse(conn); return nil }) // It fails only when ctx ends.
+		if !keep {
+			return nil
+		}
+		_ = conn.Close()
+	}
+}
+
+// accept waits for a debugger. A trace holds all that the program saw, so on
 // loopback it turns away other users' connections, and tells refused why.
-func Accept(l net.Listener, refused func(error)) (net.Conn, error) {
+func accept(l net.Listener, refused func(error)) (net.Conn, error) {
 	for {
 		conn, err := l.Accept()
 		if err != nil {

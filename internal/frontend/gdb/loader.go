@@ -12,6 +12,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
 // Keys of the auxiliary vector, from <elf.h>.
@@ -31,10 +32,8 @@ type library struct {
 
 // word returns 0 for what cannot be read.
 func (l loader) word(a linux.Addr) linux.Addr {
-	if b := l.Peek(a, 8); len(b) == 8 {
-		return linux.Addr(le.Uint64(b))
-	}
-	return 0
+	value, _ := source.Word(l, a)
+	return linux.Addr(value)
 }
 
 func (l loader) text(a linux.Addr) string {
@@ -108,9 +107,8 @@ func mappingAt(mappings []replay.Mapping, a linux.Addr) replay.Mapping {
 }
 
 // libraryList names each library by a path that holds its recorded contents.
-func (s *session) libraryList() []byte {
-	l := loader{s.Timeline.Space()}
-	libraries, namespace, mappings := l.libraries(), l.debug(), s.Timeline.Mappings()
+func (l loader) libraryList(files *Files, mappings []replay.Mapping) []byte {
+	libraries, namespace := l.libraries(), l.debug()
 	if len(libraries) == 0 {
 		return []byte(`<library-list-svr4 version="1.0"/>`)
 	}
@@ -118,7 +116,7 @@ func (s *session) libraryList() []byte {
 	for _, lib := range libraries[1:] {
 		if m := mappingAt(mappings, lib.dynamic); m.File != "" && m.Name != "[vdso]" {
 			text = fmt.Appendf(text, `<library name="%s" lm="%v" l_addr="%v" l_ld="%v" lmid="%v"/>`,
-				html.EscapeString(s.Files.Path(m.File, lib.name, m.Name)), lib.at, lib.bias, lib.dynamic, namespace)
+				html.EscapeString(files.Path(m.File, lib.name, m.Name)), lib.at, lib.bias, lib.dynamic, namespace)
 		}
 	}
 	return append(text, "</library-list-svr4>"...)

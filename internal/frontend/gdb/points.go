@@ -49,39 +49,39 @@ func (f *fields) conditions() (list [][]byte) {
 	return list
 }
 
-func (s *session) insertPoint(f *fields) string {
+func (c *connection) insertPoint(f *fields) string {
 	key, conditions := f.point(), f.conditions()
 	if f.bad {
 		return replyMalformed
 	}
-	if s.points[key] = bytecode.Compile(key.Start, conditions); key.kind >= writeWatch && (key.End > linux.UserEnd || !s.stops().Fits()) {
-		delete(s.points, key)
+	if c.points[key] = bytecode.Compile(key.Start, conditions); key.kind >= writeWatch && (key.End > linux.UserEnd || !c.stops().Fits()) {
+		delete(c.points, key)
 		return replyRefused
 	}
 	return replyOK
 }
 
-func (s *session) removePoint(f *fields) string {
+func (c *connection) removePoint(f *fields) string {
 	key := f.point()
 	if f.bad {
 		return replyMalformed
 	}
-	delete(s.points, key)
+	delete(c.points, key)
 	return replyOK
 }
 
-func (s *session) hasPoint(kind pointKind, r linux.Range) bool {
-	_, ok := s.points[pointKey{kind, r}]
+func (c *connection) hasPoint(kind pointKind, r linux.Range) bool {
+	_, ok := c.points[pointKey{kind, r}]
 	return ok
 }
 
-func (s *session) stops() *timeline.Stops {
-	stops := &timeline.Stops{Pass: s.pass}
-	for key, condition := range s.points {
+func (c *connection) stops() *timeline.Stops {
+	stops := &timeline.Stops{Pass: c.pass}
+	for key, condition := range c.points {
 		switch {
 		case key.kind >= writeWatch:
 			stops.Watchpoints = append(stops.Watchpoints, timeline.Watchpoint{Range: key.Range, Reads: key.kind != writeWatch, OnlyReads: key.kind == readWatch})
-		case !s.hasPoint(softwareBreak, key.Range) || !s.hasPoint(hardwareBreak, key.Range):
+		case !c.hasPoint(softwareBreak, key.Range) || !c.hasPoint(hardwareBreak, key.Range):
 			stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: key.Start, Condition: condition})
 		case key.kind == softwareBreak: // the two may differ in their conditions
 			stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: key.Start})

@@ -19,20 +19,20 @@ type request struct {
 	alone bool
 }
 
-func (s *session) continueAll(*fields) string { return s.resume(request{tid: s.resumed}) }
+func (c *connection) continueAll(*fields) string { return c.resume(request{tid: c.resumed}) }
 
-func (s *session) stepOne(*fields) string {
-	return s.resume(request{step: true, tid: s.resumed, alone: s.resumed != 0})
+func (c *connection) stepOne(*fields) string {
+	return c.resume(request{step: true, tid: c.resumed, alone: c.resumed != 0})
 }
 
-func (s *session) reverse(f *fields) string {
+func (c *connection) reverse(f *fields) string {
 	if f.rest != "c" && f.rest != "s" {
 		return replyUnknown
 	}
-	return s.resume(request{dir: timeline.Backward, step: f.rest == "s", tid: s.resumed, alone: s.resumed != 0})
+	return c.resume(request{dir: timeline.Backward, step: f.rest == "s", tid: c.resumed, alone: c.resumed != 0})
 }
 
-func (s *session) resumeThreads(f *fields) string {
+func (c *connection) resumeThreads(f *fields) string {
 	if f.rest == "?" {
 		return "vCont;c;C;s;S"
 	}
@@ -51,48 +51,48 @@ func (s *session) resumeThreads(f *fields) string {
 			r.step, r.tid = step, tid
 		}
 	}
-	return s.resume(r)
+	return c.resume(r)
 }
 
-func (s *session) resume(r request) string {
-	if r.tid = s.threadOr(cmp.Or(r.tid, s.pinned, s.focus)).Tid; !r.alone || r.tid == s.pinned {
-		s.pinned = 0
+func (c *connection) resume(r request) string {
+	if r.tid = c.threadOr(cmp.Or(r.tid, c.pinned, c.focus)).Tid; !r.alone || r.tid == c.pinned {
+		c.pinned = 0
 	}
-	if t := s.caller(r.tid); t != nil && r.dir == timeline.Forward && s.jump == nil {
-		if s.reporter(r, t.Tid) != t.Tid { // GDB first takes another thread off its breakpoint
-			t = s.diversion.Space().Threads[r.tid]
-			defer func() { s.bystander = t.Regs }()
+	if t := c.caller(r.tid); t != nil && r.dir == timeline.Forward && c.jump == nil {
+		if c.reporter(r, t.Tid) != t.Tid { // GDB first takes another thread off its breakpoint
+			t = c.diversion.Space().Threads[r.tid]
+			defer func() { c.bystander = t.Regs }()
 		}
-		stop, err := s.move(func() (timeline.Stop, error) { return s.runCall(t, r.step) })
+		stop, err := c.move(func() (timeline.Stop, error) { return c.runCall(t, r.step) })
 		if err != nil {
-			return s.failure(t.Tid, err)
+			return c.failure(t.Tid, err)
 		}
-		return s.report(stop)
+		return c.report(stop)
 	}
-	s.endDiversion()
-	if s.jump != nil {
-		if err := s.takeJump(); err != nil {
-			return s.failure(r.tid, err)
+	c.endDiversion()
+	if c.jump != nil {
+		if err := c.takeJump(); err != nil {
+			return c.failure(r.tid, err)
 		}
 	}
 	switch {
-	case s.Timeline.Space().ID != s.program:
-		return s.report(timeline.Stop{Reason: timeline.Execed, Tid: s.Stop.Tid})
-	case s.hold:
-		if s.hold = false; s.client == clientLLDB { // which goes on after a stop with no signal
-			return s.stopReply(s.Stop.Tid, unix.SIGSTOP, "")
+	case c.Space().ID != c.symbolsFor:
+		return c.report(timeline.Stop{Reason: timeline.Execed, Tid: c.Stop.Tid})
+	case c.hold:
+		if c.hold = false; c.client == clientLLDB { // which goes on after a stop with no signal
+			return c.stopReply(c.Stop.Tid, unix.SIGSTOP, "")
 		}
-		return s.stopReply(s.reporter(r, s.Stop.Tid), 0, "")
+		return c.stopReply(c.reporter(r, c.Stop.Tid), 0, "")
 	}
-	stop, err := s.travel(r, s.stops())
-	if err == nil && s.reporter(r, stop.Tid) != stop.Tid && isEvent(stop) {
-		stop, err = s.travel(r, &timeline.Stops{Pass: everySignal})
+	stop, err := c.travel(r, c.stops())
+	if err == nil && c.reporter(r, stop.Tid) != stop.Tid && isEvent(stop) {
+		stop, err = c.travel(r, &timeline.Stops{Pass: everySignal})
 	}
 	if err != nil {
-		return s.failure(r.tid, err)
+		return c.failure(r.tid, err)
 	}
-	s.Stop, stop.Tid = stop, s.reporter(r, stop.Tid)
-	return s.report(stop)
+	c.Stop, stop.Tid = stop, c.reporter(r, stop.Tid)
+	return c.report(stop)
 }
 
 func isEvent(stop timeline.Stop) bool {
@@ -101,44 +101,47 @@ func isEvent(stop timeline.Stop) bool {
 
 // reporter is the thread to name for a stop in tid. When GDB steps one thread
 // over a breakpoint, it fails an assertion if any other thread stops.
-func (s *session) reporter(r request, tid trace.Tid) trace.Tid {
-	if s.client == clientGDB && r.step && r.alone && s.thread(r.tid) != nil {
+func (c *connection) reporter(r request, tid trace.Tid) trace.Tid {
+	if c.client == clientGDB && r.step && r.alone && c.thread(r.tid) != nil {
 		return r.tid
 	}
 	return tid
 }
 
-func (s *session) travel(r request, stops *timeline.Stops) (timeline.Stop, error) {
-	return s.move(func() (timeline.Stop, error) {
+func (c *connection) travel(r request, stops *timeline.Stops) (timeline.Stop, error) {
+	return c.move(func() (timeline.Stop, error) {
 		if r.step {
-			return s.Timeline.Step(r.dir, r.tid, stops)
+			return c.Step(r.dir, r.tid, stops)
 		}
-		return s.Timeline.Continue(r.dir, stops)
+		return c.Continue(r.dir, stops)
 	})
 }
 
 // move runs do until it ends or the debugger interrupts it.
-func (s *session) move(do func() (timeline.Stop, error)) (stop timeline.Stop, err error) {
-	if s.Settled != nil {
-		defer s.Settled()
+func (c *connection) move(do func() (timeline.Stop, error)) (stop timeline.Stop, err error) {
+	if c.Settled != nil {
+		defer c.Settled()
 	}
 	for {
-		if s.watch(s.Timeline.Interrupt) {
-			stop, err = timeline.Stop{Reason: timeline.Interrupted, Tid: s.current}, nil
+		if c.watch(c.Interrupt) {
+			stop, err = timeline.Stop{Reason: timeline.Interrupted, Tid: c.current}, nil
 		} else {
 			stop, err = do()
 		}
-		asked := s.watch(nil)
+		if stop.Reason == timeline.Diverged { // The debugger hears of it as a stop, and can still go back.
+			err = nil
+		}
+		asked := c.watch(nil)
 		if err != nil || stop.Reason != timeline.Interrupted {
 			// GDB's Ctrl-C stays pending, since it must end a command that is made of many steps.
-			if s.client != clientGDB {
-				s.acknowledge()
+			if c.client != clientGDB {
+				c.acknowledge()
 			}
 			return stop, err
 		}
 		// An interruption that nobody asked for was meant for the previous move.
 		if asked {
-			s.acknowledge()
+			c.acknowledge()
 			return stop, nil
 		}
 	}

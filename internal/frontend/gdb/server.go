@@ -1,7 +1,6 @@
-// Package gdb serves a timeline over GDB's remote protocol, to GDB, LLDB and
+// Package gdb serves a session over GDB's remote protocol, to GDB, LLDB and
 // Delve. Nothing that a debugger sends can change the replay: writes go to a
-// diversion, and the only files served are the trace's. A Server runs on the
-// goroutine that opened its timeline.
+// diversion, and the only files served are the trace's.
 package gdb
 
 import (
@@ -9,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/diag"
-	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
@@ -17,12 +16,8 @@ import (
 
 // Server holds what outlasts a connection.
 type Server struct {
-	Timeline *timeline.Timeline
-	Files    *Files
-	// Begin is the event that a restart returns to.
-	Begin trace.Seq
-	// Stop is how the timeline came to be where it is.
-	Stop timeline.Stop
+	*session.Session
+	Files *Files
 	// Settled, if set, is called after each move.
 	Settled func()
 
@@ -39,8 +34,8 @@ const (
 	clientDelve
 )
 
-// session is one connection.
-type session struct {
+// connection is the state of one debugger's conversation with the server.
+type connection struct {
 	*Server
 	*link
 	client      client
@@ -62,8 +57,8 @@ type session struct {
 	pinned, focus trace.Tid
 	points        map[pointKey][]byte // with each breakpoint's condition
 	pass          tracee.Sigset
-	// program is the address space that the debugger has symbols for.
-	program trace.SpaceID
+	// symbolsFor is the address space that the debugger has loaded symbols for.
+	symbolsFor trace.SpaceID
 	// jump, if set, is where the next resume goes. With hold, the next resume stays in place.
 	jump *position
 	hold bool
@@ -72,60 +67,60 @@ type session struct {
 	openFiles
 }
 
-// Serve talks to one debugger until it detaches or hangs up.
-func (srv *Server) Serve(conn io.ReadWriter) {
-	s := &session{Server: srv, link: newLink(conn), offered: map[string]bool{}, points: map[pointKey][]byte{},
-		registers: describeRegisters(srv.Files.trace.Header.CPU.XCR0, cpu.Parts()), program: srv.Timeline.Space().ID}
-	s.description, s.current = targetDescription(s.registers), s.threadOr(srv.Stop.Tid).Tid
-	defer close(s.done)
-	defer s.closeFiles()
-	defer s.endDiversion()
-	for !s.ended {
-		packet, ok := s.next()
+// converse talks to one debugger until it detaches or hangs up.
+func (srv *Server) converse(conn io.ReadWriter) {
+	c := &connection{Server: srv, link: newLink(conn), offered: map[string]bool{}, points: map[pointKey][]byte{},
+		registers: describeRegisters(srv.Trace.Header.CPU.XCR0, cpu.Parts()), symbolsFor: srv.Space().ID}
+	c.description, c.current = targetDescription(c.registers), c.threadOr(srv.Stop.Tid).Tid
+	defer close(c.done)
+	defer c.closeFiles()
+	defer c.endDiversion()
+	for !c.ended {
+		packet, ok := c.next()
 		if !ok {
 			return
 		}
-		reply := s.handle(packet)
+		reply := c.handle(packet)
 		if diag.Packets {
 			diag.Printf("%.200q: %.200q", packet, reply)
 		}
-		s.send(reply)
+		c.send(reply)
 	}
 }
 
-type handler func(*session, *fields) string
+type handler func(*connection, *fields) string
 
-func always(reply string) handler { return func(*session, *fields) string { return reply } }
+func always(reply string) handler { return func(*connection, *fields) string { return reply } }
 
 // handlers is keyed by a packet's first letter, or its first word if that letter is q, Q or v.
 var handlers = map[string]handler{
-	"!": always(replyOK), "?": (*session).whyStopped, "D": (*session).detach, "k": (*session).kill,
-	"qSupported": (*session).supported, "QStartNoAckMode": (*session).stopAcks, "QThreadSuffixSupported": (*session).threadSuffix,
-	"qAttached": always("1"), "qSymbol": always(replyOK), "vKill": (*session).forget,
+	"!": always(replyOK), "?": (*connection).whyStopped, "D": (*connection).detach, "k": (*connection).kill,
+	"qSupported": (*connection).supported, "QStartNoAckMode": (*connection).stopAcks, "QThreadSuffixSupported": (*connection).threadSuffix,
+	"qAttached": always("1"), "qSymbol": always(replyOK), "vKill": (*connection).forget,
 
-	"H": (*session).selectThread, "T": (*session).threadAlive, "qC": (*session).currentThread,
-	"qfThreadInfo": (*session).threadList, "qsThreadInfo": always("l"), "qThreadExtraInfo": (*session).threadExtra,
-	"qThreadStopInfo": (*session).threadStop, "qGetTLSAddr": (*session).tlsAddress,
+	"H": (*connection).selectThread, "T": (*connection).threadAlive, "qC": (*connection).currentThread,
+	"qfThreadInfo": (*connection).threadList, "qsThreadInfo": always("l"), "qThreadExtraInfo": (*connection).threadExtra,
+	"qThreadStopInfo": (*connection).threadStop, "qGetTLSAddr": (*connection).tlsAddress,
 
-	"g": (*session).readRegisters, "G": (*session).writeRegisters, "p": (*session).readRegister, "P": (*session).writeRegister,
-	"m": (*session).readMemory, "M": (*session).writeHex, "X": (*session).writeBinary,
-	"qXfer": (*session).transfer, "vFile": (*session).fileOperation,
+	"g": (*connection).readRegisters, "G": (*connection).writeRegisters, "p": (*connection).readRegister, "P": (*connection).writeRegister,
+	"m": (*connection).readMemory, "M": (*connection).writeHex, "X": (*connection).writeBinary,
+	"qXfer": (*connection).transfer, "vFile": (*connection).fileOperation,
 
-	"Z": (*session).insertPoint, "z": (*session).removePoint, "QPassSignals": (*session).passSignals,
-	"c": (*session).continueAll, "C": (*session).continueAll, "s": (*session).stepOne, "S": (*session).stepOne,
-	"b": (*session).reverse, "vCont": (*session).resumeThreads, "vRun": (*session).restart,
-	"qRcmd": (*session).monitor, "qRRCmd": (*session).rrCommand,
+	"Z": (*connection).insertPoint, "z": (*connection).removePoint, "QPassSignals": (*connection).passSignals,
+	"c": (*connection).continueAll, "C": (*connection).continueAll, "s": (*connection).stepOne, "S": (*connection).stepOne,
+	"b": (*connection).reverse, "vCont": (*connection).resumeThreads, "vRun": (*connection).restart,
+	"qRcmd": (*connection).monitor, "qRRCmd": (*connection).rrCommand,
 
-	"QListThreadsInStopReply": forLLDB((*session).listThreadsInStops), "qProcessInfo": forLLDB((*session).processInfo),
-	"qShlibInfoAddr":    forLLDB((*session).loaderInfo),
-	"qMemoryRegionInfo": forLLDB((*session).regionInfo), "_": forLLDB((*session).allocation),
-	"QSaveRegisterState": forLLDB((*session).saveRegisters), "QRestoreRegisterState": forLLDB((*session).restoreRegisters),
+	"QListThreadsInStopReply": forLLDB((*connection).listThreadsInStops), "qProcessInfo": forLLDB((*connection).processInfo),
+	"qShlibInfoAddr":    forLLDB((*connection).loaderInfo),
+	"qMemoryRegionInfo": forLLDB((*connection).regionInfo), "_": forLLDB((*connection).allocation),
+	"QSaveRegisterState": forLLDB((*connection).saveRegisters), "QRestoreRegisterState": forLLDB((*connection).restoreRegisters),
 }
 
-func (s *session) handle(packet string) string {
+func (c *connection) handle(packet string) string {
 	name, rest := splitPacket(packet)
 	if h := handlers[name]; h != nil {
-		return h(s, &fields{rest: rest})
+		return h(c, &fields{rest: rest})
 	}
 	return replyUnknown
 }
@@ -148,17 +143,17 @@ func splitPacket(packet string) (name, rest string) {
 	}
 }
 
-func (s *session) supported(f *fields) string {
+func (c *connection) supported(f *fields) string {
 	for f.rest != "" {
 		feature := f.text(";")
-		if s.offered[feature] = true; strings.HasPrefix(feature, "xmlRegisters=i386,arm") {
-			s.client = clientLLDB
+		if c.offered[feature] = true; strings.HasPrefix(feature, "xmlRegisters=i386,arm") {
+			c.client = clientLLDB
 		}
 	}
 	reply := "PacketSize=20000;QStartNoAckMode+;multiprocess+;swbreak+;hwbreak+;ConditionalBreakpoints+;vContSupported+;" +
 		"QPassSignals+;ReverseContinue+;ReverseStep+;qXfer:features:read+;qXfer:auxv:read+;qXfer:exec-file:read+;" +
 		"qXfer:libraries-svr4:read+;qXfer:siginfo:read+;qXfer:siginfo:write+"
-	switch s.client {
+	switch c.client {
 	case clientLLDB:
 		return reply + ";native-signals+"
 	case clientDelve:
@@ -167,32 +162,32 @@ func (s *session) supported(f *fields) string {
 	return reply + ";exec-events+"
 }
 
-func (s *session) stopAcks(*fields) string {
-	s.noAck = true
+func (c *connection) stopAcks(*fields) string {
+	c.noAck = true
 	return replyOK
 }
 
 // threadSuffix declines the feature. Only Delve asks before qSupported.
-func (s *session) threadSuffix(*fields) string {
-	if len(s.offered) == 0 {
+func (c *connection) threadSuffix(*fields) string {
+	if len(c.offered) == 0 {
 		// Delve only resumes after a signal, and Go's scheduler sends many.
-		s.client, s.pass = clientDelve, ^tracee.Signals(sigTrap)
+		c.client, c.pass = clientDelve, ^tracee.Signals(sigTrap)
 	}
 	return replyUnknown
 }
 
-func (s *session) detach(*fields) string {
-	s.ended = true
+func (c *connection) detach(*fields) string {
+	c.ended = true
 	return replyOK
 }
 
 // forget leaves the replay as it is, since a restart may follow.
-func (s *session) forget(*fields) string {
-	s.exited = true
+func (c *connection) forget(*fields) string {
+	c.exited = true
 	return replyOK
 }
 
-func (s *session) kill(*fields) string {
-	s.ended = true
+func (c *connection) kill(*fields) string {
+	c.ended = true
 	return "X09"
 }

@@ -19,10 +19,10 @@ var gdbSignals = map[unix.Signal]int{
 	unix.SIGSTKFLT: 143, 32: 77, 64: 78,
 }
 
-func (s *session) wireSignal(sig unix.Signal) int {
+func (k client) wireSignal(sig unix.Signal) int {
 	n, differs := gdbSignals[sig]
 	switch {
-	case s.client == clientLLDB:
+	case k == clientLLDB:
 	case differs:
 		return n
 	case sig > 32:
@@ -31,12 +31,12 @@ func (s *session) wireSignal(sig unix.Signal) int {
 	return int(sig)
 }
 
-func (s *session) passSignals(f *fields) string {
+func (c *connection) passSignals(f *fields) string {
 	var pass tracee.Sigset
 	for f.rest != "" {
 		n := f.number(";")
 		for sig := unix.Signal(1); sig <= lastSignal; sig++ {
-			if uint64(s.wireSignal(sig)) == n {
+			if uint64(c.client.wireSignal(sig)) == n {
 				pass |= tracee.Signals(sig)
 			}
 		}
@@ -44,6 +44,6 @@ func (s *session) passSignals(f *fields) string {
 	if f.bad {
 		return replyMalformed
 	}
-	s.pass = pass
+	c.pass = pass
 	return replyOK
 }

@@ -15,32 +15,32 @@ type view interface {
 	Threads() []*replay.Thread
 }
 
-func (s *session) view() view {
-	if s.diversion != nil {
-		return s.diversion
+func (c *connection) view() view {
+	if c.diversion != nil {
+		return c.diversion
 	}
-	return s.Timeline
+	return c.Session
 }
 
 // thread returns nil unless tid is a thread of the debugged process.
-func (s *session) thread(tid trace.Tid) *replay.Thread {
-	if t := s.view().Space().Threads[tid]; t != nil && t.Pid == s.Timeline.Process().Pid {
+func (c *connection) thread(tid trace.Tid) *replay.Thread {
+	if t := c.view().Space().Threads[tid]; t != nil && t.Pid == c.Process().Pid {
 		return t
 	}
 	return nil
 }
 
 // threadOr returns the thread tid, or else the first.
-func (s *session) threadOr(tid trace.Tid) *replay.Thread {
-	if t := s.thread(tid); t != nil {
+func (c *connection) threadOr(tid trace.Tid) *replay.Thread {
+	if t := c.thread(tid); t != nil {
 		return t
 	}
-	return s.view().Threads()[0]
+	return c.view().Threads()[0]
 }
 
-func (s *session) threadID(tid trace.Tid) string {
-	if s.offered["multiprocess+"] && s.client != clientLLDB {
-		return fmt.Sprintf("p%x.%x", s.Timeline.Process().Pid, tid)
+func (c *connection) threadID(tid trace.Tid) string {
+	if c.offered["multiprocess+"] && c.client != clientLLDB {
+		return fmt.Sprintf("p%x.%x", c.Process().Pid, tid)
 	}
 	return fmt.Sprintf("%x", tid)
 }
@@ -61,7 +61,7 @@ func (f *fields) thread(sep string) trace.Tid {
 	return trace.Tid(n)
 }
 
-func (s *session) selectThread(f *fields) string {
+func (c *connection) selectThread(f *fields) string {
 	if f.rest == "" {
 		return replyMalformed
 	}
@@ -70,59 +70,75 @@ func (s *session) selectThread(f *fields) string {
 	switch tid := f.thread(""); {
 	case f.bad:
 		return replyMalformed
-	case tid != 0 && s.thread(tid) == nil:
+	case tid != 0 && c.thread(tid) == nil:
 		return replyRefused
 	case purpose == 'c':
-		s.resumed = tid
+		c.resumed = tid
 	case tid != 0:
-		s.current, s.focus = tid, tid
+		c.current, c.focus = tid, tid
 	}
 	return replyOK
 }
 
-func (s *session) threadAlive(f *fields) string {
-	t := s.thread(f.thread(""))
+func (c *connection) threadAlive(f *fields) string {
+	t := c.thread(f.thread(""))
 	if t == nil {
 		return replyRefused
 	}
-	s.focus = t.Tid
+	c.focus = t.Tid
 	return replyOK
 }
 
-func (s *session) currentThread(*fields) string { return "QC" + s.threadID(s.current) }
+func (c *connection) currentThread(*fields) string { return "QC" + c.threadID(c.current) }
 
-func (s *session) threadIDs() string {
+func (c *connection) threadIDs() string {
 	var ids []string
-	for _, t := range s.view().Threads() {
-		ids = append(ids, s.threadID(t.Tid))
+	for _, t := range c.view().Threads() {
+		ids = append(ids, c.threadID(t.Tid))
 	}
 	return strings.Join(ids, ",")
 }
 
-func (s *session) threadList(*fields) string {
-	if s.exited {
+func (c *connection) threadList(*fields) string {
+	if c.exited {
 		return "l"
 	}
-	return "m" + s.threadIDs()
+	return "m" + c.threadIDs()
 }
 
-func (s *session) threadExtra(f *fields) string {
-	if t := s.thread(f.thread("")); t != nil && t.Call != nil {
+func (c *connection) threadExtra(f *fields) string {
+	if t := c.thread(f.thread("")); t != nil && t.Call != nil {
 		name, _, _ := strings.Cut(linux.FormatCall(uint64(t.Call.Nr), t.Call.Args, nil), "(")
 		return toHex("in " + name)
 	}
 	return replyUnknown
 }
 
-func (s *session) threadStop(f *fields) string {
-	switch t := s.thread(f.thread("")); {
-	case s.client != clientLLDB:
+func (c *connection) threadStop(f *fields) string {
+	switch t := c.thread(f.thread("")); {
+	case c.client != clientLLDB:
 		return replyUnknown
 	case t == nil:
 		return replyRefused
-	case t.Tid == s.stoppedThread:
-		return s.lastReply
+	case t.Tid == c.stoppedThread:
+		return c.lastReply
 	default:
-		return "T00thread:" + s.threadID(t.Tid) + ";"
+		return "T00thread:" + c.threadID(t.Tid) + ";"
 	}
+}
+
+// tlsAddress finds a thread-local variable, given its offset and its object's link_map.
+func (c *connection) tlsAddress(f *fields) string {
+	t, offset, linkMap := c.thread(f.thread(",")), linux.Addr(f.number(",")), linux.Addr(f.number(""))
+	if f.bad {
+		return replyMalformed
+	}
+	if t == nil || t.Regs.FsBase == 0 {
+		return replyRefused
+	}
+	block := loader{c.view().Space()}.tlsBlock(c.Library, c.Mappings(), linux.Addr(t.Regs.FsBase), linkMap)
+	if block == 0 {
+		return replyRefused
+	}
+	return fmt.Sprintf("%x", uint64(block+offset))
 }

@@ -2,32 +2,16 @@ package gdb
 
 import (
 	"debug/elf"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
-// tlsAddress finds a thread-local variable, given its offset and its object's link_map.
-func (s *session) tlsAddress(f *fields) string {
-	t, offset, linkMap := s.thread(f.thread(",")), linux.Addr(f.number(",")), linux.Addr(f.number(""))
-	if f.bad {
-		return replyMalformed
-	}
-	if t == nil || t.Regs.FsBase == 0 {
-		return replyRefused
-	}
-	block := s.tlsBlock(linux.Addr(t.Regs.FsBase), linkMap)
-	if block == 0 {
-		return replyRefused
-	}
-	return fmt.Sprintf("%x", uint64(block+offset))
-}
-
 // tlsBlock returns 0 if the thread has no block for the object yet.
-func (s *session) tlsBlock(pointer, linkMap linux.Addr) linux.Addr {
-	l := loader{s.view().Space()}
+func (l loader) tlsBlock(sources *source.Library, mappings []replay.Mapping, pointer, linkMap linux.Addr) linux.Addr {
 	libraries := l.libraries()
 	own, hasOwn := l.segment(elf.PT_TLS)
 	if len(libraries) == 0 || libraries[0].at == linkMap {
@@ -39,15 +23,15 @@ func (s *session) tlsBlock(pointer, linkMap linux.Addr) linux.Addr {
 	if hasOwn {
 		counted++
 	}
-	mappings, fieldAt := s.Timeline.Mappings(), map[string]linux.Addr{}
+	fieldAt := map[string]linux.Addr{}
 	for _, lib := range libraries[1:] {
-		facts := s.Files.facts(mappingAt(mappings, lib.dynamic).File)
-		if facts.hasTLS {
+		file := sources.File(mappingAt(mappings, lib.dynamic).File, lib.name)
+		if file.HasTLS() {
 			if counted++; lib.at == linkMap {
 				module = counted
 			}
 		}
-		for name, descriptor := range facts.linkMapFields {
+		for name, descriptor := range linkMapFields(file) {
 			fieldAt[name] = linkMap + l.word(lib.bias+descriptor+4)>>32 // the last of three 32-bit words
 		}
 	}
@@ -69,31 +53,22 @@ func (s *session) tlsBlock(pointer, linkMap linux.Addr) linux.Addr {
 	return l.word(entry)
 }
 
-// elfFacts is what the server needs to know of one of the trace's files.
-type elfFacts struct {
-	hasBuildID           bool
-	hasTLS, hasDebugLink bool
-	// linkMapFields locates the descriptors that glibc keeps for libthread_db.
-	linkMapFields map[string]linux.Addr
-}
-
-func readFacts(path string) (facts elfFacts) {
-	defer func() { _ = recover() }() // debug/elf may panic on a damaged file
-	f, err := elf.Open(path)
-	if err != nil {
-		return facts
+// linkMapFields locates the descriptors of link_map's fields that glibc keeps for libthread_db.
+func linkMapFields(f *source.File) map[string]linux.Addr {
+	fields := map[string]linux.Addr{}
+	if f.ELF == nil {
+		return nil
 	}
-	defer f.Close() //nolint:errcheck // read-only
-	facts.hasTLS = slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_TLS })
-	facts.hasBuildID = f.Section(".note.gnu.build-id") != nil
-	facts.hasDebugLink, facts.linkMapFields = f.Section(".gnu_debuglink") != nil, map[string]linux.Addr{}
-	if name, _ := f.DynString(elf.DT_SONAME); slices.Contains(name, "libc.so.6") {
-		symbols, _ := f.DynamicSymbols()
-		for _, symbol := range symbols {
-			if field, ok := strings.CutPrefix(symbol.Name, "_thread_db_link_map_"); ok {
-				facts.linkMapFields[field] = linux.Addr(symbol.Value)
+	_ = f.Guard(func() error { // Err reports it
+		if name, _ := f.ELF.DynString(elf.DT_SONAME); slices.Contains(name, "libc.so.6") {
+			symbols, _ := f.ELF.DynamicSymbols()
+			for _, symbol := range symbols {
+				if field, ok := strings.CutPrefix(symbol.Name, "_thread_db_link_map_"); ok {
+					fields[field] = linux.Addr(symbol.Value)
+				}
 			}
 		}
-	}
-	return facts
+		return nil
+	})
+	return fields
 }

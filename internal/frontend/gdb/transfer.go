@@ -1,10 +1,10 @@
 package gdb
 
 // transfer handles qXfer.
-func (s *session) transfer(f *fields) string {
+func (c *connection) transfer(f *fields) string {
 	object, operation, annex := f.text(":"), f.text(":"), f.text(":")
 	if object == "siginfo" && operation == "write" { // the end of a call
-		s.mayWrite = false
+		c.mayWrite = false
 		return replyOK
 	}
 	if operation != "read" {
@@ -15,19 +15,19 @@ func (s *session) transfer(f *fields) string {
 		return replyMalformed
 	}
 	var data []byte
-	switch space := s.view().Space(); object {
+	switch space := c.view().Space(); object {
 	case "features":
-		if data = []byte(s.description[annex]); len(data) == 0 {
+		if data = []byte(c.description[annex]); len(data) == 0 {
 			return replyRefused
 		}
 	case "auxv":
 		data = space.Auxv
 	case "exec-file":
-		data = []byte(s.Files.Executable(space.Space))
+		data = []byte(c.Files.Executable(space.Space))
 	case "libraries-svr4":
-		data = s.libraryList()
+		data = loader{c.Space()}.libraryList(c.Files, c.Mappings())
 	case "siginfo":
-		data, s.mayWrite = s.siginfo[:], true
+		data, c.mayWrite = c.siginfo[:], true
 	default:
 		return replyUnknown
 	}

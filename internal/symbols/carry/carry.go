@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -79,31 +80,31 @@ func mappedFiles(t *trace.Trace) (map[trace.FileID]string, error) {
 
 // addObject adds what describes one program or library, which was mapped as name and is now at path.
 func (g *gatherer) addObject(id trace.FileID, path, name string) {
-	o := readObject(path)
-	if !o.isELF {
+	o := source.ReadDebugLinks(path)
+	if !o.IsELF {
 		return
 	}
 	if packed := g.trace.DebugFile(id); packed != "" {
-		path, o = packed, readObject(packed)
-	} else if found := o.findDebugFile(name); found != "" {
-		g.addDebug(found, trace.DebugFile{For: id, Link: o.link, Path: buildIDPath(o.buildID)})
-		path, name, o = found, found, readObject(found)
+		path, o = packed, source.ReadDebugLinks(packed)
+	} else if found := o.FindDebugFile(name); found != "" {
+		g.addDebug(found, trace.DebugFile{For: id, Link: o.Link, Path: source.BuildIDPath(o.BuildID)})
+		path, name, o = found, found, source.ReadDebugLinks(found)
 	}
-	if found := o.findSupplement(name); found != "" {
-		g.addDebug(found, trace.DebugFile{Path: buildIDPath(o.supplementID)})
+	if found := o.FindSupplement(name); found != "" {
+		g.addDebug(found, trace.DebugFile{Path: source.BuildIDPath(o.SupplementID)})
 	}
-	if !o.maySplit && !g.sources {
+	if !o.MaySplit && !g.sources {
 		return
 	}
 	for _, u := range readUnits(path, g.sources) {
 		if u.split != "" {
-			if found := g.locate(resolve(u.folder, u.split)); found != "" && readObject(found).isELF {
+			if found := g.locate(resolve(u.folder, u.split)); found != "" && source.ReadDebugLinks(found).IsELF {
 				g.addDebug(found, trace.DebugFile{Path: u.split})
 			}
 		}
 		held := false
-		for _, source := range u.sources {
-			held = g.addSource(filepath.Clean(source)) || held
+		for _, name := range u.sources {
+			held = g.addSource(filepath.Clean(name)) || held
 		}
 		if held && u.folder != "" {
 			g.Folders = append(g.Folders, u.folder)
@@ -146,7 +147,8 @@ func (g *gatherer) addSource(name string) bool {
 func (g *gatherer) locate(name string) string {
 	name = strings.TrimPrefix(name, "/proc/self/cwd/")
 	for _, dir := range []string{g.trace.Header.Dir, "."} {
-		if path := resolve(dir, name); isRegular(path) {
+		path := resolve(dir, name)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 			return path
 		}
 	}
@@ -158,9 +160,4 @@ func resolve(dir, name string) string {
 		return name
 	}
 	return filepath.Join(dir, name)
-}
-
-func isRegular(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
 }

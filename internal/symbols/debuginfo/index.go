@@ -65,7 +65,7 @@ type global struct {
 }
 
 // HasOwn reports whether the debug information is in the file itself, as that of system libraries is not.
-func (x *Index) HasOwn() bool { return x.ELF != nil && x.ELF.Section(".debug_info") != nil }
+func (x *Index) HasOwn() bool { return x.HasSection(".debug_info") }
 
 func (x *Index) reader(at dwarf.Offset) *dwarf.Reader {
 	data, _ := x.DWARF() // there is some, since there is an offset

@@ -48,7 +48,7 @@ func (x *Index) TLS() (tls TLS) {
 
 // ThreadLocal finds a thread-local variable, such as errno, in the symbol tables.
 func (x *Index) ThreadLocal(name string) (elf.Symbol, bool) {
-	if x.ELF != nil && slices.ContainsFunc(x.ELF.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_TLS }) {
+	if x.HasTLS() {
 		own, _ := x.ELF.Symbols() // either may be absent
 		exported, _ := x.ELF.DynamicSymbols()
 		for _, s := range append(own, exported...) {

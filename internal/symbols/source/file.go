@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
@@ -136,8 +137,16 @@ func (f *File) DebugSection(name string) (data []byte, err error) {
 	return data, err
 }
 
+// HasSection reports whether the file has a section of some name.
+func (f *File) HasSection(name string) bool { return f.ELF != nil && f.ELF.Section(name) != nil }
+
+// HasTLS reports whether the file has thread-local variables.
+func (f *File) HasTLS() bool {
+	return f.ELF != nil && slices.ContainsFunc(f.ELF.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_TLS })
+}
+
 // IsGo reports whether the file holds the Go runtime.
-func (f *File) IsGo() bool { return f.ELF != nil && f.ELF.Section(".go.buildinfo") != nil }
+func (f *File) IsGo() bool { return f.HasSection(".go.buildinfo") }
 
 func sectionData(e *elf.File, name string) []byte {
 	if s := e.Section(name); s != nil {

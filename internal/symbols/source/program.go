@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -72,14 +71,23 @@ type Module struct {
 	Bias        uint64 // added to the file's addresses
 }
 
+// Mapping is a piece of a process's memory.
+type Mapping struct {
+	linux.Range
+	Prot   uint32
+	Offset uint64
+	Name   string
+	File   trace.FileID // It is empty for anonymous memory.
+}
+
 // Program is the code in an address space. It holds while no code is mapped or unmapped.
 type Program struct {
 	Modules  []*Module // by address
-	Mappings []replay.Mapping
+	Mappings []Mapping
 }
 
 // Program describes a space with the given mappings. It is cheap.
-func (l *Library) Program(mappings []replay.Mapping, mem Memory) *Program {
+func (l *Library) Program(mappings []Mapping, mem Memory) *Program {
 	p := &Program{Mappings: mappings}
 	for _, m := range mappings {
 		switch {
@@ -128,8 +136,8 @@ func (p *Program) ModuleAt(a linux.Addr) *Module {
 }
 
 // MappingAt returns the mapping that holds a, or nil.
-func (p *Program) MappingAt(a linux.Addr) *replay.Mapping {
-	if i := slices.IndexFunc(p.Mappings, func(m replay.Mapping) bool { return m.Contains(a) }); i >= 0 {
+func (p *Program) MappingAt(a linux.Addr) *Mapping {
+	if i := slices.IndexFunc(p.Mappings, func(m Mapping) bool { return m.Contains(a) }); i >= 0 {
 		return &p.Mappings[i]
 	}
 	return nil
@@ -139,6 +147,12 @@ func (p *Program) MappingAt(a linux.Addr) *replay.Mapping {
 func (p *Program) Executable(a linux.Addr) bool {
 	m := p.MappingAt(a)
 	return m != nil && m.Prot&unix.PROT_EXEC != 0
+}
+
+// Accessible reports whether a value points to memory that the program can use.
+func (p *Program) Accessible(pointer uint64) bool {
+	m := p.MappingAt(linux.Addr(pointer))
+	return m != nil && m.Prot != 0
 }
 
 // ReadOnly reports whether a is in a part of a file that even the loader does not write.

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"os"
 	"time"
-
-	"github.com/reprise-dev/reprise/internal/symbols/carry"
 )
 
 // ErrChanged says that a source file is newer than the recording, so that its lines may be others.
@@ -22,7 +20,7 @@ func (f *File) findDebugFile() (*elf.File, error) {
 	}
 	path := t.DebugFile(f.id)
 	if ours, err := t.Path(f.id); path == "" && err == nil {
-		path = carry.FindDebugFile(ours, f.Name)
+		path = ReadDebugLinks(ours).FindDebugFile(f.Name)
 	}
 	if path == "" {
 		return nil, nil

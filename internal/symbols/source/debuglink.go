@@ -1,9 +1,8 @@
-package carry
+package source
 
 import (
 	"bytes"
 	"debug/elf"
-	"encoding/binary"
 	"encoding/hex"
 	"hash/crc32"
 	"io"
@@ -16,20 +15,21 @@ import (
 // "Debugging Information in Separate Files" in GDB's manual.
 const systemDebug = "/usr/lib/debug"
 
-// object is what an ELF file says about where its debug information is.
-type object struct {
-	isELF, hasDWARF bool
-	maySplit        bool // into .dwo files
-	buildID         string
-	link            string
+// DebugLinks is what an ELF file says about where its debug information is.
+type DebugLinks struct {
+	IsELF, hasDWARF bool
+	MaySplit        bool // into .dwo files
+	BuildID         string
+	Link            string
 	linkCRC         uint32
 	// The supplement holds what dwz found several files to have in common.
-	supplement, supplementID string
+	supplement, SupplementID string
 }
 
-func readObject(path string) (o object) {
-	defer func() { _ = recover() }() // debug/elf may panic on a damaged file
-	if !isRegular(path) {
+// ReadDebugLinks gives the zero value for anything but an ELF file.
+func ReadDebugLinks(path string) (o DebugLinks) {
+	defer func() { _ = recover() }()                                        // debug/elf may panic on a damaged file
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // Opening a pipe would block.
 		return o
 	}
 	f, err := elf.Open(path)
@@ -43,60 +43,61 @@ func readObject(path string) (o object) {
 		}
 		return data
 	}
-	o.isELF, o.maySplit = true, f.Section(".debug_addr") != nil
+	o.IsELF, o.MaySplit = true, f.Section(".debug_addr") != nil
 	o.hasDWARF = f.Section(".debug_info") != nil || f.Section(".zdebug_info") != nil
 	const noteHeader = 16 // three words and "GNU"
 	if note := section(".note.gnu.build-id"); len(note) > noteHeader {
-		o.buildID = hex.EncodeToString(note[noteHeader:])
+		o.BuildID = hex.EncodeToString(note[noteHeader:])
 	}
 	if name, rest, _ := bytes.Cut(section(".gnu_debuglink"), []byte{0}); len(rest) >= 4 {
-		o.link, o.linkCRC = filepath.Base(string(name)), binary.LittleEndian.Uint32(rest[len(rest)-4:])
+		o.Link, o.linkCRC = filepath.Base(string(name)), le.Uint32(rest[len(rest)-4:])
 	}
 	name, id, _ := bytes.Cut(section(".gnu_debugaltlink"), []byte{0})
-	o.supplement, o.supplementID = string(name), hex.EncodeToString(id)
+	o.supplement, o.SupplementID = string(name), hex.EncodeToString(id)
 	return o
 }
 
-func buildIDPath(id string) string {
+// BuildIDPath is where a debug file lies within a debug directory, or "".
+func BuildIDPath(id string) string {
 	if len(id) <= 2 {
 		return ""
 	}
 	return filepath.Join(".build-id", id[:2], id[2:]+".debug")
 }
 
-// FindDebugFile returns this machine's separate debug file for the program
-// or library at path, which was installed as name, or "".
-func FindDebugFile(path, name string) string { return readObject(path).findDebugFile(name) }
-
-func (o object) findDebugFile(name string) string {
+// FindDebugFile returns this machine's separate debug file for a file that was installed as name, or "".
+func (o DebugLinks) FindDebugFile(name string) string {
 	if o.hasDWARF {
 		return ""
 	}
-	if path := withBuildID(o.buildID); path != "" || o.link == "" {
+	if path := withBuildID(o.BuildID); path != "" || o.Link == "" {
 		return path
 	}
 	dir := filepath.Dir(name)
 	// Where /lib leads to /usr/lib, packages may still go by the former.
 	for _, dir := range []string{dir, filepath.Join(dir, ".debug"), systemDebug + dir, systemDebug + strings.TrimPrefix(dir, "/usr")} {
-		if path := filepath.Join(dir, o.link); hasCRC(path, o.linkCRC) {
+		if path := filepath.Join(dir, o.Link); hasCRC(path, o.linkCRC) {
 			return path
 		}
 	}
 	return ""
 }
 
-// findSupplement takes the name of the file that o was read from.
-func (o object) findSupplement(name string) string {
+// FindSupplement returns the dwz file, or "". It takes the name of the file that o was read from.
+func (o DebugLinks) FindSupplement(name string) string {
 	if target, err := filepath.EvalSymlinks(name); err == nil {
 		name = target
 	}
-	return withBuildID(o.supplementID, resolve(filepath.Dir(name), o.supplement))
+	if filepath.IsAbs(o.supplement) {
+		return withBuildID(o.SupplementID, o.supplement)
+	}
+	return withBuildID(o.SupplementID, filepath.Join(filepath.Dir(name), o.supplement))
 }
 
 // withBuildID returns the first file that has the ID, among paths and then the system's debug files.
 func withBuildID(id string, paths ...string) string {
-	for _, path := range append(paths, filepath.Join(systemDebug, buildIDPath(id))) {
-		if id != "" && readObject(path).buildID == id {
+	for _, path := range append(paths, filepath.Join(systemDebug, BuildIDPath(id))) {
+		if id != "" && ReadDebugLinks(path).BuildID == id {
 			return path
 		}
 	}
@@ -104,7 +105,7 @@ func withBuildID(id string, paths ...string) string {
 }
 
 func hasCRC(path string, want uint32) bool {
-	if !readObject(path).isELF {
+	if !ReadDebugLinks(path).IsELF {
 		return false
 	}
 	f, err := os.Open(path)
