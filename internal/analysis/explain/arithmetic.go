@@ -2,63 +2,47 @@ package explain
 
 import (
 	"errors"
-	"slices"
 
-	"golang.org/x/arch/x86/x86asm"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // throughArithmetic picks the input that is to blame for a bad result, if there is just one.
-func (f *follower) throughArithmetic(st *state, c cell, value uint64) (cell, error) {
-	text, pc := st.String(), st.pc
-	if f.adjusted[pc] {
-		return cell{}, f.origin(Computed, "The value comes from a loop, which changes it on each pass (%s).", text)
+func (f *follower) throughArithmetic(st *insn.State, c insn.Loc, value uint64) (insn.Loc, error) {
+	text, pc := st.String(), st.PC
+	if f.changedBy[pc] {
+		return insn.Loc{}, f.origin(Computed, "The value comes from a loop, which changes it on each pass (%s).", text)
 	}
-	f.adjusted[pc] = true
-	to, from := st.operand(0), st.operand(1)
-	_, immediate := st.Args[1].(x86asm.Imm)
-	var input cell
-	var err error
-	switch mem, _ := st.Args[1].(x86asm.Mem); {
-	case st.isString():
-		input = c
-	case !to.overlaps(c):
-	case st.Op == x86asm.LEA:
-		input, err = f.suspect(st, registerCell(mem.Base), registerCell(mem.Index), mem.Scale > 1)
-		input.size = min(input.size, to.size)
-	case st.Op == x86asm.ADD && !immediate:
-		input, err = f.suspect(st, to, from, false)
-	case st.Op == x86asm.IMUL && st.Args[2] != nil:
-		input = from
-	case st.Op == x86asm.INC, st.Op == x86asm.DEC, immediate && slices.Contains([]x86asm.Op{x86asm.ADD, x86asm.SUB, x86asm.SHL}, st.Op),
-		immediate && st.Op == x86asm.AND && st.Args[1].(x86asm.Imm) < 0: // aligning
-		input = to
-	}
-	before, _ := f.state().read(input)
+	f.changedBy[pc] = true
+	terms := st.Inputs(c)
+	input, err := f.suspect(st, terms)
+	input.Size = min(input.Size, terms.Width)
+	before, _ := f.state().Read(input)
 	switch {
 	case err != nil:
-		return cell{}, err
-	case input.bank == nowhere && st.Op == x86asm.LEA && st.Args[1].(x86asm.Mem).Base == x86asm.RIP:
-		return cell{}, f.origin(Constant, "The value is a fixed address, %s.", f.describe(cell{memory, value, 1}))
-	case input.bank == nowhere:
-		return cell{}, f.origin(Computed, "The value %s is computed (%s), and reprise cannot tell which input was wrong.", number(value), text)
-	case input.size == 8 && f.Program().Accessible(before):
-		return cell{}, f.origin(Computed, "The value %s is computed from the valid pointer %s (%s).", number(value), hex(before), text)
+		return insn.Loc{}, err
+	case input.Bank == insn.Nowhere && st.LoadsFixedAddress():
+		return insn.Loc{}, f.origin(Constant, "The value is a fixed address, %s.", f.describe(insn.Mem(value, 1)))
+	case input.Bank == insn.Nowhere:
+		return insn.Loc{}, f.origin(Computed, "The value %s is computed (%s), and reprise cannot tell which input was wrong.", number(value), text)
+	case input.Size == 8 && f.Program().Accessible(before):
+		return insn.Loc{}, f.origin(Computed, "The value %s is computed from the valid pointer %s (%s).", number(value), hex(before), text)
 	}
 	return f.loaded(input)
 }
 
 // suspect picks the part of a sum that makes it a bad address: the offset if the pointer is valid,
 // and otherwise the pointer. It returns nowhere if it cannot tell which is which.
-func (f *follower) suspect(st *state, a, b cell, scaled bool) (cell, error) {
-	first, _ := st.read(a)
-	second, _ := st.read(b)
-	switch validA, validB := a.size == 8 && f.Program().Accessible(first), b.size == 8 && f.Program().Accessible(second) && !scaled; {
-	case a.bank == nowhere:
+func (f *follower) suspect(st *insn.State, sum insn.Terms) (insn.Loc, error) {
+	a, b, scaled := sum.A, sum.B, sum.Scaled
+	first, _ := st.Read(a)
+	second, _ := st.Read(b)
+	switch validA, validB := a.Size == 8 && f.Program().Accessible(first), b.Size == 8 && f.Program().Accessible(second) && !scaled; {
+	case a.Bank == insn.Nowhere:
 		return b, nil
-	case b.bank == nowhere || a == b:
+	case b.Bank == insn.Nowhere || a == b:
 		return a, nil
 	case validA && validB:
-		return cell{}, nil
+		return insn.Loc{}, nil
 	case validA && second == 0, validB && first != 0:
 		return a, nil
 	case validA, validB:
@@ -70,7 +54,7 @@ func (f *follower) suspect(st *state, a, b cell, scaled bool) (cell, error) {
 	offsetB, errB := f.isOffset(b)
 	switch {
 	case offsetA == offsetB:
-		return cell{}, errors.Join(errA, errB)
+		return insn.Loc{}, errors.Join(errA, errB)
 	case offsetA:
 		return b, errors.Join(errA, errB)
 	}
@@ -78,27 +62,23 @@ func (f *follower) suspect(st *state, a, b cell, scaled bool) (cell, error) {
 }
 
 // isOffset reports whether a register's value was made in a way that no pointer is.
-func (f *follower) isOffset(c cell) (is bool, err error) {
-	if c.bank == memory || c.size < 8 {
-		return c.size < 8, nil
+func (f *follower) isOffset(c insn.Loc) (is bool, err error) {
+	if c.Bank == insn.Memory || c.Size < 8 {
+		return c.Size < 8, nil
 	}
-	err = f.aside(func() error {
+	err = f.lookAround(func() error {
 		for {
-			st, e, err := f.toDefinition(c, func(*state) error { return nil })
+			st, e, err := f.toDefinition(c, func(*insn.State) error { return nil })
 			if _, lost := errors.AsType[lostError](err); lost {
 				return nil
 			} else if err != nil {
 				return err
 			}
-			if !e.computed && e.to.covers(c) && e.from.bank > memory {
-				c = e.source(c)
+			if !e.Computed && e.To.Covers(c) && e.From.Bank > insn.Memory {
+				c = e.Source(c)
 				continue
 			}
-			mem, _ := st.Args[1].(x86asm.Mem)
-			_, immediate := st.Args[1].(x86asm.Imm)
-			counts := immediate && st.Args[1] == x86asm.Imm(1) && st.Op == x86asm.ADD || st.Op == x86asm.INC
-			is = counts || e.to.size < 8 && e.from.bank != nowhere || e.to.size < 8 && e.computed || st.Op == x86asm.SHL || st.Op == x86asm.IMUL ||
-				st.Op == x86asm.LEA && mem.Base == 0
+			is = st.MakesIndex(e)
 			return nil
 		}
 	})

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/arch/x86/x86asm"
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -13,7 +12,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/x86/patch"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // rustPanicStatus is how a Rust program exits once a panic has unwound its main thread.
@@ -47,7 +46,7 @@ func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 		s.conclude(Signal, "%s", s.whoSent(stop))
 		return s.explainWaits()
 	}
-	return s.explainGivingUp()
+	return s.explainAbortOrExit()
 }
 
 func (s *explainer) whyUnfinished() string {
@@ -95,8 +94,8 @@ func (s *explainer) faultOnStack(stop timeline.Stop) *trace.Event {
 	return nil
 }
 
-// explainGivingUp explains a process that called abort, or exited with a status.
-func (s *explainer) explainGivingUp() error {
+// explainAbortOrExit explains a process that called abort, or exited with a status.
+func (s *explainer) explainAbortOrExit() error {
 	r := s.report
 	b, at := r.Site.Backtrace, r.Site.Backtrace.Own().Place()
 	switch {
@@ -153,9 +152,9 @@ func (s *explainer) breakAt(match func(symbol string) bool) (stops timeline.Stop
 	return stops
 }
 
-// backTo goes to the last of some breakpoints, and returns nil if there is none.
-func (s *explainer) backTo(stops timeline.Stops) (*Site, error) {
-	if stop, ok, err := s.back(stops); !ok || err != nil {
+// reverseToSite goes to the last of some breakpoints, and returns nil if there is none.
+func (s *explainer) reverseToSite(stops timeline.Stops) (*Site, error) {
+	if stop, ok, err := s.reverseContinue(stops); !ok || err != nil {
 		if stop.Reason == timeline.AtBegin {
 			s.noteWindow()
 		}
@@ -169,7 +168,7 @@ func (s *explainer) findException() error {
 	if s.output.count("terminate called after throwing") == 0 && !s.report.Site.Backtrace.has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
 		return nil
 	}
-	site, err := s.backTo(s.breakAt(func(symbol string) bool { return symbol == "__cxa_throw" }))
+	site, err := s.reverseToSite(s.breakAt(func(symbol string) bool { return symbol == "__cxa_throw" }))
 	if site != nil {
 		s.conclude(Exception, "An exception led to std::terminate, in %s.", s.report.Site.Backtrace.Own().Place())
 		s.report.Earlier = append(s.report.Earlier, Step{Kind: Thrown, Site: site, Summary: fmt.Sprintf("Thread %d threw the last exception.", site.Tid)})
@@ -180,13 +179,13 @@ func (s *explainer) findException() error {
 // findEarlierFree goes back to the call of free that aborted, and then to the last one of the same pointer.
 func (s *explainer) findEarlierFree() error {
 	stops := s.breakAt(func(symbol string) bool { return symbol == "free" })
-	if _, ok, err := s.back(stops); !ok || err != nil {
+	if _, ok, err := s.reverseContinue(stops); !ok || err != nil {
 		return err
 	}
 	pointer := s.Regs().Rdi
 	var same probe.Test
-	same.Reg(int(rdi-rax), pointer)
-	site, err := s.backTo(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: s.Regs().PC(), Condition: same.Code()}}})
+	same.Reg(insn.RDI.Number(), pointer)
+	site, err := s.reverseToSite(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: s.Regs().PC(), Condition: same.Code()}}})
 	if site != nil {
 		s.report.Earlier = append(s.report.Earlier, Step{Kind: Freed, Site: site, Address: hex(pointer),
 			Summary: fmt.Sprintf("Thread %d last freed %s.", site.Tid, hex(pointer))})
@@ -196,16 +195,16 @@ func (s *explainer) findEarlierFree() error {
 
 // findRustPanics goes back to before the stack was unwound. One panic often causes another, as by join().unwrap().
 func (s *explainer) findRustPanics() error {
-	const mostPanics = 3
+	const maxPanics = 3
 	stops := s.breakAt(func(symbol string) bool {
 		return strings.Contains(symbol, "rust_panic") && strings.HasSuffix("::"+source.Demangle(symbol), "::rust_panic")
 	})
 	if len(stops.Breakpoints) == 0 {
 		return nil
 	}
-	return s.aside(func() error {
-		for i := range min(max(s.output.count(" panicked at "), 1), mostPanics) {
-			site, err := s.backTo(stops)
+	return s.lookAround(func() error {
+		for i := range min(max(s.output.count(" panicked at "), 1), maxPanics) {
+			site, err := s.reverseToSite(stops)
 			if site == nil {
 				return err
 			}
@@ -222,7 +221,6 @@ func (s *explainer) findRustPanics() error {
 
 // followCanary goes back to the comparison that failed, and follows the frame's side of it.
 func (s *explainer) followCanary() error {
-	const canaryOffset = 0x28 // in the thread's control block
 	calls := s.stack().calls
 	i := slices.IndexFunc(calls, func(a source.Activation) bool {
 		return s.backtrace(stack{calls: []source.Activation{a}}).has("__stack_chk_fail")
@@ -231,32 +229,22 @@ func (s *explainer) followCanary() error {
 		return nil
 	}
 	caller := calls[i+1]
-	g := s.graphAt(s.Program().Entry(caller.At))
+	g := s.code().GraphAt(s.Program().Entry(caller.At))
 	if g == nil {
 		return nil
 	}
 	var stops timeline.Stops
-	for _, in := range g.code {
-		if mem, _ := in.Args[1].(x86asm.Mem); mem.Segment == x86asm.FS && mem.Disp == canaryOffset {
-			if b, ok := s.breakIn(in.pc, caller.CFA); ok {
+	for _, in := range g.Insts {
+		if in.ReadsCanary() {
+			if b, ok := s.breakIn(in.PC, caller.CFA); ok {
 				stops.Breakpoints = append(stops.Breakpoints, b)
 			}
 		}
 	}
-	if _, ok, err := s.back(stops); !ok || err != nil {
+	if _, ok, err := s.reverseContinue(stops); !ok || err != nil {
 		return err
 	}
-	// GCC compares a register with the canary. Clang loads the canary, and compares that with the frame.
-	f, st := s.newFollower(), s.state()
-	f.untouchable = true
-	if st.Op != x86asm.MOV {
-		return f.follow(st.operand(0))
-	}
-	st.instruction, _ = decode(s.Space().Peek(st.next(), patch.MaxLen), st.next())
-	for i := range 2 {
-		if c := st.operand(i); st.Op == x86asm.CMP && c.bank == memory {
-			return f.follow(c)
-		}
-	}
-	return nil
+	f := s.newFollower()
+	f.protected = true
+	return f.follow(s.state().FrameCanary())
 }

@@ -12,11 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/culprit"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // explainer builds one report.
@@ -33,12 +35,12 @@ type explainer struct {
 
 // Explain replays the session's process to its end, and works backwards within
 // the range. If the process outlives the range, its state there is explained.
-func Explain(ctx context.Context, replay *session.Session, r session.Range) (*Report, error) {
-	p := replay.Process()
+func Explain(ctx context.Context, opened *session.Session, r session.Range) (*Report, error) {
+	p := opened.Process()
 	if r.To < p.First || p.Last != 0 && r.From > p.Last {
 		return nil, fmt.Errorf(`process %d has no events in that range; "reprise ps --json" gives its first and last`, p.Pid)
 	}
-	s := &explainer{Session: replay, Range: r, texts: map[string][]string{}, report: &Report{Pid: p.Pid, Argv: p.Argv}}
+	s := &explainer{Session: opened, Range: r, texts: map[string][]string{}, report: &Report{Pid: p.Pid, Argv: p.Argv}}
 	if err := s.Do(ctx, s.explain); err != nil {
 		return nil, err
 	}
@@ -87,8 +89,8 @@ func (s *explainer) toEnd() (timeline.Stop, error) {
 	return s.SeekEnd()
 }
 
-// back runs backwards to one of the stops. It reports false if history, or the range, begins first.
-func (s *explainer) back(stops timeline.Stops) (timeline.Stop, bool, error) {
+// reverseContinue runs backwards to one of the stops. It reports false if history, or the range, begins first.
+func (s *explainer) reverseContinue(stops timeline.Stops) (timeline.Stop, bool, error) {
 	if len(stops.Breakpoints)+len(stops.Watchpoints) == 0 {
 		return timeline.Stop{}, false, nil
 	}
@@ -97,8 +99,8 @@ func (s *explainer) back(stops timeline.Stops) (timeline.Stop, bool, error) {
 	return stop, s.within(stop), err
 }
 
-// stepBack undoes one instruction of the present thread.
-func (s *explainer) stepBack() (bool, error) {
+// reverseStep undoes one instruction of the present thread.
+func (s *explainer) reverseStep() (bool, error) {
 	stop, err := s.Step(timeline.Backward, s.Stop.Tid, nil)
 	return s.within(stop), err
 }
@@ -117,8 +119,8 @@ func (s *explainer) noteWindow() bool {
 	return true
 }
 
-// aside runs look, which may move, and then returns to the present.
-func (s *explainer) aside(look func() error) error {
+// lookAround runs look, which may move, and then returns to the present.
+func (s *explainer) lookAround(look func() error) error {
 	tid := s.Stop.Tid
 	mark, err := s.Mark()
 	if err != nil {
@@ -130,6 +132,16 @@ func (s *explainer) aside(look func() error) error {
 	s.Stop.Tid = tid
 	return errors.Join(err, returnErr)
 }
+
+// state is the current thread, with the instruction that it is about to run.
+func (s *explainer) state() *insn.State { return stateOf(s.Space(), s.Stop.Tid) }
+
+func stateOf(space *replay.Space, tid trace.Tid) *insn.State {
+	t := space.Threads[tid]
+	return insn.StateOf(space, &t.Regs, func() ([]byte, error) { return space.Xstate(t) })
+}
+
+func (s *explainer) code() insn.Code { return insn.Code{Reader: s.Space(), Functions: s.Program()} }
 
 func (s *explainer) after(seq trace.Seq, tid trace.Tid) timeline.Position {
 	return timeline.After(s.Trace, seq, s.Process().Pid, tid)

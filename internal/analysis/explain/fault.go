@@ -3,13 +3,13 @@ package explain
 import (
 	"fmt"
 
-	"golang.org/x/arch/x86/x86asm"
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
@@ -27,61 +27,50 @@ func (s *explainer) explainFault(e *trace.Event, stop timeline.Stop) (err error)
 	st, at := s.state(), r.Site.Backtrace.Own().Place()
 	r.Fault = &Fault{Signal: linux.SignalName(int(info.Signal())), Instruction: st.String()}
 	switch sig := info.Signal(); {
-	case sig == unix.SIGFPE && (st.Op == x86asm.DIV || st.Op == x86asm.IDIV):
-		if divisor, _ := st.read(st.operand(0)); divisor != 0 {
+	case sig == unix.SIGFPE && st.IsDivision():
+		if divisor, _ := st.Read(st.Operand(0)); divisor != 0 {
 			s.conclude(Arithmetic, "A quotient did not fit, as for the least integer over -1, in %s.", at)
 			return nil
 		}
 		s.conclude(Arithmetic, "It divided by zero in %s.", at)
-		if ok, err := s.undoAttempt(); !ok || err != nil {
+		if ok, err := s.reverseToFaultingInstruction(); !ok || err != nil {
 			return err
 		}
-		return s.follow(st.operand(0))
+		return s.newFollower().follow(st.Operand(0))
 	case sig == unix.SIGFPE:
 		s.conclude(Arithmetic, "A floating-point operation trapped in %s.", at)
 	case sig == unix.SIGSYS:
 		s.conclude(Signal, "Its seccomp filter forbade a system call in %s.", at)
-	case sig == unix.SIGTRAP, sig == unix.SIGILL && st.shape.Kind == patch.Trap:
+	case sig == unix.SIGTRAP, sig == unix.SIGILL && st.Shape.Kind == patch.Trap:
 		s.conclude(IllegalInstruction, "It reached a trap instruction in %s.", at)
 	case sig == unix.SIGILL:
 		s.conclude(IllegalInstruction, "It ran an instruction that this processor lacks, in %s.", at)
-	case !s.Program().Executable(st.cpu.PC()):
-		return s.explainArrival(st.cpu.PC())
+	case !s.Program().Executable(st.Regs.PC()):
+		return s.explainBadPC(st.Regs.PC())
 	default:
 		return s.explainAccess(st, &info, e.Seq)
 	}
 	return nil
 }
 
-// undoAttempt goes back from a fault to just before its instruction began.
-func (s *explainer) undoAttempt() (bool, error) {
+// reverseToFaultingInstruction goes back from a fault to just before its instruction began.
+func (s *explainer) reverseToFaultingInstruction() (bool, error) {
 	pc := s.Regs().PC()
-	_, ok, err := s.back(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: pc}}})
+	_, ok, err := s.reverseContinue(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: pc}}})
 	return ok, err
 }
 
-// target is where a return, or an indirect call or jump, takes its destination from.
-func (st *state) target() cell {
-	switch st.shape.Kind {
-	case patch.Return:
-		return cell{memory, st.cpu.Rsp, 8}
-	case patch.CallIndirect, patch.JumpIndirect:
-		return st.operand(0)
-	}
-	return cell{}
-}
-
-// explainArrival explains a thread that stands where no code is.
-func (s *explainer) explainArrival(pc linux.Addr) (err error) {
+// explainBadPC explains a thread that stands where no code is.
+func (s *explainer) explainBadPC(pc linux.Addr) (err error) {
 	s.report.Fault.Address = hex(pc)
 	s.conclude(BadJump, "It arrived at %s, where there is no code.", hex(pc))
 	for s.Regs().PC() == pc { // the first step undoes only the attempt
-		if ok, err := s.stepBack(); !ok || err != nil {
+		if ok, err := s.reverseStep(); !ok || err != nil {
 			return err
 		}
 	}
 	st := s.state()
-	if to, ok := st.read(st.target()); !ok || to != uint64(pc) {
+	if to, ok := st.Read(st.Target()); !ok || to != uint64(pc) {
 		s.note("No jump led there, so reprise cannot tell where the address came from.")
 		return nil
 	}
@@ -91,64 +80,40 @@ func (s *explainer) explainArrival(pc linux.Addr) (err error) {
 	return s.explainJump(st)
 }
 
-func (s *explainer) explainJump(st *state) error {
+func (s *explainer) explainJump(st *insn.State) error {
 	r := s.report
-	to, _ := st.read(st.target())
+	to, _ := st.Read(st.Target())
 	r.Fault.Address, r.Fault.Instruction = hex(to), st.String()
 	switch at := r.Site.Backtrace.Own().Place(); {
-	case st.shape.Kind == patch.Return:
+	case st.Shape.Kind == patch.Return:
 		s.conclude(BadJump, "It returned to %s, where there is no code, from %s.", hex(to), at)
 	case to == 0:
 		s.conclude(BadJump, "It called a null function pointer in %s.", at)
 	default:
 		s.conclude(BadJump, "It called %s, where there is no code, in %s.", hex(to), at)
 	}
-	return s.follow(st.target())
-}
-
-// access is an instruction's use of memory.
-type access struct {
-	cell
-	x86asm.Mem
-	writes bool
-}
-
-func (st *state) accesses() (list []access) {
-	for i, arg := range st.Args {
-		if mem, ok := arg.(x86asm.Mem); ok {
-			list = append(list, access{st.operand(i), mem, i == 0 && st.writesFirst()})
-		}
-	}
-	switch st.Op {
-	case x86asm.PUSH, x86asm.CALL:
-		list = append(list, access{cell{memory, st.cpu.Rsp - 8, 8}, x86asm.Mem{Base: x86asm.RSP}, true})
-	case x86asm.POP, x86asm.RET:
-		list = append(list, access{cell{memory, st.cpu.Rsp, 8}, x86asm.Mem{Base: x86asm.RSP}, false})
-	case x86asm.LEAVE:
-		list = append(list, access{cell{memory, st.cpu.Rbp, 8}, x86asm.Mem{Base: x86asm.RBP}, false})
-	}
-	return list
+	return s.newFollower().follow(st.Target())
 }
 
 // faulting picks the access that raised the signal. The kernel gives no address
 // for one that is misaligned or beyond the address space.
-func (st *state) faulting(info *tracee.Siginfo) (found access, ok bool) {
-	for _, a := range st.accesses() {
-		if info.Code() == tracee.CodeKernel && !st.Program().Accessible(a.start) || info.Code() != tracee.CodeKernel && a.span().Contains(info.Addr()) {
+func (s *explainer) faulting(st *insn.State, info *tracee.Siginfo) (found insn.Access, ok bool) {
+	for _, a := range st.Accesses() {
+		if info.Code() == tracee.CodeKernel && !s.Program().Accessible(a.Start) || info.Code() != tracee.CodeKernel && a.Span().Contains(info.Addr()) {
 			return a, true
 		}
-		if info.Code() == tracee.CodeKernel && a.size >= 16 && a.start%a.size != 0 {
+		if info.Code() == tracee.CodeKernel && a.Size >= 16 && a.Start%a.Size != 0 {
 			found, ok = a, true
 		}
 	}
 	return found, ok
 }
 
-func (s *explainer) explainAccess(st *state, info *tracee.Siginfo, seq trace.Seq) error {
+func (s *explainer) explainAccess(st *insn.State, info *tracee.Siginfo, seq trace.Seq) error {
 	r := s.report
 	at, addr := r.Site.Backtrace.Own().Place(), info.Addr()
-	a, ok := st.faulting(info)
-	if to, jumps := st.read(st.target()); !ok && jumps && !s.Program().Executable(linux.Addr(to)) {
+	a, ok := s.faulting(st, info)
+	if to, jumps := st.Read(st.Target()); !ok && jumps && !s.Program().Executable(linux.Addr(to)) {
 		return s.explainJump(st)
 	}
 	if !ok {
@@ -156,34 +121,34 @@ func (s *explainer) explainAccess(st *state, info *tracee.Siginfo, seq trace.Seq
 		return nil
 	}
 	if info.Code() == tracee.CodeKernel {
-		addr = linux.Addr(a.start)
+		addr = linux.Addr(a.Start)
 	}
 	r.Fault.Address = hex(addr)
 	if s.overflows(addr) {
 		s.conclude(StackOverflow, "The stack overflowed in %s, at a depth of %d frames.", at, r.Site.Backtrace[len(r.Site.Backtrace)-1].Depth+1)
 		return nil
 	}
-	verb := map[bool]string{false: "read from", true: "wrote to"}[a.writes]
-	s.conclude(BadAccess, "It %s %s, %s, in %s.", verb, hex(addr), st.whatIsAt(addr, a, info), at)
-	if ok, err := s.undoAttempt(); !ok || err != nil {
+	verb := map[bool]string{false: "read from", true: "wrote to"}[a.Writes]
+	s.conclude(BadAccess, "It %s %s, %s, in %s.", verb, hex(addr), s.whatIsAt(st, addr, a, info), at)
+	if ok, err := s.reverseToFaultingInstruction(); !ok || err != nil {
 		return err
 	}
 	f, st := s.newFollower(), s.state()
-	c, err := f.suspect(st, registerCell(a.Base), registerCell(a.Index), a.Scale > 1)
-	if st.shape.Kind == patch.Rep && st.Program().Accessible(st.value(a.Base)) { // it began well, and went too far
-		c = whole(rcx)
+	c, err := f.suspect(st, a.Terms())
+	if st.Shape.Kind == patch.Rep && s.Program().Accessible(st.Value(a.Base)) { // it began well, and went too far
+		c = insn.Reg(insn.RCX)
 	}
 	switch {
 	case err != nil:
 		return err
-	case a.Index == 0 && (a.Base == 0 || a.Base == x86asm.RIP):
+	case a.Fixed():
 		s.note("The address is part of the instruction. Compilers make such code for a pointer that they know to be null.")
 		return nil
-	case c.bank == nowhere:
+	case c.Bank == insn.Nowhere:
 		s.note("The address is a sum, and reprise cannot tell which of %v and %v was wrong.", a.Base, a.Index)
 		return nil
 	}
-	if f.revoked, err = s.findRevocation(addr, seq); err != nil {
+	if f.unmappedAt, err = s.findUnmap(addr, seq); err != nil {
 		return err
 	}
 	return f.follow(c)
@@ -198,9 +163,9 @@ func (s *explainer) overflows(addr linux.Addr) bool {
 		(s.Program().Accessible(uint64(top)) || s.Program().Accessible(uint64(top+linux.PageSize)))
 }
 
-func (st *state) whatIsAt(addr linux.Addr, a access, info *tracee.Siginfo) string {
-	switch m := st.Program().MappingAt(addr); {
-	case addr == 0, m == nil && a.Base != 0 && st.value(a.Base) == 0 && (a.Index == 0 || a.Scale > 1):
+func (s *explainer) whatIsAt(st *insn.State, addr linux.Addr, a insn.Access, info *tracee.Siginfo) string {
+	switch m := s.Program().MappingAt(addr); {
+	case addr == 0, m == nil && a.Base != 0 && st.Value(a.Base) == 0 && (a.Index == 0 || a.Scale > 1):
 		return "through a null pointer"
 	case addr < linux.PageSize:
 		return "just above null"
@@ -216,8 +181,8 @@ func (st *state) whatIsAt(addr linux.Addr, a access, info *tracee.Siginfo) strin
 	return "which is protected"
 }
 
-// findRevocation adds the call that took away the use of an address, if one did, and returns its event.
-func (s *explainer) findRevocation(addr linux.Addr, before trace.Seq) (trace.Seq, error) {
+// findUnmap adds the call that took away the use of an address, if one did, and returns its event.
+func (s *explainer) findUnmap(addr linux.Addr, before trace.Seq) (trace.Seq, error) {
 	var last *trace.Event
 	err := s.Events(s.history.space, s.To, func(e *trace.Event) error {
 		for i := range e.Ops {
@@ -238,7 +203,7 @@ func (s *explainer) findRevocation(addr linux.Addr, before trace.Seq) (trace.Seq
 	if err != nil || last == nil || last.Syscall == nil || last.Seq < s.From {
 		return 0, err
 	}
-	return last.Seq, s.aside(func() error {
+	return last.Seq, s.lookAround(func() error {
 		if _, err := s.SeekPosition(timeline.Position{Event: last.Seq, Tid: last.Tid}); err != nil {
 			return err
 		}

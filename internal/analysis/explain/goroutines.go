@@ -9,6 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // Values of a goroutine's status, from runtime/runtime2.go.
@@ -40,12 +41,12 @@ func (s *explainer) goRuntime() *goRuntime {
 
 // field reads a field of a goroutine, through pointers, or gives 0.
 func (rt *goRuntime) field(g uint64, path ...string) (value uint64) {
-	const deepest = 8
+	const maxDepth = 8
 	_ = rt.module.Guard(func() error { // Err reports it
 		addr, t := g, rt.g
-		for range deepest {
+		for range maxDepth {
 			if t.Kind != debuginfo.Struct {
-				if value, _ = readCell(cell{memory, addr, uint64(t.Size)}, rt.Space(), nil, nil); len(path) == 0 || value == 0 {
+				if value, _ = insn.Mem(addr, uint64(t.Size)).Load(rt.Space()); len(path) == 0 || value == 0 {
 					break
 				}
 				addr, t, value = value, t.Elem(), 0
@@ -108,14 +109,14 @@ func (rt *goRuntime) registers(g, status uint64) (regs source.Registers) {
 
 // listGoroutines reports those that run the program's own code, and returns their waits for mutexes.
 func (s *explainer) listGoroutines() (waits []*wait) {
-	const mostListed, mostRead = 200, 1 << 16
+	const maxListed, maxRead = 200, 1 << 16
 	rt := s.goRuntime()
 	if rt == nil {
 		return nil
 	}
 	all, _ := rt.module.Lookup("runtime.allgs")
 	list, count := rt.word(all.Addr+rt.module.Bias), rt.word(all.Addr+rt.module.Bias+8)
-	for i := range min(count, mostRead) {
+	for i := range min(count, maxRead) {
 		g := rt.word(list + 8*i)
 		status := rt.field(g, "atomicstatus") &^ goScanned
 		if status == goDead {
@@ -126,8 +127,8 @@ func (s *explainer) listGoroutines() (waits []*wait) {
 		if own := item.Backtrace.Own(); own.Library || own.Module == "" {
 			continue
 		}
-		if len(s.report.Goroutines) == mostListed {
-			s.note("Only the first %d goroutines are listed.", mostListed)
+		if len(s.report.Goroutines) == maxListed {
+			s.note("Only the first %d goroutines are listed.", maxListed)
 			break
 		}
 		switch status {
@@ -141,10 +142,10 @@ func (s *explainer) listGoroutines() (waits []*wait) {
 			// A goroutine that waits for a semaphore has its address, and a mutex has its state just before that.
 			if sema := rt.field(g, "waiting", "elem"); sema != 0 && reason == "sync.Mutex.Lock" {
 				const locked = 1
-				word := cell{memory, sema - 4, 4}
-				item.Lock = &Lock{Address: hex(word.start), Variable: s.variable(word, regs)}
+				word := insn.Mem(sema-4, 4)
+				item.Lock = &Lock{Address: hex(word.Start), Variable: s.variable(word, regs)}
 				item.State = "waits for the mutex"
-				waits = append(waits, &wait{waiter: item.ID, goroutine: true, forever: true, lock: item.Lock, start: word.start, word: word, mask: locked})
+				waits = append(waits, &wait{waiter: item.ID, goroutine: true, forever: true, lock: item.Lock, lockAddr: word.Start, word: word, mask: locked})
 			}
 		}
 		s.report.Goroutines = append(s.report.Goroutines, item)

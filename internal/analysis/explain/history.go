@@ -49,10 +49,10 @@ func (s *explainer) readHistory() error {
 		tid trace.Tid
 	}
 	var failures []failure
-	guests := map[trace.Tid]bool{}
+	foreign := map[trace.Tid]bool{}
 	for _, initial := range steps.Initial(s.Trace) {
 		if tid := initial.Event.Tid; initial.Space.ID == h.space {
-			h.threads[tid], guests[tid] = initial.Pid == s.Process().Pid, initial.Pid != s.Process().Pid
+			h.threads[tid], foreign[tid] = initial.Pid == s.Process().Pid, initial.Pid != s.Process().Pid
 		}
 	}
 	returned := func(c *trace.Syscall, seq trace.Seq, tid trace.Tid) {
@@ -63,11 +63,11 @@ func (s *explainer) readHistory() error {
 	err := s.Events(h.space, s.To, func(e *trace.Event) error {
 		for i := range e.Ops {
 			if op := &e.Ops[i]; op.Kind == trace.OpSpawn {
-				h.threads[op.Tid], guests[op.Tid] = op.Pid == s.Process().Pid, op.Pid != s.Process().Pid
+				h.threads[op.Tid], foreign[op.Tid] = op.Pid == s.Process().Pid, op.Pid != s.Process().Pid
 			}
 		}
 		// The process that made a space may share it with a vfork child.
-		if own := s.Trace.Space(h.space).Pid == s.Process().Pid; guests[e.Tid] || !own && !h.threads[e.Tid] {
+		if own := s.Trace.Space(h.space).Pid == s.Process().Pid; foreign[e.Tid] || !own && !h.threads[e.Tid] {
 			return nil
 		}
 		h.threads[e.Tid], h.fromExec = true, h.fromExec || e.Kind == trace.KindExec
@@ -105,7 +105,7 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 		h.interrupted[e.Tid] = c
 	}
 	if e.Seq >= from && slices.ContainsFunc(e.Ops, func(op trace.Op) bool { return op.Kind == trace.OpOutput }) {
-		h.writes = append(last(h.writes, mostWrites), write{e.Seq, time.Duration(e.Time)})
+		h.writes = append(last(h.writes, maxWrites), write{e.Seq, time.Duration(e.Time)})
 	}
 	if e.Kind != trace.KindSignal {
 		return
@@ -115,8 +115,8 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 		return
 	}
 	// A handler may return, to let the same fault happen again and kill.
-	const briefly = 1000
-	if first := h.faults[e.Regs.PC()]; first == nil || !e.Fatal || !moment.SameRegs(first.Regs, e.Regs) || e.Seq-first.Seq > briefly {
+	const maxGap = 1000
+	if first := h.faults[e.Regs.PC()]; first == nil || !e.Fatal || !moment.SameRegs(first.Regs, e.Regs) || e.Seq-first.Seq > maxGap {
 		h.faults[e.Regs.PC()] = e
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // wait is a thread's or a goroutine's wait for another.
@@ -18,24 +19,24 @@ type wait struct {
 	forever   bool
 	joins     uint64
 	lock      *Lock
-	start     uint64 // of the lock
+	lockAddr  uint64
 	// word has one of mask's bits set while the lock is held.
-	word cell
+	word insn.Loc
 	mask uint64
 }
 
 // findHolders goes back to where each lock was taken. Most locks do not record their holder.
 func (s *explainer) findHolders(waits []*wait) error {
-	const mostLocks = 3 * tracee.NumDebugRegs
+	const maxLocks = 3 * tracee.NumDebugRegs
 	var held []*wait
 	for _, w := range waits {
-		value, _ := readCell(w.word, s.Space(), nil, nil)
+		value, _ := w.word.Load(s.Space())
 		if w.lock != nil && value&w.mask != 0 && !slices.ContainsFunc(held, func(o *wait) bool { return o.word == w.word }) {
 			held = append(held, w)
 		}
 	}
-	for group := range slices.Chunk(held[:min(len(held), mostLocks)], tracee.NumDebugRegs) {
-		if err := s.aside(func() error { return s.findTakers(slices.Clone(group)) }); err != nil {
+	for group := range slices.Chunk(held[:min(len(held), maxLocks)], tracee.NumDebugRegs) {
+		if err := s.lookAround(func() error { return s.findAcquisitions(slices.Clone(group)) }); err != nil {
 			return err
 		}
 	}
@@ -47,16 +48,16 @@ func (s *explainer) findHolders(waits []*wait) error {
 	return nil
 }
 
-func (s *explainer) findTakers(waits []*wait) error {
-	for range mostMoves {
+func (s *explainer) findAcquisitions(waits []*wait) error {
+	for range maxMoves {
 		var stops timeline.Stops
 		for _, w := range waits {
-			stops.Watchpoints = append(stops.Watchpoints, timeline.Watchpoint{Range: w.word.span()})
+			stops.Watchpoints = append(stops.Watchpoints, timeline.Watchpoint{Range: w.word.Span()})
 		}
 		if len(waits) == 0 || !stops.Fits() {
 			return nil
 		}
-		stop, ok, err := s.back(stops)
+		stop, ok, err := s.reverseContinue(stops)
 		i := slices.Index(stops.Watchpoints, stop.Watchpoint)
 		if stop.Reason == timeline.AtBegin {
 			s.noteWindow()
@@ -65,18 +66,18 @@ func (s *explainer) findTakers(waits []*wait) error {
 			return err
 		}
 		w, st := waits[i], s.state()
-		if before, _ := st.read(w.word); before&w.mask != 0 {
+		if before, _ := st.Read(w.word); before&w.mask != 0 {
 			continue // a waiter has marked it
 		}
 		waits = slices.Delete(waits, i, i+1)
-		if _, stores := st.effectOn(w.word); !stores {
+		if _, stores := st.EffectOn(w.word); !stores {
 			continue // another process has
 		}
 		if w.lock.Holder = uint64(s.Stop.Tid); w.goroutine {
-			w.lock.Holder = s.goRuntime().id(st.cpu.R14)
+			w.lock.Holder = s.goRuntime().id(st.Regs.R14)
 		}
 		if w.lock.Variable == "" { // optimised code may no longer have it where it waits
-			w.lock.Variable = s.variable(cell{memory, w.start, 4}, source.RegistersOf(&st.cpu))
+			w.lock.Variable = s.variable(insn.Mem(w.lockAddr, 4), source.RegistersOf(&st.Regs))
 		}
 		if w.lock.Taken, err = s.site(); err != nil {
 			return err

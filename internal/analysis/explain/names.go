@@ -12,6 +12,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 var (
@@ -31,33 +32,33 @@ type object struct {
 }
 
 // label shows memory by its name, if it has one, and its address.
-func label(c cell, name string) string {
+func label(c insn.Loc, name string) string {
 	if name == "" {
-		return hex(c.start)
+		return hex(c.Start)
 	}
-	return fmt.Sprintf("%s (%s)", name, hex(c.start))
+	return fmt.Sprintf("%s (%s)", name, hex(c.Start))
 }
 
-func (s *explainer) describe(c cell) string {
+func (s *explainer) describe(c insn.Loc) string {
 	return label(c, s.variable(c, source.RegistersOf(s.Regs())))
 }
 
 // variable names memory as a thread with the given registers could, or returns "".
-func (s *explainer) variable(c cell, regs source.Registers) string {
-	const mostFrames = 4
-	if symbol, ok := s.Program().SymbolAt(linux.Addr(c.start)); ok {
+func (s *explainer) variable(c insn.Loc, regs source.Registers) string {
+	const maxFrames = 4
+	if symbol, ok := s.Program().SymbolAt(linux.Addr(c.Start)); ok {
 		return s.global(symbol).path(c)
 	}
 	searched := 0
 	for _, call := range s.stackOf(regs).calls {
-		if s.inSystem(s.Program().ModuleAt(call.At)) {
+		if s.isSystemLibrary(s.Program().ModuleAt(call.At)) {
 			continue
 		}
 		for _, f := range s.Program().Frames(call) {
-			if c.start == uint64(call.CFA)-8 && !f.Inlined {
+			if c.Start == uint64(call.CFA)-8 && !f.Inlined {
 				return "the return address of " + s.frame(f, 0).Name()
 			}
-			if s.isLibraryFrame(f) || f.Scope == nil || searched == mostFrames {
+			if s.isLibraryFrame(f) || f.Scope == nil || searched == maxFrames {
 				continue
 			}
 			searched++
@@ -71,7 +72,7 @@ func (s *explainer) variable(c cell, regs source.Registers) string {
 
 func (s *explainer) global(symbol source.Symbol) object {
 	o := object{name: staticSuffix.ReplaceAllString(source.Demangle(symbol.Name), ""), typ: &debuginfo.Type{}, addr: symbol.Addr}
-	if m := s.Program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.inSystem(m) {
+	if m := s.Program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.isSystemLibrary(m) {
 		_ = m.Guard(func() error { // Err reports it
 			for _, v := range s.Catalog.Of(m.File).Globals(o.name, m.Units()) {
 				if t := v.Type(); uint64(t.Size) == symbol.Size {
@@ -85,13 +86,13 @@ func (s *explainer) global(symbol source.Symbol) object {
 }
 
 // nameIn looks for c among a frame's variables, and then in what they point to.
-func (s *explainer) nameIn(f source.Frame, c cell) (name string) {
-	const mostObjects = 500
+func (s *explainer) nameIn(f source.Frame, c insn.Loc) (name string) {
+	const maxObjects = 500
 	_ = f.Module.Guard(func() error { // Err reports it
 		queue := s.locals(f)
-		for i := 0; i < min(len(queue), mostObjects); i++ {
+		for i := 0; i < min(len(queue), maxObjects); i++ {
 			o := queue[i]
-			if (cell{memory, o.addr, uint64(o.typ.Size)}).covers(c) {
+			if insn.Mem(o.addr, uint64(o.typ.Size)).Covers(c) {
 				name = o.path(c)
 				break
 			}
@@ -177,25 +178,25 @@ func (o object) field(f debuginfo.Field) object {
 }
 
 // path extends the object's name to the field or element that holds c.
-func (o object) path(c cell) string {
-	const deepest = 32
-	for range deepest {
+func (o object) path(c insn.Loc) string {
+	const maxDepth = 32
+	for range maxDepth {
 		if opaque.MatchString(o.typ.Name) {
 			break
 		}
-		if o.typ.Kind == debuginfo.Array && !o.pointed && uint64(o.typ.Elem().Size) >= c.size {
-			i := (c.start - o.addr) / uint64(o.typ.Elem().Size)
+		if o.typ.Kind == debuginfo.Array && !o.pointed && uint64(o.typ.Elem().Size) >= c.Size {
+			i := (c.Start - o.addr) / uint64(o.typ.Elem().Size)
 			o.name, o.typ = fmt.Sprintf("%s[%d]", o.name, i), o.typ.Elem()
 			o.addr += i * uint64(o.typ.Size)
 			continue
 		}
 		fields := slices.DeleteFunc(slices.Clone(o.typ.Fields), func(f debuginfo.Field) bool {
-			return !(cell{memory, o.addr + uint64(f.Offset), uint64(f.Type.Size)}).covers(c)
+			return !insn.Mem(o.addr+uint64(f.Offset), uint64(f.Type.Size)).Covers(c)
 		})
 		// A union has several, and a standard library begins its own names with an underscore.
 		if len(fields) != 1 || hasPrefix(fields[0].Name, "__", "_M_") {
-			if len(fields) == 0 && c.start != o.addr && !o.pointed {
-				return fmt.Sprintf("%s+%d", o.name, c.start-o.addr)
+			if len(fields) == 0 && c.Start != o.addr && !o.pointed {
+				return fmt.Sprintf("%s+%d", o.name, c.Start-o.addr)
 			}
 			break
 		}

@@ -16,7 +16,7 @@ const (
 	// The last writes are always read, since an unbuffered line takes several. More are
 	// if they came in the final burst, since a traceback may follow the line that matters.
 	lastWrites = 200
-	mostWrites = 20000
+	maxWrites  = 20000
 	burst      = time.Second
 )
 
@@ -68,7 +68,7 @@ type tail struct {
 func (t *tail) add(at timeline.Position, fd int, data []byte) {
 	for line := range bytes.Lines(data) {
 		if !t.open || t.lines[len(t.lines)-1].FD != fd {
-			t.lines = append(last(t.lines, mostWrites), Line{FD: fd, Position: at})
+			t.lines = append(last(t.lines, maxWrites), Line{FD: fd, Position: at})
 		}
 		text, complete := bytes.CutSuffix(line, []byte("\n"))
 		latest := &t.lines[len(t.lines)-1]

@@ -5,12 +5,12 @@ import (
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/regnum"
-	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
@@ -29,129 +29,116 @@ const (
 // No hardware watches registers, and a loop may have run for seconds since. So it
 // breaks on the few instructions of this call that could have done it, and runs backwards.
 // passing is told of each instruction that it stops at on the way.
-func (f *follower) toDefinition(c cell, passing func(*state) error) (*state, effect, error) {
-	want, _ := f.state().read(c)
+func (f *follower) toDefinition(c insn.Loc, passing func(*insn.State) error) (*insn.State, insn.Effect, error) {
+	want, _ := f.state().Read(c)
 	for {
-		if f.moves++; f.moves > mostMoves {
-			return nil, effect{}, errTooFar
+		if f.moves++; f.moves > maxMoves {
+			return nil, insn.Effect{}, errTooFar
 		}
-		if err := f.retreat(c, want); err != nil {
-			return nil, effect{}, err
+		if err := f.reverseToWriter(c, want); err != nil {
+			return nil, insn.Effect{}, err
 		}
 		st := f.state()
-		if e, ok := st.effectOn(c); ok {
+		if e, ok := st.EffectOn(c); ok {
 			return st, e, nil
 		}
-		if had, _ := st.read(c); had != want {
-			return st, effect{to: c, computed: true}, nil
+		if had, _ := st.Read(c); had != want {
+			return st, insn.Effect{To: c, Computed: true}, nil
 		}
 		if err := passing(st); err != nil {
-			return nil, effect{}, err
+			return nil, insn.Effect{}, err
 		}
 	}
 }
 
-// retreat goes back over instructions that leave c alone, and over one more. A step
+// reverseToWriter goes back over instructions that leave c alone, and over one more. A step
 // backwards would do, but costs far more than a breakpoint and goes less far.
-func (f *follower) retreat(c cell, want uint64) error {
+func (f *follower) reverseToWriter(c insn.Loc, want uint64) error {
 	call := f.innermost()
-	if g := f.graphAt(call.Regs.PC()); g != nil && call.CFA != 0 {
-		if ok, err := f.retreatIn(g, call, c, want); ok || err != nil {
+	if g := f.code().GraphAt(call.Regs.PC()); g != nil && call.CFA != 0 {
+		if ok, err := f.reverseInFunction(g, call, c, want); ok || err != nil {
 			return err
 		}
 	}
-	if ok, err := f.stepBack(); ok || err != nil {
+	if ok, err := f.reverseStep(); ok || err != nil {
 		return err
 	}
 	return errBegin
 }
 
-func (f *follower) retreatIn(g *graph, call source.Activation, c cell, want uint64) (bool, error) {
+func (f *follower) reverseInFunction(g *insn.Graph, call source.Activation, c insn.Loc, want uint64) (bool, error) {
 	pc := call.Regs.PC()
-	yields := func() bool { return f.yields(c, want) }
-	if g.isWayIn(pc) {
-		return f.toCall(call, yields)
+	hasValue := func() bool { return f.hasValue(c, want) }
+	if g.IsEntry(pc) {
+		return f.toCall(call, hasValue)
 	}
 	// A callee may still damage the copy that it saved, so the result is checked.
-	if c.bank.calleeSaved() && !f.inGo(pc) {
-		if ok, err := f.leap(f.breakAll(g.frontier(pc, c.bank, func(*instruction) bool { return false }), call.CFA), yields); ok || err != nil {
+	if c.Bank.CalleeSaved() && !f.inGo(pc) {
+		if ok, err := f.tryReverseTo(f.breakAll(g.LastWriters(pc, c.Bank, func(*insn.Inst) bool { return false }), call.CFA), hasValue); ok || err != nil {
 			return ok, err
 		}
 	}
-	clobbers := func(in *instruction) bool { return !f.leaves(in, c.bank, 2) }
-	i := slices.IndexFunc(g.before[pc], func(in *instruction) bool { return in.isCall() && clobbers(in) })
+	clobbers := func(in *insn.Inst) bool { return !f.code().Preserves(in, c.Bank, 2) }
+	i := slices.IndexFunc(g.Preds[pc], func(in *insn.Inst) bool { return in.IsCall() && clobbers(in) })
 	switch {
 	case i < 0:
-		return f.leap(f.breakAll(g.frontier(pc, c.bank, clobbers), call.CFA), yields)
-	case len(g.before[pc]) == 1 && len(g.indirect) == 0:
-		return f.toReturn(g.before[pc][i], call, yields)
+		return f.tryReverseTo(f.breakAll(g.LastWriters(pc, c.Bank, clobbers), call.CFA), hasValue)
+	case len(g.Preds[pc]) == 1 && len(g.Indirect) == 0:
+		return f.toReturn(g.Preds[pc][i], call, hasValue)
 	}
 	return false, nil
 }
 
 // toCall goes from a function's entry to the call, if that led straight there.
-func (f *follower) toCall(call source.Activation, yields func() bool) (bool, error) {
+func (f *follower) toCall(call source.Activation, hasValue func() bool) (bool, error) {
 	to, _ := source.Word(f.Space(), call.CFA-8)
-	g := f.graphAt(linux.Addr(to))
+	g := f.code().GraphAt(linux.Addr(to))
 	if g == nil || call.CFA != call.Regs.SP()+8 {
 		return false, nil
 	}
-	i := slices.IndexFunc(g.before[linux.Addr(to)], (*instruction).isCall)
+	i := slices.IndexFunc(g.Preds[linux.Addr(to)], (*insn.Inst).IsCall)
 	if i < 0 {
 		return false, nil
 	}
 	var test probe.Test
-	test.Reg(int(rsp-rax), uint64(call.CFA))
-	return f.leap([]timeline.Breakpoint{{Addr: g.before[linux.Addr(to)][i].pc, Condition: test.Code()}}, func() bool {
+	test.Reg(insn.RSP.Number(), uint64(call.CFA))
+	return f.tryReverseTo([]timeline.Breakpoint{{Addr: g.Preds[linux.Addr(to)][i].PC, Condition: test.Code()}}, func() bool {
 		st := f.state()
-		target, _ := st.read(st.target())
-		if st.shape.Kind == patch.Call {
-			target = uint64(st.shape.Target(st.pc))
+		target, _ := st.Read(st.Target())
+		if st.Shape.Kind == patch.Call {
+			target = uint64(st.Shape.Target(st.PC))
 		}
-		return f.pastStub(linux.Addr(target)) == call.Regs.PC() && yields()
+		return f.code().ResolvePLT(linux.Addr(target)) == call.Regs.PC() && hasValue()
 	})
 }
 
 // toReturn goes from just after a direct call to the callee's return.
-func (f *follower) toReturn(in *instruction, caller source.Activation, yields func() bool) (bool, error) {
-	if in.shape.Kind != patch.Call {
+func (f *follower) toReturn(in *insn.Inst, caller source.Activation, hasValue func() bool) (bool, error) {
+	if in.Shape.Kind != patch.Call {
 		return false, nil
 	}
-	g := f.graphAt(f.pastStub(in.shape.Target(in.pc)))
+	g := f.code().GraphAt(f.code().ResolvePLT(in.Shape.Target(in.PC)))
 	// The call ends the search if the callee left by a way that is not in its graph.
-	stops := f.breakAll([]linux.Addr{in.pc}, caller.CFA)
+	stops := f.breakAll([]linux.Addr{in.PC}, caller.CFA)
 	if g == nil || stops == nil {
 		return false, nil
 	}
 	var test probe.Test
-	test.Reg(int(rsp-rax), uint64(caller.Regs.SP()-8))
-	for _, in := range g.code {
-		if in.shape.Kind == patch.Return {
-			stops = append(stops, timeline.Breakpoint{Addr: in.pc, Condition: test.Code()})
+	test.Reg(insn.RSP.Number(), uint64(caller.Regs.SP()-8))
+	for _, in := range g.Insts {
+		if in.Shape.Kind == patch.Return {
+			stops = append(stops, timeline.Breakpoint{Addr: in.PC, Condition: test.Code()})
 		}
 	}
-	return f.leap(stops, func() bool {
+	return f.tryReverseTo(stops, func() bool {
 		st := f.state()
-		to, _ := st.read(st.target())
-		return st.shape.Kind == patch.Return && linux.Addr(to) == in.next() && yields()
+		to, _ := st.Read(st.Target())
+		return st.Shape.Kind == patch.Return && linux.Addr(to) == in.Next() && hasValue()
 	})
 }
 
-// pastStub returns where a linker's stub leads, and any other address as it is.
-func (s *explainer) pastStub(pc linux.Addr) linux.Addr {
-	in, _ := decode(s.Space().Peek(pc, patch.MaxLen), pc)
-	if in.Op == x86asm.NOP {
-		in, _ = decode(s.Space().Peek(in.next(), patch.MaxLen), in.next())
-	}
-	if mem, _ := in.Args[0].(x86asm.Mem); in.Op == x86asm.JMP && mem.Base == x86asm.RIP {
-		to, _ := source.Word(s.Space(), in.next()+linux.Addr(int32(mem.Disp)))
-		return linux.Addr(to)
-	}
-	return pc
-}
-
-// leap runs back to the last of some breakpoints, and returns to the present unless that is accepted.
-func (f *follower) leap(breakpoints []timeline.Breakpoint, accept func() bool) (bool, error) {
+// tryReverseTo runs back to the last of some breakpoints, and returns to the present unless that is accepted.
+func (f *follower) tryReverseTo(breakpoints []timeline.Breakpoint, accept func() bool) (bool, error) {
 	if len(breakpoints) == 0 || len(breakpoints) > probe.MaxProbes/2 {
 		return false, nil
 	}
@@ -161,7 +148,7 @@ func (f *follower) leap(breakpoints []timeline.Breakpoint, accept func() bool) (
 		return false, err
 	}
 	defer mark.Release()
-	stop, ok, err := f.back(timeline.Stops{Breakpoints: breakpoints})
+	stop, ok, err := f.reverseContinue(timeline.Stops{Breakpoints: breakpoints})
 	switch {
 	case err != nil:
 		return false, err
@@ -187,25 +174,25 @@ func (s *explainer) breakAll(pcs []linux.Addr, cfa linux.Addr) (all []timeline.B
 	return all
 }
 
-// yields reports whether c has a value before or after the present instruction.
-func (f *follower) yields(c cell, want uint64) bool {
+// hasValue reports whether c has a value before or after the present instruction.
+func (f *follower) hasValue(c insn.Loc, want uint64) bool {
 	st := f.state()
-	e, writes := st.effectOn(c)
+	e, writes := st.EffectOn(c)
 	switch {
-	case st.shape.Kind != patch.Plain && writes: // a system call or the like, which cannot be tried out
+	case st.Shape.Kind != patch.Plain && writes: // a system call or the like, which cannot be tried out
 		return true
-	case writes && !e.computed && e.from.bank != nowhere && e.to.covers(c) && e.source(c).size == c.size:
-		c = e.source(c)
-	case writes || st.Op == 0:
-		after, ok := f.tryOut(c)
+	case writes && !e.Computed && e.From.Bank != insn.Nowhere && e.To.Covers(c) && e.Source(c).Size == c.Size:
+		c = e.Source(c)
+	case writes || !st.Known():
+		after, ok := f.valueAfterStep(c)
 		return ok && after == want
 	}
-	had, _ := st.read(c)
+	had, _ := st.Read(c)
 	return had == want
 }
 
-// tryOut returns what c holds after the present instruction.
-func (s *explainer) tryOut(c cell) (uint64, bool) {
+// valueAfterStep returns what c holds after the present instruction.
+func (s *explainer) valueAfterStep(c insn.Loc) (uint64, bool) {
 	d, err := s.Divert()
 	if err != nil {
 		return 0, false
@@ -214,9 +201,7 @@ func (s *explainer) tryOut(c cell) (uint64, bool) {
 	if stop, err := d.Run(s.Stop.Tid, true, nil); err != nil || stop.Reason != timeline.Stepped {
 		return 0, false
 	}
-	thread := d.Space().Threads[s.Stop.Tid]
-	xstate, _ := d.Space().Xstate(thread) // without it, the cell cannot be read
-	return readCell(c, d.Space(), &thread.Regs, xstate)
+	return stateOf(d.Space(), s.Stop.Tid).Read(c)
 }
 
 // breakIn makes a breakpoint for one call of a function: no other thread or recursion has its CFA.
@@ -229,10 +214,10 @@ func (s *explainer) breakIn(pc, cfa linux.Addr) (timeline.Breakpoint, bool) {
 	if rules == nil || rules.CFA.Rule != frame.RuleCFA {
 		return timeline.Breakpoint{}, false
 	}
-	b, ok := map[uint64]bank{regnum.AMD64_Rsp: rsp, regnum.AMD64_Rbp: rbp, regnum.AMD64_Rbx: rbx}[rules.CFA.Reg]
+	b, ok := map[uint64]insn.Bank{regnum.AMD64_Rsp: insn.RSP, regnum.AMD64_Rbp: insn.RBP, regnum.AMD64_Rbx: insn.RBX}[rules.CFA.Reg]
 	var test probe.Test
 	if ok {
-		test.Reg(int(b-rax), uint64(cfa)-uint64(rules.CFA.Offset))
+		test.Reg(b.Number(), uint64(cfa)-uint64(rules.CFA.Offset))
 	}
 	return timeline.Breakpoint{Addr: pc, Condition: test.Code()}, ok
 }

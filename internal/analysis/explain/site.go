@@ -15,16 +15,16 @@ import (
 const (
 	innerCalls = 48
 	outerCalls = 12
-	deepest    = 1 << 20
+	maxDepth   = 1 << 20
 )
 
-// pages reads memory that does not change meanwhile, a page at a time.
-type pages struct {
+// pageCache reads memory that does not change meanwhile, a page at a time.
+type pageCache struct {
 	source.Memory
 	read map[linux.Addr][]byte
 }
 
-func (p pages) Peek(a linux.Addr, n int) []byte {
+func (p pageCache) Peek(a linux.Addr, n int) []byte {
 	start := a.PageDown()
 	if int(a-start)+n > linux.PageSize {
 		return p.Memory.Peek(a, n)
@@ -50,13 +50,13 @@ func (s *explainer) stackOf(regs source.Registers) stack { return s.stackIn(s.Sp
 
 func (s *explainer) stackIn(mem source.Memory, regs source.Registers) (st stack) {
 	var outer []source.Activation
-	for a := range s.Program().Activations(pages{mem, map[linux.Addr][]byte{}}, regs) {
+	for a := range s.Program().Activations(pageCache{mem, map[linux.Addr][]byte{}}, regs) {
 		if len(st.calls) < innerCalls {
 			st.calls = append(st.calls, a)
 		} else if outer = append(outer, a); len(outer) > outerCalls {
 			outer, st.omitted = outer[1:], st.omitted+1
 		}
-		if st.omitted == deepest {
+		if st.omitted == maxDepth {
 			outer[outerCalls-1].Lost = "the stack is too deep to follow"
 			break
 		}
@@ -85,7 +85,7 @@ func (s *explainer) site() (*Site, error) {
 func (s *explainer) backtrace(st stack) (b Backtrace) {
 	// What only starts the thread is not worth the time that a C library's debug information takes to read.
 	own := len(st.calls)
-	for own > 0 && (s.inSystem(s.Program().ModuleAt(st.calls[own-1].At)) || s.isStart(st.calls[own-1])) {
+	for own > 0 && (s.isSystemLibrary(s.Program().ModuleAt(st.calls[own-1].At)) || s.isStart(st.calls[own-1])) {
 		own--
 	}
 	depth := 0
@@ -112,7 +112,7 @@ func (s *explainer) frame(f source.Frame, depth int) Frame {
 	}
 	frame.Module, frame.Offset, frame.Library = f.Module.Name, hex(uint64(f.PC)-f.Module.Bias), s.isLibraryFrame(f)
 	// The C library's debug information has inner names, such as __GI___libc_free.
-	if symbol, ok := s.Program().SymbolAt(f.At); ok && s.inSystem(f.Module) && !f.Inlined && !f.Signal && !strings.Contains(symbol.Name, ".") {
+	if symbol, ok := s.Program().SymbolAt(f.At); ok && s.isSystemLibrary(f.Module) && !f.Inlined && !f.Signal && !strings.Contains(symbol.Name, ".") {
 		frame.Function = source.Demangle(symbol.Name)
 	}
 	if !frame.Library {
@@ -128,7 +128,7 @@ func hasPrefix(s string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
 }
 
-func (s *explainer) inSystem(m *source.Module) bool {
+func (s *explainer) isSystemLibrary(m *source.Module) bool {
 	return m != nil && hasPrefix(m.Name, "/usr/lib", "/lib", "[vdso]") && m.File != s.Library.File(s.Space().File, s.Space().Exe)
 }
 
@@ -143,7 +143,7 @@ func (s *explainer) isLibraryFrame(f source.Frame) bool {
 	switch {
 	case f.Module == nil:
 		return false
-	case f.Signal, s.inSystem(f.Module):
+	case f.Signal, s.isSystemLibrary(f.Module):
 		return true
 	case f.Line == 0: // start-up code, or a library that is linked statically
 		_, err := f.Module.DWARF()

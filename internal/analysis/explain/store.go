@@ -3,16 +3,16 @@ package explain
 import (
 	"fmt"
 
-	"golang.org/x/arch/x86/x86asm"
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
-// beginning says why the history of some memory ends.
-func (f *follower) beginning(what string) error {
+// historyEnds says why the history of some memory ends.
+func (f *follower) historyEnds(what string) error {
 	if space := f.Space(); space.Forked && f.Event() <= space.First && max(f.From, f.Trace.First) <= space.First {
 		return lostError(fmt.Sprintf("%s already held it when process %d forked this one", what, f.Process().Parent))
 	}
@@ -23,76 +23,76 @@ func (f *follower) beginning(what string) error {
 }
 
 // throughMemory goes back to the last write of c, and returns where that took the value from.
-func (f *follower) throughMemory(c cell) (cell, error) {
-	if f.moves++; f.moves > mostMoves {
-		return cell{}, errTooFar
+func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
+	if f.moves++; f.moves > maxMoves {
+		return insn.Loc{}, errTooFar
 	}
-	value, _ := f.state().read(c)
+	value, _ := f.state().Read(c)
 	name := f.variable(c, source.RegistersOf(f.Regs()))
-	stop, ok, err := f.back(timeline.Stops{Watchpoints: []timeline.Watchpoint{{Range: c.span(), Writes: true}}})
+	stop, ok, err := f.reverseContinue(timeline.Stops{Watchpoints: []timeline.Watchpoint{{Range: c.Span(), Writes: true}}})
 	if err != nil {
-		return cell{}, err
+		return insn.Loc{}, err
 	}
-	step := Step{Address: hex(c.start), Variable: name, New: hex(value)}
+	step := Step{Address: hex(c.Start), Variable: name, New: hex(value)}
 	if !ok && (stop.Reason != timeline.AtBegin || !f.history.fromExec) {
-		return cell{}, f.beginning(label(c, name))
+		return insn.Loc{}, f.historyEnds(label(c, name))
 	}
 	st := f.state()
-	_, mapped := st.read(c)
-	if ok && !mapped && st.Op == x86asm.SYSCALL && st.cpu.Rax == unix.SYS_MREMAP {
+	_, mapped := st.Read(c)
+	if ok && !mapped && st.IsSyscall() && st.Regs.Rax == unix.SYS_MREMAP {
 		return f.beforeRemap(c)
 	}
 	if !ok || !mapped {
 		step.Kind, step.Summary = Unwritten, fmt.Sprintf("Nothing stored to %s: it had held %s since its memory was mapped.", label(c, name), number(value))
 		f.report.Trail = append(f.report.Trail, step)
-		return cell{}, nil
+		return insn.Loc{}, nil
 	}
-	e, byInstruction := st.effectOn(c)
+	e, byInstruction := st.EffectOn(c)
 	if byInstruction && f.isSpill(st, e) {
 		return f.stored(st, c, e, value)
 	}
-	if !byInstruction && st.Op != x86asm.SYSCALL && st.Op != 0 {
-		return cell{}, lostError(fmt.Sprintf("%s was written by the delivery of a signal, or by another process", label(c, name)))
+	if !byInstruction && !st.IsSyscall() && st.Known() {
+		return insn.Loc{}, lostError(fmt.Sprintf("%s was written by the delivery of a signal, or by another process", label(c, name)))
 	}
-	partial := byInstruction && !e.to.covers(c)
+	partial := byInstruction && !e.To.Covers(c)
 	if err := f.addStore(step, c, value, partial); err != nil || !byInstruction || partial {
-		return cell{}, err
+		return insn.Loc{}, err
 	}
 	return f.stored(f.state(), c, e, value)
 }
 
 // addStore makes a step of the store, or the system call, that is about to leave a value in c.
-func (f *follower) addStore(step Step, c cell, value uint64, partial bool) error {
+func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) error {
 	old, err := f.replaced(c, partial)
 	if err != nil {
 		return err
 	}
-	spoils := c.size == 8 && f.Program().Accessible(old) && !f.Program().Accessible(value)
-	if f.untouchable = f.untouchable || spoils && f.isReturnAddress(c); spoils && !f.untouchable {
-		if spoils, err = f.inUse(c, old); err != nil {
+	corrupts := c.Size == 8 && f.Program().Accessible(old) && !f.Program().Accessible(value)
+	if f.protected = f.protected || corrupts && f.isReturnAddress(c); corrupts && !f.protected {
+		if corrupts, err = f.inUse(c, old); err != nil {
 			return err
 		}
 	}
-	if !f.settled && (spoils || f.untouchable) {
-		f.spoiled, f.settled = len(f.report.Trail), f.untouchable
+	if !f.blameFixed && (corrupts || f.protected) {
+		f.corruptedAt, f.blameFixed = len(f.report.Trail), f.protected
 	}
 	st := f.state()
 	if step.Variable == "" {
-		step.Variable = f.variable(c, source.RegistersOf(&st.cpu))
+		step.Variable = f.variable(c, source.RegistersOf(&st.Regs))
 	}
 	where := label(c, step.Variable)
 	switch step.Kind, step.Old = Stored, hex(old); {
-	case st.Op == x86asm.SYSCALL:
-		step.Kind, step.Summary = ByCall, fmt.Sprintf("Thread %d's call %s wrote %s to %s", f.Stop.Tid, st.call(), number(value), where)
+	case st.IsSyscall():
+		step.Kind, step.Summary = ByCall, fmt.Sprintf("Thread %d's call %s wrote %s to %s", f.Stop.Tid, describeCall(st), number(value), where)
 	case partial:
 		step.Summary = fmt.Sprintf("Thread %d stored over a part of %s, which left %s there", f.Stop.Tid, where, number(value))
 	default:
 		step.Summary = fmt.Sprintf("Thread %d stored %s in %s", f.Stop.Tid, number(value), where)
 	}
-	if spoils {
+	if corrupts {
 		step.Summary += ", replacing the valid pointer " + hex(old)
 	}
-	if callee := f.backtrace(f.stack()).callee(); callee != "" && st.Op != x86asm.SYSCALL {
+	if callee := f.backtrace(f.stack()).callee(); callee != "" && !st.IsSyscall() {
 		step.Summary += fmt.Sprintf(", within %s", callee)
 	}
 	step.Summary += "."
@@ -100,46 +100,41 @@ func (f *follower) addStore(step Step, c cell, value uint64, partial bool) error
 }
 
 // beforeRemap finds where c was before the mremap that the thread is about to make.
-func (f *follower) beforeRemap(c cell) (cell, error) {
+func (f *follower) beforeRemap(c insn.Loc) (insn.Loc, error) {
 	for cursor := f.Trace.EventsFrom(f.history.space, f.Event()+1); ; {
 		e, err := cursor.Next()
 		if err != nil {
-			return cell{}, err
+			return insn.Loc{}, err
 		}
 		for _, op := range e.Ops {
-			if offset := c.start - uint64(op.To); op.Kind == trace.OpRemap && e.Seq > f.Event() && offset < op.Offset {
+			if offset := c.Start - uint64(op.To); op.Kind == trace.OpRemap && e.Seq > f.Event() && offset < op.Offset {
 				if offset >= op.Len {
-					return cell{}, f.origin(Constant, "The value is 0, as in all the memory that this call added.")
+					return insn.Loc{}, f.origin(Constant, "The value is 0, as in all the memory that this call added.")
 				}
-				return cell{memory, uint64(op.Addr) + offset, c.size}, nil
+				return insn.Mem(uint64(op.Addr)+offset, c.Size), nil
 			}
 		}
 	}
 }
 
 // stored goes on from a store to its source.
-func (f *follower) stored(st *state, c cell, e effect, value uint64) (cell, error) {
+func (f *follower) stored(st *insn.State, c insn.Loc, e insn.Effect, value uint64) (insn.Loc, error) {
 	switch {
-	case !e.to.covers(c):
-		return cell{}, f.origin(Computed, "The value %s is put together from parts, in %s.", number(value), f.describe(c))
-	case e.computed:
+	case !e.To.Covers(c):
+		return insn.Loc{}, f.origin(Computed, "The value %s is put together from parts, in %s.", number(value), f.describe(c))
+	case e.Computed:
 		return f.throughArithmetic(st, c, value)
-	case e.from.bank == nowhere:
-		return cell{}, f.origin(Constant, "The value is the constant %s.", number(value))
+	case e.From.Bank == insn.Nowhere:
+		return insn.Loc{}, f.origin(Constant, "The value is the constant %s.", number(value))
 	}
-	return f.copied(e.source(c), value)
+	return f.copied(e.Source(c), value)
 }
 
 // isSpill reports whether a store only keeps a value in the thread's own frame, as for a local variable or an argument.
-func (f *follower) isSpill(st *state, e effect) bool {
+func (f *follower) isSpill(st *insn.State, e insn.Effect) bool {
 	call := f.innermost()
-	if e.to.overlaps(cell{memory, uint64(call.CFA) - 8, 8}) {
+	if e.To.Overlaps(insn.Mem(uint64(call.CFA)-8, 8)) {
 		return false
 	}
-	mem, _ := st.Args[0].(x86asm.Mem)
-	inFrame := st.cpu.Rsp <= st.cpu.Rbp && st.cpu.Rbp+16 == uint64(call.CFA)
-	if st.Op == x86asm.PUSH || st.Op == x86asm.CALL || mem.Index == 0 && (mem.Base == x86asm.RSP || mem.Base == x86asm.RBP && inFrame) {
-		return true
-	}
-	return f.inGo(st.pc) && f.backtrace(f.stack()).has("runtime.copystack")
+	return st.StoresInFrame(call.CFA) || f.inGo(st.PC) && f.backtrace(f.stack()).has("runtime.copystack")
 }

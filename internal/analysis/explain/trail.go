@@ -4,47 +4,44 @@ import (
 	"errors"
 	"fmt"
 
-	"golang.org/x/arch/x86/x86asm"
-
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // Each move backwards costs some tens of milliseconds, and each step a replay of its event.
 const (
-	mostMoves = 300
-	mostSteps = 8
+	maxMoves = 300
+	maxSteps = 8
 )
 
 // follower traces one value back to where it was made.
 type follower struct {
 	*explainer
 	moves int
-	// adjusted holds the instructions that have changed the value. One that recurs is in a loop.
-	adjusted map[linux.Addr]bool
-	// spoiled is the index in the trail of the earliest store that spoiled a pointer, or -1.
-	spoiled int
-	// untouchable says that no store may change the memory being followed, as for a return address. The first one found then settles the blame.
-	untouchable, settled bool
-	// revoked is the event that took away the memory which the value points to, or 0.
-	revoked trace.Seq
+	// changedBy holds the instructions that have changed the value. One that recurs is in a loop.
+	changedBy map[linux.Addr]bool
+	// corruptedAt is the index in the trail of the earliest store that spoiled a pointer, or -1.
+	corruptedAt int
+	// protected says that no store may change the memory being followed, as for a return address. The first one found then settles the blame.
+	protected, blameFixed bool
+	// unmappedAt is the event that took away the memory which the value points to, or 0.
+	unmappedAt trace.Seq
 }
 
 func (s *explainer) newFollower() *follower {
-	return &follower{explainer: s, adjusted: map[linux.Addr]bool{}, spoiled: -1}
+	return &follower{explainer: s, changedBy: map[linux.Addr]bool{}, corruptedAt: -1}
 }
 
-func (s *explainer) follow(c cell) error { return s.newFollower().follow(c) }
-
 // follow adds the history of the value that c has now, and blames a step of it.
-func (f *follower) follow(c cell) error {
+func (f *follower) follow(c insn.Loc) error {
 	var err error
-	for c.bank != nowhere && err == nil {
+	for c.Bank != insn.Nowhere && err == nil {
 		switch {
-		case len(f.report.Trail) >= mostSteps:
+		case len(f.report.Trail) >= maxSteps:
 			err = errTooFar
-		case c.bank == memory:
+		case c.Bank == insn.Memory:
 			c, err = f.throughMemory(c)
 		default:
 			c, err = f.throughRegister(c)
@@ -59,8 +56,8 @@ func (f *follower) follow(c cell) error {
 
 // blame prefers the earliest store that spoiled a pointer, then the earliest store, and then the origin.
 func (f *follower) blame() {
-	trail, i := f.report.Trail, f.spoiled
-	if i < 0 && f.Event() < f.revoked { // the pointer was made while it was good
+	trail, i := f.report.Trail, f.corruptedAt
+	if i < 0 && f.Event() < f.unmappedAt { // the pointer was made while it was good
 		f.report.Earlier[0].Blamed = true
 		return
 	}
@@ -97,35 +94,35 @@ func (f *follower) origin(kind StepKind, format string, args ...any) error {
 	return f.add(step)
 }
 
-func (f *follower) throughRegister(c cell) (cell, error) {
-	value, _ := f.state().read(c)
-	if c.bank == vector+15 && value == 0 && f.inGo(f.Regs().PC()) { // Go keeps this register zero
-		return cell{}, f.origin(Constant, "The value is the constant 0.")
+func (f *follower) throughRegister(c insn.Loc) (insn.Loc, error) {
+	value, _ := f.state().Read(c)
+	if c.Bank == insn.Vector+15 && value == 0 && f.inGo(f.Regs().PC()) { // Go keeps this register zero
+		return insn.Loc{}, f.origin(Constant, "The value is the constant 0.")
 	}
-	st, e, err := f.toDefinition(c, func(st *state) error { return f.noteReturn(st, c, value) })
+	st, e, err := f.toDefinition(c, func(st *insn.State) error { return f.noteReturn(st, c, value) })
 	switch {
 	case err != nil:
-		return cell{}, err
-	case st.Op == x86asm.SYSCALL:
-		return cell{}, f.add(Step{Kind: ByCall, Summary: fmt.Sprintf("The value %s is the result of %s.", number(value), st.call())})
-	case e.computed:
+		return insn.Loc{}, err
+	case st.IsSyscall():
+		return insn.Loc{}, f.add(Step{Kind: ByCall, Summary: fmt.Sprintf("The value %s is the result of %s.", number(value), describeCall(st))})
+	case e.Computed:
 		return f.throughArithmetic(st, c, value)
-	case e.from.bank == nowhere:
-		return cell{}, f.origin(Constant, "The value is the constant %s.", number(value))
-	case e.to.covers(c):
-		return f.copied(e.source(c), value)
-	case e.to.start == c.start && (e.to.size >= 4 || st.Op != x86asm.MOV): // it is widened
-		return f.copied(e.from, value)
+	case e.From.Bank == insn.Nowhere:
+		return insn.Loc{}, f.origin(Constant, "The value is the constant %s.", number(value))
+	case e.To.Covers(c):
+		return f.copied(e.Source(c), value)
+	case e.To.Start == c.Start && st.Extends(e):
+		return f.copied(e.From, value)
 	}
-	return cell{}, f.origin(Computed, "The value %s is put together from parts.", number(value))
+	return insn.Loc{}, f.origin(Computed, "The value %s is put together from parts.", number(value))
 }
 
 // noteReturn adds a step where a system library hands the value to the program.
-func (f *follower) noteReturn(st *state, c cell, value uint64) error {
-	if st.shape.Kind != patch.Return || c.bank != rax || !f.inSystem(f.Program().ModuleAt(st.pc)) {
+func (f *follower) noteReturn(st *insn.State, c insn.Loc, value uint64) error {
+	if st.Shape.Kind != patch.Return || c.Bank != insn.RAX || !f.isSystemLibrary(f.Program().ModuleAt(st.PC)) {
 		return nil
 	}
-	if to, _ := st.read(st.target()); f.inSystem(f.Program().ModuleAt(linux.Addr(to))) {
+	if to, _ := st.Read(st.Target()); f.isSystemLibrary(f.Program().ModuleAt(linux.Addr(to))) {
 		return nil
 	}
 	callee := f.backtrace(f.stack()).callee()
@@ -133,30 +130,30 @@ func (f *follower) noteReturn(st *state, c cell, value uint64) error {
 }
 
 // copied goes on to the source of a copy, having checked that it holds the value.
-func (f *follower) copied(from cell, value uint64) (cell, error) {
+func (f *follower) copied(from insn.Loc, value uint64) (insn.Loc, error) {
 	st := f.state()
-	if had, ok := st.read(from); !ok || had != value&(1<<(8*from.size)-1) {
-		return cell{}, lostError(fmt.Sprintf("reprise cannot tell what %q did with it", st.String()))
+	if had, ok := st.Read(from); !ok || had != value&(1<<(8*from.Size)-1) {
+		return insn.Loc{}, lostError(fmt.Sprintf("reprise cannot tell what %q did with it", st.String()))
 	}
 	return f.loaded(from)
 }
 
 // loaded ends the trail at memory that nothing can have written.
-func (f *follower) loaded(c cell) (cell, error) {
-	if c.bank != memory {
+func (f *follower) loaded(c insn.Loc) (insn.Loc, error) {
+	if c.Bank != insn.Memory {
 		return c, nil
 	}
-	if symbol, _ := f.Program().SymbolAt(linux.Addr(c.start)); symbol.Name == "runtime.zeroVal" {
-		return cell{}, f.origin(Constant, "The value is the zero value that Go gives for a key that a map lacks.")
+	if symbol, _ := f.Program().SymbolAt(linux.Addr(c.Start)); symbol.Name == "runtime.zeroVal" {
+		return insn.Loc{}, f.origin(Constant, "The value is the zero value that Go gives for a key that a map lacks.")
 	}
-	if f.Program().ReadOnly(linux.Addr(c.start)) {
-		value, _ := f.state().read(c)
-		return cell{}, f.origin(Constant, "The value %s is read from constant data, at %s.", number(value), f.describe(c))
+	if f.Program().ReadOnly(linux.Addr(c.Start)) {
+		value, _ := f.state().Read(c)
+		return insn.Loc{}, f.origin(Constant, "The value %s is read from constant data, at %s.", number(value), f.describe(c))
 	}
 	return c, nil
 }
 
-func (st *state) call() string { return linux.FormatCall(st.cpu.Rax, st.cpu.Args(), nil) }
+func describeCall(st *insn.State) string { return linux.FormatCall(st.Regs.Rax, st.Regs.Args(), nil) }
 
 // number shows small numbers in decimal, and what may be addresses in hex.
 func number(v uint64) string {

@@ -13,6 +13,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // Futex operations, from <linux/futex.h>.
@@ -98,7 +99,7 @@ func (s *explainer) heldBy(t *Thread) string {
 func (s *explainer) describeThread(thread *Thread, t *replay.Thread) *wait {
 	call := cmp.Or(t.Call, s.history.interrupted[t.Tid])
 	if call == nil {
-		thread.State, thread.Ahead = "is running", s.lookAhead(t.Tid)
+		thread.State, thread.Ahead = "is running", s.runAhead(t.Tid)
 		return nil
 	}
 	thread.Call = linux.FormatCall(uint64(call.Nr), call.Args, call.Strings)
@@ -126,7 +127,7 @@ func (s *explainer) describeThread(thread *Thread, t *replay.Thread) *wait {
 }
 
 func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
-	word, command, expected := cell{memory, call.Args[0], 4}, call.Args[1]&futexCommand, trace.Tid(call.Args[2])
+	word, command, expected := insn.Mem(call.Args[0], 4), call.Args[1]&futexCommand, trace.Tid(call.Args[2])
 	inherits := command == futexLockPI || command == futexLockPI2
 	if thread.State = "is in a system call"; !inherits && command != futexWait && command != futexWaitSet {
 		return nil
@@ -137,23 +138,23 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 		})
 	}
 	w := &wait{waiter: uint64(thread.Tid), forever: call.Args[3] == 0, word: word, mask: futexOwner}
-	value, _ := readCell(word, s.Space(), nil, nil)
-	owner, _ := readCell(word.part(mutexOwner, 4), s.Space(), nil, nil)
-	kind, start := "the futex", word.start
+	value, _ := word.Load(s.Space())
+	owner, _ := word.Part(mutexOwner, 4).Load(s.Space())
+	kind, start := "the futex", word.Start
 	switch joined := s.Thread(expected); {
-	case !inherits && joined != nil && word.start-joined.Regs.FsBase < linux.PageSize: // its id, in its control block
+	case !inherits && joined != nil && word.Start-joined.Regs.FsBase < linux.PageSize: // its id, in its control block
 		thread.State, thread.Joins, w.joins = fmt.Sprintf("waits for thread %d to end", expected), expected, uint64(expected)
 		return w
 	case (inherits || value == 2 || value&futexOwner == owner) && s.history.threads[trace.Tid(owner)] && !in("pthread_cond_", "sem_wait"),
 		in("pthread_mutex_cond_lock") && owner != 0:
-		kind, w.word, w.lock = "the mutex", word.part(mutexOwner, 4), &Lock{Holder: owner}
+		kind, w.word, w.lock = "the mutex", word.Part(mutexOwner, 4), &Lock{Holder: owner}
 	case uint32(expected) == muslContended:
 		kind, start, w.lock = "the mutex", start-4, &Lock{}
 	case inherits, in("pthread_mutex_", "lll_lock_wait", "lock_contended"):
 		kind, w.lock = "the mutex", &Lock{}
 	case in("pthread_rwlock_"):
-		start = word.start&^7 - rwlockFutex
-		kind, w.word, w.lock = "the read-write lock", cell{memory, start + rwlockWriter, 4}, &Lock{}
+		start = word.Start&^7 - rwlockFutex
+		kind, w.word, w.lock = "the read-write lock", insn.Mem(start+rwlockWriter, 4), &Lock{}
 	case in("pthread_cond_", "Condvar"):
 		kind = "the condition variable"
 	case in("sem_wait", "sem_timedwait", "sem_clockwait"):
@@ -161,18 +162,18 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	case in("pthread_barrier_"):
 		kind = "the barrier"
 	}
-	name := s.variable(cell{memory, start, 4}, source.RegistersOf(&s.Thread(thread.Tid).Regs))
+	name := s.variable(insn.Mem(start, 4), source.RegistersOf(&s.Thread(thread.Tid).Regs))
 	if thread.State, thread.Lock = "waits for "+kind, w.lock; w.lock == nil {
-		thread.State += " " + label(cell{memory, start, 4}, name)
+		thread.State += " " + label(insn.Mem(start, 4), name)
 		return nil
 	}
-	w.start, w.lock.Address, w.lock.Variable = start, hex(start), name
+	w.lockAddr, w.lock.Address, w.lock.Variable = start, hex(start), name
 	return w
 }
 
-// lookAhead runs a copy of a thread for a moment. A thread that is killed has no last
+// runAhead runs a copy of a thread for a moment. A thread that is killed has no last
 // point in the trace, but what it did up to its next system call is determined.
-func (s *explainer) lookAhead(tid trace.Tid) Backtrace {
+func (s *explainer) runAhead(tid trace.Tid) Backtrace {
 	const moment = 100 * time.Millisecond
 	if tid != s.history.lastRunner {
 		return nil

@@ -19,8 +19,8 @@ import (
 type calls struct {
 	mayWrite  bool
 	diversion *timeline.Diversion
-	// bystander is where a thread that is in no call has been stepped to, in the diversion.
-	bystander linux.Regs
+	// steppedRegs is where a thread that is in no call has been stepped to, in the diversion.
+	steppedRegs linux.Regs
 
 	// These serve LLDB.
 	blocks    []*block
@@ -63,14 +63,14 @@ func (c *connection) endDiversion() {
 	}
 }
 
-// caller returns a thread that is within a call, tid for preference, or else nil.
-func (c *connection) caller(tid trace.Tid) (found *replay.Thread) {
+// threadInCall returns a thread that is within a call, tid for preference, or else nil.
+func (c *connection) threadInCall(tid trace.Tid) (found *replay.Thread) {
 	if c.diversion == nil {
 		return nil
 	}
 	for _, t := range c.diversion.Threads() {
-		home := &c.Space().Threads[t.Tid].Regs
-		if (t.Regs.Rip != home.Rip || t.Regs.Rsp != home.Rsp) && t.Regs != c.bystander && (found == nil || t.Tid == tid) {
+		recorded := &c.Space().Threads[t.Tid].Regs
+		if (t.Regs.Rip != recorded.Rip || t.Regs.Rsp != recorded.Rsp) && t.Regs != c.steppedRegs && (found == nil || t.Tid == tid) {
 			found = t
 		}
 	}

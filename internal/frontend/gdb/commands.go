@@ -21,9 +21,9 @@ type checkpoint struct {
 
 // position is a place to restart from: a checkpoint, or else the end of an event.
 type position struct {
-	event trace.Seq
-	mark  *timeline.Mark
-	hold  bool // the debugger is to stop there
+	event         trace.Seq
+	mark          *timeline.Mark
+	stopOnArrival bool // the debugger is to stop there
 }
 
 const commandHelp = "commands: when, checkpoint [LABEL], info checkpoints, delete checkpoint N, goto [cN|EVENT]"
@@ -60,7 +60,7 @@ func (c *connection) monitor(f *fields) string {
 	}
 	text, err := c.runCommand(strings.TrimSpace(string(line)))
 	if err != nil {
-		c.say(err.Error())
+		c.printRemark(err.Error())
 		return replyRefused
 	}
 	if text != "" {
@@ -91,7 +91,7 @@ func (c *connection) rrCommand(f *fields) string {
 }
 
 func (c *connection) addCheckpoint(label string) (string, error) {
-	if c.caller(0) != nil {
+	if c.threadInCall(0) != nil {
 		return "", errors.New("a checkpoint cannot be made within a called function")
 	}
 	mark, err := c.Mark()
@@ -134,7 +134,7 @@ func (c *connection) deleteCheckpoint(id string) (string, error) {
 
 // planJump has the next restart or resume go to a checkpoint, an event or the beginning.
 func (c *connection) planJump(target string) (string, error) {
-	to := position{event: c.Entry, hold: true}
+	to := position{event: c.Entry, stopOnArrival: true}
 	if id, ok := strings.CutPrefix(target, "c"); ok {
 		i, err := c.findCheckpoint(id)
 		if err != nil {
@@ -163,9 +163,9 @@ func (c *connection) takeJump() error {
 		return err
 	}
 	if stop.Reason == timeline.Diverged {
-		c.say(stop.Err.Error())
+		c.printRemark(stop.Err.Error())
 	}
-	c.Stop, c.hold = stop, to.hold || stop.Reason == timeline.Interrupted
+	c.Stop, c.stopOnArrival = stop, to.stopOnArrival || stop.Reason == timeline.Interrupted
 	return nil
 }
 
@@ -180,7 +180,7 @@ func (c *connection) restart(f *fields) string {
 		if _, err := c.planJump(target); err != nil {
 			return replyRefused
 		}
-		c.jump.hold = target != "" || c.client == clientDelve
+		c.jump.stopOnArrival = target != "" || c.client == clientDelve
 	}
 	c.endDiversion()
 	clear(c.points)

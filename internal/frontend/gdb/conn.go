@@ -7,16 +7,16 @@ import (
 	"sync"
 )
 
-// link is the connection to one debugger. A goroutine reads it, so that Ctrl-C
+// transport is the connection to one debugger. A goroutine reads it, so that Ctrl-C
 // and a hang-up are seen while the timeline runs.
-type link struct {
+type transport struct {
 	conn    io.ReadWriter
 	packets chan received
 	done    chan struct{}
 	noAck   bool
 
 	mu          sync.Mutex
-	halt        func() // set while the timeline runs
+	onInterrupt func() // set while the timeline runs
 	interrupted bool
 	hungUp      bool
 }
@@ -26,14 +26,14 @@ type received struct {
 	err  error
 }
 
-func newLink(conn io.ReadWriter) *link {
+func newTransport(conn io.ReadWriter) *transport {
 	// The slack lets the reader go on to a hang-up past packets sent out of turn.
-	l := &link{conn: conn, packets: make(chan received, 64), done: make(chan struct{})}
+	l := &transport{conn: conn, packets: make(chan received, 64), done: make(chan struct{})}
 	go l.read()
 	return l
 }
 
-func (l *link) read() {
+func (l *transport) read() {
 	defer close(l.packets)
 	r := bufio.NewReader(l.conn)
 	for {
@@ -50,30 +50,30 @@ func (l *link) read() {
 	}
 }
 
-func (l *link) raise(flag *bool) {
+func (l *transport) raise(flag *bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if *flag = true; l.halt != nil {
-		l.halt()
+	if *flag = true; l.onInterrupt != nil {
+		l.onInterrupt()
 	}
 }
 
 // watch has Ctrl-C call halt, if that is not nil, and reports whether a Ctrl-C is pending.
-func (l *link) watch(halt func()) (interrupted bool) {
+func (l *transport) watch(onInterrupt func()) (interrupted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.halt = halt
+	l.onInterrupt = onInterrupt
 	return l.interrupted || l.hungUp
 }
 
-func (l *link) acknowledge() {
+func (l *transport) acknowledge() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.interrupted = false
 }
 
 // next returns the next sound packet, or false once the debugger has gone.
-func (l *link) next() (string, bool) {
+func (l *transport) next() (string, bool) {
 	for p := range l.packets {
 		if errors.Is(p.err, errChecksum) && !l.noAck {
 			l.write("-")
@@ -91,9 +91,9 @@ func (l *link) next() (string, bool) {
 }
 
 // write leaves a broken connection for the reader to find.
-func (l *link) write(text string) { _, _ = io.WriteString(l.conn, text) }
+func (l *transport) write(text string) { _, _ = io.WriteString(l.conn, text) }
 
-func (l *link) send(body string) { l.write(frame(body)) }
+func (l *transport) send(body string) { l.write(frame(body)) }
 
 // print shows text on the debugger's console. It is allowed while a resume or a monitor command awaits its reply.
-func (l *link) print(text string) { l.send("O" + toHex(text)) }
+func (l *transport) print(text string) { l.send("O" + toHex(text)) }

@@ -21,18 +21,18 @@ const (
 	accessWatch
 )
 
-// pointKey names a breakpoint or a watchpoint. A repeated Z replaces the earlier one.
-type pointKey struct {
+// breakpointKey names a breakpoint or a watchpoint. A repeated Z replaces the earlier one.
+type breakpointKey struct {
 	kind pointKind
 	linux.Range
 }
 
-func (f *fields) point() pointKey {
+func (f *fields) point() breakpointKey {
 	kind, at, n := pointKind(f.number(",")), linux.Addr(f.number(",")), f.number(";")
 	if kind <= hardwareBreak {
 		n = 1
 	}
-	key := pointKey{kind, linux.Span(at, n)}
+	key := breakpointKey{kind, linux.Span(at, n)}
 	f.bad = f.bad || kind > accessWatch || key.End <= key.Start
 	return key
 }
@@ -71,7 +71,7 @@ func (c *connection) removePoint(f *fields) string {
 }
 
 func (c *connection) hasPoint(kind pointKind, r linux.Range) bool {
-	_, ok := c.points[pointKey{kind, r}]
+	_, ok := c.points[breakpointKey{kind, r}]
 	return ok
 }
 

@@ -131,7 +131,7 @@ func (c *connection) reportEnd(tid trace.Tid, why string) string {
 	if c.client == clientLLDB {
 		return c.stopReply(tid, sigTrap, c.reason(described(why), ""))
 	}
-	if c.say(why); c.client == clientDelve {
+	if c.printRemark(why); c.client == clientDelve {
 		return c.stopReply(tid, unix.SIGKILL, "")
 	}
 	return c.stopReply(tid, sigTrap, "replaylog:end;")
@@ -142,12 +142,12 @@ func (c *connection) failure(tid trace.Tid, err error) string {
 	if c.client != clientGDB {
 		return c.reportEnd(tid, err.Error())
 	}
-	c.say(err.Error())
+	c.printRemark(err.Error())
 	return c.stopReply(tid, 0, "")
 }
 
-// say shows a line of our own, which may quote the trace.
-func (c *connection) say(text string) {
+// printRemark shows a line of our own, which may quote the trace.
+func (c *connection) printRemark(text string) {
 	c.print("reprise: " + strings.Map(func(r rune) rune {
 		if r < ' ' || 0x7f <= r && r < 0xa0 {
 			return '?'

@@ -58,10 +58,10 @@ func (c *connection) resume(r request) string {
 	if r.tid = c.threadOr(cmp.Or(r.tid, c.pinned, c.focus)).Tid; !r.alone || r.tid == c.pinned {
 		c.pinned = 0
 	}
-	if t := c.caller(r.tid); t != nil && r.dir == timeline.Forward && c.jump == nil {
-		if c.reporter(r, t.Tid) != t.Tid { // GDB first takes another thread off its breakpoint
+	if t := c.threadInCall(r.tid); t != nil && r.dir == timeline.Forward && c.jump == nil {
+		if c.threadToReport(r, t.Tid) != t.Tid { // GDB first takes another thread off its breakpoint
 			t = c.diversion.Space().Threads[r.tid]
-			defer func() { c.bystander = t.Regs }()
+			defer func() { c.steppedRegs = t.Regs }()
 		}
 		stop, err := c.move(func() (timeline.Stop, error) { return c.runCall(t, r.step) })
 		if err != nil {
@@ -78,37 +78,37 @@ func (c *connection) resume(r request) string {
 	switch {
 	case c.Space().ID != c.symbolsFor:
 		return c.report(timeline.Stop{Reason: timeline.Execed, Tid: c.Stop.Tid})
-	case c.hold:
-		if c.hold = false; c.client == clientLLDB { // which goes on after a stop with no signal
+	case c.stopOnArrival:
+		if c.stopOnArrival = false; c.client == clientLLDB { // which goes on after a stop with no signal
 			return c.stopReply(c.Stop.Tid, unix.SIGSTOP, "")
 		}
-		return c.stopReply(c.reporter(r, c.Stop.Tid), 0, "")
+		return c.stopReply(c.threadToReport(r, c.Stop.Tid), 0, "")
 	}
-	stop, err := c.travel(r, c.stops())
-	if err == nil && c.reporter(r, stop.Tid) != stop.Tid && isEvent(stop) {
-		stop, err = c.travel(r, &timeline.Stops{Pass: everySignal})
+	stop, err := c.runReplay(r, c.stops())
+	if err == nil && c.threadToReport(r, stop.Tid) != stop.Tid && isBreakOrSignal(stop) {
+		stop, err = c.runReplay(r, &timeline.Stops{Pass: everySignal})
 	}
 	if err != nil {
 		return c.failure(r.tid, err)
 	}
-	c.Stop, stop.Tid = stop, c.reporter(r, stop.Tid)
+	c.Stop, stop.Tid = stop, c.threadToReport(r, stop.Tid)
 	return c.report(stop)
 }
 
-func isEvent(stop timeline.Stop) bool {
+func isBreakOrSignal(stop timeline.Stop) bool {
 	return stop.Reason == timeline.AtBreakpoint || stop.Reason == timeline.AtWatchpoint || stop.Reason == timeline.AtSignal
 }
 
-// reporter is the thread to name for a stop in tid. When GDB steps one thread
+// threadToReport is the thread to name for a stop in tid. When GDB steps one thread
 // over a breakpoint, it fails an assertion if any other thread stops.
-func (c *connection) reporter(r request, tid trace.Tid) trace.Tid {
+func (c *connection) threadToReport(r request, tid trace.Tid) trace.Tid {
 	if c.client == clientGDB && r.step && r.alone && c.thread(r.tid) != nil {
 		return r.tid
 	}
 	return tid
 }
 
-func (c *connection) travel(r request, stops *timeline.Stops) (timeline.Stop, error) {
+func (c *connection) runReplay(r request, stops *timeline.Stops) (timeline.Stop, error) {
 	return c.move(func() (timeline.Stop, error) {
 		if r.step {
 			return c.Step(r.dir, r.tid, stops)

@@ -37,7 +37,7 @@ const (
 // connection is the state of one debugger's conversation with the server.
 type connection struct {
 	*Server
-	*link
+	*transport
 	client      client
 	offered     map[string]bool // the features in the client's qSupported
 	registers   []register
@@ -55,13 +55,13 @@ type connection struct {
 	// GDB's backward step names no thread. It is pinned, if a hook in init.gdb has
 	// just set that, and otherwise focus, the last thread that either side named.
 	pinned, focus trace.Tid
-	points        map[pointKey][]byte // with each breakpoint's condition
+	points        map[breakpointKey][]byte // with each breakpoint's condition
 	pass          tracee.Sigset
 	// symbolsFor is the address space that the debugger has loaded symbols for.
 	symbolsFor trace.SpaceID
 	// jump, if set, is where the next resume goes. With hold, the next resume stays in place.
-	jump *position
-	hold bool
+	jump          *position
+	stopOnArrival bool
 
 	calls
 	openFiles
@@ -69,7 +69,7 @@ type connection struct {
 
 // converse talks to one debugger until it detaches or hangs up.
 func (srv *Server) converse(conn io.ReadWriter) {
-	c := &connection{Server: srv, link: newLink(conn), offered: map[string]bool{}, points: map[pointKey][]byte{},
+	c := &connection{Server: srv, transport: newTransport(conn), offered: map[string]bool{}, points: map[breakpointKey][]byte{},
 		registers: describeRegisters(srv.Trace.Header.CPU.XCR0, cpu.Parts()), symbolsFor: srv.Space().ID}
 	c.description, c.current = targetDescription(c.registers), c.threadOr(srv.Stop.Tid).Tid
 	defer close(c.done)
@@ -96,7 +96,7 @@ func always(reply string) handler { return func(*connection, *fields) string { r
 var handlers = map[string]handler{
 	"!": always(replyOK), "?": (*connection).whyStopped, "D": (*connection).detach, "k": (*connection).kill,
 	"qSupported": (*connection).supported, "QStartNoAckMode": (*connection).stopAcks, "QThreadSuffixSupported": (*connection).threadSuffix,
-	"qAttached": always("1"), "qSymbol": always(replyOK), "vKill": (*connection).forget,
+	"qAttached": always("1"), "qSymbol": always(replyOK), "vKill": (*connection).killProcess,
 
 	"H": (*connection).selectThread, "T": (*connection).threadAlive, "qC": (*connection).currentThread,
 	"qfThreadInfo": (*connection).threadList, "qsThreadInfo": always("l"), "qThreadExtraInfo": (*connection).threadExtra,
@@ -181,8 +181,8 @@ func (c *connection) detach(*fields) string {
 	return replyOK
 }
 
-// forget leaves the replay as it is, since a restart may follow.
-func (c *connection) forget(*fields) string {
+// killProcess leaves the replay as it is, since a restart may follow.
+func (c *connection) killProcess(*fields) string {
 	c.exited = true
 	return replyOK
 }

@@ -181,8 +181,8 @@ func (x *Index) readAll() []*source.Unit {
 	return x.Units()
 }
 
-// plain spells a name of any language with dots, and without Go's receiver syntax. It drops template arguments unless asked.
-func plain(name string, arguments bool) string {
+// normalize spells a name of any language with dots, and without Go's receiver syntax. It drops template arguments unless asked.
+func normalize(name string, arguments bool) string {
 	if !strings.ContainsAny(name, ":<[( ") {
 		return name
 	}
@@ -192,7 +192,7 @@ func plain(name string, arguments bool) string {
 	}
 	var out []byte
 	depth := 0
-	for _, c := range []byte(plainer.Replace(name)) {
+	for _, c := range []byte(normalizer.Replace(name)) {
 		if c == '<' || c == '[' {
 			depth++
 		}
@@ -209,7 +209,7 @@ func plain(name string, arguments bool) string {
 	return string(out)
 }
 
-var plainer = strings.NewReplacer("::<", "<", "::", ".", "(*", "", ").", ".", " ", "")
+var normalizer = strings.NewReplacer("::<", "<", "::", ".", "(*", "", ").", ".", " ", "")
 
 // pattern is a name that may leave out outer scopes and template arguments.
 type pattern struct {
@@ -220,7 +220,7 @@ type pattern struct {
 
 func patternOf(name string) pattern {
 	p := pattern{arguments: strings.ContainsAny(name, "<[") && !strings.Contains(name, "operator")}
-	p.name, p.last = plain(name, p.arguments), plain(name, false)
+	p.name, p.last = normalize(name, p.arguments), normalize(name, false)
 	p.last = p.last[strings.LastIndexByte(p.last, '.')+1:]
 	return p
 }
@@ -229,6 +229,6 @@ func (p pattern) matches(name string) bool {
 	if !strings.Contains(name, p.last) {
 		return false
 	}
-	outer, ok := strings.CutSuffix(plain(name, p.arguments), p.name)
+	outer, ok := strings.CutSuffix(normalize(name, p.arguments), p.name)
 	return ok && (outer == "" || strings.HasSuffix(outer, ".") || strings.HasSuffix(outer, "/"))
 }

@@ -136,7 +136,7 @@ func (x *Index) functionSites(p pattern) (sites []Site) {
 			if !isMethod && !p.matches(name) && linkage != p.name {
 				continue
 			}
-			if s, ok := x.entrance(e, check(data.Ranges(e))); ok {
+			if s, ok := x.entrySite(e, check(data.Ranges(e))); ok {
 				sites = append(sites, s)
 			}
 		}
@@ -156,8 +156,8 @@ func (x *Index) functionSites(p pattern) (sites []Site) {
 	return sites
 }
 
-// entrance returns the site at which a function, or an inlined copy, begins.
-func (x *Index) entrance(e *dwarf.Entry, ranges [][2]uint64) (Site, bool) {
+// entrySite returns the site at which a function, or an inlined copy, begins.
+func (x *Index) entrySite(e *dwarf.Entry, ranges [][2]uint64) (Site, bool) {
 	addr, ok := e.Val(dwarf.AttrEntrypc).(uint64)
 	if !ok && len(ranges) > 0 {
 		addr = ranges[0][0]

@@ -10,12 +10,12 @@ import (
 // Suggest returns "; did you mean a or b?" with the nearest of the candidates, or "" if none is near.
 func Suggest(name string, candidates []string) string {
 	const most = 3
-	want := strings.ToLower(plain(name, false))
+	want := strings.ToLower(normalize(name, false))
 	parts := strings.Count(want, ".") + strings.Count(want, "/") + 1
 	limit, near := max(len(want)/3, 2), map[string]int{}
 	for _, candidate := range candidates {
 		// Compare as many scopes or folders as the name has.
-		have := strings.ToLower(plain(candidate, false))
+		have := strings.ToLower(normalize(candidate, false))
 		for i, n := len(have)-1, 0; i >= 0; i-- {
 			if have[i] == '.' || have[i] == '/' {
 				if n++; n == parts {

@@ -198,10 +198,10 @@ func Closest(list []Variable, name, function string) []Variable {
 	if located := slices.DeleteFunc(slices.Clone(list), func(v Variable) bool { return v.val(dwarf.AttrLocation) == nil }); len(located) > 0 {
 		list = located
 	}
-	scopes := strings.Split(plain(function, false), ".")
+	scopes := strings.Split(normalize(function, false), ".")
 	for n := len(scopes); n >= 0; n-- {
-		want := strings.Join(append(scopes[:n:n], plain(name, false)), ".")
-		if exact := slices.DeleteFunc(slices.Clone(list), func(v Variable) bool { return plain(v.Name, false) != want }); len(exact) > 0 {
+		want := strings.Join(append(scopes[:n:n], normalize(name, false)), ".")
+		if exact := slices.DeleteFunc(slices.Clone(list), func(v Variable) bool { return normalize(v.Name, false) != want }); len(exact) > 0 {
 			return exact
 		}
 	}
@@ -250,7 +250,7 @@ func (x *Index) GlobalNames() (list []string) {
 func (x *Index) Symbol(name string) (source.Symbol, bool) {
 	p := patternOf(name)
 	for _, symbol := range x.Symbols() {
-		if bare, _, _ := strings.Cut(symbol.Name, "@"); bare == name || strings.Contains(bare, p.last) && plain(source.Demangle(bare), p.arguments) == p.name {
+		if bare, _, _ := strings.Cut(symbol.Name, "@"); bare == name || strings.Contains(bare, p.last) && normalize(source.Demangle(bare), p.arguments) == p.name {
 			return symbol, true
 		}
 	}

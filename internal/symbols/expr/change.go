@@ -45,7 +45,7 @@ func (o *Object) Change(mem source.Memory, before, after []byte) (c Change) {
 
 // narrow finds the smallest part of v that holds the given bytes.
 func (v value) narrow(from, to int64) (path string, part value) {
-	for i := 0; i < deepest && from < to; i++ {
+	for i := 0; i < maxDepth && from < to; i++ {
 		holds := func(f debuginfo.Field) bool {
 			size := f.Type.Size
 			if f.Bits > 0 {
@@ -59,7 +59,7 @@ func (v value) narrow(from, to int64) (path string, part value) {
 			elem := v.typ.Elem()
 			first, last := from/elem.Size, (to-1)/elem.Size
 			switch {
-			case isChar(elem) && v.typ.Count <= longestString, first != last && v.typ.Count <= mostElements:
+			case isChar(elem) && v.typ.Count <= longestString, first != last && v.typ.Count <= maxElements:
 				return path, v
 			case first != last:
 				return fmt.Sprintf("%s[%d:%d]", path, first, last+1), v.at(first*elem.Size, debuginfo.ArrayOf(elem, last+1-first))

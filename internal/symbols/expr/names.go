@@ -33,7 +33,7 @@ func (u *Unknown) Error() string {
 			functions = exe.FunctionsWith(u.Name)
 		}
 		if debuginfo.Suggest(u.Name, candidates) == "" {
-			for _, m := range s.described() {
+			for _, m := range s.modulesWithDWARF() {
 				candidates = append(candidates, s.Catalog.Of(m.File).GlobalNames()...)
 			}
 		}
@@ -116,9 +116,9 @@ func (s *Scope) local(name string) (value, bool) {
 	return value{}, false
 }
 
-// described lists the modules whose debug information is worth reading unasked:
+// modulesWithDWARF lists the modules whose debug information is worth reading unasked:
 // the site's, the executable, and libraries that carry their own.
-func (s *Scope) described() (list []*source.Module) {
+func (s *Scope) modulesWithDWARF() (list []*source.Module) {
 	if s.Module != nil {
 		list = append(list, s.Module)
 	}
@@ -143,7 +143,7 @@ func (s *Scope) global(name string) (value, bool) {
 			return v, true
 		}
 	}
-	for _, m := range s.described() {
+	for _, m := range s.modulesWithDWARF() {
 		if v, ok := s.globalIn(m, m.Units(), name, function); ok {
 			return v, true
 		}
@@ -208,12 +208,12 @@ func (s *Scope) typeNamed(name string) *debuginfo.Type {
 	if t := builtin(name); t != nil {
 		return t
 	}
-	for _, m := range s.described() {
+	for _, m := range s.modulesWithDWARF() {
 		if t := s.Catalog.Of(m.File).TypeNamed(name); t != nil {
 			return t
 		}
 	}
-	fail("there is no type %q%s", name, debuginfo.Suggest(name, s.Catalog.Of(s.described()[0].File).TypeNames()))
+	fail("there is no type %q%s", name, debuginfo.Suggest(name, s.Catalog.Of(s.modulesWithDWARF()[0].File).TypeNames()))
 	return nil
 }
 

@@ -18,7 +18,7 @@ import (
 // A value takes one line, so "..." stands for what is beyond these.
 const (
 	longestString = 200
-	mostElements  = 64
+	maxElements   = 64
 	deepestShown  = 6
 	longestLine   = 2000
 )
@@ -160,7 +160,7 @@ func (p *printer) printArray(v value, depth int) {
 		}
 		p.printText(text, len(text) > longestString)
 	default:
-		p.printList("[", "]", int(min(count, mostElements+1)), func(i int) { p.within(v.at(int64(i)*elem.Size, elem), depth) })
+		p.printList("[", "]", int(min(count, maxElements+1)), func(i int) { p.within(v.at(int64(i)*elem.Size, elem), depth) })
 	}
 }
 
@@ -170,7 +170,7 @@ func (p *printer) printList(opening, closing string, n int, item func(int)) {
 		if i > 0 {
 			p.printf(", ")
 		}
-		if i == mostElements || len(p.out) > longestLine {
+		if i == maxElements || len(p.out) > longestLine {
 			p.printf("...")
 			break
 		}
@@ -224,7 +224,7 @@ func (p *printer) printStruct(v value, depth int) {
 func (v value) members(depth int) (names []string, values []value) {
 	for _, f := range v.typ.Fields {
 		switch {
-		case f.Name == "" && depth < deepest:
+		case f.Name == "" && depth < maxDepth:
 			innerNames, innerValues := v.field(f).members(depth + 1)
 			names, values = append(names, innerNames...), append(values, innerValues...)
 		case !strings.HasPrefix(f.Name, "_vptr"):

@@ -77,7 +77,7 @@ func (v value) text() (sequence, bool) {
 
 // container looks through what an index does: references, std::array, and in Go a pointer to an array.
 func (v value) container() value {
-	for i := 0; i < deepest && (v.isBorrowed() || v.typ.GoKind == reflect.Pointer && v.typ.Kind == debuginfo.Pointer); i++ {
+	for i := 0; i < maxDepth && (v.isBorrowed() || v.typ.GoKind == reflect.Pointer && v.typ.Kind == debuginfo.Pointer); i++ {
 		v = v.deref()
 	}
 	if elems, ok := v.find("_M_elems", 0); ok {

@@ -9,8 +9,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 )
 
-// deepest bounds walks through types, which damage can make circular.
-const deepest = 12
+// maxDepth bounds walks through types, which damage can make circular.
+const maxDepth = 12
 
 // value is in memory at addr, or else made of parts.
 type value struct {
@@ -104,7 +104,7 @@ func (v value) isBorrowed() bool {
 
 // unwrapped looks through references, and through wrappers of one number, such as an atomic.
 func (v value) unwrapped() value {
-	for range deepest {
+	for range maxDepth {
 		fields := slices.DeleteFunc(slices.Clone(v.typ.Fields), func(f debuginfo.Field) bool { return isEmpty(f.Type, 0) })
 		switch _, isSequence := v.sequence(); {
 		case v.isBorrowed():
@@ -119,7 +119,7 @@ func (v value) unwrapped() value {
 }
 
 func isEmpty(t *debuginfo.Type, depth int) bool {
-	return t.Kind == debuginfo.Struct && len(t.Variants) == 0 && depth < deepest &&
+	return t.Kind == debuginfo.Struct && len(t.Variants) == 0 && depth < maxDepth &&
 		!slices.ContainsFunc(t.Fields, func(f debuginfo.Field) bool { return !isEmpty(f.Type, depth+1) })
 }
 
@@ -176,7 +176,7 @@ func (v value) pointer() (value, bool) {
 
 func (v value) firstPointer(depth int) (value, bool) {
 	for _, f := range v.typ.Fields {
-		if depth < deepest {
+		if depth < maxDepth {
 			if p, ok := v.field(f).firstPointer(depth + 1); ok {
 				return p, true
 			}
@@ -213,7 +213,7 @@ func (v value) find(name string, depth int) (value, bool) {
 		}
 	}
 	for _, f := range v.typ.Fields {
-		if inner := v.field(f); f.Embedded && depth < deepest {
+		if inner := v.field(f); f.Embedded && depth < maxDepth {
 			if f.Type.Kind == debuginfo.Pointer {
 				inner = inner.deref()
 			}
@@ -258,7 +258,7 @@ func (v value) isVariant(i int) *term {
 }
 
 func (v value) member(name string) value {
-	for range deepest {
+	for range maxDepth {
 		if found, ok := v.find(name, 0); ok {
 			return found
 		}
@@ -273,7 +273,7 @@ func (v value) member(name string) value {
 
 func fieldNames(t *debuginfo.Type, depth int) (names []string) {
 	for _, f := range t.Fields {
-		if names = append(names, f.Name); f.Embedded && depth < deepest {
+		if names = append(names, f.Name); f.Embedded && depth < maxDepth {
 			names = append(names, fieldNames(f.Type, depth+1)...)
 		}
 	}

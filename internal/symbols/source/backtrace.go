@@ -77,11 +77,11 @@ type Frame struct {
 func (p *Program) Activations(mem Memory, regs Registers) iter.Seq[Activation] {
 	return func(yield func(Activation) bool) {
 		// Each change of stack may lower the stack pointer, so damage could make a loop of them.
-		const mostSwitches = 64
+		const maxSwitches = 64
 		for a, switches := (Activation{Regs: regs, At: regs.PC()}), 0; ; {
 			caller, ok := p.unwind(mem, &a)
 			if ok && caller.Regs.SP() <= a.Regs.SP() {
-				if switches++; switches > mostSwitches || caller.Regs == a.Regs {
+				if switches++; switches > maxSwitches || caller.Regs == a.Regs {
 					a.Lost, ok = "the stack leads back to itself", false
 				}
 			}

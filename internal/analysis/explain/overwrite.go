@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"encoding/binary"
 	"path"
 	"slices"
 	"strings"
@@ -8,34 +9,35 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // replaced returns what c held before the present store, or before the run of stores
 // that it ends: a loop may write a byte at a time, and memcpy may write some bytes twice.
-func (f *follower) replaced(c cell, partial bool) (old uint64, err error) {
-	old, _ = f.state().read(c)
+func (f *follower) replaced(c insn.Loc, partial bool) (old uint64, err error) {
+	old, _ = f.state().Read(c)
 	call := f.innermost()
 	frames := f.Program().Frames(call)
 	inLibrary := f.isLibraryFrame(frames[len(frames)-1])
-	if c.size != 8 || !partial && (f.Program().Accessible(old) || !inLibrary) {
+	if c.Size != 8 || !partial && (f.Program().Accessible(old) || !inLibrary) {
 		return old, nil
 	}
 	stops, ok := f.changesSince(call, c)
 	if !ok {
 		return old, nil
 	}
-	return old, f.aside(func() error {
-		for range c.size {
-			stop, ok, err := f.back(stops)
+	return old, f.lookAround(func() error {
+		for range c.Size {
+			stop, ok, err := f.reverseContinue(stops)
 			if !ok || err != nil || stop.Reason != timeline.AtWatchpoint {
 				return err
 			}
 			st := f.state()
-			e, _ := st.effectOn(c)
-			if e.to.covers(c) && f.Program().Accessible(old) {
+			e, _ := st.EffectOn(c)
+			if e.To.Covers(c) && f.Program().Accessible(old) {
 				break // this is what stored it
 			}
-			if before, _ := st.read(c); f.Program().Accessible(before) {
+			if before, _ := st.Read(c); f.Program().Accessible(before) {
 				old = before
 			}
 		}
@@ -44,37 +46,37 @@ func (f *follower) replaced(c cell, partial bool) (old uint64, err error) {
 }
 
 // changesSince stops at each change of c, and at the start of a call.
-func (s *explainer) changesSince(call source.Activation, c cell) (timeline.Stops, bool) {
-	entry, ok := s.breakIn(s.Program().Entry(call.At), call.CFA)
-	return timeline.Stops{Breakpoints: []timeline.Breakpoint{entry}, Watchpoints: []timeline.Watchpoint{{Range: c.span()}}}, ok
+func (f *follower) changesSince(call source.Activation, c insn.Loc) (timeline.Stops, bool) {
+	entry, ok := f.breakIn(f.Program().Entry(call.At), call.CFA)
+	return timeline.Stops{Breakpoints: []timeline.Breakpoint{entry}, Watchpoints: []timeline.Watchpoint{{Range: c.Span()}}}, ok
 }
 
 // isReturnAddress reports whether c holds one, for a call in progress in the present thread.
-func (s *explainer) isReturnAddress(c cell) bool {
-	return slices.ContainsFunc(s.stack().calls, func(call source.Activation) bool { return c.start == uint64(call.CFA)-8 })
+func (f *follower) isReturnAddress(c insn.Loc) bool {
+	return slices.ContainsFunc(f.stack().calls, func(call source.Activation) bool { return c.Start == uint64(call.CFA)-8 })
 }
 
 // inUse reports whether the pointer that the present store replaces still mattered. A new
 // frame or a new allocation starts out with whatever pointers were left there.
-func (f *follower) inUse(c cell, old uint64) (bool, error) {
+func (f *follower) inUse(c insn.Loc, old uint64) (bool, error) {
 	const redZone = 128
-	calls, at := f.stack().calls, linux.Addr(c.start)
+	calls, at := f.stack().calls, linux.Addr(c.Start)
 	i := slices.IndexFunc(calls, func(call source.Activation) bool { return calls[0].Regs.SP() <= at+redZone && at < call.CFA })
 	var stops timeline.Stops
 	var ok bool
 	if i >= 0 {
 		stops, ok = f.changesSince(calls[i], c)
-	} else if f.spoiled >= 0 && f.Program().ModuleAt(at) == nil { // this search can be long, so only to choose between two stores
+	} else if f.corruptedAt >= 0 && f.Program().ModuleAt(at) == nil { // this search can be long, so only to choose between two stores
 		stops, ok = f.changesSinceFree(c)
 	}
 	used := true
 	if !ok {
 		return used, nil
 	}
-	err := f.aside(func() error {
-		for range mostSteps {
-			stored, _ := f.state().read(c)
-			stop, ok, err := f.back(stops)
+	err := f.lookAround(func() error {
+		for range maxSteps {
+			stored, _ := f.state().Read(c)
+			stop, ok, err := f.reverseContinue(stops)
 			used = ok && stop.Reason == timeline.AtWatchpoint && !f.backtrace(f.stack()).has("malloc", "calloc", "free")
 			if !used || stored == old || err != nil {
 				return err
@@ -86,9 +88,9 @@ func (f *follower) inUse(c cell, old uint64) (bool, error) {
 }
 
 // changesSinceFree stops at each change of c, and where glibc frees the block that holds it.
-func (s *explainer) changesSinceFree(c cell) (timeline.Stops, bool) {
+func (f *follower) changesSinceFree(c insn.Loc) (timeline.Stops, bool) {
 	holds := slices.Concat(
-		le.AppendUint64([]byte{0x48, 0xb8}, c.start), // mov $addr, %rax
+		binary.LittleEndian.AppendUint64([]byte{0x48, 0xb8}, c.Start), // mov $addr, %rax
 		[]byte{
 			0xb9, 1, 0, 0, 0, // mov $1, %ecx
 			0x48, 0x85, 0xff, 0x74, 20, // test %rdi, %rdi; jz end
@@ -98,9 +100,9 @@ func (s *explainer) changesSinceFree(c cell) (timeline.Stops, bool) {
 			0x48, 0x39, 0xd0, 0x77, 2, // cmp %rdx, %rax; ja end
 			0x31, 0xc9, // xor %ecx, %ecx
 		})
-	for _, m := range s.Program().Modules {
-		if free, ok := s.function(m, "free"); ok && strings.HasPrefix(path.Base(m.Name), "libc.so.6") {
-			return timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: free, Condition: holds}}, Watchpoints: []timeline.Watchpoint{{Range: c.span()}}}, true
+	for _, m := range f.Program().Modules {
+		if free, ok := f.function(m, "free"); ok && strings.HasPrefix(path.Base(m.Name), "libc.so.6") {
+			return timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: free, Condition: holds}}, Watchpoints: []timeline.Watchpoint{{Range: c.Span()}}}, true
 		}
 	}
 	return timeline.Stops{}, false
