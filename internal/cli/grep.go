@@ -85,7 +85,8 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 		if !ok {
 			return nil
 		}
-		if matches++; matches == 1 {
+		matches++
+		if matches == 1 {
 			first = w.Position()
 		}
 		if err := o.print(cmd, t, l, w); err != nil || matches != o.most {

@@ -29,7 +29,8 @@ func (o *sweepOptions) addFlags(cmd *cobra.Command, conditionUsage string) {
 }
 
 func (o *sweepOptions) breakpoint(location string) (b session.Breakpoint, err error) {
-	if b.Location, err = debuginfo.ParseLocation(location); err == nil && o.condition != "" {
+	b.Location, err = debuginfo.ParseLocation(location)
+	if err == nil && o.condition != "" {
 		b.If, err = expr.Parse(o.condition)
 	}
 	return b, err

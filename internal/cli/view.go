@@ -116,7 +116,8 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 	warn := func(message string) { notify(cmd.ErrOrStderr(), "%s", message) }
 	err := output.Lines(cmd.Context(), t, output.Query{Selection: sel, Warn: warn}, func(l *output.Line) error {
 		w := l.LastBy(sel.To)
-		if page.Output.Add(l, w); o.json {
+		page.Output.Add(l, w)
+		if o.json {
 			return writeJSON(out, viewLine{typeJSON{"line"}, lineObject(t, l, w)})
 		}
 		return nil
@@ -132,7 +133,8 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 		if err != nil {
 			note("there is no explanation: %v", err)
 		} else if report != nil {
-			if page.Explanation = view.Explain(report); o.json {
+			page.Explanation = view.Explain(report)
+			if o.json {
 				_ = writeJSON(out, viewExplanation{typeJSON{"explanation"}, report}) // Flush reports the error
 			}
 		}

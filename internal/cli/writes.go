@@ -55,7 +55,8 @@ func (o *writesOptions) target(cmd *cobra.Command, args []string) (target query.
 		return target, fmt.Errorf("--size must be from 1 to %d", query.MaxSize)
 	case o.at != "":
 		at, err := o.breakpoint(o.at)
-		if target.At = &at; err != nil {
+		target.At = &at
+		if err != nil {
 			return target, err
 		}
 	}
@@ -90,7 +91,8 @@ func (o *writesOptions) run(cmd *cobra.Command, args []string) error {
 			if w.Part != "" && !operand.MatchString(name) {
 				name = "(" + name + ")"
 			}
-			if name += w.Part; !o.json {
+			name += w.Part
+			if !o.json {
 				const longestRepeated = 40
 				change := w.Old + " -> " + w.New
 				if w.Same && len(w.Old) > longestRepeated {
@@ -112,7 +114,8 @@ func writerOf(w *query.Write) string {
 	caller := w.Caller
 	switch {
 	case w.Cause == query.BySyscall:
-		if text = "system call " + linux.CallName(uint64(w.Call.Nr)); caller == nil {
+		text = "system call " + linux.CallName(uint64(w.Call.Nr))
+		if caller == nil {
 			caller = w.Place
 		}
 	case w.Cause == query.ByProcess:

@@ -68,7 +68,8 @@ func (p *Tracepoint) Resolve() error {
 		if files, err = p.allFiles(); err != nil {
 			return err
 		}
-		if sites = p.sitesIn(files...); len(sites) == 0 {
+		sites = p.sitesIn(files...)
+		if len(sites) == 0 {
 			p.everywhere = true
 			sites = p.sitesIn(files...)
 		}
@@ -146,7 +147,8 @@ func (p *Tracepoint) compile(modules []*source.Module, m *source.Module, at *deb
 	}
 	if p.If != nil {
 		var err error
-		if in.condition, err = scope.CompileCondition(p.If); err == nil {
+		in.condition, err = scope.CompileCondition(p.If)
+		if err == nil {
 			in.Condition = in.condition.Code(in.Addr)
 		}
 		in.Errs = append(in.Errs, err)

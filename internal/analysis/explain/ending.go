@@ -24,7 +24,8 @@ var goFatal = []string{"runtime.fatalpanic", "runtime.fatalthrow", "runtime.sigh
 // explainEnding starts at the end, and decides what kind it is.
 func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 	r := s.report
-	if r.Site, err = s.site(); err != nil {
+	r.Site, err = s.site()
+	if err != nil {
 		return err
 	}
 	if r.Site.Backtrace.has(goFatal...) {

@@ -79,7 +79,8 @@ func (s *explainer) toEnd() (timeline.Stop, error) {
 		r.Outcome = fmt.Sprintf("was still running at event %d", s.To)
 		return s.Seek(s.To)
 	}
-	switch r.Outcome = culprit.Outcome(s.Process()); {
+	r.Outcome = culprit.Outcome(s.Process())
+	switch {
 	case !s.ended() || s.Process().Survivor:
 	case status.Signaled():
 		r.Signal = linux.SignalName(int(status.Signal()))

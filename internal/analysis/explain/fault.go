@@ -20,7 +20,8 @@ func (s *explainer) explainFault(e *trace.Event, stop timeline.Stop) (err error)
 		if _, err := s.SeekPosition(timeline.Position{Event: e.Seq - 1, End: true, Tid: e.Tid}); err != nil {
 			return err
 		}
-		if r.Site, err = s.site(); err != nil {
+		r.Site, err = s.site()
+		if err != nil {
 			return err
 		}
 	}
@@ -74,7 +75,8 @@ func (s *explainer) explainBadPC(pc linux.Addr) (err error) {
 		s.note("No jump led there, so reprise cannot tell where the address came from.")
 		return nil
 	}
-	if s.report.Site, err = s.site(); err != nil {
+	s.report.Site, err = s.site()
+	if err != nil {
 		return err
 	}
 	return s.explainJump(st)
@@ -148,7 +150,8 @@ func (s *explainer) explainAccess(st *insn.State, info *tracee.Siginfo, seq trac
 		s.note("The address is a sum, and reprise cannot tell which of %v and %v was wrong.", a.Base, a.Index)
 		return nil
 	}
-	if f.unmappedAt, err = s.findUnmap(addr, seq); err != nil {
+	f.unmappedAt, err = s.findUnmap(addr, seq)
+	if err != nil {
 		return err
 	}
 	return f.follow(c)
@@ -193,7 +196,8 @@ func (s *explainer) findUnmap(addr linux.Addr, before trace.Seq) (trace.Seq, err
 				last = nil
 			case op.Kind != trace.OpUnmap && op.Kind != trace.OpRemap && op.Kind != trace.OpProtect:
 			case linux.Span(op.Addr, op.Len).Contains(addr):
-				if last = e; op.Kind == trace.OpProtect && op.Prot&unix.PROT_WRITE != 0 {
+				last = e
+				if op.Kind == trace.OpProtect && op.Prot&unix.PROT_WRITE != 0 {
 					last = nil
 				}
 			}

@@ -46,7 +46,8 @@ func (rt *goRuntime) field(g uint64, path ...string) (value uint64) {
 		addr, t := g, rt.g
 		for range maxDepth {
 			if t.Kind != debuginfo.Struct {
-				if value, _ = insn.Mem(addr, uint64(t.Size)).Load(rt.Space()); len(path) == 0 || value == 0 {
+				value, _ = insn.Mem(addr, uint64(t.Size)).Load(rt.Space())
+				if len(path) == 0 || value == 0 {
 					break
 				}
 				addr, t, value = value, t.Elem(), 0

@@ -111,7 +111,8 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 		return
 	}
 	info := siginfo(e)
-	if h.signals[e.Tid] = info.Signal(); !info.IsFault() || e.Regs == nil {
+	h.signals[e.Tid] = info.Signal()
+	if !info.IsFault() || e.Regs == nil {
 		return
 	}
 	// A handler may return, to let the same fault happen again and kill.

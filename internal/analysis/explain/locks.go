@@ -73,13 +73,15 @@ func (s *explainer) findAcquisitions(waits []*wait) error {
 		if _, stores := st.EffectOn(w.word); !stores {
 			continue // another process has
 		}
-		if w.lock.Holder = uint64(s.Stop.Tid); w.goroutine {
+		w.lock.Holder = uint64(s.Stop.Tid)
+		if w.goroutine {
 			w.lock.Holder = s.goRuntime().id(st.Regs.R14)
 		}
 		if w.lock.Variable == "" { // optimised code may no longer have it where it waits
 			w.lock.Variable = s.variable(insn.Mem(w.lockAddr, 4), source.RegistersOf(&st.Regs))
 		}
-		if w.lock.Taken, err = s.site(); err != nil {
+		w.lock.Taken, err = s.site()
+		if err != nil {
 			return err
 		}
 	}

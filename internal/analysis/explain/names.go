@@ -167,7 +167,8 @@ func (s *explainer) pointees(o object, arrows bool) (list []object) {
 }
 
 func (o object) field(f debuginfo.Field) object {
-	switch o.typ, o.addr = f.Type, o.addr+uint64(f.Offset); {
+	o.typ, o.addr = f.Type, o.addr+uint64(f.Offset)
+	switch {
 	case f.Embedded || f.Name == "":
 	case o.pointed:
 		o.name, o.pointed = o.name+"->"+f.Name, false

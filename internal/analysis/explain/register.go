@@ -32,7 +32,8 @@ const (
 func (f *follower) toDefinition(c insn.Loc, passing func(*insn.State) error) (*insn.State, insn.Effect, error) {
 	want, _ := f.state().Read(c)
 	for {
-		if f.moves++; f.moves > maxMoves {
+		f.moves++
+		if f.moves > maxMoves {
 			return nil, insn.Effect{}, errTooFar
 		}
 		if err := f.reverseToWriter(c, want); err != nil {

@@ -24,7 +24,8 @@ func (f *follower) historyEnds(what string) error {
 
 // throughMemory goes back to the last write of c, and returns where that took the value from.
 func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
-	if f.moves++; f.moves > maxMoves {
+	f.moves++
+	if f.moves > maxMoves {
 		return insn.Loc{}, errTooFar
 	}
 	value, _ := f.state().Read(c)
@@ -68,7 +69,8 @@ func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) e
 		return err
 	}
 	corrupts := c.Size == 8 && f.Program().Accessible(old) && !f.Program().Accessible(value)
-	if f.protected = f.protected || corrupts && f.isReturnAddress(c); corrupts && !f.protected {
+	f.protected = f.protected || corrupts && f.isReturnAddress(c)
+	if corrupts && !f.protected {
 		if corrupts, err = f.inUse(c, old); err != nil {
 			return err
 		}
@@ -81,7 +83,8 @@ func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) e
 		step.Variable = f.variable(c, source.RegistersOf(&st.Regs))
 	}
 	where := label(c, step.Variable)
-	switch step.Kind, step.Old = Stored, hex(old); {
+	step.Kind, step.Old = Stored, hex(old)
+	switch {
 	case st.IsSyscall():
 		step.Kind, step.Summary = ByCall, fmt.Sprintf("Thread %d's call %s wrote %s to %s", f.Stop.Tid, describeCall(st), number(value), where)
 	case partial:

@@ -21,7 +21,8 @@ func (r *Report) Text(command func(timeline.Position) string) []string {
 		}
 	}
 	if r.Cause != Success && r.Threads == nil && r.Goroutines == nil {
-		if w.heading("Thread %d", r.Site.Tid); r.Fault != nil {
+		w.heading("Thread %d", r.Site.Tid)
+		if r.Fault != nil {
 			w.lines[len(w.lines)-1] = fmt.Sprintf("Thread %d raised %s%s:", r.Site.Tid, r.Fault.Signal, parenthesis(r.Fault.Instruction))
 		}
 		w.site(r.Site, "  ")
@@ -76,7 +77,8 @@ func (w *writer) steps(heading string, steps []Step) {
 		w.heading("%s", heading)
 	}
 	for _, step := range steps {
-		if w.line("  %s", step.Summary); step.Site != nil {
+		w.line("  %s", step.Summary)
+		if step.Site != nil {
 			w.site(step.Site, "    ")
 		}
 	}
@@ -92,11 +94,13 @@ func (w *writer) waiters(r *Report) {
 		}
 	}
 	for _, t := range r.Threads {
-		if w.heading("Thread %d %s", t.Tid, t.State); t.Call != "" && t.Lock == nil && t.Joins == 0 {
+		w.heading("Thread %d %s", t.Tid, t.State)
+		if t.Call != "" && t.Lock == nil && t.Joins == 0 {
 			w.line("  %s", t.Call)
 		}
 		w.site(&t.Site, "  ")
-		if taken(t.Lock); t.Ahead != nil {
+		taken(t.Lock)
+		if t.Ahead != nil {
 			w.line("  That is its last point in the trace. Run on for 0.1 s, it makes no system call, and is here:")
 			w.backtrace(t.Ahead, "    ")
 		}
@@ -138,7 +142,8 @@ func (w *writer) backtrace(b Backtrace, indent string) {
 		if f.Line != 0 && !f.Library {
 			place = fmt.Sprintf("%s at %s:%d", cmp.Or(f.Function, f.PC), f.File, f.Line)
 		}
-		if w.line("%s%-3s %s", indent, fmt.Sprint("#", f.Depth), place); f.Text != "" {
+		w.line("%s%-3s %s", indent, fmt.Sprint("#", f.Depth), place)
+		if f.Text != "" {
 			w.line("%s        %s", indent, strings.ReplaceAll(f.Text, "\t", " "))
 		}
 	}

@@ -75,7 +75,8 @@ func (f *follower) blame() {
 
 // add makes the present a step of the trail.
 func (f *follower) add(step Step) (err error) {
-	if step.Site, err = f.site(); err == nil {
+	step.Site, err = f.site()
+	if err == nil {
 		f.report.Trail = append(f.report.Trail, step)
 	}
 	return err

@@ -52,7 +52,8 @@ func (s *explainer) explainWaits() error {
 		}
 		r.Threads = append(r.Threads, thread)
 	}
-	if waits = append(waits, s.listGoroutines()...); len(r.Goroutines) > 0 { // the runtime's own threads say nothing
+	waits = append(waits, s.listGoroutines()...)
+	if len(r.Goroutines) > 0 { // the runtime's own threads say nothing
 		r.Threads = slices.DeleteFunc(r.Threads, func(t Thread) bool { return t.Backtrace.Own().Library && t.Ahead.Own().Function == "" })
 	}
 	if err := s.findHolders(waits); err != nil {
@@ -65,7 +66,8 @@ func (s *explainer) explainWaits() error {
 	}
 	for i := range r.Goroutines {
 		if g := &r.Goroutines[i]; g.Lock != nil {
-			if g.State += " " + g.Lock.label(); g.Lock.Holder != 0 {
+			g.State += " " + g.Lock.label()
+			if g.Lock.Holder != 0 {
 				g.State += fmt.Sprintf(", which goroutine %d locked", g.Lock.Holder)
 			}
 		}
@@ -76,7 +78,8 @@ func (s *explainer) explainWaits() error {
 			break
 		}
 	}
-	if r.Cycles = cycles(waits); len(r.Cycles) > 0 {
+	r.Cycles = cycles(waits)
+	if len(r.Cycles) > 0 {
 		s.conclude(Deadlock, "It was deadlocked: %s.", describeCycle(r.Cycles[0]))
 	}
 	return nil
@@ -129,7 +132,8 @@ func (s *explainer) describeThread(thread *Thread, t *replay.Thread) *wait {
 func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	word, command, expected := insn.Mem(call.Args[0], 4), call.Args[1]&futexCommand, trace.Tid(call.Args[2])
 	inherits := command == futexLockPI || command == futexLockPI2
-	if thread.State = "is in a system call"; !inherits && command != futexWait && command != futexWaitSet {
+	thread.State = "is in a system call"
+	if !inherits && command != futexWait && command != futexWaitSet {
 		return nil
 	}
 	in := func(parts ...string) bool {
@@ -163,7 +167,8 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 		kind = "the barrier"
 	}
 	name := s.variable(insn.Mem(start, 4), source.RegistersOf(&s.Thread(thread.Tid).Regs))
-	if thread.State, thread.Lock = "waits for "+kind, w.lock; w.lock == nil {
+	thread.State, thread.Lock = "waits for "+kind, w.lock
+	if w.lock == nil {
 		thread.State += " " + label(insn.Mem(start, 4), name)
 		return nil
 	}

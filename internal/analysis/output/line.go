@@ -110,7 +110,8 @@ func (j *joiner) flush(done func(*Line) bool) {
 		if !done(l) {
 			return false
 		}
-		if l.clean(); j.err == nil {
+		l.clean()
+		if j.err == nil {
 			j.err = j.visit(l)
 		}
 		return true

@@ -74,7 +74,8 @@ func Lines(ctx context.Context, t *trace.Trace, q Query, visit func(*Line) error
 		}
 		w := writes[0]
 		writes = writes[1:]
-		if j.add(w, fd, data); j.err != nil {
+		j.add(w, fd, data)
+		if j.err != nil {
 			return j.err
 		}
 		if len(writes) == 0 || writes[0].Seq > q.To && !j.beganBy(q.To) {
@@ -85,7 +86,8 @@ func Lines(ctx context.Context, t *trace.Trace, q Query, visit func(*Line) error
 	if errors.Is(err, errReplayed) {
 		err = damage
 	}
-	if j.flush(func(*Line) bool { return true }); errors.Is(j.err, ErrEnough) {
+	j.flush(func(*Line) bool { return true })
+	if errors.Is(j.err, ErrEnough) {
 		return nil
 	}
 	return cmp.Or(j.err, err)
@@ -105,7 +107,8 @@ func findWrites(t *trace.Trace, sel steps.Selection) (writes []plannedWrite, spa
 	spaces = map[trace.SpaceID]bool{}
 	inRange, threaded := map[*trace.Process]bool{}, map[*trace.Process]bool{}
 	for s, readErr := range steps.Events(t, 0) {
-		if err = readErr; err != nil {
+		err = readErr
+		if err != nil {
 			break
 		}
 		e := s.Event
@@ -122,7 +125,8 @@ func findWrites(t *trace.Trace, sel steps.Selection) (writes []plannedWrite, spa
 	}
 	kept := writes[:0]
 	for _, w := range writes {
-		if w.threaded = threaded[w.process]; inRange[w.process] {
+		w.threaded = threaded[w.process]
+		if inRange[w.process] {
 			kept, spaces[w.space] = append(kept, w), true
 		}
 	}

@@ -51,7 +51,8 @@ func (cs *calls) begin(o expr.Object, t *replay.Thread) {
 	c.function, _ = cs.Program().SymbolAt(t.Regs.PC())
 	var returnTo linux.Addr
 	for a := range cs.Program().Activations(cs.Space(), source.RegistersOf(&t.Regs)) {
-		if returnTo = a.Regs.PC(); c.cfa != 0 {
+		returnTo = a.Regs.PC()
+		if c.cfa != 0 {
 			break
 		}
 		c.cfa, returnTo = a.CFA, 0
@@ -65,7 +66,8 @@ func (cs *calls) begin(o expr.Object, t *replay.Thread) {
 		return
 	}
 	cs.live = append(cs.live, c)
-	if cs.watch(c); c.g != 0 {
+	cs.watch(c)
+	if c.g != 0 {
 		c.top = &timeline.Store{Range: linux.Span(linux.Addr(c.g+goStackTop), 8), Written: func(w timeline.Write) error {
 			moved := linux.Addr(binary.LittleEndian.Uint64(w.New) - binary.LittleEndian.Uint64(w.Old))
 			cs.unwatch(c.store)
@@ -121,7 +123,8 @@ func (cs *calls) returned(t *replay.Thread, _ timeline.Position) error {
 func (cs *calls) inProgress(c *call, running *replay.Thread) bool {
 	owner := cs.Thread(c.tid)
 	if c.g != 0 {
-		if owner = running; running == nil || running.Regs.R14 != c.g {
+		owner = running
+		if running == nil || running.Regs.R14 != c.g {
 			return true
 		}
 	}

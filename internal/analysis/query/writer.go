@@ -55,7 +55,8 @@ func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
 	if len(frames) == 0 {
 		return out
 	}
-	if out.Place = &frames[0].Place; w.backtrace {
+	out.Place = &frames[0].Place
+	if w.backtrace {
 		out.Backtrace = frames
 	}
 	if i := slices.IndexFunc(frames, w.isOwn); i > 0 {
@@ -77,7 +78,8 @@ func (w *watcher) framesOfWrite(t *replay.Thread, written linux.Range) (frames [
 		if len(frames) == 0 {
 			a.At = a.Regs.PC() - 1
 		}
-		if frames = append(frames, w.Program().Frames(a)...); len(frames) >= maxFrames || !w.backtrace && slices.ContainsFunc(frames, w.isOwn) {
+		frames = append(frames, w.Program().Frames(a)...)
+		if len(frames) >= maxFrames || !w.backtrace && slices.ContainsFunc(frames, w.isOwn) {
 			break
 		}
 	}

@@ -143,7 +143,8 @@ func (c *connection) planJump(target string) (string, error) {
 		to.event, to.mark = c.checkpoints[i].mark.Event, c.checkpoints[i].mark
 	} else if target != "" {
 		n, err := strconv.ParseUint(target, 10, 64)
-		if to.event = trace.Seq(n); err != nil || to.event > c.Trace.Last {
+		to.event = trace.Seq(n)
+		if err != nil || to.event > c.Trace.Last {
 			return "", fmt.Errorf("there is no event %q; the last is %d", target, c.Trace.Last)
 		}
 	}
@@ -159,7 +160,8 @@ func (c *connection) takeJump() error {
 		}
 		return c.Seek(to.event)
 	})
-	if c.jump = nil; err != nil {
+	c.jump = nil
+	if err != nil {
 		return err
 	}
 	if stop.Reason == timeline.Diverged {

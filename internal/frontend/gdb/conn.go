@@ -53,7 +53,8 @@ func (l *transport) read() {
 func (l *transport) raise(flag *bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if *flag = true; l.onInterrupt != nil {
+	*flag = true
+	if l.onInterrupt != nil {
 		l.onInterrupt()
 	}
 }

@@ -87,7 +87,8 @@ func system(path string) bool {
 
 func (f *Files) tempPath(folder, name string) (path string, err error) {
 	if f.dir == "" {
-		if f.dir, err = os.MkdirTemp("", "reprise-"); err != nil {
+		f.dir, err = os.MkdirTemp("", "reprise-")
+		if err != nil {
 			return "", err
 		}
 	}

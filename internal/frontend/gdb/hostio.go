@@ -73,7 +73,8 @@ func (c *connection) fileOperation(f *fields) string {
 	default:
 		data = make([]byte, min(f.number(","), maxPacket/2))
 		n, _ := c.open[fd].ReadAt(data, int64(f.number("")))
-		if data = data[:n]; f.bad {
+		data = data[:n]
+		if f.bad {
 			return invalid
 		}
 	}

@@ -61,7 +61,8 @@ func (c *connection) regionInfo(f *fields) string {
 // allocation handles _M and _m. Blocks lie in the part of the agent's memory that only recording uses.
 func (c *connection) allocation(f *fields) string {
 	var allocate bool
-	if f.rest, allocate = strings.CutPrefix(f.rest, "M"); !allocate {
+	f.rest, allocate = strings.CutPrefix(f.rest, "M")
+	if !allocate {
 		f.text("m")
 		a := linux.Addr(f.number(""))
 		if f.bad {

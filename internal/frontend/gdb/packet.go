@@ -131,7 +131,8 @@ func (f *fields) binary() (data []byte) {
 	for i := 0; i < len(text); i++ {
 		c := text[i]
 		if c == '}' {
-			if i++; i == len(text) {
+			i++
+			if i == len(text) {
 				f.bad = true
 				return nil
 			}

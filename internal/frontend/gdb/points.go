@@ -54,7 +54,8 @@ func (c *connection) insertPoint(f *fields) string {
 	if f.bad {
 		return replyMalformed
 	}
-	if c.points[key] = bytecode.Compile(key.Start, conditions); key.kind >= writeWatch && (key.End > linux.UserEnd || !c.stops().Fits()) {
+	c.points[key] = bytecode.Compile(key.Start, conditions)
+	if key.kind >= writeWatch && (key.End > linux.UserEnd || !c.stops().Fits()) {
 		delete(c.points, key)
 		return replyRefused
 	}

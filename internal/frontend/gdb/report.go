@@ -120,7 +120,8 @@ func (c *connection) reportExit(stop timeline.Stop) string {
 	case stop.Reason == timeline.AtEnd || p.Last == 0:
 		return c.reportEnd(stop.Tid, fmt.Sprintf("the recording of process %d ends here; it %s", p.Pid, culprit.Outcome(p)))
 	}
-	if c.exited = true; status.Signaled() {
+	c.exited = true
+	if status.Signaled() {
 		return fmt.Sprintf("X%02x", c.client.wireSignal(status.Signal()))
 	}
 	return fmt.Sprintf("W%02x", status.ExitStatus())
@@ -131,7 +132,8 @@ func (c *connection) reportEnd(tid trace.Tid, why string) string {
 	if c.client == clientLLDB {
 		return c.stopReply(tid, sigTrap, c.reason(described(why), ""))
 	}
-	if c.printRemark(why); c.client == clientDelve {
+	c.printRemark(why)
+	if c.client == clientDelve {
 		return c.stopReply(tid, unix.SIGKILL, "")
 	}
 	return c.stopReply(tid, sigTrap, "replaylog:end;")

@@ -47,7 +47,8 @@ func (c *connection) resumeThreads(f *fields) string {
 		if action.bad || !step && !strings.HasPrefix(verb, "c") {
 			return replyMalformed
 		}
-		if r.alone = first && tid != 0; first || step && !r.step {
+		r.alone = first && tid != 0
+		if first || step && !r.step {
 			r.step, r.tid = step, tid
 		}
 	}
@@ -55,7 +56,8 @@ func (c *connection) resumeThreads(f *fields) string {
 }
 
 func (c *connection) resume(r request) string {
-	if r.tid = c.threadOr(cmp.Or(r.tid, c.pinned, c.focus)).Tid; !r.alone || r.tid == c.pinned {
+	r.tid = c.threadOr(cmp.Or(r.tid, c.pinned, c.focus)).Tid
+	if !r.alone || r.tid == c.pinned {
 		c.pinned = 0
 	}
 	if t := c.threadInCall(r.tid); t != nil && r.dir == timeline.Forward && c.jump == nil {
@@ -79,7 +81,8 @@ func (c *connection) resume(r request) string {
 	case c.Space().ID != c.symbolsFor:
 		return c.report(timeline.Stop{Reason: timeline.Execed, Tid: c.Stop.Tid})
 	case c.stopOnArrival:
-		if c.stopOnArrival = false; c.client == clientLLDB { // which goes on after a stop with no signal
+		c.stopOnArrival = false
+		if c.client == clientLLDB { // which goes on after a stop with no signal
 			return c.stopReply(c.Stop.Tid, unix.SIGSTOP, "")
 		}
 		return c.stopReply(c.threadToReport(r, c.Stop.Tid), 0, "")

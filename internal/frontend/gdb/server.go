@@ -146,7 +146,8 @@ func splitPacket(packet string) (name, rest string) {
 func (c *connection) supported(f *fields) string {
 	for f.rest != "" {
 		feature := f.text(";")
-		if c.offered[feature] = true; strings.HasPrefix(feature, "xmlRegisters=i386,arm") {
+		c.offered[feature] = true
+		if strings.HasPrefix(feature, "xmlRegisters=i386,arm") {
 			c.client = clientLLDB
 		}
 	}

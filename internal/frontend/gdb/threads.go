@@ -49,7 +49,8 @@ func (c *connection) threadID(tid trace.Tid) string {
 func (f *fields) thread(sep string) trace.Tid {
 	id := fields{rest: f.text(sep)}
 	if strings.HasPrefix(id.rest, "p") {
-		if id.text("."); id.rest == "" {
+		id.text(".")
+		if id.rest == "" {
 			return 0
 		}
 	}

@@ -27,7 +27,8 @@ func (l loader) tlsBlock(sources *source.Library, mappings []replay.Mapping, poi
 	for _, lib := range libraries[1:] {
 		file := sources.File(mappingAt(mappings, lib.dynamic).File, lib.name)
 		if file.HasTLS() {
-			if counted++; lib.at == linkMap {
+			counted++
+			if lib.at == linkMap {
 				module = counted
 			}
 		}

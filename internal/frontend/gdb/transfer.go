@@ -17,7 +17,8 @@ func (c *connection) transfer(f *fields) string {
 	var data []byte
 	switch space := c.view().Space(); object {
 	case "features":
-		if data = []byte(c.description[annex]); len(data) == 0 {
+		data = []byte(c.description[annex])
+		if len(data) == 0 {
 			return replyRefused
 		}
 	case "auxv":

@@ -65,7 +65,8 @@ func mappedFiles(t *trace.Trace) (map[trace.FileID]string, error) {
 		}
 	}
 	for _, s := range t.Spaces {
-		if names[s.File] = s.Exe; s.First < t.First {
+		names[s.File] = s.Exe
+		if s.First < t.First {
 			note(t.FirstOps(s.ID))
 		}
 	}
@@ -114,7 +115,8 @@ func (g *gatherer) addObject(id trace.FileID, path, name string) {
 
 func (g *gatherer) addDebug(path string, d trace.DebugFile) {
 	var err error
-	if d.File, err = g.Add(path); err != nil {
+	d.File, err = g.Add(path)
+	if err != nil {
 		g.warn(fmt.Sprintf("left out a debug file: %v", err))
 	} else if !slices.Contains(g.Debug, d) {
 		g.Debug = append(g.Debug, d)
@@ -137,7 +139,8 @@ func (g *gatherer) addSource(name string) bool {
 		g.warn(fmt.Sprintf("left out a source file: %v", err))
 		return false
 	}
-	if g.Sources[name] = id; info.ModTime().After(time.Unix(0, g.trace.Header.Started)) {
+	g.Sources[name] = id
+	if info.ModTime().After(time.Unix(0, g.trace.Header.Started)) {
 		g.edited = append(g.edited, name)
 	}
 	return true

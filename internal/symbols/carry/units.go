@@ -36,7 +36,8 @@ func readUnits(path string, withSources bool) (units []unit) {
 		}
 		var u unit
 		u.folder, _ = entry.Val(dwarf.AttrCompDir).(string)
-		if u.split, _ = entry.Val(dwarf.AttrDwoName).(string); u.split == "" {
+		u.split, _ = entry.Val(dwarf.AttrDwoName).(string)
+		if u.split == "" {
 			u.split, _ = entry.Val(attrGNUDwoName).(string)
 		}
 		if withSources {

@@ -148,10 +148,12 @@ func (x *Index) namesIn(u *source.Unit) *names {
 			n.constants = append(n.constants, named{qualified(), in.enum})
 		case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType, dwarf.TagEnumerationType, dwarf.TagTypedef, dwarf.TagBaseType, dwarf.TagNamespace:
 			name := qualified()
-			if in.enum = e.Offset; name == "" {
+			in.enum = e.Offset
+			if name == "" {
 				break
 			}
-			if in.prefix = name + "::"; e.Tag != dwarf.TagNamespace && e.Val(dwarf.AttrDeclaration) == nil {
+			in.prefix = name + "::"
+			if e.Tag != dwarf.TagNamespace && e.Val(dwarf.AttrDeclaration) == nil {
 				n.types = append(n.types, named{name, e.Offset})
 			}
 		}

@@ -170,7 +170,8 @@ func (x *Index) entrySite(e *dwarf.Entry, ranges [][2]uint64) (Site, bool) {
 	if function == nil {
 		return s, false // the linker kept another unit's copy
 	}
-	if s.enter(function); function == s.Frame {
+	s.enter(function)
+	if function == s.Frame {
 		s = s.pastPrologue()
 	}
 	if call, _ := number(function, dwarf.AttrCallLine); s.Line == 0 || s.Line == int(call) || s.inlined() != nil {
@@ -256,7 +257,8 @@ func (x *Index) lineSites(l Location) (sites []Site) {
 			seen[block] = true
 			s.enterOwner(row)
 			if entry := s.Frame.Val(dwarf.AttrLowpc); entry == row.Addr && s.Scopes[0] == s.Frame {
-				if s = s.pastPrologue(); s.Addr != row.Addr {
+				s = s.pastPrologue()
+				if s.Addr != row.Addr {
 					row.File, row.Line = s.Path, s.Line
 				}
 			}

@@ -18,7 +18,8 @@ func Suggest(name string, candidates []string) string {
 		have := strings.ToLower(normalize(candidate, false))
 		for i, n := len(have)-1, 0; i >= 0; i-- {
 			if have[i] == '.' || have[i] == '/' {
-				if n++; n == parts {
+				n++
+				if n == parts {
 					have = have[i+1:]
 					break
 				}

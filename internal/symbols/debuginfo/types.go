@@ -122,7 +122,8 @@ func (x *Index) children(offset dwarf.Offset, visit func(*dwarf.Entry)) {
 func (x *Index) typeAt(offset dwarf.Offset) *Type {
 	if x.types[offset] == nil {
 		// A type that holds itself is damage, and finds this one.
-		if x.types[offset] = (&Type{Name: "void"}); offset != 0 {
+		x.types[offset] = (&Type{Name: "void"})
+		if offset != 0 {
 			x.types[offset] = x.readType(check(x.reader(offset).Next()))
 		}
 	}
@@ -182,7 +183,8 @@ func (x *Index) definition(name string) *Type {
 
 func (t *Type) encode(encoding int64) {
 	const boolean, float, signed, signedChar, unsigned, unsignedChar, utf = 2, 4, 5, 6, 7, 8, 16 // DW_ATE_
-	switch t.Signed = encoding == signed || encoding == signedChar; {
+	t.Signed = encoding == signed || encoding == signedChar
+	switch {
 	case t.Size == 0 || t.Size > 16:
 	case encoding == boolean:
 		t.Kind = Bool

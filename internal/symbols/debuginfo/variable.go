@@ -173,7 +173,8 @@ func (x *Index) Globals(name string, units []*source.Unit) (list []Variable) {
 			if full := x.globalName(g); p.matches(full) {
 				v := Variable{x, u, full, nil}
 				for e := g.entry; e != nil && len(v.entries) < longestChain; {
-					if v.entries = append(v.entries, e); originOf(e) == 0 {
+					v.entries = append(v.entries, e)
+					if originOf(e) == 0 {
 						break
 					}
 					e = check(x.reader(originOf(e)).Next())

@@ -72,7 +72,8 @@ func (v value) narrow(from, to int64) (path string, part value) {
 			if len(touched) != 1 {
 				return path, v
 			}
-			if f = touched[0]; f.Name != "" {
+			f = touched[0]
+			if f.Name != "" {
 				path += "." + f.Name
 			}
 		}

@@ -48,7 +48,8 @@ func builtin(name string) *debuginfo.Type {
 	size, words := int64(4), strings.Fields(name)
 	for _, word := range words {
 		n, ok := map[string]int64{"char": 1, "short": 2, "long": 8, "int": size, "signed": size, "unsigned": size}[word]
-		if size = n; !ok {
+		size = n
+		if !ok {
 			return nil
 		}
 	}
@@ -119,7 +120,8 @@ func (s *Scope) compile(n *node) value {
 
 // whole returns an integer.
 func (v value) whole() *term {
-	if v = v.unwrapped(); v.typ.Kind == debuginfo.Float {
+	v = v.unwrapped()
+	if v.typ.Kind == debuginfo.Float {
 		fail("%s is not an integer", describe(v.typ))
 	}
 	return v.scalar()
@@ -219,7 +221,8 @@ func binaryOp(op string, a, b value) value {
 	case ">=":
 		return binaryOp("<=", b, a)
 	}
-	if a, b = a.unwrapped(), b.unwrapped(); op == "==" {
+	a, b = a.unwrapped(), b.unwrapped()
+	if op == "==" {
 		if same, ok := sameText(a, b); ok {
 			return number(boolType, same)
 		}
@@ -227,7 +230,8 @@ func binaryOp(op string, a, b value) value {
 	if a.literal != nil || b.literal != nil {
 		fail("strings can only be compared, with == or !=")
 	}
-	if a, b = a.decayed(), b.decayed(); op == "+" && b.typ.Kind == debuginfo.Pointer {
+	a, b = a.decayed(), b.decayed()
+	if op == "+" && b.typ.Kind == debuginfo.Pointer {
 		a, b = b, a
 	}
 	if a.typ.Kind == debuginfo.Pointer && (op == "+" || op == "-") {

@@ -120,7 +120,8 @@ func (l *locator) fixed(size int) *term { return partsOf(l.code.Next(size))[0].b
 // dwarfRegister returns the contents of a register, by its DWARF number.
 func (l *locator) dwarfRegister(n uint64) []part {
 	order := [...]string{"rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"}
-	switch l.inFrame = true; {
+	l.inFrame = true
+	switch {
 	case l.Site == nil || n > regnum.AMD64_XMM0+15:
 		return []part{{8, optimisedOut}}
 	case n >= regnum.AMD64_XMM0:
@@ -241,14 +242,16 @@ func (l *locator) inner(code []byte) *term {
 }
 
 func (l *locator) frameBase() *term {
-	if l.inFrame = true; l.nested || l.Site == nil || l.Site.Frame == nil {
+	l.inFrame = true
+	if l.nested || l.Site == nil || l.Site.Frame == nil {
 		fail("no frame")
 	}
 	return l.inner(l.Site.Expression(l.Site.Unit, l.Site.Frame.Val(dwarf.AttrFrameBase), l.Site.Addr))
 }
 
 func (l *locator) cfa() *term {
-	if l.inFrame = true; l.Site == nil {
+	l.inFrame = true
+	if l.Site == nil {
 		fail("no frame")
 	}
 	rules := l.Site.Rules(l.Site.Addr)

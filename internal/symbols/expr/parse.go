@@ -53,7 +53,8 @@ type parser struct {
 func Parse(text string) (*Expr, error) {
 	e, p := &Expr{Text: strings.TrimSpace(text)}, &parser{rest: text}
 	if err := attempt(func() {
-		if e.root = p.binary(0); p.peek() != "" {
+		e.root = p.binary(0)
+		if p.peek() != "" {
 			p.unexpected("an operator")
 		}
 	}); err != nil {
@@ -101,7 +102,8 @@ func (p *parser) unexpected(want string) {
 // count keeps the terms of an expression, some of which use an operand twice, to a size that can be walked.
 func (p *parser) count() {
 	const most = 200
-	if p.nodes++; p.nodes > most {
+	p.nodes++
+	if p.nodes > most {
 		fail("it is too long")
 	}
 }
@@ -169,7 +171,8 @@ func (p *parser) postfix(n *node) *node {
 			}
 			p.expect("]")
 		default:
-			if n = (&node{op: nodeMember, text: p.match(fieldSyntax), args: []*node{n}}); n.text == "" {
+			n = (&node{op: nodeMember, text: p.match(fieldSyntax), args: []*node{n}})
+			if n.text == "" {
 				p.unexpected("a field")
 			}
 		}

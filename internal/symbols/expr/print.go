@@ -139,7 +139,8 @@ func (p *printer) printPointer(v value) {
 }
 
 func (p *printer) printText(text []byte, more bool) {
-	if p.printf("%q", text[:min(len(text), longestString)]); more {
+	p.printf("%q", text[:min(len(text), longestString)])
+	if more {
 		p.printf("...")
 	}
 }
@@ -203,7 +204,8 @@ func (p *printer) printStruct(v value, depth int) {
 	}
 	for i, variant := range v.typ.Variants {
 		if p.eval(v.isVariant(i)) != 0 {
-			if p.printf("%s", variant.Name); len(variant.Type.Fields) > 0 {
+			p.printf("%s", variant.Name)
+			if len(variant.Type.Fields) > 0 {
 				p.printStruct(v.field(variant.Field), depth+1)
 			}
 			return

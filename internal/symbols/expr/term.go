@@ -262,7 +262,8 @@ func (t *term) emit(code []byte) []byte {
 	for _, arg := range t.args {
 		code = arg.emit(code)
 	}
-	switch code = append(code, t.op); t.op {
+	code = append(code, t.op)
+	switch t.op {
 	case bytecode.Const64:
 		return binary.BigEndian.AppendUint64(code, t.k)
 	case bytecode.Reg:

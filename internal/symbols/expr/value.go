@@ -58,7 +58,8 @@ func (v value) word(offset, size int64) *term {
 			bits = bits.extend(8*n, false)
 		}
 		sum = apply(bytecode.BitOr, sum, bits.shifted(bytecode.Lsh, 8*done))
-		if done, offset = done+n, 0; done >= size {
+		done, offset = done+n, 0
+		if done >= size {
 			return sum
 		}
 	}
@@ -141,7 +142,8 @@ func (v value) scalar() *term {
 }
 
 func (v value) truth() *term {
-	if v = v.unwrapped(); v.typ.Kind == debuginfo.Float {
+	v = v.unwrapped()
+	if v.typ.Kind == debuginfo.Float {
 		return not(apply(bytecode.FloatEqual, v.scalar(), constant(0)))
 	}
 	if p, ok := v.pointer(); ok {
@@ -273,7 +275,8 @@ func (v value) member(name string) value {
 
 func fieldNames(t *debuginfo.Type, depth int) (names []string) {
 	for _, f := range t.Fields {
-		if names = append(names, f.Name); f.Embedded && depth < maxDepth {
+		names = append(names, f.Name)
+		if f.Embedded && depth < maxDepth {
 			names = append(names, fieldNames(f.Type, depth+1)...)
 		}
 	}

@@ -81,7 +81,8 @@ func (p *Program) Activations(mem Memory, regs Registers) iter.Seq[Activation] {
 		for a, switches := (Activation{Regs: regs, At: regs.PC()}), 0; ; {
 			caller, ok := p.unwind(mem, &a)
 			if ok && caller.Regs.SP() <= a.Regs.SP() {
-				if switches++; switches > maxSwitches || caller.Regs == a.Regs {
+				switches++
+				if switches > maxSwitches || caller.Regs == a.Regs {
 					a.Lost, ok = "the stack leads back to itself", false
 				}
 			}
@@ -96,7 +97,8 @@ func (p *Program) Activations(mem Memory, regs Registers) iter.Seq[Activation] {
 // Frames lists an activation's frames, innermost first.
 func (p *Program) Frames(a Activation) (frames []Frame) {
 	for _, place := range p.Places(a.At) {
-		if place.PC = a.Regs.PC(); a.Signal {
+		place.PC = a.Regs.PC()
+		if a.Signal {
 			place.Function, place.File, place.Line = "<signal handler called>", "", 0
 		}
 		frames = append(frames, Frame{place, a})
@@ -116,7 +118,8 @@ func (p *Program) BareFrames(a Activation) []Frame {
 // Backtrace returns a thread's frames, innermost first, up to a limit.
 func (p *Program) Backtrace(mem Memory, regs *linux.Regs, limit int) (frames []Frame) {
 	for a := range p.Activations(mem, RegistersOf(regs)) {
-		if frames = append(frames, p.Frames(a)...); len(frames) >= limit {
+		frames = append(frames, p.Frames(a)...)
+		if len(frames) >= limit {
 			return frames[:limit]
 		}
 	}

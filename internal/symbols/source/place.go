@@ -67,7 +67,8 @@ func (p *Program) Places(pc linux.Addr) []Place {
 		line, _ := scope.Val(dwarf.AttrCallLine).(int64)
 		place.File, place.Line = place.Unit.FileName(file), int(line)
 	}
-	if place.Scope, place.Inlined = place.Subprogram, false; place.Scope != nil {
+	place.Scope, place.Inlined = place.Subprogram, false
+	if place.Scope != nil {
 		place.Function = FunctionName(place.Scope)
 	}
 	// GCC gives no linkage name to a C++ function that is local, such as a lambda.
@@ -84,7 +85,8 @@ func inlinedAt(scope *godwarf.Tree, pc uint64) (list []*godwarf.Tree) {
 		if i < 0 {
 			break
 		}
-		if scope = scope.Children[i]; scope.Tag == dwarf.TagInlinedSubroutine {
+		scope = scope.Children[i]
+		if scope.Tag == dwarf.TagInlinedSubroutine {
 			list = append(list, scope)
 		}
 	}

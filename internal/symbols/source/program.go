@@ -55,7 +55,8 @@ func (l *Library) File(id trace.FileID, name string) *File {
 		if err == nil {
 			file, err = os.Open(path)
 		}
-		if l.files[id] = (&File{Name: name, damage: err}); err == nil {
+		l.files[id] = (&File{Name: name, damage: err})
+		if err == nil {
 			l.open = append(l.open, file)
 			l.files[id] = l.parse(name, file)
 			l.files[id].id = id

@@ -130,7 +130,8 @@ func (u *Unit) table() lineTable {
 		name := func(file *dwarf.LineFile) string {
 			if _, ok := names[file]; !ok {
 				// DWARF 5 has relative folders, which debug/dwarf leaves so.
-				if names[file] = path.Clean(file.Name); !path.IsAbs(file.Name) && path.IsAbs(dir) {
+				names[file] = path.Clean(file.Name)
+				if !path.IsAbs(file.Name) && path.IsAbs(dir) {
 					names[file] = path.Join(dir, file.Name)
 				}
 			}

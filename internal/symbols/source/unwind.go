@@ -108,7 +108,8 @@ func (p *Program) unwind(mem Memory, a *Activation) (caller Activation, ok bool)
 		caller.Regs, ok = p.byFramePointer(mem, a, goFunction != "")
 	}
 	// The Go runtime makes these look as if they were called from the instruction that a signal interrupted.
-	if caller.At = caller.Regs.PC(); goFunction != "runtime.sigpanic" && !strings.HasPrefix(goFunction, "runtime.asyncPreempt.") && goFunction != "runtime.asyncPreempt" {
+	caller.At = caller.Regs.PC()
+	if goFunction != "runtime.sigpanic" && !strings.HasPrefix(goFunction, "runtime.asyncPreempt.") && goFunction != "runtime.asyncPreempt" {
 		caller.At--
 	}
 	return caller, ok && caller.Regs.PC() != 0
@@ -142,7 +143,8 @@ func byRules(mem Memory, a *Activation, rules *frame.FrameContext, bias uint64) 
 		return execute(mem, regs, code)
 	}
 	cfa, ok := a.Regs.Get(rules.CFA.Reg)
-	if cfa += uint64(rules.CFA.Offset); rules.CFA.Rule == frame.RuleExpression {
+	cfa += uint64(rules.CFA.Offset)
+	if rules.CFA.Rule == frame.RuleExpression {
 		cfa, ok = evaluate(rules.CFA.Expression)
 	}
 	if !ok {

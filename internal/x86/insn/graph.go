@@ -49,7 +49,8 @@ func (c Code) GraphAt(pc linux.Addr) *Graph {
 			if !ok {
 				break
 			}
-			if g.add(&in); (in.Shape.Kind == patch.Jump || in.Shape.Kind == patch.Branch) && !r.Contains(in.Shape.Target(at)) {
+			g.add(&in)
+			if (in.Shape.Kind == patch.Jump || in.Shape.Kind == patch.Branch) && !r.Contains(in.Shape.Target(at)) {
 				todo = append(todo, in.Shape.Target(at))
 			}
 			at, code = in.Next(), code[in.Shape.Len:]
@@ -71,7 +72,8 @@ func (g *Graph) add(in *Inst) {
 		return
 	case patch.Jump, patch.Branch:
 		target := in.Shape.Target(in.PC)
-		if g.Preds[target] = append(g.Preds[target], in); in.Shape.Kind == patch.Jump {
+		g.Preds[target] = append(g.Preds[target], in)
+		if in.Shape.Kind == patch.Jump {
 			return
 		}
 	}

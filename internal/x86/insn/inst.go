@@ -30,7 +30,8 @@ func decodeAt(mem Reader, pc linux.Addr) Inst {
 }
 
 func decode(code []byte, pc linux.Addr) (in Inst, ok bool) {
-	if in.Shape, ok = patch.Decode(code); !ok {
+	in.Shape, ok = patch.Decode(code)
+	if !ok {
 		return in, false
 	}
 	in.PC, code = pc, code[:in.Shape.Len]
