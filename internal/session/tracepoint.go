@@ -124,10 +124,7 @@ func (p *Tracepoint) sitesIn(files ...*source.File) (all []debuginfo.Site) {
 		x := p.Catalog.Of(f)
 		if _, done := p.sites[f]; !done && f.ELF != nil && (p.everywhere || x.HasOwn() || slices.Contains(p.executables, f)) {
 			p.sites[f] = nil
-			_ = f.Guard(func() error { // Err reports it
-				p.sites[f] = x.Sites(p.Location)
-				return nil
-			})
+			f.Try(func() { p.sites[f] = x.Sites(p.Location) })
 		}
 		all = append(all, p.sites[f]...)
 	}

@@ -81,7 +81,7 @@ func (s *explainer) whoSent(stop timeline.Stop) string {
 	return fmt.Sprintf("Process %d sent the signal.", sender)
 }
 
-// faultOnStack finds the first fault that the ending thread was still handling, or dies of.
+// faultOnStack finds the fault that kills the thread, or the outermost one whose handler is still running.
 func (s *explainer) faultOnStack(stop timeline.Stop) *trace.Event {
 	for i, call := range slices.Backward(s.stack().calls) {
 		e := s.history.faults[call.Regs.PC()]

@@ -100,7 +100,7 @@ func (s *explainer) reverseContinue(stops timeline.Stops) (timeline.Stop, bool, 
 	return stop, s.within(stop), err
 }
 
-// reverseStep undoes one instruction of the present thread.
+// reverseStep undoes one instruction of the current thread.
 func (s *explainer) reverseStep() (bool, error) {
 	stop, err := s.Step(timeline.Backward, s.Stop.Tid, nil)
 	return s.within(stop), err
@@ -110,7 +110,8 @@ func (s *explainer) within(stop timeline.Stop) bool {
 	return stop.Reason != timeline.AtBegin && s.Event()+1 >= s.From
 }
 
-// noteWindow follows a search that found nothing. It reports whether that lacked the program's start, and says so.
+// noteWindow is called when a search has found nothing. If a flight recorder dropped
+// the program's start, it adds a note and reports true.
 func (s *explainer) noteWindow() bool {
 	origin := s.Trace.Origin
 	if origin == nil || origin.Image(s.history.space) == nil || s.From > s.Trace.First {

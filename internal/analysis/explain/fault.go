@@ -65,7 +65,7 @@ func (s *explainer) reverseToFaultingInstruction() (bool, error) {
 func (s *explainer) explainBadPC(pc linux.Addr) (err error) {
 	s.report.Fault.Address = hex(pc)
 	s.conclude(BadJump, "It arrived at %s, where there is no code.", hex(pc))
-	for s.Regs().PC() == pc { // the first step undoes only the attempt
+	for s.Regs().PC() == pc { // The first step back undoes only the faulting fetch.
 		if ok, err := s.reverseStep(); !ok || err != nil {
 			return err
 		}
@@ -137,7 +137,7 @@ func (s *explainer) explainAccess(st *insn.State, info *tracee.Siginfo, seq trac
 	}
 	f, st := s.newFollower(), s.state()
 	c, err := f.suspect(st, a.Terms())
-	if st.Shape.Kind == patch.Rep && s.Program().Accessible(st.Value(a.Base)) { // it began well, and went too far
+	if st.Shape.Kind == patch.Rep && s.Program().Accessible(st.Value(a.Base)) { // The pointer is valid, so the count was too large.
 		c = insn.Reg(insn.RCX)
 	}
 	switch {
@@ -157,11 +157,11 @@ func (s *explainer) explainAccess(st *insn.State, info *tracee.Siginfo, seq trac
 	return f.follow(c)
 }
 
-// overflows reports whether an address that cannot be used is in the innermost frame of a stack that can.
+// overflows reports whether a faulting address is in the innermost frame, just beyond the mapped stack.
 func (s *explainer) overflows(addr linux.Addr) bool {
 	call := s.innermost()
 	top := max(call.CFA, call.Regs.SP()+8)
-	// A call's own frame may lie wholly beyond the limit, but then its caller's has been used.
+	// The whole frame may lie beyond the stack's limit, but then the caller's frame is mapped.
 	return !s.Program().Accessible(uint64(addr)) && call.Regs.SP() <= addr+linux.PageSize && addr < top && top-call.Regs.SP() < 1<<40 &&
 		(s.Program().Accessible(uint64(top)) || s.Program().Accessible(uint64(top+linux.PageSize)))
 }

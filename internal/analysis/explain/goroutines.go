@@ -32,7 +32,10 @@ type goRuntime struct {
 func (s *explainer) goRuntime() *goRuntime {
 	for _, m := range s.Program().Modules {
 		var g *debuginfo.Type
-		if m.IsGo() && m.Guard(func() error { g = s.Catalog.Of(m.File).TypeNamed("runtime.g"); return nil }) == nil && g != nil {
+		if m.IsGo() {
+			m.Try(func() { g = s.Catalog.Of(m.File).TypeNamed("runtime.g") })
+		}
+		if g != nil {
 			return &goRuntime{s, m, g}
 		}
 	}
@@ -42,7 +45,7 @@ func (s *explainer) goRuntime() *goRuntime {
 // field reads a field of a goroutine, through pointers, or gives 0.
 func (rt *goRuntime) field(g uint64, path ...string) (value uint64) {
 	const maxDepth = 8
-	_ = rt.module.Guard(func() error { // Err reports it
+	rt.module.Try(func() {
 		addr, t := g, rt.g
 		for range maxDepth {
 			if t.Kind != debuginfo.Struct {
@@ -62,7 +65,6 @@ func (rt *goRuntime) field(g uint64, path ...string) (value uint64) {
 			}
 			addr, t = addr+uint64(t.Fields[i].Offset), t.Fields[i].Type
 		}
-		return nil
 	})
 	return value
 }

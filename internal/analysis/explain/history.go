@@ -15,16 +15,16 @@ import (
 
 const lastCalls = 5
 
-// history is what the trace says of the process's last program, with no replay.
+// history is what the events say about the process since its last exec. Reading it needs no replay.
 type history struct {
 	space trace.SpaceID
 	// faults holds the last signal that each instruction raised.
 	faults map[linux.Addr]*trace.Event
 	// interrupted holds the call that each thread was last in, if a signal cut it short.
 	interrupted map[trace.Tid]*trace.Syscall
-	threads     map[trace.Tid]bool        // all that it has had
-	signals     map[trace.Tid]unix.Signal // the last of each thread
-	writes      []write                   // the last ones
+	threads     map[trace.Tid]bool        // includes those that have exited
+	signals     map[trace.Tid]unix.Signal // holds each thread's last signal
+	writes      []write                   // holds the last writes to stdout and stderr
 	// lastRunner is the last thread to have been given the processor.
 	lastRunner trace.Tid
 	// fromExec says that the events begin with the program, and not with a fork or a snapshot.
@@ -41,7 +41,7 @@ func (s *explainer) readHistory() error {
 		}
 	}
 	if h.space == 0 {
-		return nil // the timeline says what is wrong
+		return nil // The process has no address space in the range.
 	}
 	type failure struct {
 		trace.Syscall
@@ -115,7 +115,7 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 	if !info.IsFault() || e.Regs == nil {
 		return
 	}
-	// A handler may return, to let the same fault happen again and kill.
+	// A handler may return, so that the same fault recurs and kills. The first of the two is kept.
 	const maxGap = 1000
 	if first := h.faults[e.Regs.PC()]; first == nil || !e.Fatal || !moment.SameRegs(first.Regs, e.Regs) || e.Seq-first.Seq > maxGap {
 		h.faults[e.Regs.PC()] = e

@@ -67,11 +67,11 @@ func (s *explainer) findAcquisitions(waits []*wait) error {
 		}
 		w, st := waits[i], s.state()
 		if before, _ := st.Read(w.word); before&w.mask != 0 {
-			continue // a waiter has marked it
+			continue // It was locked already, and a waiter has only set a flag.
 		}
 		waits = slices.Delete(waits, i, i+1)
 		if _, stores := st.EffectOn(w.word); !stores {
-			continue // another process has
+			continue // Another process took the lock.
 		}
 		w.lock.Holder = uint64(s.Stop.Tid)
 		if w.goroutine {
@@ -128,7 +128,7 @@ func (l *Lock) label() string {
 	return fmt.Sprintf("%s (%s)", l.Variable, l.Address)
 }
 
-// name adds the address to a name that means another lock in another call.
+// name adds the address to a local variable's name, which differs in meaning from call to call.
 func (l *Lock) name() string {
 	if strings.Contains(l.Variable, "'s ") {
 		return l.label()

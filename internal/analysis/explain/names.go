@@ -73,13 +73,12 @@ func (s *explainer) variable(c insn.Loc, regs source.Registers) string {
 func (s *explainer) global(symbol source.Symbol) object {
 	o := object{name: staticSuffix.ReplaceAllString(source.Demangle(symbol.Name), ""), typ: &debuginfo.Type{}, addr: symbol.Addr}
 	if m := s.Program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.isSystemLibrary(m) {
-		_ = m.Guard(func() error { // Err reports it
+		m.Try(func() {
 			for _, v := range s.Catalog.Of(m.File).Globals(o.name, m.Units()) {
 				if t := v.Type(); uint64(t.Size) == symbol.Size {
 					o.typ = t
 				}
 			}
-			return nil
 		})
 	}
 	return o
@@ -88,7 +87,7 @@ func (s *explainer) global(symbol source.Symbol) object {
 // nameIn looks for c among a frame's variables, and then in what they point to.
 func (s *explainer) nameIn(f source.Frame, c insn.Loc) (name string) {
 	const maxObjects = 500
-	_ = f.Module.Guard(func() error { // Err reports it
+	f.Module.Try(func() {
 		queue := s.locals(f)
 		for i := 0; i < min(len(queue), maxObjects); i++ {
 			o := queue[i]
@@ -96,11 +95,10 @@ func (s *explainer) nameIn(f source.Frame, c insn.Loc) (name string) {
 				name = o.path(c)
 				break
 			}
-			if strings.Count(o.name, ".")+strings.Count(o.name, "->") < 2 { // a longer way there helps no one
+			if strings.Count(o.name, ".")+strings.Count(o.name, "->") < 2 { // A longer chain of pointers would not help the reader.
 				queue = append(queue, s.pointees(o, usesArrows(f))...)
 			}
 		}
-		return nil
 	})
 	return name
 }

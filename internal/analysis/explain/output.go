@@ -13,8 +13,8 @@ import (
 const (
 	lastLines   = 20
 	longestLine = 1000
-	// The last writes are always read, since an unbuffered line takes several. More are
-	// if they came in the final burst, since a traceback may follow the line that matters.
+	// lastWrites are always read, since an unbuffered line takes several writes. Up to maxWrites
+	// are read from the final burst, since a long traceback may follow the line that matters.
 	lastWrites = 200
 	maxWrites  = 20000
 	burst      = time.Second
@@ -46,7 +46,7 @@ func (s *explainer) readOutput() error {
 			}
 			return nil
 		}
-		// A long seek may jump to a snapshot, and so must not have the write in it.
+		// A long seek may jump to a snapshot and skip the write, so it stops one event short.
 		for _, to := range []trace.Seq{w.seq - 1, w.seq} {
 			if s.Event() >= to {
 				continue

@@ -12,8 +12,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
-// replaced returns what c held before the present store, or before the run of stores
-// that it ends: a loop may write a byte at a time, and memcpy may write some bytes twice.
+// replaced returns what c held before the store that is about to run. If that is the last of
+// several, it looks before them all: a loop may write a byte at a time, and memcpy may write some bytes twice.
 func (f *follower) replaced(c insn.Loc, partial bool) (old uint64, err error) {
 	old, _ = f.state().Read(c)
 	call := f.innermost()
@@ -35,7 +35,7 @@ func (f *follower) replaced(c insn.Loc, partial bool) (old uint64, err error) {
 			st := f.state()
 			e, _ := st.EffectOn(c)
 			if e.To.Covers(c) && f.Program().Accessible(old) {
-				break // this is what stored it
+				break // This store wrote the valid pointer.
 			}
 			if before, _ := st.Read(c); f.Program().Accessible(before) {
 				old = before
@@ -51,12 +51,12 @@ func (f *follower) changesSince(call source.Activation, c insn.Loc) (timeline.St
 	return timeline.Stops{Breakpoints: []timeline.Breakpoint{entry}, Watchpoints: []timeline.Watchpoint{{Range: c.Span()}}}, ok
 }
 
-// isReturnAddress reports whether c holds one, for a call in progress in the present thread.
+// isReturnAddress reports whether c holds the return address of a frame of the current thread.
 func (f *follower) isReturnAddress(c insn.Loc) bool {
 	return slices.ContainsFunc(f.stack().calls, func(call source.Activation) bool { return c.Start == uint64(call.CFA)-8 })
 }
 
-// inUse reports whether the pointer that the present store replaces still mattered. A new
+// inUse reports whether the pointer that the current store replaces still mattered. A new
 // frame or a new allocation starts out with whatever pointers were left there.
 func (f *follower) inUse(c insn.Loc, old uint64) (bool, error) {
 	const redZone = 128
@@ -66,7 +66,7 @@ func (f *follower) inUse(c insn.Loc, old uint64) (bool, error) {
 	var ok bool
 	if i >= 0 {
 		stops, ok = f.changesSince(calls[i], c)
-	} else if f.corruptedAt >= 0 && f.Program().ModuleAt(at) == nil { // this search can be long, so only to choose between two stores
+	} else if f.corruptedAt >= 0 && f.Program().ModuleAt(at) == nil { // This search can be long, so it is made only to choose between two stores.
 		stops, ok = f.changesSinceFree(c)
 	}
 	used := true

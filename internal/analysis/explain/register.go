@@ -28,7 +28,7 @@ const (
 //
 // No hardware watches registers, and a loop may have run for seconds since. So it
 // breaks on the few instructions of this call that could have done it, and runs backwards.
-// passing is told of each instruction that it stops at on the way.
+// passing is called at each instruction where it stops on the way.
 func (f *follower) toDefinition(c insn.Loc, passing func(*insn.State) error) (*insn.State, insn.Effect, error) {
 	want, _ := f.state().Read(c)
 	for {
@@ -73,7 +73,7 @@ func (f *follower) reverseInFunction(g *insn.Graph, call source.Activation, c in
 	if g.IsEntry(pc) {
 		return f.toCall(call, hasValue)
 	}
-	// A callee may still damage the copy that it saved, so the result is checked.
+	// Calls preserve this register, unless a callee corrupts the copy that it saved, so the result is checked.
 	if c.Bank.CalleeSaved() && !f.inGo(pc) {
 		if ok, err := f.tryReverseTo(f.breakAll(g.LastWriters(pc, c.Bank, func(*insn.Inst) bool { return false }), call.CFA), hasValue); ok || err != nil {
 			return ok, err
@@ -175,7 +175,7 @@ func (s *explainer) breakAll(pcs []linux.Addr, cfa linux.Addr) (all []timeline.B
 	return all
 }
 
-// hasValue reports whether c has a value before or after the present instruction.
+// hasValue reports whether c has a value before or after the current instruction.
 func (f *follower) hasValue(c insn.Loc, want uint64) bool {
 	st := f.state()
 	e, writes := st.EffectOn(c)
@@ -192,7 +192,7 @@ func (f *follower) hasValue(c insn.Loc, want uint64) bool {
 	return had == want
 }
 
-// valueAfterStep returns what c holds after the present instruction.
+// valueAfterStep returns what c holds after the current instruction.
 func (s *explainer) valueAfterStep(c insn.Loc) (uint64, bool) {
 	d, err := s.Divert()
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
-// A deep backtrace keeps this many calls at each end. Go's limit of 1 GB allows more than deepest.
+// A deep backtrace keeps this many calls at each end. Unwinding stops at maxDepth, which a Go stack of 1 GB can exceed.
 const (
 	innerCalls = 48
 	outerCalls = 12
@@ -43,7 +43,7 @@ func (p pageCache) Peek(a linux.Addr, n int) []byte {
 // stack is a thread's calls, innermost first.
 type stack struct {
 	calls   []source.Activation
-	omitted int // after innerCalls
+	omitted int // counts the calls left out after the first innerCalls
 }
 
 func (s *explainer) stackOf(regs source.Registers) stack { return s.stackIn(s.Space(), regs) }
@@ -53,7 +53,10 @@ func (s *explainer) stackIn(mem source.Memory, regs source.Registers) (st stack)
 	for a := range s.Program().Activations(pageCache{mem, map[linux.Addr][]byte{}}, regs) {
 		if len(st.calls) < innerCalls {
 			st.calls = append(st.calls, a)
-		} else if outer = append(outer, a); len(outer) > outerCalls {
+			continue
+		}
+		outer = append(outer, a)
+		if len(outer) > outerCalls {
 			outer, st.omitted = outer[1:], st.omitted+1
 		}
 		if st.omitted == maxDepth {
@@ -65,10 +68,10 @@ func (s *explainer) stackIn(mem source.Memory, regs source.Registers) (st stack)
 	return st
 }
 
-// stack is the present thread's.
+// stack unwinds the current thread.
 func (s *explainer) stack() stack { return s.stackOf(source.RegistersOf(s.Regs())) }
 
-// innermost is the present thread's innermost call.
+// innermost is the current thread's innermost call.
 func (s *explainer) innermost() (first source.Activation) {
 	for first = range s.Program().Activations(s.Space(), source.RegistersOf(s.Regs())) {
 		break
@@ -76,14 +79,14 @@ func (s *explainer) innermost() (first source.Activation) {
 	return first
 }
 
-// site describes the present.
+// site gives the current thread's position and backtrace.
 func (s *explainer) site() (*Site, error) {
 	position, err := s.Position()
 	return &Site{s.Stop.Tid, position, s.backtrace(s.stack())}, err
 }
 
 func (s *explainer) backtrace(st stack) (b Backtrace) {
-	// What only starts the thread is not worth the time that a C library's debug information takes to read.
+	// The outermost frames only start the thread, so they are named from symbols: libc's DWARF is slow to read.
 	own := len(st.calls)
 	for own > 0 && (s.isSystemLibrary(s.Program().ModuleAt(st.calls[own-1].At)) || s.isStart(st.calls[own-1])) {
 		own--

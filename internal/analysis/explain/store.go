@@ -120,7 +120,7 @@ func (f *follower) beforeRemap(c insn.Loc) (insn.Loc, error) {
 	}
 }
 
-// stored goes on from a store to its source.
+// stored returns the source of a store, or ends the trail if there is none to follow.
 func (f *follower) stored(st *insn.State, c insn.Loc, e insn.Effect, value uint64) (insn.Loc, error) {
 	switch {
 	case !e.To.Covers(c):

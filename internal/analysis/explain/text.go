@@ -21,9 +21,10 @@ func (r *Report) Text(command func(timeline.Position) string) []string {
 		}
 	}
 	if r.Cause != Success && r.Threads == nil && r.Goroutines == nil {
-		w.heading("Thread %d", r.Site.Tid)
 		if r.Fault != nil {
-			w.lines[len(w.lines)-1] = fmt.Sprintf("Thread %d raised %s%s:", r.Site.Tid, r.Fault.Signal, parenthesis(r.Fault.Instruction))
+			w.heading("Thread %d raised %s%s", r.Site.Tid, r.Fault.Signal, parenthesis(r.Fault.Instruction))
+		} else {
+			w.heading("Thread %d", r.Site.Tid)
 		}
 		w.site(r.Site, "  ")
 	}

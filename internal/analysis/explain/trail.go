@@ -22,7 +22,7 @@ type follower struct {
 	moves int
 	// changedBy holds the instructions that have changed the value. One that recurs is in a loop.
 	changedBy map[linux.Addr]bool
-	// corruptedAt is the index in the trail of the earliest store that spoiled a pointer, or -1.
+	// corruptedAt is the index in the trail of the earliest store that corrupted a pointer, or -1.
 	corruptedAt int
 	// protected says that no store may change the memory being followed, as for a return address. The first one found then settles the blame.
 	protected, blameFixed bool
@@ -54,10 +54,10 @@ func (f *follower) follow(c insn.Loc) error {
 	return err
 }
 
-// blame prefers the earliest store that spoiled a pointer, then the earliest store, and then the origin.
+// blame prefers the earliest store that corrupted a pointer, then the earliest store, and then the origin.
 func (f *follower) blame() {
 	trail, i := f.report.Trail, f.corruptedAt
-	if i < 0 && f.Event() < f.unmappedAt { // the pointer was made while it was good
+	if i < 0 && f.Event() < f.unmappedAt { // The pointer was valid when it was made, so the unmapping is to blame.
 		f.report.Earlier[0].Blamed = true
 		return
 	}
@@ -82,7 +82,7 @@ func (f *follower) add(step Step) (err error) {
 	return err
 }
 
-// origin ends the trail at the present, unless that is the line of the last store.
+// origin adds the last step of the trail. It leaves out the backtrace if the previous step has the same line.
 func (f *follower) origin(kind StepKind, format string, args ...any) error {
 	step := Step{Kind: kind, Summary: fmt.Sprintf(format, args...)}
 	if trail := f.report.Trail; len(trail) > 0 {
@@ -139,7 +139,7 @@ func (f *follower) copied(from insn.Loc, value uint64) (insn.Loc, error) {
 	return f.loaded(from)
 }
 
-// loaded ends the trail at memory that nothing can have written.
+// loaded ends the trail if c is memory that nothing can have written. Otherwise it returns c.
 func (f *follower) loaded(c insn.Loc) (insn.Loc, error) {
 	if c.Bank != insn.Memory {
 		return c, nil

@@ -53,7 +53,7 @@ func (s *explainer) explainWaits() error {
 		r.Threads = append(r.Threads, thread)
 	}
 	waits = append(waits, s.listGoroutines()...)
-	if len(r.Goroutines) > 0 { // the runtime's own threads say nothing
+	if len(r.Goroutines) > 0 { // The Go runtime's own threads are of no interest.
 		r.Threads = slices.DeleteFunc(r.Threads, func(t Thread) bool { return t.Backtrace.Own().Library && t.Ahead.Own().Function == "" })
 	}
 	if err := s.findHolders(waits); err != nil {
@@ -146,7 +146,7 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	owner, _ := word.Part(mutexOwner, 4).Load(s.Space())
 	kind, start := "the futex", word.Start
 	switch joined := s.Thread(expected); {
-	case !inherits && joined != nil && word.Start-joined.Regs.FsBase < linux.PageSize: // its id, in its control block
+	case !inherits && joined != nil && word.Start-joined.Regs.FsBase < linux.PageSize: // pthread_join waits on the tid in the thread's control block.
 		thread.State, thread.Joins, w.joins = fmt.Sprintf("waits for thread %d to end", expected), expected, uint64(expected)
 		return w
 	case (inherits || value == 2 || value&futexOwner == owner) && s.history.threads[trace.Tid(owner)] && !in("pthread_cond_", "sem_wait"),

@@ -66,7 +66,7 @@ func Lines(ctx context.Context, t *trace.Trace, q Query, visit func(*Line) error
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		for len(writes) > 0 && writes[0].Seq < seq { // they precede where replay can start
+		for len(writes) > 0 && writes[0].Seq < seq { // These came before the snapshot that replay starts from.
 			writes = writes[1:]
 		}
 		if len(writes) == 0 || writes[0].Seq != seq {

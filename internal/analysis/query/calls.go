@@ -133,7 +133,7 @@ func (cs *calls) inProgress(c *call, running *replay.Thread) bool {
 	}
 	for a := range cs.Program().Activations(cs.Space(), source.RegistersOf(&owner.Regs)) {
 		if a.Lost != "" || c.cfa == 0 {
-			return true // there is no telling
+			return true // The stack cannot be unwound, so the call is taken to go on.
 		}
 		if a.CFA == c.cfa {
 			now, _ := cs.Program().SymbolAt(a.At)
@@ -143,7 +143,7 @@ func (cs *calls) inProgress(c *call, running *replay.Thread) bool {
 	return false
 }
 
-// restore puts the return addresses back among the sweep's sites, unless their code is gone.
+// restore sets the breakpoints on return addresses again after the code has changed, unless theirs is unmapped.
 func (cs *calls) restore() {
 	if space := cs.Space().ID; space != cs.space {
 		cs.space, cs.live, cs.returns = space, nil, nil

@@ -107,7 +107,7 @@ func (w *watcher) watchGlobal() error {
 		if len(w.Stores) >= timeline.MaxStores {
 			return fmt.Errorf("%s depends on more than %d other values; add --at to fix its address", w.Expr.Text, timeline.MaxStores-1)
 		}
-		if err == nil { // or else it means nothing for now
+		if err == nil { // Otherwise the expression has no address for now.
 			if !slices.Contains(old, target) || target.Range != o.Range {
 				target = w.store(o)
 			}

@@ -14,8 +14,8 @@ import (
 
 // calls is the state of the debugger's function calls, which no packet announces.
 // A debugger first saves the thread's state, which permits writes. The first write
-// starts a diversion. A resume runs in it only while a thread is away from its
-// place in the replay; once the debugger has put that back, a resume ends it.
+// starts a diversion. A resume runs in the diversion while some thread's rip or rsp
+// differs from the replay's. Once the debugger has restored them, a resume ends it.
 type calls struct {
 	mayWrite  bool
 	diversion *timeline.Diversion
@@ -48,7 +48,7 @@ func (c *calls) blockAt(a linux.Addr) *block {
 // divert reports whether there is a diversion to write to, starting one if a call is being prepared.
 func (c *connection) divert() bool {
 	if c.diversion == nil && c.mayWrite {
-		c.diversion, _ = c.Divert() // the write is then refused
+		c.diversion, _ = c.Divert() // On failure the write is refused.
 	}
 	return c.diversion != nil
 }

@@ -186,7 +186,8 @@ func (c *connection) restart(f *fields) string {
 	}
 	c.endDiversion()
 	clear(c.points)
-	// GDB now reads the program that it has symbols for. Another must wait for the resume, where it can be told of an exec.
+	// GDB now reads memory as the program that it has symbols for. A jump into another
+	// program waits for the next resume, whose reply can announce an exec.
 	if c.client != clientGDB || c.programAt(c.jump.event) == c.symbolsFor {
 		if err := c.takeJump(); err != nil {
 			return replyRefused

@@ -27,7 +27,7 @@ type received struct {
 }
 
 func newTransport(conn io.ReadWriter) *transport {
-	// The slack lets the reader go on to a hang-up past packets sent out of turn.
+	// The buffer lets the reader see a hang-up that follows packets which have not been answered yet.
 	l := &transport{conn: conn, packets: make(chan received, 64), done: make(chan struct{})}
 	go l.read()
 	return l
@@ -73,7 +73,7 @@ func (l *transport) acknowledge() {
 	l.interrupted = false
 }
 
-// next returns the next sound packet, or false once the debugger has gone.
+// next returns the next valid packet, or false once the debugger has gone.
 func (l *transport) next() (string, bool) {
 	for p := range l.packets {
 		if errors.Is(p.err, errChecksum) && !l.noAck {

@@ -105,7 +105,7 @@ func (c *connection) reportExec(tid trace.Tid) string {
 	if c.client != clientGDB || !c.offered["exec-events+"] {
 		return c.reportEnd(tid, fmt.Sprintf("the process goes on to run %q, where this debugger cannot follow; open that with -p", space.Exe))
 	}
-	// The debugger forgets these without removing them.
+	// After an exec the debugger drops its breakpoints without sending z packets.
 	c.symbolsFor = space.ID
 	clear(c.points)
 	return c.stopReply(tid, sigTrap, "exec:"+toHex(c.Files.Executable(space.Space))+";")

@@ -82,7 +82,7 @@ func (c *connection) resume(r request) string {
 		return c.report(timeline.Stop{Reason: timeline.Execed, Tid: c.Stop.Tid})
 	case c.stopOnArrival:
 		c.stopOnArrival = false
-		if c.client == clientLLDB { // which goes on after a stop with no signal
+		if c.client == clientLLDB { // LLDB resumes by itself after a stop with no signal.
 			return c.stopReply(c.Stop.Tid, unix.SIGSTOP, "")
 		}
 		return c.stopReply(c.threadToReport(r, c.Stop.Tid), 0, "")

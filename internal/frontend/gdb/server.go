@@ -14,7 +14,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
-// Server holds what outlasts a connection.
+// Server holds the state that lasts from one debugger's connection to the next.
 type Server struct {
 	*session.Session
 	Files *Files
@@ -44,7 +44,7 @@ type connection struct {
 	description map[string]string
 	listThreads bool
 	ended       bool
-	exited      bool // as far as the debugger knows, until it restarts the process
+	exited      bool // The debugger has been told of an exit, and has not restarted the process.
 	// lastReply is the latest stop reply, and stoppedThread the thread that it names.
 	lastReply     string
 	stoppedThread trace.Tid
@@ -52,14 +52,14 @@ type connection struct {
 
 	// current is the thread that queries are about; resumed is the one that Hc named, or 0.
 	current, resumed trace.Tid
-	// GDB's backward step names no thread. It is pinned, if a hook in init.gdb has
-	// just set that, and otherwise focus, the last thread that either side named.
+	// GDB's reverse step names no thread. A hook in init.gdb may have just named one,
+	// which is pinned. Otherwise the step is of focus, the last thread that either side named.
 	pinned, focus trace.Tid
 	points        map[breakpointKey][]byte // with each breakpoint's condition
 	pass          tracee.Sigset
 	// symbolsFor is the address space that the debugger has loaded symbols for.
 	symbolsFor trace.SpaceID
-	// jump, if set, is where the next resume goes. With hold, the next resume stays in place.
+	// jump, if set, is where the next resume goes. With stopOnArrival, the next resume reports a stop and does not move.
 	jump          *position
 	stopOnArrival bool
 

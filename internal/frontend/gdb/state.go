@@ -13,7 +13,7 @@ func (c *connection) registerValues(registers []register) (values []byte) {
 	t := c.threadOr(c.current)
 	var xstate []byte
 	if slices.ContainsFunc(registers, func(r register) bool { return r.word < 0 }) {
-		xstate, _ = c.view().Space().Xstate(t) // they then read as zero, and the next move says why
+		xstate, _ = c.view().Space().Xstate(t) // On failure the registers read as zero, and the next move reports the error.
 	}
 	for _, r := range registers {
 		values = append(values, r.get(&t.Regs, xstate)...)
@@ -53,21 +53,24 @@ func (c *connection) readRegisters(*fields) string {
 }
 
 func (c *connection) writeRegisters(f *fields) string {
-	if values := f.hex(";"); !f.bad {
+	values := f.hex(";")
+	if !f.bad {
 		return c.setRegisters(c.registers, values)
 	}
 	return replyMalformed
 }
 
 func (c *connection) readRegister(f *fields) string {
-	if n := f.number(";"); !f.bad && n < uint64(len(c.registers)) {
+	n := f.number(";")
+	if !f.bad && n < uint64(len(c.registers)) {
 		return hex.EncodeToString(c.registerValues(c.registers[n : n+1]))
 	}
 	return replyMalformed
 }
 
 func (c *connection) writeRegister(f *fields) string {
-	if n, value := f.number("="), f.hex(";"); !f.bad && n < uint64(len(c.registers)) {
+	n, value := f.number("="), f.hex(";")
+	if !f.bad && n < uint64(len(c.registers)) {
 		return c.setRegisters(c.registers[n:n+1], value)
 	}
 	return replyMalformed
@@ -81,7 +84,7 @@ func (c *connection) peek(a linux.Addr, n int) []byte {
 	return c.view().Space().Peek(a, n)
 }
 
-// readMemory has no binary twin, since GDB and LLDB disagree on the reply to x.
+// readMemory handles m. The binary x packet is not offered, since GDB and LLDB disagree on its reply.
 func (c *connection) readMemory(f *fields) string {
 	a, n := linux.Addr(f.number(",")), f.number("")
 	switch data := c.peek(a, int(min(n, maxPacket))); {
@@ -104,7 +107,7 @@ func (c *connection) writeMemory(f *fields, payload func() []byte) string {
 		copy(b.data[a-b.Start:], data)
 		return replyOK
 	}
-	// What cannot be read is not the program's.
+	// Memory that Peek hides is reprise's own, and must not be written.
 	old := c.peek(a, len(data))
 	if bytes.Equal(old, data) || len(old) == len(data) && c.divert() && c.diversion.Space().Raw().Write(a, data) == nil {
 		return replyOK

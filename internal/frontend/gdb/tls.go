@@ -56,11 +56,11 @@ func (l loader) tlsBlock(sources *source.Library, mappings []replay.Mapping, poi
 
 // linkMapFields locates the descriptors of link_map's fields that glibc keeps for libthread_db.
 func linkMapFields(f *source.File) map[string]linux.Addr {
-	fields := map[string]linux.Addr{}
 	if f.ELF == nil {
 		return nil
 	}
-	_ = f.Guard(func() error { // Err reports it
+	fields := map[string]linux.Addr{}
+	f.Try(func() {
 		if name, _ := f.ELF.DynString(elf.DT_SONAME); slices.Contains(name, "libc.so.6") {
 			symbols, _ := f.ELF.DynamicSymbols()
 			for _, symbol := range symbols {
@@ -69,7 +69,6 @@ func linkMapFields(f *source.File) map[string]linux.Addr {
 				}
 			}
 		}
-		return nil
 	})
 	return fields
 }

@@ -3,7 +3,7 @@ package gdb
 // transfer handles qXfer.
 func (c *connection) transfer(f *fields) string {
 	object, operation, annex := f.text(":"), f.text(":"), f.text(":")
-	if object == "siginfo" && operation == "write" { // the end of a call
+	if object == "siginfo" && operation == "write" { // GDB restores siginfo when a function call ends.
 		c.mayWrite = false
 		return replyOK
 	}

@@ -55,7 +55,7 @@ type names struct {
 
 type named struct {
 	name   string
-	offset dwarf.Offset // of the type, for a constant
+	offset dwarf.Offset // For a constant, this is its type's offset.
 }
 
 // global is a variable outside functions, or a static one in the function at the offset within.
@@ -68,13 +68,13 @@ type global struct {
 func (x *Index) HasOwn() bool { return x.HasSection(".debug_info") }
 
 func (x *Index) reader(at dwarf.Offset) *dwarf.Reader {
-	data, _ := x.DWARF() // there is some, since there is an offset
+	data, _ := x.DWARF() // The offset came from it, so it has been read.
 	r := data.Reader()
 	r.Seek(at)
 	return r
 }
 
-// check passes damage on to Guard.
+// check turns an error into a panic, which Guard reports as damage to the file.
 func check[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
@@ -217,7 +217,7 @@ var normalizer = strings.NewReplacer("::<", "<", "::", ".", "(*", "", ").", ".",
 type pattern struct {
 	name      string
 	arguments bool
-	last      string // what every match holds
+	last      string // is the last part of the name, which every match contains
 }
 
 func patternOf(name string) pattern {

@@ -145,7 +145,7 @@ func (x *Index) functionSites(p pattern) (sites []Site) {
 		if !symbol.Func || !strings.Contains(symbol.Name, p.last) || symbol.Name != p.name && !p.matches(source.Demangle(symbol.Name)) {
 			continue
 		}
-		// Debug information has decided for the functions that it describes, except by their aliases.
+		// Functions with debug information were matched above, unless the name is only an alias.
 		if s := x.SiteAt(symbol.Addr); s.Frame == nil && !strings.Contains(symbol.Name, ".cold") {
 			sites = append(sites, s)
 		} else if s.Frame != nil && len(sites) == 0 && symbol.Name == p.name {
@@ -297,10 +297,10 @@ func NotFound(l Location, files []*Index) error {
 	var candidates []string
 	last := 0
 	for _, x := range files {
-		_ = x.Guard(func() error { // Err reports it
+		x.Try(func() {
 			if l.Function != "" {
 				candidates = append(candidates, x.functionNames()...)
-				return nil
+				return
 			}
 			for _, u := range x.Units() {
 				for _, row := range u.Rows() {
@@ -312,7 +312,6 @@ func NotFound(l Location, files []*Index) error {
 					}
 				}
 			}
-			return nil
 		})
 		if err := x.Err(); err != nil && x == files[0] {
 			return err

@@ -121,8 +121,8 @@ func (x *Index) children(offset dwarf.Offset, visit func(*dwarf.Entry)) {
 
 func (x *Index) typeAt(offset dwarf.Offset) *Type {
 	if x.types[offset] == nil {
-		// A type that holds itself is damage, and finds this one.
-		x.types[offset] = (&Type{Name: "void"})
+		// In a damaged file a type may contain itself. This placeholder ends the recursion.
+		x.types[offset] = &Type{Name: "void"}
 		if offset != 0 {
 			x.types[offset] = x.readType(check(x.reader(offset).Next()))
 		}

@@ -96,7 +96,7 @@ func (c *Condition) Holds(state *State) (holds bool, err error) {
 	return holds, err
 }
 
-// Code is a body for probe.Condition at pc. It passes where the condition holds, and where only Holds can tell.
+// Code compiles the condition for a probe at pc. It stops the thread where the condition holds, and where only Holds can tell.
 func (c *Condition) Code(pc linux.Addr) []byte {
 	return bytecode.Compile(pc, [][]byte{append(c.test.emit(nil), bytecode.End)})
 }
@@ -104,7 +104,7 @@ func (c *Condition) Code(pc linux.Addr) []byte {
 // Object is a value in memory.
 type Object struct {
 	linux.Range
-	// Via lists the memory that its address was worked out from.
+	// Via lists the memory that was read to compute its address.
 	Via []linux.Range
 	// Local says that it is in the frame of the scope's function.
 	Local bool

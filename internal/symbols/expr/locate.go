@@ -34,8 +34,8 @@ type locator struct {
 	unit   *source.Unit
 	code   *bytes.Buffer
 	stack  []*term
-	// held is set once the value is known not to be in memory, and inFrame once its address depends on the frame.
-	held    []part
+	// pieces is set once the value is known not to be in memory, and inFrame once its address depends on the frame.
+	pieces  []part
 	inFrame bool
 	nested  bool // it computes the frame's base
 }
@@ -72,8 +72,8 @@ func (l *locator) run() (addr *term, parts []part) {
 			l.step(opcode)
 			continue
 		}
-		size, piece := int64(l.unsigned()), value{parts: l.held}
-		if l.held == nil && len(l.stack) > 0 {
+		size, piece := int64(l.unsigned()), value{parts: l.pieces}
+		if l.pieces == nil && len(l.stack) > 0 {
 			piece.addr = l.pop()
 		}
 		if size < 0 || size > largestPiece {
@@ -82,10 +82,10 @@ func (l *locator) run() (addr *term, parts []part) {
 		for at := int64(0); at < size; at += 8 {
 			parts = append(parts, part{min(size-at, 8), piece.word(at, min(size-at, 8))})
 		}
-		l.held, l.stack = nil, nil
+		l.pieces, l.stack = nil, nil
 	}
-	if parts != nil || l.held != nil {
-		return nil, append(parts, l.held...)
+	if parts != nil || l.pieces != nil {
+		return nil, append(parts, l.pieces...)
 	}
 	return l.pop(), nil
 }
@@ -138,7 +138,7 @@ func (l *locator) step(opcode op.Opcode) {
 	case op.DW_OP_lit0 <= opcode && opcode <= op.DW_OP_lit31:
 		l.push(constant(uint64(opcode - op.DW_OP_lit0)))
 	case op.DW_OP_reg0 <= opcode && opcode <= op.DW_OP_reg31:
-		l.held = l.dwarfRegister(uint64(opcode - op.DW_OP_reg0))
+		l.pieces = l.dwarfRegister(uint64(opcode - op.DW_OP_reg0))
 	case op.DW_OP_breg0 <= opcode && opcode <= op.DW_OP_breg31:
 		l.push(l.dwarfRegister(uint64(opcode - op.DW_OP_breg0))[0].bits.plus(l.signed()))
 	case op.DW_OP_const1u <= opcode && opcode <= op.DW_OP_const8s:
@@ -170,7 +170,7 @@ func (l *locator) place(opcode op.Opcode) bool {
 	case op.DW_OP_consts:
 		l.push(signed(l.signed()))
 	case op.DW_OP_regx:
-		l.held = l.dwarfRegister(l.unsigned())
+		l.pieces = l.dwarfRegister(l.unsigned())
 	case op.DW_OP_bregx:
 		l.push(l.dwarfRegister(l.unsigned())[0].bits.plus(l.signed()))
 	case op.DW_OP_fbreg:
@@ -180,9 +180,9 @@ func (l *locator) place(opcode op.Opcode) bool {
 	case op.DW_OP_form_tls_address, opGNUPushTLS:
 		l.push(apply(bytecode.Add, l.threadBlock(l.module), l.pop()))
 	case op.DW_OP_stack_value:
-		l.held = []part{{8, l.pop()}}
+		l.pieces = []part{{8, l.pop()}}
 	case op.DW_OP_implicit_value:
-		l.held = partsOf(l.code.Next(int(l.unsigned())))
+		l.pieces = partsOf(l.code.Next(int(l.unsigned())))
 	default:
 		return false
 	}

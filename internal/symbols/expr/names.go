@@ -20,7 +20,7 @@ func (u *Unknown) Error() string {
 	s, exe := u.scope, u.scope.Catalog.Of(u.scope.Modules[0].File)
 	var candidates, functions []string
 	where, home := "", exe
-	_ = s.guard(func() { // damage only costs suggestions
+	_ = s.guard(func() { // A damaged file only gives fewer suggestions.
 		if s.Site != nil {
 			where, home = " in "+s.Site.Function, s.Site.Index
 			for _, v := range s.locals() {

@@ -171,7 +171,7 @@ func (p *parser) postfix(n *node) *node {
 			}
 			p.expect("]")
 		default:
-			n = (&node{op: nodeMember, text: p.match(fieldSyntax), args: []*node{n}})
+			n = &node{op: nodeMember, text: p.match(fieldSyntax), args: []*node{n}}
 			if n.text == "" {
 				p.unexpected("a field")
 			}

@@ -247,7 +247,7 @@ func (t *term) emit(code []byte) []byte {
 		return code
 	}
 	switch t.op {
-	case opFail, opSameBytes: // a division by zero leaves the decision to us
+	case opFail, opSameBytes: // Dividing by zero stops the process, and eval then decides.
 		return append(code, bytecode.Const8, 0, bytecode.Const8, 0, bytecode.DivUnsigned)
 	case bytecode.IfGoto:
 		code = append(t.args[0].emit(code), bytecode.IfGoto, 0, 0)

@@ -83,6 +83,11 @@ func (f *File) Guard(parse func() error) (err error) {
 	return parse()
 }
 
+// Try runs code that parses the file, and leaves a panic for Err to report.
+func (f *File) Try(parse func()) {
+	_ = f.Guard(func() error { parse(); return nil })
+}
+
 // Err returns the first damage that has been met in the file.
 func (f *File) Err() error { return f.damage }
 

@@ -55,8 +55,9 @@ func (l *Library) File(id trace.FileID, name string) *File {
 		if err == nil {
 			file, err = os.Open(path)
 		}
-		l.files[id] = (&File{Name: name, damage: err})
-		if err == nil {
+		if err != nil {
+			l.files[id] = &File{Name: name, damage: err}
+		} else {
 			l.open = append(l.open, file)
 			l.files[id] = l.parse(name, file)
 			l.files[id].id = id

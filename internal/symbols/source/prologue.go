@@ -16,7 +16,7 @@ var pushable = map[x86asm.Arg]uint64{
 	x86asm.R12: regnum.AMD64_R12, x86asm.R13: regnum.AMD64_R13, x86asm.R14: regnum.AMD64_R14, x86asm.R15: regnum.AMD64_R15,
 }
 
-// deduceRules serves for a function that has a symbol and no rules, as musl's do. It follows
+// deduceRules makes unwind rules for a function that has only a symbol, as musl's do. It follows
 // the code from the entry to pc, adding up the stack. It returns nil if that is not constant.
 func (p *Program) deduceRules(mem Memory, pc linux.Addr) *frame.FrameContext {
 	const largest = 1 << 16
@@ -41,7 +41,7 @@ func (p *Program) deduceRules(mem Memory, pc linux.Addr) *frame.FrameContext {
 			if linux.Span(w.at, uint64(shape.Len)).Contains(pc) {
 				return &frame.FrameContext{CFA: frame.DWRule{Rule: frame.RuleCFA, Reg: rsp, Offset: w.depth}, Regs: w.saved}
 			}
-			inst, _ := x86asm.Decode(code[w.at-body.Start:], 64) // what it lacks leaves the stack alone
+			inst, _ := x86asm.Decode(code[w.at-body.Start:], 64) // No instruction that x86asm lacks changes rsp.
 			grown, known := growth(&inst)
 			if !known {
 				break

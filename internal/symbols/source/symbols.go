@@ -91,11 +91,10 @@ func (f *File) goPlace(pc uint64) (p Place) {
 		return gosym.NewTable(nil, gosym.NewLineTable(data, text.Addr))
 	})
 	if table != nil {
-		_ = f.Guard(func() error { // Err reports it
+		f.Try(func() {
 			if file, line, function := table.PCToLine(pc); function != nil {
 				p = Place{Function: function.Name, File: file, Line: max(line, 0)}
 			}
-			return nil
 		})
 	}
 	return p

@@ -29,9 +29,8 @@ func (f *File) Rules(pc uint64) *frame.FrameContext {
 		return rules
 	}
 	if entry := f.frameEntry(pc); entry != nil {
-		_ = f.Guard(func() error { // Err reports a panic; an opcode that Delve lacks is not damage
+		f.Try(func() { // An opcode that Delve lacks is not damage.
 			rules, _ = entry.EstablishFrame(pc)
-			return nil
 		})
 		f.rules[pc] = rules
 	}
@@ -52,7 +51,7 @@ func (f *File) readEHFrame() (frame.FrameDescriptionEntries, error) {
 		return nil, nil
 	}
 	entries, err := frame.Parse(sectionData(f.ELF, s.Name), le, 0, 8, s.Addr)
-	return entries.Append(nil), err // which sorts them
+	return entries.Append(nil), err // Append sorts the entries.
 }
 
 func (f *File) readDebugFrame() (frame.FrameDescriptionEntries, error) {
@@ -190,7 +189,7 @@ func execute(mem Memory, regs *op.DwarfRegisters, code []byte) (value uint64, ok
 	return uint64(result), err == nil
 }
 
-// byFramePointer serves for code with no rules, if what rbp points to looks like a frame.
+// byFramePointer unwinds code that has no rules, if what rbp points to looks like a frame.
 func (p *Program) byFramePointer(mem Memory, a *Activation, isGo bool) (caller Registers, ok bool) {
 	base, known := a.Regs.Get(rbp)
 	saved, _ := Word(mem, linux.Addr(base))

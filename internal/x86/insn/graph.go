@@ -85,8 +85,8 @@ func (g *Graph) IsEntry(pc linux.Addr) bool {
 	return g.starts[pc] || len(g.Preds[pc]) == 0 && len(g.Indirect) == 0 && g.Insts[pc].Op != x86asm.NOP
 }
 
-// LastWriters returns instructions, one of which must have run since a register last changed
-// before pc: those that write it, those after a call that clobbers it, and the ways in.
+// LastWriters finds the definitions of a register that reach pc: the instructions
+// that write it, those after a call that clobbers it, and the entries of the graph.
 func (g *Graph) LastWriters(pc linux.Addr, b Bank, clobbers func(call *Inst) bool) []linux.Addr {
 	found, seen := map[linux.Addr]bool{}, map[linux.Addr]bool{pc: true}
 	todo := []linux.Addr{pc}

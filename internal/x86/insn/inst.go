@@ -46,7 +46,7 @@ func decode(code []byte, pc linux.Addr) (in Inst, ok bool) {
 	}
 	if slices.Contains([]byte{0xc4, 0xc5, 0x62}, code[0]) {
 		for i, arg := range in.Args {
-			// It also leaves out the base of an operand that is relative to rip.
+			// x86asm also leaves out the base of an operand that is relative to rip.
 			if m, isMem := arg.(x86asm.Mem); isMem && m.Base == 0 && m.Scale == 0 {
 				m.Base = x86asm.RIP
 				in.Args[i] = m
