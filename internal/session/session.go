@@ -40,6 +40,7 @@ type Session struct {
 }
 
 // Open starts to replay the chosen process. The trace must stay open until the session is closed.
+// For a process that is opened at its fork, this replays its parent that far, and cannot be cancelled.
 func Open(t *trace.Trace, c Choice, o timeline.Options) (*Session, error) {
 	s := &Session{Trace: t, Library: source.NewLibrary(t), Catalog: debuginfo.Catalog{},
 		requests: make(chan func()), busy: make(chan struct{}, 1)}

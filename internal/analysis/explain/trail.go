@@ -24,7 +24,8 @@ type follower struct {
 	changedBy map[linux.Addr]bool
 	// corruptedAt is the index in the trail of the earliest store that corrupted a pointer, or -1.
 	corruptedAt int
-	// protected says that no store may change the memory being followed, as for a return address. The first one found then settles the blame.
+	// protected says that no store should change the memory being followed, as for a return address.
+	// The first store found is then to blame, and sets blameFixed.
 	protected, blameFixed bool
 	// unmappedAt is the event that took away the memory which the value points to, or 0.
 	unmappedAt trace.Seq
@@ -73,7 +74,7 @@ func (f *follower) blame() {
 	}
 }
 
-// add makes the present a step of the trail.
+// add appends a step to the trail, with the current position and backtrace.
 func (f *follower) add(step Step) (err error) {
 	step.Site, err = f.site()
 	if err == nil {

@@ -42,6 +42,7 @@ var ErrEnough = errors.New("enough lines")
 
 // Lines visits each line that has a selected write, as soon as it is complete. The line is
 // valid only during the visit. If replay fails, the lines up to that point are visited first.
+// If ctx ends, the replay stops at the next write.
 func Lines(ctx context.Context, t *trace.Trace, q Query, visit func(*Line) error) error {
 	writes, spaces, damage := findWrites(t, q.Selection)
 	if len(writes) == 0 {
