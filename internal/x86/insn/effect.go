@@ -109,7 +109,8 @@ func (st *State) stringEffects(to, from Loc) []Effect {
 	}
 	list := []Effect{{To: grow(to), From: from}, {To: Reg(RDI), Computed: true}}
 	if from.Bank == Memory {
-		list[0].From, list = grow(from), append(list, Effect{To: Reg(RSI), Computed: true})
+		list[0].From = grow(from)
+		list = append(list, Effect{To: Reg(RSI), Computed: true})
 	}
 	if st.Shape.Kind == patch.Rep {
 		list = append(list, Effect{To: Reg(RCX), Computed: true})
