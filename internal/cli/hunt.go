@@ -165,12 +165,3 @@ func (o *huntOptions) showResult(stdout, stderr io.Writer, run *hunt.Run) error 
 	}
 	return nil
 }
-
-var plainWord = regexp.MustCompile(`^[\w./@%+=:,-]+$`)
-
-func shellWord(s string) string {
-	if plainWord.MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
-}

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
 const (
@@ -30,9 +33,10 @@ func init() { commands = append(commands, newRecordCommand) }
 type recordOptions struct {
 	record.Options
 	launch     launchOptions
-	policy     policyOptions
 	window     windowOptions
-	dir        string
+	dir, keep  string
+	killAfter  time.Duration
+	portable   bool
 	noFaulting bool
 	printStats bool
 }
@@ -57,23 +61,35 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVar(&o.noFaulting, "disable-cpuid-faulting", false, "record as on a machine that cannot trap cpuid")
 	f.IntVar(&o.Cores, "num-cores", 0, "tell the program that the machine has this `many` cores")
 	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")
+	f.Bool("help", false, "help for record") // -h is taken, as in rr
+	f.BoolVarP(&o.Chaos, "chaos", "h", false, "schedule threads and processes so as to provoke concurrency bugs")
+	f.Uint64Var(&o.Seed, "seed", 0, "draw the choices of --chaos from this `number` (default: random)")
+	f.BoolVar(&o.portable, "portable", false, "show the program only x86-64-v3, so that the trace replays on other processors")
+	f.StringVar(&o.keep, "keep", "all", "which traces to keep: `all`, or failed")
+	f.Var(timeLimit(&o.killAfter), "kill-after", "kill the program after this `long`, such as 90s")
 	o.launch.addFlags(cmd)
-	o.addPolicyFlags(cmd)
 	o.addWindowFlags(cmd)
 	return cmd
 }
 
+func (o *recordOptions) check(cmd *cobra.Command, args []string) error {
+	switch seeded := cmd.Flags().Changed("seed"); {
+	case len(args) == 0:
+		return errors.New("name a program to record")
+	case cmd.Flags().Changed("num-cores") && (o.Cores < 1 || o.Cores > record.MostCores):
+		return fmt.Errorf("--num-cores must be from 1 to %d", record.MostCores)
+	case o.keep != "all" && o.keep != "failed":
+		return fmt.Errorf("--keep takes all or failed, not %q", o.keep)
+	case seeded && !o.Chaos:
+		return errors.New("--seed needs --chaos")
+	case o.Chaos && !seeded:
+		o.Seed = uint64(rand.Uint32())
+	}
+	return o.checkWindow(cmd)
+}
+
 func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
-	if len(args) == 0 {
-		return usageError(cmd, errors.New("name a program to record"))
-	}
-	if cmd.Flags().Changed("num-cores") && (o.Cores < 1 || o.Cores > record.MostCores) {
-		return usageError(cmd, fmt.Errorf("--num-cores must be from 1 to %d", record.MostCores))
-	}
-	if err := o.checkPolicy(cmd); err != nil {
-		return usageError(cmd, err)
-	}
-	if err := o.checkWindow(cmd); err != nil {
+	if err := o.check(cmd, args); err != nil {
 		return usageError(cmd, err)
 	}
 	stderr := cmd.ErrOrStderr()
@@ -85,10 +101,10 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	o.Argv, o.CPU = args, o.policy.processor(stderr)
+	o.Argv, o.CPU = args, o.processor(stderr)
 	o.CPU.CPUIDFaulting = o.CPU.CPUIDFaulting && !o.noFaulting
 	o.Warn = func(message string) { notify(stderr, "%s", message) }
-	o.Started = signals.ForwardToProgram(calledAsRR(cmd), o.policy.killAfter)
+	o.Started = signals.ForwardToProgram(calledAsRR(cmd), o.killAfter)
 	out, err := o.createTrace()
 	if err != nil {
 		return err
@@ -103,7 +119,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	if err != nil {
 		_ = out.Abort() // err says more
-	} else if o.policy.keep == "failed" && result.Status == 0 && !result.Unsaved {
+	} else if o.keep == "failed" && result.Status == 0 && !result.Unsaved {
 		out.Discard()
 	} else if o.Window != nil {
 		o.closeWindow(out, &result, stderr)
@@ -120,6 +136,18 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 		signals.Die(result.Status.Signal())
 	}
 	return exitError{status: linux.ShellStatus(syscall.WaitStatus(result.Status))}
+}
+
+// processor describes the CPU as the program is to see it.
+func (o *recordOptions) processor(stderr io.Writer) trace.CPU {
+	c := cpu.Describe()
+	if !o.portable {
+		return c
+	}
+	if lacking := cpu.BelowLevelThree(&c); len(lacking) > 0 {
+		notify(stderr, "this processor is below x86-64-v3, so the program does without %s", strings.Join(lacking, ", "))
+	}
+	return cpu.Portable(c)
 }
 
 func (o *recordOptions) createTrace() (*store.Recording, error) {

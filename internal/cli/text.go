@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -54,4 +55,14 @@ func endingOf(status int32) ending {
 		return ending{Signal: linux.SignalName(int(ws.Signal()))}
 	}
 	return ending{ExitCode: new(ws.ExitStatus())}
+}
+
+var plainWord = regexp.MustCompile(`^[\w./@%+=:,-]+$`)
+
+// shellWord quotes s for a shell, if it needs that.
+func shellWord(s string) string {
+	if plainWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

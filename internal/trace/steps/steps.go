@@ -48,12 +48,11 @@ type Step struct {
 	Space   *trace.Space
 	Pid     trace.Tid
 	Process *trace.Process
-	// Carrier is the event that holds an agent's record, and otherwise nil.
-	Carrier *trace.Event
+	byAgent bool
 }
 
 // ByAgent reports whether the step was recorded inside the process, with no time of its own.
-func (s *Step) ByAgent() bool { return s.Carrier != nil }
+func (s *Step) ByAgent() bool { return s.byAgent }
 
 // Kind names the step's kind.
 func (s *Step) Kind() string { return Name(KindNames, s.Event.Kind) }
@@ -176,7 +175,7 @@ func yieldAgentSteps(t *trace.Trace, s *Step, yield func(*Step, error) bool) boo
 			return false
 		}
 		records = records[call.Size:]
-		step := Step{Space: s.Space, Pid: s.Pid, Process: s.Process, Carrier: e, Event: &trace.Event{
+		step := Step{Space: s.Space, Pid: s.Pid, Process: s.Process, byAgent: true, Event: &trace.Event{
 			Seq: e.CallSeq(i), Space: e.Space, Time: e.Time, Tid: e.Tid,
 			Kind: trace.KindSyscall, Syscall: &call.Syscall, Ops: call.Writes,
 		}}
