@@ -84,6 +84,24 @@ func TestDeathIsGone(t *testing.T) {
 	must(t, tid.Check(nil))
 }
 
+func TestAKillDoesNotPassForAThreadID(t *testing.T) {
+	thread, _, _ := stopped(t)
+	if id, err := thread.Message(); err != nil || Tid(id) != thread.Tid {
+		t.Fatalf("at the exec: got %d, %v, want %d", id, err, thread.Tid)
+	}
+	must(t, unix.Kill(int(thread.Tid), unix.SIGKILL))
+	for unix.Waitid(unix.P_PID, int(thread.Tid), new(unix.Siginfo), unix.WSTOPPED|unix.WNOWAIT, nil) == unix.EINTR {
+		continue // the tracer's alarm
+	}
+	if id, err := thread.Message(); !Gone(err) {
+		t.Errorf("before the exit is seen: got %d, %v, want ErrGone", id, err)
+	}
+	must(t, thread.Expect(Exiting))
+	if status, err := thread.Message(); err != nil || status != uint64(unix.SIGKILL) {
+		t.Errorf("at the exit: got %d, %v, want SIGKILL's status", status, err)
+	}
+}
+
 func TestOtherErrorsAreNotGone(t *testing.T) {
 	thread, mem, _ := stopped(t)
 	tid := thread.Tid

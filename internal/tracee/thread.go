@@ -34,9 +34,8 @@ type Thread struct {
 	HasCounter bool
 
 	tracer *Tracer
-	// atEntry is set while the thread is stopped on its way into a system call.
-	atEntry bool
-	debug   [NumDebugRegs]DebugReg
+	last   StopKind // the latest stop that the kernel has reported
+	debug  [NumDebugRegs]DebugReg
 }
 
 // request is ptrace with a pointer to our memory, and command is ptrace with a number.
@@ -69,7 +68,7 @@ func (t *Thread) Interrupt() error { return t.command(unix.PTRACE_INTERRUPT, 0, 
 
 // Step runs one instruction, or enters the handler of sig, and waits for the next stop.
 func (t *Thread) Step(sig unix.Signal) (Stop, error) {
-	for skipping := t.atEntry; ; sig = 0 {
+	for skipping := t.last == CallEntered; ; sig = 0 {
 		if err := t.command(unix.PTRACE_SINGLESTEP, 0, uintptr(sig)); err != nil {
 			return Stop{}, err
 		}
@@ -170,6 +169,16 @@ func (t *Thread) WithSignalsBlocked(f func() error) error {
 // Message is the detail of a Spawned, Execed or Exiting stop: the new thread,
 // the thread's former id, or the wait status.
 func (t *Thread) Message() (msg uint64, err error) {
-	err = t.request(unix.PTRACE_GETEVENTMSG, 0, unsafe.Pointer(&msg))
+	if err := t.request(unix.PTRACE_GETEVENTMSG, 0, unsafe.Pointer(&msg)); err != nil {
+		return 0, err
+	}
+	if t.last == Exiting && t.tracer.queued(t.Tid) < 0 {
+		return msg, nil
+	}
+	// SIGKILL moves a thread from any stop to its Exiting stop, whose message is no thread id.
+	var info Siginfo
+	if err = t.Siginfo(&info); err == nil && info.Code()>>8 == unix.PTRACE_EVENT_EXIT {
+		return 0, ErrGone
+	}
 	return msg, err
 }

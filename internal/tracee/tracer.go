@@ -69,8 +69,9 @@ func NewTracer() (*Tracer, error) {
 
 // Close kills and reaps every thread that is left.
 func (tr *Tracer) Close() {
-	for tid := range tr.threads {
+	for tid, t := range tr.threads {
 		_ = unix.Kill(int(tid), unix.SIGKILL)
+		_ = t.Continue(0) // a second SIGKILL does not end an Exiting stop
 	}
 	for {
 		stop, err := tr.Wait(Never)
@@ -147,7 +148,7 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 		default:
 			stop := decode(tid, status)
 			tr.Stops++
-			tr.Thread(stop.Tid).atEntry = stop.Kind == CallEntered
+			tr.Thread(stop.Tid).last = stop.Kind
 			if stop.Kind == Exited {
 				delete(tr.threads, stop.Tid)
 			}
@@ -169,10 +170,15 @@ func (tr *Tracer) Wait(deadline time.Duration) (Stop, error) {
 // Unwait puts a stop back, to be returned again.
 func (tr *Tracer) Unwait(stop Stop) { tr.early = slices.Insert(tr.early, 0, stop) }
 
+// queued returns the index in early of the thread's next stop, or -1.
+func (tr *Tracer) queued(tid Tid) int {
+	return slices.IndexFunc(tr.early, func(s Stop) bool { return s.Tid == tid })
+}
+
 // wait returns the thread's next stop, or ErrTimeout. Other threads' stops are queued.
 func (t *Thread) wait(deadline time.Duration, wakeable bool) (Stop, error) {
 	tr := t.tracer
-	if i := slices.IndexFunc(tr.early, func(s Stop) bool { return s.Tid == t.Tid }); i >= 0 {
+	if i := tr.queued(t.Tid); i >= 0 {
 		stop := tr.early[i]
 		tr.early = slices.Delete(tr.early, i, i+1)
 		return stop, nil
