@@ -17,8 +17,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-func init() { commands = append(commands, newDlvCommand, newMaskCommand) }
-
 func newDlvCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "dlv [ARGUMENT...]",

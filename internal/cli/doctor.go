@@ -10,8 +10,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/cli/doctor"
 )
 
-func init() { commands = append(commands, newDoctorCommand) }
-
 func newDoctorCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{

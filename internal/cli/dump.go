@@ -21,8 +21,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
-func init() { commands = append(commands, newDumpCommand) }
-
 type dumpOptions struct {
 	pids, tids            []int
 	syscalls, kinds       []string

@@ -11,8 +11,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/timeline"
 )
 
-func init() { commands = append(commands, newExplainCommand) }
-
 func newExplainCommand() *cobra.Command {
 	var o queryOptions
 	cmd := &cobra.Command{

@@ -8,8 +8,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/frontend/gdb"
 )
 
-func init() { commands = append(commands, newGdbinitCommand) }
-
 func newGdbinitCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "gdbinit",

@@ -14,8 +14,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
 
-func init() { commands = append(commands, newGrepCommand) }
-
 type grepOptions struct {
 	queryOptions
 	ignoreCase, fixed bool

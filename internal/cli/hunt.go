@@ -23,8 +23,6 @@ const (
 	statusHuntError = 2
 )
 
-func init() { commands = append(commands, newHuntCommand) }
-
 type huntOptions struct {
 	hunt.Options
 	failOn, shard string

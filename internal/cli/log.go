@@ -16,8 +16,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
-func init() { commands = append(commands, newLogCommand) }
-
 type logOptions struct{ sweepOptions }
 
 func newLogCommand() *cobra.Command {

@@ -19,8 +19,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
-func init() { commands = append(commands, newLsCommand) }
-
 type lsOptions struct{ long, byTime, reverse, json bool }
 
 func newLsCommand() *cobra.Command {

@@ -13,8 +13,6 @@ import (
 //go:embed reprise.1
 var manual string
 
-func init() { commands = append(commands, newManualCommand) }
-
 func newManualCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "manual",

@@ -12,8 +12,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
-func init() { commands = append(commands, newPackCommand) }
-
 func newPackCommand() *cobra.Command {
 	var output string
 	var sources bool

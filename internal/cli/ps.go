@@ -11,8 +11,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-func init() { commands = append(commands, newPsCommand) }
-
 func newPsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{

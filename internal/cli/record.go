@@ -28,8 +28,6 @@ const (
 	statusRecorder    = 70 // EX_SOFTWARE
 )
 
-func init() { commands = append(commands, newRecordCommand) }
-
 type recordOptions struct {
 	record.Options
 	launch     launchOptions

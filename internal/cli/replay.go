@@ -13,8 +13,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-func init() { commands = append(commands, newReplayCommand) }
-
 // Exit statuses of replay, which match rr's.
 const (
 	statusBadChoice = 2 // an unknown process or event, or flags that conflict

@@ -9,8 +9,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
-func init() { commands = append(commands, newRmCommand, newGcCommand) }
-
 func newRmCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{

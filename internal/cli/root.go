@@ -24,9 +24,6 @@ const (
 	statusBadTrace = 65 // EX_DATAERR in <sysexits.h>
 )
 
-// commands lists the subcommands' constructors. Each file adds its own in init.
-var commands []func() *cobra.Command
-
 // exitError chooses the exit status. With a nil err, nothing is printed.
 type exitError struct {
 	status int
@@ -71,12 +68,17 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:               true,
 	}
 	root.SetFlagErrorFunc(usageError)
-	for _, newCommand := range commands {
-		root.AddCommand(newCommand())
-	}
+	addCommands(root)
 	acceptRR(root)
 	addCompletions(root)
 	return root
+}
+
+func addCommands(root *cobra.Command) {
+	root.AddCommand(newDlvCommand(), newDoctorCommand(), newDumpCommand(), newExplainCommand(), newGcCommand(),
+		newGdbinitCommand(), newGrepCommand(), newHuntCommand(), newLogCommand(), newLsCommand(),
+		newManualCommand(), newMaskCommand(), newPackCommand(), newPsCommand(), newRecordCommand(),
+		newReplayCommand(), newRmCommand(), newSaveCommand(), newViewCommand(), newWritesCommand())
 }
 
 func beforeCommand(cmd *cobra.Command, _ []string) error {

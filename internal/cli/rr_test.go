@@ -18,9 +18,7 @@ var update = flag.Bool("update", false, "rewrite reprise.1 and the tables in doc
 // A flag that reprise gains or loses must change its row too.
 func TestRRTableMatchesTheCommands(t *testing.T) {
 	own := &cobra.Command{}
-	for _, newCommand := range commands {
-		own.AddCommand(newCommand())
-	}
+	addCommands(own)
 	for _, c := range rrcompat.Commands {
 		cmd := subcommand(own, c.Name)
 		if (cmd != nil) != (c.Support == rrcompat.Works) {

@@ -12,8 +12,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
-func init() { commands = append(commands, newSaveCommand) }
-
 func newSaveCommand() *cobra.Command {
 	var to string
 	cmd := &cobra.Command{

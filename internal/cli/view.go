@@ -21,8 +21,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
 
-func init() { commands = append(commands, newViewCommand) }
-
 type viewOptions struct {
 	queryOptions
 	file      string

@@ -14,8 +14,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
-func init() { commands = append(commands, newWritesCommand) }
-
 type writesOptions struct {
 	sweepOptions
 	at   string
