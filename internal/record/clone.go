@@ -1,18 +1,17 @@
 package record
 
 import (
-	"slices"
-	"strings"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // cloneFlags returns the flags of clone, or those that fork or vfork stand for.
-func (c *call) cloneFlags() uint64 {
+func cloneFlags(c *proc.Call) uint64 {
 	switch c.Nr {
 	case unix.SYS_FORK:
 		return 0
@@ -22,27 +21,20 @@ func (c *call) cloneFlags() uint64 {
 	return c.Args[0]
 }
 
-func (r *recorder) prepareClone(t *task, c *call) error {
+func (r *recorder) prepareClone(t *proc.Task, c *proc.Call) error {
 	if c.Nr == unix.SYS_CLONE {
-		t.regs.Rdi &^= unix.CLONE_UNTRACED
+		t.Regs.Rdi &^= unix.CLONE_UNTRACED
 	}
-	if c.cloneFlags()&unix.CLONE_VFORK != 0 {
-		c.onSuccess(func(*trace.Event) error {
-			if t.watch.wants(unix.PTRACE_EVENT_VFORK_DONE) {
-				t.watch.stop(unix.SIGTRAP, unix.PTRACE_EVENT_VFORK_DONE, uint64(c.Result))
-			}
+	if cloneFlags(c)&unix.CLONE_VFORK != 0 {
+		c.OnSuccess(func(*trace.Event) error {
+			r.ptrace.ReportVforkDone(t, uint64(c.Result))
 			return nil
 		})
 	}
-	if err := r.arrive(t); err != nil { // a fork must find the agent's buffer empty
+	if err := r.journal.Arrive(t); err != nil { // a fork must find the agent's buffer empty
 		return err
 	}
-	return r.settle(t)
-}
-
-func (r *recorder) prepareTidAddress(t *task, c *call) error {
-	t.clearTid = linux.Addr(c.Args[0])
-	return nil
+	return endStopRequest(t)
 }
 
 // onStranger handles a new thread that stops before its parent has told us of it.
@@ -59,40 +51,41 @@ func (r *recorder) onStranger(stop tracee.Stop) error {
 	return nil
 }
 
-func (r *recorder) onSpawn(t *task) error {
+// onSpawn handles a clone that has made its new thread, and has yet to return.
+func (r *recorder) onSpawn(t *proc.Task) error {
 	msg, err := t.Message()
 	if err != nil {
 		return err
 	}
-	c, d := t.call, t.space.domain
-	flags := c.cloneFlags()
+	flags := cloneFlags(t.Call)
 	child, err := r.adopt(t, tracee.Tid(msg), flags)
-	if !tolerable(err) {
+	if !proc.Tolerable(err) {
 		return err
 	}
-	t.mode = inKernel
 	if flags&unix.CLONE_VFORK != 0 { // it waits for the child's exec
-		r.yield(t)
+		t.Move(sched.Blocked)
+	} else {
+		t.Move(sched.InKernel)
 	}
-	if err := t.FinishCall(); !tolerable(err) {
+	if err := t.FinishCall(); !proc.Tolerable(err) {
 		return err
 	}
-	if child != nil && child.space != nil {
+	if child != nil && child.Space != nil {
 		if err := r.enqueue(child); err != nil {
 			return err
 		}
 	}
-	return r.schedule(d)
+	return t.Space.Domain.Schedule()
 }
 
-// adopt records the birth of a thread or process.
-func (r *recorder) adopt(t *task, tid tracee.Tid, flags uint64) (*task, error) {
-	c, s, p := t.call, t.space, t.process
+// adopt records the birth of a thread or process. It returns nil for one that was killed at once.
+func (r *recorder) adopt(t *proc.Task, tid tracee.Tid, flags uint64) (*proc.Task, error) {
+	c, s, p := t.Call, t.Space, t.Process
 	born := &trace.Event{Kind: trace.KindMemory}
 	if flags&(unix.CLONE_PARENT_SETTID|unix.CLONE_PIDFD) != 0 {
-		c.then(func(e *trace.Event) error { // for a parent whose child never comes to be
-			if child := r.tasks[tid]; child == nil && flags&unix.CLONE_VFORK == 0 {
-				e.Ops = s.capture(e.Ops, linux.Addr(c.Args[2]), 4)
+		c.Then(func(e *trace.Event) error { // for a parent whose child never comes to be
+			if child := r.table.Tasks[tid]; child == nil && flags&unix.CLONE_VFORK == 0 {
+				e.Ops = s.Capture(e.Ops, linux.Addr(c.Args[2]), 4)
 			}
 			return nil
 		})
@@ -112,86 +105,45 @@ func (r *recorder) adopt(t *task, tid tracee.Tid, flags uint64) (*task, error) {
 		if !early {
 			r.tracer.Unwait(stop)
 		}
-		return nil, unix.ESRCH
+		return nil, nil
 	}
 	if flags&unix.CLONE_THREAD == 0 {
-		p = r.newProcess(tid, p)
+		p = r.table.AddProcess(tid, p, r.journal.Seq()+1)
 	}
-	child := r.newTask(thread, p)
-	child.regs, child.affinity, child.unpinned = regs, t.affinity, t.unpinned
-	child.sandbox, child.creator = t.sandbox, t.Tid
-	child.regs.SetArgs(c.Args)
-	r.reportBirth(t, child, flags)
+	child := r.newTask(thread, p, t)
+	child.Regs, child.Creator = regs, t.Tid
+	child.Regs.SetArgs(c.Args)
+	r.ptrace.ReportBirth(t, child, flags)
 	if flags&unix.CLONE_CHILD_CLEARTID != 0 {
-		child.clearTid = linux.Addr(c.Args[3])
+		r.futexes.SetClearTid(child, linux.Addr(c.Args[3]))
 	}
-	spawn, home := trace.Op{Kind: trace.OpSpawn, Tid: child.id(), Pid: p.Pid}, s
-	start := &trace.Event{Kind: trace.KindStart, After: &child.regs}
+	spawn, home := trace.Op{Kind: trace.OpSpawn, Tid: child.ID(), Pid: p.Pid}, s
+	start := &trace.Event{Kind: trace.KindStart, After: &child.Regs}
 	if flags&unix.CLONE_VM == 0 {
 		var err error
-		if home, err = r.forkSpace(child, s); err != nil {
+		if home, err = r.newSpace(child, s.ID, s); err != nil {
 			return nil, err
 		}
-		spawn.Space, start.Ops = home.ID, home.wiped(tid)
+		spawn.Space, start.Ops = home.ID, r.mappings.Wiped(home, tid)
 	}
 	born.Ops = append(born.Ops, spawn)
 	if flags&(unix.CLONE_PARENT_SETTID|unix.CLONE_PIDFD) != 0 {
-		born.Ops = s.capture(born.Ops, linux.Addr(c.Args[2]), 4)
+		born.Ops = s.Capture(born.Ops, linux.Addr(c.Args[2]), 4)
 	}
 	if flags&unix.CLONE_CHILD_SETTID != 0 {
-		start.Ops = home.capture(start.Ops, linux.Addr(c.Args[3]), 4)
+		start.Ops = home.Capture(start.Ops, linux.Addr(c.Args[3]), 4)
 	}
-	r.append(s, t, born)
+	r.journal.Append(s, t, born)
 	if home != s {
-		home.First = r.seq + 1
+		home.First = r.journal.Seq() + 1
 		r.out.PutSpace(home.Space)
 	}
-	r.append(home, child, start)
+	r.journal.Append(home, child, start)
 	if err := r.join(child, home); err != nil {
 		return child, err
 	}
 	if r.ending {
 		r.kill(p)
 	}
-	return child, child.Park(&child.regs)
-}
-
-func (r *recorder) forkSpace(child *task, parent *space) (*space, error) {
-	s, err := r.newSpace(child, parent.ID)
-	if err != nil {
-		return nil, err
-	}
-	s.Forked, s.Exe, s.File, s.Argv, s.Core = true, parent.Exe, parent.File, parent.Argv, parent.Core
-	s.layout, s.company = parent.layout, parent.company
-	s.stubs, s.detours, s.code = slices.Clone(s.stubs), slices.Clone(s.detours), slices.Clone(s.code)
-	r.inheritMappings(s, parent)
-	if s.sharing {
-		maps, _ := child.Tid.Mappings()
-		s.sharing = r.showsSharing(maps)
-	}
-	if s.sharing {
-		s.Shares = []trace.SpaceID{parent.ID}
-		_ = parent.domain.absorb(s.domain) // a death shows up as a stop
-	}
-	// A file may have been mapped elsewhere while the fork was under way.
-	_ = s.agent.WatchAll(&r.watched)
-	return s, nil
-}
-
-// wiped returns the effects that zero what MADV_WIPEONFORK has zeroed in a new fork.
-func (s *space) wiped(tid tracee.Tid) (ops []trace.Op) {
-	if !s.wipesOnFork {
-		return nil
-	}
-	text, _ := tid.Read("smaps")
-	var m tracee.Mapping
-	for line := range strings.Lines(string(text)) {
-		name, rest, _ := strings.Cut(line, " ")
-		if !strings.HasSuffix(name, ":") {
-			m = tracee.ParseMapping(line)
-		} else if name == "VmFlags:" && strings.Contains(rest, " wf") {
-			ops = append(ops, rangeOp(trace.OpMap, m.Range, m.Prot))
-		}
-	}
-	return ops
+	return child, child.Park(&child.Regs)
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,46 +9,52 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-func (r *recorder) onExiting(t *task) error {
+// onExiting handles a task that is about to end, and still has its memory.
+func (r *recorder) onExiting(t *proc.Task) error {
 	status, err := t.Message()
 	if err != nil {
 		return err
 	}
-	s := t.space
-	if s == nil {
+	if t.Space == nil {
 		return t.Continue(0)
 	}
-	if t.showsExit() {
-		return r.reportExit(t, status)
+	switch reported, err := r.ptrace.ReportExit(t, status); {
+	case err != nil:
+		return err
+	case reported:
+		return cmp.Or(giveUpTurn(t, sched.Traced), r.releaseStreams(t))
 	}
-	ops := t.farewell()
-	if len(ops) > 0 && slices.ContainsFunc(s.domain.runners, t.isForeign) {
-		t.parked = tracee.Stop{Tid: t.Tid, Kind: tracee.Exiting}
+	ops := r.futexes.ExitWrites(t)
+	if len(ops) > 0 && slices.ContainsFunc(t.Space.Domain.Runners(), t.IsForeign) {
+		t.Pending = tracee.Stop{Tid: t.Tid, Kind: tracee.Exiting}
 		return r.enqueue(t)
 	}
 	e := r.lastEvent(t, int32(status))
 	if len(ops) == 0 {
-		if err := r.leaveWith(t, e); !tolerable(err) {
+		if err := r.leaveWith(t, e); !proc.Tolerable(err) {
 			return err
 		}
 		return t.Continue(0)
 	}
 	// Nothing in the domain runs until the kernel has written.
 	e.Ops = append(e.Ops, ops...)
-	t.finishDying(r.tracer)
+	r.finishDying(t)
 	return r.leaveWith(t, e)
 }
 
-func (t *task) finishDying(tracer *tracee.Tracer) {
-	init := t.identity().init
+// finishDying lets t exit, and waits until the kernel has made its last writes.
+func (r *recorder) finishDying(t *proc.Task) {
+	init := t.Identity().Init
 	_ = t.Continue(0) // a second kill has the same effect
-	if t.Tid != t.process.pid && !init {
+	if t.Tid != t.Process.Tgid && !init {
 		if stop, err := t.Wait(); err == nil {
-			tracer.Unwait(stop)
+			r.tracer.Unwait(stop)
 		}
 		return
 	}
@@ -58,8 +65,8 @@ func (t *task) finishDying(tracer *tracee.Tracer) {
 }
 
 // depart records the end of t in its space. Its memory may be gone already.
-func (r *recorder) depart(t *task, status int32, ops []trace.Op) error {
-	if t.space == nil {
+func (r *recorder) depart(t *proc.Task, status int32, ops []trace.Op) error {
+	if t.Space == nil {
 		return nil
 	}
 	e := r.lastEvent(t, status)
@@ -68,81 +75,103 @@ func (r *recorder) depart(t *task, status int32, ops []trace.Op) error {
 }
 
 // lastEvent describes how far t came.
-func (r *recorder) lastEvent(t *task, status int32) *trace.Event {
-	s, e := t.space, &trace.Event{Kind: trace.KindExit, Status: status}
-	if !t.hasTurn() || t.call != nil && (t.call.arrived || r.arrive(t) == nil) {
+func (r *recorder) lastEvent(t *proc.Task, status int32) *trace.Event {
+	s, e := t.Space, &trace.Event{Kind: trace.KindExit, Status: status}
+	if !t.HasTurn() || t.Call != nil && (t.Call.Arrived || r.journal.Arrive(t) == nil) {
 		return e
 	}
-	if _ = r.collectCalls(t, e); e.NumCalls > 0 { // what cannot be read is lost with the process
+	_ = r.journal.CollectCalls(t, e) // what cannot be read is lost with the process
+	if e.NumCalls > 0 {
 		e.Point = trace.AfterCalls
 	}
 	// Replay cannot follow it to where it died, so others must be given what it wrote.
-	if t.hasLodgers() {
-		pages, _ := s.changedPages(t, map[linux.Addr]uint64{})
-		e.Ops = pageWrites(e.Ops, pages)
-	} else if s.sharing && len(s.domain.spaces) > 1 {
-		e.Ops = s.captureShared(e.Ops, t.Tid)
+	if t.SharesSpace() {
+		e.Ops, _ = t.CaptureChanged(e.Ops, map[linux.Addr]uint64{})
+	} else if len(s.Domain.Spaces) > 1 {
+		e.Ops = r.mappings.CaptureShared(e.Ops, s, t.Tid)
 	}
-	if len(s.tasks) > 1 {
-		s.flushed = 0
-		_ = s.agent.Reset()
+	if len(s.Tasks) > 1 {
+		_ = r.journal.ResetAgent(s)
 	}
 	return e
 }
 
-func (r *recorder) leaveWith(t *task, e *trace.Event) error {
-	r.append(t.space, t, e)
+func (r *recorder) leaveWith(t *proc.Task, e *trace.Event) error {
+	r.journal.Append(t.Space, t, e)
 	return r.leave(t)
 }
 
-func (r *recorder) onExited(t *task, status unix.WaitStatus) error {
+func (r *recorder) onExited(t *proc.Task, status unix.WaitStatus) error {
 	var err error
-	if t.space != nil {
-		r.append(t.space, t, r.lastEvent(t, int32(status)))
-		r.recoverFarewell(t)
+	if t.Space != nil {
+		r.journal.Append(t.Space, t, r.lastEvent(t, int32(status)))
+		r.recordUnseenExit(t)
 		err = r.leave(t)
 	}
-	if tolerable(err) {
-		err = r.reportEnd(t, status)
+	if proc.Tolerable(err) {
+		err = r.ptrace.ReportEnd(t, status)
 	}
-	delete(r.tasks, t.Tid)
-	p := t.process
-	if t.Tid != p.pid {
+	r.forgetTask(t)
+	p := t.Process
+	if t.Tid != p.Tgid {
 		return err
 	}
-	p.Status, p.Last = int32(status), max(r.seq, p.First)
+	p.Status, p.Last = int32(status), max(r.journal.Seq(), p.First)
 	if len(p.Spaces) > 0 {
 		r.out.PutProcess(p.Process)
 	}
-	delete(r.processes, p.pid)
+	delete(r.table.Processes, p.Tgid)
+	r.snapshots.ForgetProcess(p)
+	if r.flight != nil {
+		r.flight.NoteEnd(p)
+	}
 	if p == r.root {
 		r.Status = status
-		if r.ending = !r.Wait; r.ending {
+		r.ending = !r.Wait
+		if r.ending {
 			r.endSurvivors()
 		}
 	}
 	return err
 }
 
-func (r *recorder) endSurvivors() {
-	alive := map[*process]bool{}
-	for _, t := range r.tasks {
-		if t.space != nil && (t.call == nil || t.call.Nr != unix.SYS_EXIT_GROUP) {
-			alive[t.process] = true
+// recordUnseenExit records the memory that t shared, after a death with no stop before it.
+// That happens when we resume a task that has been killed meanwhile, and so in its turn.
+func (r *recorder) recordUnseenExit(t *proc.Task) {
+	if !t.HasTurn() || len(t.Space.Domain.Runners()) > 1 {
+		return
+	}
+	for _, s := range t.Space.Domain.Spaces {
+		switch i := slices.IndexFunc(s.Tasks, t.IsForeign); {
+		case i < 0:
+		case s == t.Space:
+			ops, _ := s.Tasks[i].CaptureChanged(nil, map[linux.Addr]uint64{})
+			r.journal.Change(s, ops...)
+		default:
+			r.journal.Change(s, r.mappings.CaptureShared(nil, s, s.Tasks[i].Tid)...)
 		}
 	}
-	for _, p := range r.processes {
+}
+
+func (r *recorder) endSurvivors() {
+	alive := map[*proc.Process]bool{}
+	for _, t := range r.table.Tasks {
+		if t.Space != nil && (t.Call == nil || t.Call.Nr != unix.SYS_EXIT_GROUP) {
+			alive[t.Process] = true
+		}
+	}
+	for _, p := range r.table.Processes {
 		if alive[p] {
 			r.kill(p)
 		}
 	}
 }
 
-func (r *recorder) kill(p *process) {
+func (r *recorder) kill(p *proc.Process) {
 	if !p.Survivor {
 		p.Survivor = true
 		r.Warn(fmt.Sprintf("ended process %d (%s), which outlived the program; record --wait waits for such processes",
-			p.pid, strings.Join(p.Argv, " ")))
+			p.Tgid, strings.Join(p.Argv, " ")))
 	}
-	_ = unix.Kill(int(p.pid), unix.SIGKILL) // it is our tracee, so the id is still its own
+	p.Kill()
 }

@@ -2,124 +2,101 @@ package record
 
 import (
 	"errors"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
-	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-func (t *task) inAgent() bool { return agent.Region.Contains(t.regs.PC()) && t.regs.PC() < agent.Stubs }
-
-// atPoint reports whether t has run nothing since its last event.
-func (t *task) atPoint() bool { return t.regs.OrigRax != tracee.Ran && !t.inAgent() }
-
-// wokenInAgent reports whether t was blocked in an untraced call, which has done nothing yet.
-func (t *task) wokenInAgent() bool {
-	return t.regs.OrigRax != tracee.Ran && agent.InCall(t.regs.PC()) && linux.IsRestart(int64(t.regs.Rax))
-}
-
-// entryRegs turns registers that stand before a system call into those at its entry stop.
-func entryRegs(regs linux.Regs) linux.Regs {
-	noCall := -int64(unix.ENOSYS)
-	regs.Rip += syscallLen
-	regs.OrigRax, regs.Rax, regs.Rcx, regs.R11 = regs.Rax, uint64(noCall), regs.Rip, regs.Eflags
-	return regs
-}
-
-// adoptCall takes an interrupted call out of the agent, and records it as if it had been traced.
-func (r *recorder) adoptCall(t *task) error {
-	result := t.regs.Rax
-	if _, err := t.space.agent.Leave(&t.regs); err != nil {
+func (r *recorder) onInterrupt(t *proc.Task) error {
+	t.Nudged = false
+	if err := t.LoadRegs(); err != nil {
 		return err
 	}
-	t.regs = entryRegs(t.regs)
-	c := r.newCall(t)
-	c.outputs.plan(t.space, c.row, c.Args, false)
-	t.regs.Rax = result
-	if err := t.SetRegs(&t.regs); err != nil {
-		return err
-	}
-	return r.finishCall(t)
-}
-
-// hasten gets a task that is somewhere in the program, or in the agent, to stop soon.
-func (r *recorder) hasten(t *task) error {
-	if err := r.ask(t); err != nil {
-		return err
-	}
-	if agent.Retest(&t.regs) {
-		if err := t.SetRegs(&t.regs); err != nil {
-			return err
-		}
-	}
-	return r.resume(t)
-}
-
-func (r *recorder) onInterrupt(t *task) error {
-	t.nudged = false
-	if err := t.Regs(&t.regs); err != nil {
-		return err
-	}
-	if t.callTrapped() {
+	if callTrapped(t) {
 		return r.resume(t)
 	}
-	if agent.InCall(t.regs.PC()) && t.hideWakeUp() || t.wokenInAgent() {
+	if agent.InCall(t.Regs.PC()) && t.HideWakeUp() || t.WokenInAgent() {
 		if err := r.adoptCall(t); err != nil {
 			return err
 		}
 	}
-	if t.atPoint() {
+	if t.AtPoint() {
 		return r.proceed(t)
 	}
 	raised, err := t.FaultPending()
 	switch {
 	case err != nil:
 		return err
-	case !t.asked || raised:
+	case !t.StopRequested || raised:
 		return r.resume(t)
-	case t.inAgent():
-		return r.hasten(t)
+	case t.InAgent():
+		return r.stopSoon(t)
 	}
 	return r.preempt(t)
 }
 
-// preempt stops t at a moment, unless a better point turns up first.
-func (r *recorder) preempt(t *task) error {
-	return r.stopAt(t, func() (*trace.Moment, error) { return t.space.namer.Name(t.Thread, t.process.pid, &t.regs) })
+// adoptCall takes an interrupted call out of the agent, and records it as if it had been traced.
+func (r *recorder) adoptCall(t *proc.Task) error {
+	result := t.Regs.Rax
+	if _, err := t.Space.Agent.Leave(&t.Regs); err != nil {
+		return err
+	}
+	t.Regs = proc.EntryRegs(t.Regs)
+	c := r.beginCall(t)
+	c.Outputs.Plan(&t.Space.Scratch, c.Row, c.Args, false)
+	t.Regs.Rax = result
+	if err := t.StoreRegs(); err != nil {
+		return err
+	}
+	return r.finishCall(t)
 }
 
-func (r *recorder) stopAt(t *task, name func() (*trace.Moment, error)) error {
-	d, began := t.space.domain, ownCPUTime()
-	m, err := withoutTriggers(t, name)
-	t.nudged = true
-	if restoreErr := t.restoreIgnoredTrap(err == nil); restoreErr != nil {
-		return restoreErr
+// stopSoon gets a task that is somewhere in the program, or in the agent, to stop soon.
+func (r *recorder) stopSoon(t *proc.Task) error {
+	if err := requestStop(t); err != nil {
+		return err
 	}
+	if agent.Retest(&t.Regs) {
+		if err := t.StoreRegs(); err != nil {
+			return err
+		}
+	}
+	return r.resume(t)
+}
+
+// preempt stops t at a moment, unless a better point turns up first.
+func (r *recorder) preempt(t *proc.Task) error {
+	return r.stopAtMoment(t, func() (*trace.Moment, error) { return t.Space.Namer.Name(t.Thread, t.Process.Tgid, &t.Regs) })
+}
+
+// stopAtMoment records the moment to which name takes t, or else handles the stop that came first.
+func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)) error {
+	var m *trace.Moment
+	// Elapsed time would count the thread's own progress, and waits for a busy core.
+	began := proc.OwnCPUTime()
+	err := r.ptrace.WithoutDebugRegs(t, func() (err error) {
+		m, err = name()
+		return err
+	})
+	t.Nudged = true
 	if diverted, ok := errors.AsType[moment.Diverted](err); ok {
-		t.mode = inProgram
+		t.Move(sched.Running)
 		return r.dispatch(diverted.Stop)
 	}
 	if err != nil {
 		return err
 	}
-	// Elapsed time would count the thread's own progress, and waits for a busy core.
-	d.namingCost = (d.namingCost + ownCPUTime() - began) / 2
-	d.spinning = t.space.namer.Spinning
+	if err := t.RepairIgnoredTrap(); err != nil {
+		return err
+	}
+	t.Space.Domain.NoteMoment(proc.OwnCPUTime()-began, t.Space.Namer.Spinning)
 	r.Stats.Moments++
-	m.Nanos = int64(tracee.Now() - t.resumed)
-	e := r.begin(trace.KindPause, trace.AtMoment)
-	e.Regs, e.Moment = &t.regs, m
-	return r.pause(t, e)
-}
-
-// ownCPUTime is the time for which the tracer's thread has run.
-func ownCPUTime() time.Duration {
-	var ts unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &ts)
-	return time.Duration(ts.Nano())
+	m.Nanos = int64(tracee.Now() - t.Resumed)
+	e := r.journal.Begin(trace.KindPause, trace.AtMoment)
+	e.Regs, e.Moment = &t.Regs, m
+	return r.recordPoint(t, e)
 }

@@ -3,27 +3,35 @@
 // Threads that can change each other's memory form a domain, and only the one
 // that has the domain's turn runs the program's code or has its memory written.
 // A turn ends only at a point that replay can find, and with an event for it.
+//
+// This package handles stops. Each package below it owns one part of the work, and none imports this one.
 package record
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
-	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/flight"
+	"github.com/reprise-dev/reprise/internal/record/futex"
+	"github.com/reprise-dev/reprise/internal/record/journal"
+	"github.com/reprise-dev/reprise/internal/record/mappings"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/processor"
+	"github.com/reprise-dev/reprise/internal/record/ptrace"
+	"github.com/reprise-dev/reprise/internal/record/sched"
+	"github.com/reprise-dev/reprise/internal/record/seccomp"
+	"github.com/reprise-dev/reprise/internal/record/sites"
 	"github.com/reprise-dev/reprise/internal/record/snapshot"
+	"github.com/reprise-dev/reprise/internal/record/stdio"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
-
-// commitInterval bounds what is lost if the recorder is killed.
-const commitInterval = 400 * time.Millisecond
 
 // Options says what to record, and how.
 type Options struct {
@@ -41,8 +49,8 @@ type Options struct {
 
 	NoSnapshots   bool
 	SnapshotEvery time.Duration // 0 leaves that to the recorder
-	TwinAbove     uint64        // a process need not wait while more bytes than this are read for a snapshot
-	Window        *Window
+	ForkAbove     uint64        // see snapshot.Taker
+	Window        *flight.Window
 
 	// Started is called with the first process's id.
 	Started func(pid int)
@@ -62,52 +70,38 @@ type Result struct {
 type StartError struct{ Err error }
 
 func (e StartError) Error() string { return e.Err.Error() }
+
 func (e StartError) Unwrap() error { return e.Err }
 
+// recorder connects the parts, and handles the stops of the program's threads.
 type recorder struct {
 	Options
 	Result
 	tracer *tracee.Tracer
 	out    *trace.Writer
-	began  time.Duration
-	seq    trace.Seq
-	event  trace.Event // reused
-	calls  []byte      // reused
+	table  *proc.Table
 
-	tasks      map[tracee.Tid]*task
-	processes  map[tracee.Tid]*process
-	spaces     map[*space]bool
-	strangers  map[tracee.Tid]tracee.Stop
-	watches    []*watch
-	unportable map[string]bool // the reasons that the user has been told
-	lockers    map[*task]bool  // waiting for priority-inheriting locks
-	root       *process
+	journal   *journal.Journal
+	scheduler *sched.Scheduler[*proc.Task]
+	processor *processor.Model
+	sites     *sites.Patcher
+	mappings  *mappings.Tracker
+	streams   stdio.Streams
+	futexes   *futex.Words
+	seccomp   *seccomp.Sandboxes
+	ptrace    *ptrace.Emulator
+	snapshots *snapshot.Taker
+	flight    *flight.Recorder // nil unless there is a window
+
+	roles       proc.Roles
+	agentTables agent.Tables
+	clones      bool // large reads can share their blocks with the trace
+
+	root       *proc.Process
 	lastSpace  trace.SpaceID
-	ending     bool // the survivors are being killed
-	suspending bool // Ctrl-Z was pressed
-
-	chaos    *chaos         // nil unless asked for
-	hurried  map[*task]bool // runners that have a deadline
-	deadline time.Duration  // no later than any of theirs
-
-	round     *round
-	nextRound time.Duration
-	workers   sync.WaitGroup
-	objects   snapshot.Objects
-	twins     map[tracee.Tid]twin
-	flight    flight
-
-	tables     agent.Tables
-	vdso       *vdso
-	watched    agent.Watched
-	sites      map[trace.FileID]*fileSites
-	files      map[tracee.Inode]*mappedFile
-	copies     copies
-	lastObject trace.ObjectID
-	streams    []*stream
-	clones     bool // large reads can share their blocks with the trace
-	told       coreCount
-	nextCore   int
+	strangers  map[tracee.Tid]tracee.Stop // new threads that stopped before their parents did
+	ending     bool                       // the survivors are being killed
+	suspending bool                       // Ctrl-Z was pressed
 	warned     map[string]bool
 }
 
@@ -118,34 +112,79 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 		return Result{}, StartError{err}
 	}
 	defer tracer.Close()
-	r := &recorder{
-		Options: opts, tracer: tracer, out: out, began: tracee.Now(), deadline: tracee.Never,
-		tasks: map[tracee.Tid]*task{}, processes: map[tracee.Tid]*process{}, spaces: map[*space]bool{},
-		hurried: map[*task]bool{}, sites: map[trace.FileID]*fileSites{}, files: map[tracee.Inode]*mappedFile{},
-		strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}, lockers: map[*task]bool{}, clones: out.CanClone(),
-		objects: snapshot.Objects{}, twins: map[tracee.Tid]twin{},
-	}
-	r.flight.segmentBegan, r.flight.complained = r.began, map[string]time.Duration{}
-	if opts.NoSnapshots {
-		r.nextRound = tracee.Never
-	}
-	if opts.Chaos {
-		r.chaos = newChaos(opts.Seed)
-		r.Cores = cmp.Or(r.Cores, r.chaos.cores())
-	}
-	r.tables = agent.NewTables(opts.CPU.Leaves, r.agentLimits())
-	if r.told, err = newCoreCount(r.Cores); err != nil {
+	r := &recorder{Options: opts, tracer: tracer, out: out, table: proc.NewTable(), journal: journal.New(out),
+		clones: out.CanClone(), strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}}
+	if err := r.connectParts(); err != nil {
 		return Result{}, StartError{err}
 	}
-	r.watched.Add(agent.MemoryFiles)
-	r.findStreams()
 	if err := r.start(); err != nil {
 		return Result{}, StartError{err}
 	}
 	err = r.loop()
-	r.endRound()
-	r.Stats.Stops, r.Unsaved = tracer.Stops, r.flight.unsaved.Load() > 0
+	r.snapshots.Close(r.flight != nil && !out.Replayable())
+	r.Stats.Stops, r.Stats.AgentCalls, r.Stats.Snapshots = tracer.Stops, r.journal.AgentCalls, r.snapshots.Count
+	r.Unsaved = r.flight != nil && r.flight.Unsaved()
 	return r.Result, err
+}
+
+func (r *recorder) connectParts() (err error) {
+	var chaos *sched.Chaos
+	if r.Chaos {
+		chaos = sched.NewChaos(r.Seed, tracee.Now())
+		r.Cores = cmp.Or(r.Cores, chaos.Cores())
+	}
+	r.scheduler = sched.New(tracee.Now, func(t *proc.Task) error { return proc.IgnoreDeath(r.takeTurn(t)) }, chaos)
+	r.processor, err = processor.New(r.CPU, r.Cores, r.table, r.out, r.warn)
+	if err != nil {
+		return err
+	}
+	r.sites = sites.New(r.out, r.journal, r.processor, r.NoAgent)
+	r.mappings = mappings.New(r.table, r.out, r.journal, r.sites, r.processor, r.warn)
+	r.streams = stdio.Find(r.mappings.Watch)
+	r.futexes = futex.New(r.journal)
+	r.ptrace = ptrace.New(r.table, r.journal, r.warn)
+	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
+	r.connectSnapshots()
+	r.roles = r.allRoles()
+
+	r.journal.Checksum, r.journal.Deferred = r.Checksum, r.mappings.CompleteDeferred
+	r.journal.Observe = func(t *proc.Task, s *proc.Space, e *trace.Event) {
+		e.Xstate = r.processor.NarrowState(t, e.Xstate)
+		r.snapshots.Observe(t, s, e)
+	}
+	limits := agent.Limits{TraceOpens: r.Cores > 0}
+	if r.clones {
+		limits.LongestFileRead = mappings.LeastCloned - 1
+	}
+	r.agentTables = agent.NewTables(r.CPU.Leaves, limits)
+	return nil
+}
+
+func (r *recorder) connectSnapshots() {
+	r.snapshots = snapshot.NewTaker(snapshot.Parts{Out: r.out, Journal: r.journal, Tracer: r.tracer,
+		Processor: r.processor, Mappings: r.mappings, Traced: r.ptrace.IsTarget})
+	r.snapshots.Every, r.snapshots.ForkAbove = r.SnapshotEvery, r.ForkAbove
+	switch {
+	case r.Window != nil:
+		r.flight = &flight.Recorder{Window: *r.Window, Commit: r.commit, BeginSegment: r.beginSegment,
+			Warn: r.Warn, Table: r.table, Out: r.out, Taker: r.snapshots}
+		r.flight.Start()
+		r.snapshots.Policy = r.flight
+	case !r.NoSnapshots:
+		r.snapshots.Policy = snapshot.Periodic{Taker: r.snapshots}
+	}
+}
+
+// beginSegment repeats in a window's new segment what older ones, which will be dropped, have said.
+func (r *recorder) beginSegment() error {
+	for _, p := range r.table.Processes {
+		r.out.PutProcess(p.Process)
+	}
+	for s := range r.table.Spaces {
+		r.out.PutSpace(s.Space)
+	}
+	r.sites.Trim()
+	return r.mappings.ForgetCopies()
 }
 
 func (r *recorder) start() error {
@@ -156,110 +195,29 @@ func (r *recorder) start() error {
 	if err != nil {
 		return err
 	}
-	r.root = r.newProcess(thread.Tid, nil)
-	t := r.newTask(thread, r.root)
-	t.affinity = r.told.set
-	if err := r.beginProgram(t, 0); err != nil {
+	r.root = r.table.AddProcess(thread.Tid, nil, r.journal.Seq()+1)
+	if err := r.beginProgram(r.newTask(thread, r.root, nil), 0); err != nil {
 		return err
 	}
 	r.Started(int(thread.Tid))
 	return nil
 }
 
-func (r *recorder) loop() error {
-	nextCommit := tracee.Now() + commitInterval
-	for len(r.processes) > 0 {
-		stop, err := r.tracer.Wait(min(r.deadline, nextCommit, r.roundDeadline()))
-		if err == nil {
-			err = r.dispatch(stop)
-		}
-		now := tracee.Now()
-		if tolerable(err) && now >= r.deadline {
-			err = r.hurry(now)
-		}
-		if tolerable(err) && now >= nextCommit {
-			nextCommit = now + commitInterval
-			err = r.commit()
-		}
-		if tolerable(err) {
-			err = r.tendSnapshots(now)
-		}
-		if !tolerable(err) {
-			return err
-		}
-	}
-	return nil
-}
-
-// tolerable reports whether recording goes on after err. A task's death arrives as a stop of its own.
-func tolerable(err error) bool {
-	return err == nil || errors.Is(err, tracee.ErrTimeout) || tracee.Gone(err)
-}
-
-// commit makes everything so far replayable, whatever happens to the recorder.
-func (r *recorder) commit() error {
-	for _, t := range r.tasks {
-		if t.mode == inProgram {
-			if err := r.flushRunning(t); !tolerable(err) {
-				return err
-			}
-		}
-	}
-	if r.out.Commit(); r.Window != nil { // it goes on without room
+// inheritedFileLimit returns the limit on descriptors that we were started
+// with. Go raises it at start-up, and puts it back only on the way into an exec.
+func inheritedFileLimit() *unix.Rlimit {
+	var raised, inherited unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &raised) != nil {
 		return nil
 	}
-	return r.out.Err()
+	_ = syscall.Exec("", nil, nil) // fails, as it must
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &inherited)
+	_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &raised)
+	return &inherited
 }
 
-func (r *recorder) dispatch(stop tracee.Stop) error {
-	t := r.tasks[stop.Tid]
-	if diag.Stops {
-		diag.Printf("thread %d stopped for %v", stop.Tid, stop)
-	}
-	switch {
-	case stop.Kind == tracee.Execed:
-		return r.onExec(stop.Tid)
-	case t == nil && r.twins[stop.Tid].parent != nil:
-		return r.onTwin(stop)
-	case t == nil:
-		return r.onStranger(stop)
-	case stop.Kind == tracee.Exiting:
-		return r.onExiting(t)
-	case stop.Kind == tracee.Exited:
-		defer r.noteEnd(t)
-		return r.onExited(t, stop.Status)
-	case stop.Kind == tracee.GroupStopped:
-		return r.onGroupStop(t, stop.Signal)
-	case !t.hasTurn():
-		t.parked = stop
-		return r.enqueue(t)
-	}
-	return r.handle(t, stop)
-}
-
-// handle deals with the stop of a task that has the turn.
-func (r *recorder) handle(t *task, stop tracee.Stop) error {
-	if t.mode, t.asleep = stopped, false; t.owesXstate {
-		if err := r.payXstate(t); err != nil {
-			return err
-		}
-	}
-	switch stop.Kind {
-	case tracee.CallEntered:
-		return r.onEntry(t)
-	case tracee.CallReturned:
-		return r.onReturn(t)
-	case tracee.Spawned:
-		return r.onSpawn(t)
-	case tracee.Signalled:
-		return r.onSignal(t)
-	case tracee.Interrupted:
-		return r.onInterrupt(t)
-	}
-	return r.dispatch(stop)
-}
-
-func (r *recorder) warnOnce(format string, args ...any) {
+// warn gives each message once.
+func (r *recorder) warn(format string, args ...any) {
 	if message := fmt.Sprintf(format, args...); !r.warned[message] {
 		r.warned[message] = true
 		r.Warn(message)

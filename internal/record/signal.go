@@ -1,45 +1,36 @@
 package record
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
-	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
-var le = binary.LittleEndian
+// ignoredByDefault follows signal(7).
+var ignoredByDefault = tracee.Signals(unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH)
 
-// What signals do by default, from signal(7). The rest kill.
-var (
-	ignoredByDefault = tracee.Signals(unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH)
-	stopping         = tracee.Signals(unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
-)
-
-func (r *recorder) onSignal(t *task) error {
+// onSignal delivers a signal if t is at a point, and otherwise keeps it pending until t is.
+func (r *recorder) onSignal(t *proc.Task) error {
 	var info tracee.Siginfo
 	if err := t.Siginfo(&info); err != nil {
 		return err
 	}
-	if err := t.Regs(&t.regs); err != nil {
+	if err := t.LoadRegs(); err != nil {
 		return err
 	}
 	if ticket, ok := info.Ticket(); ok {
-		if original, ours := t.tickets[ticket]; ours {
-			info = original
-			delete(t.tickets, ticket)
-		}
+		t.Redeem(&info, ticket)
 	} else if info.IsTrappedCall() {
 		return r.onTrappedCall(t)
-	} else if info.IsFault() && t.regs.OrigRax == tracee.Ran {
+	} else if info.IsFault() && t.Regs.OrigRax == tracee.Ran {
 		return r.onFault(t, &info)
 	}
 	sig := info.Signal()
@@ -51,55 +42,55 @@ func (r *recorder) onSignal(t *task) error {
 		r.suspending = true
 	}
 	if sig == unix.SIGCONT {
-		t.held = slices.DeleteFunc(t.held, func(held tracee.Siginfo) bool { return stopping.Has(held.Signal()) })
+		t.CancelPendingStops()
 	}
 	// The first process of a pid namespace gets only the signals that it catches.
-	spared := !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.identity().init
-	intercepted := t.intercepts(sig)
+	spared := !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.Identity().Init
+	intercepted := r.ptrace.Intercepts(t, sig)
 	if !intercepted && (spared || (ignored | ignoredByDefault&^caught).Has(sig)) {
 		return r.ignore(t)
 	}
-	if t.wokenInAgent() {
+	if t.WokenInAgent() {
 		if err := r.adoptCall(t); err != nil {
 			return err
 		}
 	}
-	stops := (stopping &^ caught).Has(sig)
+	stops := (proc.StopSignals &^ caught).Has(sig)
 	switch {
-	case intercepted && t.atPoint():
-		t.reportSignal(&info)
+	case intercepted && t.AtPoint():
+		r.ptrace.ReportSignal(t, &info)
 		return r.proceed(t)
 	case intercepted:
-	case stops && (t.atPoint() || !t.space.domain.crowded() && r.Window == nil): // a window's snapshots need everyone at a point
-		t.mode = inProgram
+	case stops && (t.AtPoint() || !t.Space.Domain.Multithreaded() && r.Window == nil): // a window's snapshots need everyone at a point
+		t.Move(sched.Running)
 		return t.Continue(sig)
-	case t.atPoint() && !t.starving(&info):
-		return r.deliver(t, &info, r.begin(trace.KindSignal, trace.Here), caught.Has(sig))
+	case t.AtPoint() && !t.CountStorm(&info):
+		return r.deliver(t, &info, r.journal.Begin(trace.KindSignal, trace.Here), caught.Has(sig))
 	}
-	t.held = append(t.held, info)
-	if err := t.shelter(&info); err != nil {
+	t.AddPending(info)
+	if err := t.MaskTimer(&info); err != nil {
 		return err
 	}
-	return r.hasten(t)
+	return r.stopSoon(t)
 }
 
 // ignore drops the signal that t stopped for.
-func (r *recorder) ignore(t *task) error {
-	hidden := t.hideWakeUp()
+func (r *recorder) ignore(t *proc.Task) error {
+	hidden := t.HideWakeUp()
 	if hidden {
-		if err := t.SetRegs(&t.regs); err != nil {
+		if err := t.StoreRegs(); err != nil {
 			return err
 		}
-		if !t.inAgent() {
-			e := r.begin(trace.KindPause, trace.Here)
-			e.After = resumeRegs(t.regs)
-			if err := r.emit(t, e); err != nil {
+		if !t.InAgent() {
+			e := r.journal.Begin(trace.KindPause, trace.Here)
+			e.After = proc.ResumeRegs(t.Regs)
+			if err := r.journal.Emit(t, e); err != nil {
 				return err
 			}
 		}
 	}
 	// A restart within the agent would pass by its test, and wait the whole timeout again.
-	if (t.asked || hidden) && t.wokenInAgent() {
+	if (t.StopRequested || hidden) && t.WokenInAgent() {
 		if err := r.adoptCall(t); err != nil {
 			return err
 		}
@@ -108,47 +99,22 @@ func (r *recorder) ignore(t *task) error {
 	return r.resume(t)
 }
 
-// releaseSignals gives held signals back to the kernel, which delivers them
-// before t runs another instruction.
-func (t *task) releaseSignals() error {
-	for _, info := range t.held {
-		if stopping.Has(info.Signal()) && t.continuePending() {
-			continue
-		}
-		if t.tickets == nil {
-			t.tickets = map[uint64]tracee.Siginfo{}
-		}
-		t.ticket++
-		t.tickets[t.ticket] = info
-		if err := t.Send(t.process.pid, info.Signal(), t.ticket); err != nil {
-			return err
-		}
-	}
-	t.held = nil
-	return t.unshelter()
-}
-
-// continuePending reports whether a SIGCONT has come, which cancels a stop that we hold.
-func (t *task) continuePending() bool {
-	status, _ := t.Tid.Read("status")
-	pending, _ := strconv.ParseUint(tracee.Field(status, "ShdPnd"), 16, 64)
-	return tracee.Sigset(pending).Has(unix.SIGCONT)
-}
-
 // deliver lets the signal through, and completes e with what the kernel then does.
-func (r *recorder) deliver(t *task, info *tracee.Siginfo, e *trace.Event, caught bool) error {
+func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, caught bool) error {
 	r.Stats.Signals++
-	t.retrying = false
+	t.CancelRetry()
 	e.Siginfo, e.Fatal = info[:], !caught
-	if err := errors.Join(t.SetSiginfo(info), t.unshelter()); err != nil {
+	if err := errors.Join(t.SetSiginfo(info), t.UnmaskTimers()); err != nil {
 		return err
 	}
 	if !caught {
-		if err := r.emit(t, e); err != nil {
+		if err := r.journal.Emit(t, e); err != nil {
 			return err
 		}
-		if t.mode = inKernel; t.identity().init { // traced, it would survive its own fault
-			return unix.Kill(int(t.process.pid), unix.SIGKILL)
+		t.Move(sched.InKernel)
+		if t.Identity().Init { // traced, it would survive its own fault
+			t.Process.Kill()
+			return nil
 		}
 		return t.Continue(info.Signal())
 	}
@@ -159,26 +125,27 @@ func (r *recorder) deliver(t *task, info *tracee.Siginfo, e *trace.Event, caught
 	if stop.Kind != tracee.Signalled {
 		return t.Unexpected(stop)
 	}
-	if err := t.Regs(&t.regs); err != nil {
+	if err := t.LoadRegs(); err != nil {
 		return err
 	}
 	if stop.IsTrap() {
-		t.regs.Eflags &^= linux.FlagTrap
-		state, size := t.frameState()
-		if err := r.narrowFrame(t, state, size); err != nil {
+		t.Regs.Eflags &^= linux.FlagTrap
+		state, size := frameState(t)
+		if err := r.processor.NarrowFrame(t, state, size); err != nil {
 			return err
 		}
-		e.After, e.Ops = &t.regs, t.space.capture(e.Ops, linux.Addr(t.regs.Rsp), uint64(state)+size-t.regs.Rsp)
-		if e.Xstate, err = t.Xstate(); err != nil {
+		e.After, e.Ops = &t.Regs, t.Space.Capture(e.Ops, linux.Addr(t.Regs.Rsp), uint64(state)+size-t.Regs.Rsp)
+		e.Xstate, err = t.Xstate()
+		if err != nil {
 			return err
 		}
-		return r.pause(t, e)
+		return r.recordPoint(t, e)
 	}
 	// The frame did not fit on the stack, and the kernel raised SIGSEGV in its place.
-	if err := r.emit(t, e); err != nil {
+	if err := r.journal.Emit(t, e); err != nil {
 		return err
 	}
-	if err := t.Park(&t.regs); err != nil {
+	if err := t.Park(&t.Regs); err != nil {
 		return err
 	}
 	return r.onSignal(t)
@@ -186,90 +153,36 @@ func (r *recorder) deliver(t *task, info *tracee.Siginfo, e *trace.Event, caught
 
 // frameState locates the vector registers in the frame of a handler that has
 // just been entered. They come last in it, and say how long they are.
-func (t *task) frameState() (at linux.Addr, size uint64) {
+func frameState(t *proc.Task) (at linux.Addr, size uint64) {
 	const (
 		fpstatePointer = 8 + 40 + 23*8 // rt_sigframe.uc.uc_mcontext.fpstate, from <asm/sigcontext.h>
 		legacySize     = 512
 	)
-	fpstate, _ := t.space.mem.Word(linux.Addr(t.regs.Rsp + fpstatePointer))
-	software, _ := t.space.mem.Word(linux.Addr(fpstate + cpu.SoftwareAt)) // a magic number, then extended_size
+	fpstate, _ := t.Space.Mem.Word(linux.Addr(t.Regs.Rsp + fpstatePointer))
+	software, _ := t.Space.Mem.Word(linux.Addr(fpstate + cpu.SoftwareAt)) // a magic number, then extended_size
 	return linux.Addr(fpstate), max(software>>32, legacySize)
 }
 
-// repairAction undoes what one of our traps does to a signal that is blocked
-// or ignored: the kernel unblocks it, and resets its action.
-func (t *task) repairAction(sig unix.Signal) error {
-	action := t.process.actions[sig]
-	if action == nil || le.Uint64(action) == 0 {
-		return nil
-	}
-	caught, ignored, err := t.Handlers()
-	if err != nil || (caught | ignored).Has(sig) {
+func (r *recorder) onGroupStop(t *proc.Task, sig unix.Signal) error {
+	if err := t.LoadRegs(); err != nil {
 		return err
 	}
-	if err := t.setAction(sig, action); err != nil {
-		return err
-	}
-	mask, err := t.Blocked()
-	if err != nil || ignores(action) {
-		return err
-	}
-	return t.Block(mask | tracee.Signals(sig))
-}
-
-func (t *task) setAction(sig unix.Signal, action []byte) error {
-	if err := t.space.mem.Write(agent.Strings, action); err != nil {
-		return err
-	}
-	_, err := t.inject(agent.Call{Nr: unix.SYS_RT_SIGACTION, Args: linux.Args{uint64(sig), uint64(agent.Strings), 0, 8}})
-	return err
-}
-
-func ignores(action []byte) bool { return action != nil && le.Uint64(action) == 1 }
-
-// restoreIgnoredTrap repairs SIGTRAP after single steps, at a stop where a call can be injected.
-func (t *task) restoreIgnoredTrap(canInject bool) error {
-	if !canInject || !ignores(t.process.actions[unix.SIGTRAP]) {
-		return nil
-	}
-	return t.repairAction(unix.SIGTRAP)
-}
-
-// inject has t make calls of ours, with its signals held off.
-func (t *task) inject(calls ...agent.Call) (uint64, error) {
-	mask, err := t.Blocked()
-	if err != nil {
-		return 0, err
-	}
-	if err := t.Block(^tracee.Sigset(0)); err != nil {
-		return 0, err
-	}
-	result, err := t.space.agent.Inject(t.Thread, &t.regs, calls...)
-	if err := t.Block(mask); err != nil {
-		return 0, err
-	}
-	return result, err
-}
-
-func (r *recorder) onGroupStop(t *task, sig unix.Signal) error {
-	if err := t.Regs(&t.regs); err != nil {
-		return err
-	}
-	if t.space != nil && t.hasTurn() && t.atPoint() && !t.callTrapped() {
-		if err := r.settle(t); err != nil {
+	if t.Space != nil && t.HasTurn() && t.AtPoint() && !callTrapped(t) {
+		if err := endStopRequest(t); err != nil {
 			return err
 		}
-		r.yield(t)
+		t.Move(sched.Stopped)
+		t.Move(sched.JobStopped)
 	}
-	if err := t.Listen(); err != nil || t.space == nil {
+	if err := t.Listen(); err != nil || t.Space == nil {
 		return err
 	}
-	if err := r.schedule(t.space.domain); err != nil {
+	if err := t.Space.Domain.Schedule(); err != nil {
 		return err
 	}
 	// The shell waits for us, so we stop with the program. Its SIGCONT goes to the whole job.
 	// Whoever sends SIGSTOP may continue the program alone, unless it answers Ctrl-Z.
-	if t.Tid == r.root.pid && (sig != unix.SIGSTOP || r.suspending) {
+	if t.Tid == r.root.Tgid && (sig != unix.SIGSTOP || r.suspending) {
 		r.suspending = false
 		return unix.Kill(os.Getpid(), unix.SIGSTOP)
 	}

@@ -1,195 +1,99 @@
 package record
 
 import (
-	"bytes"
-	"strings"
-	"syscall"
-	"time"
+	"cmp"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/sched"
+	"github.com/reprise-dev/reprise/internal/record/sites"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-const (
-	syscallLen = 2
-	maxString  = 512 // of a path, as kept for dump
-)
-
-// call is a traced system call in progress.
-type call struct {
-	trace.Syscall
-	row     *linux.Call
-	entry   linux.Regs
-	arrived bool // its KindEnter is in the trace
-	atomic  bool // no call in any domain begins until it has ended
-	began   time.Duration
-	outputs *outputs   // its takers point back at it
-	parting []trace.Op // what a successful exec writes to the space that it leaves
-	// effects adds to the call's event what its role, or its sink, has done.
-	effects []func(e *trace.Event) error
-
-	// What it writes to stdout or stderr, if stream is set.
-	stream   *stream
-	streamFd int32
-	printed  []linux.Range
-
-	// Effects can emit events of their own, so the call's cannot be the shared one.
-	event trace.Event
-	after linux.Regs
-	// twin is the task's call before this one, whose memory serves for the next.
-	twin *call
-}
-
-func (c *call) then(effect func(e *trace.Event) error) { c.effects = append(c.effects, effect) }
-
-// onSuccess is then, for a call that does nothing when it fails.
-func (c *call) onSuccess(effect func(e *trace.Event) error) {
-	c.then(func(e *trace.Event) error {
-		if linux.Failed(c.Result) {
-			return nil
-		}
-		return effect(e)
-	})
-}
-
-// answer is how the recorder completes a call without making it.
-type answer int64
-
-func (a answer) Error() string { return "answered by the recorder" }
-
-func refusal(errno syscall.Errno) answer { return answer(-int64(errno)) }
-
-// answerWith is the answer of a call that also stores data at an address.
-func (t *task) answerWith(c *call, result int64, at uint64, data []byte) answer {
-	if t.space.mem.Store(linux.Addr(at), data) < len(data) {
-		result = -int64(unix.EFAULT)
+func (r *recorder) beginCall(t *proc.Task) *proc.Call {
+	c := t.BeginCall()
+	if c.Row != proc.UnknownCall {
+		r.Stats.Traced[c.Nr]++
 	}
-	c.then(func(e *trace.Event) error {
-		e.Ops = t.space.capture(e.Ops, linux.Addr(at), uint64(len(data)))
-		return nil
-	})
-	return answer(result)
-}
-
-// repeatCall has t make the call that is ending again.
-func (t *task) repeatCall(c *call) { t.regs.Rip, t.regs.Rax = c.entry.Rip-syscallLen, c.entry.OrigRax }
-
-// later is returned by a role that has put its call off.
-type later struct{}
-
-func (later) Error() string { return "put off" }
-
-var unknownCall = &linux.Call{Refuse: unix.ENOSYS}
-
-func (t *task) blankCall() *call {
-	if t.previous == nil || t.previous.twin == nil {
-		return &call{outputs: &outputs{}, twin: t.previous}
-	}
-	c := t.previous.twin
-	c.outputs.reset()
-	*c = call{outputs: c.outputs, effects: c.effects[:0], printed: c.printed, twin: t.previous}
 	return c
 }
 
-func (r *recorder) newCall(t *task) *call {
-	nr := uint64(uint32(t.regs.OrigRax))
-	c := t.blankCall()
-	c.entry, c.began, c.row = t.regs, tracee.Now(), linux.Lookup(nr, t.regs.Args())
-	c.Nr, c.Args = uint32(nr), t.regs.Args()
-	if c.row == nil {
-		c.row = unknownCall
-		r.warnOnce("the program made system call %d, which reprise does not know; it got ENOSYS", nr)
-	} else {
-		r.Stats.Traced[nr]++
-	}
-	for i, letter := range c.row.Args {
-		if letter == 's' {
-			var room [maxString]byte
-			text, _, _ := bytes.Cut(t.space.mem.Append(room[:0], linux.Addr(c.Args[i]), maxString), []byte{0})
-			c.Strings = append(c.Strings, string(text))
-		}
-	}
-	t.call = c
-	return c
-}
-
-func (r *recorder) onEntry(t *task) error {
-	if t.call != nil { // it was put off
+// onEntry handles a task that has stopped on its way into a system call.
+func (r *recorder) onEntry(t *proc.Task) error {
+	if t.Call != nil { // it was postponed
 		return r.startCall(t)
 	}
-	if err := t.Regs(&t.regs); err != nil {
+	if err := t.LoadRegs(); err != nil {
 		return err
 	}
-	starved := t.storm.masked != 0 && t.storm.length > longestStorm && t.regs.OrigRax != unix.SYS_RT_SIGTIMEDWAIT
-	if err := t.unshelter(); err != nil {
+	first := signalComesFirst(t)
+	if err := t.UnmaskTimers(); err != nil {
 		return err
 	}
 	switch {
-	case t.regs.PC() == agent.Trapped:
+	case t.Regs.PC() == agent.Trapped:
 		return r.onAgentStop(t)
-	case t.endsLoan(), len(t.held) > 0 && !starved && !t.entersWait(): // that, or the signal, comes first, and then the call again
-		entry := t.regs
-		t.regs.Rip, t.regs.Rax = t.regs.Rip-syscallLen, t.regs.OrigRax
-		if err := t.reclaimCounter(); err != nil {
+	case first || sites.NeedsTSCTrap(t): // the thread then makes its call again
+		entry := t.Regs
+		t.Regs.Rip, t.Regs.Rax = t.Regs.Rip-proc.SyscallLen, t.Regs.OrigRax
+		if err := sites.TrapTSC(t); err != nil {
 			return err
 		}
-		e := r.begin(trace.KindPause, trace.AtSyscall)
-		e.Regs, e.After = &entry, &t.regs
-		return r.pause(t, e)
+		e := r.journal.Begin(trace.KindPause, trace.AtSyscall)
+		e.Regs, e.After = &entry, &t.Regs
+		return r.recordPoint(t, e)
 	}
-	r.newCall(t)
-	if t.showsCalls() && !t.inVDSO() {
-		t.watch.stopAtCall(true)
-		if err := r.putOff(t); err != nil {
-			return err
-		}
-		return r.enqueue(t)
+	r.beginCall(t)
+	if r.ptrace.ReportEntry(t) {
+		return r.postpone(t, proc.ForTracer)
 	}
 	return r.startCall(t)
 }
 
+// signalComesFirst reports whether a pending signal is delivered before the call that t is at. A call that waits
+// had better be interrupted: programs test their handler's flag and then wait, and would miss it in between.
+func signalComesFirst(t *proc.Task) bool {
+	// sigtimedwait would hand our ticket to the program.
+	return t.HasPending() && (uint32(t.Regs.OrigRax) == unix.SYS_RT_SIGTIMEDWAIT || !t.InStorm() && !proc.MayBlock(t.RowAtEntry()))
+}
+
 // onAgentStop handles an agent that was asked to stop, or has filled its buffer.
-func (r *recorder) onAgentStop(t *task) error {
-	if _, err := t.space.agent.Leave(&t.regs); err != nil {
+func (r *recorder) onAgentStop(t *proc.Task) error {
+	_, err := t.Space.Agent.Leave(&t.Regs)
+	if err != nil {
 		return err
 	}
-	e := r.begin(trace.KindPause, trace.AfterCalls)
-	e.Regs = &t.regs
-	if err := r.emit(t, e); err != nil {
+	e := r.journal.Begin(trace.KindPause, trace.AfterCalls)
+	e.Regs = &t.Regs
+	if err := r.journal.Emit(t, e); err != nil {
 		return err
 	}
-	if err := r.lendCounter(t, e.Calls); err != nil {
-		return err
+	if t.Space.Domain.Multithreaded() || r.ptrace.IsTarget(t) {
+		err = sites.TrapTSC(t)
+	} else {
+		err = r.sites.AllowTSC(t, e.Calls)
 	}
-	if err := t.Park(&t.regs); err != nil {
+	if err := cmp.Or(err, t.Park(&t.Regs)); err != nil {
 		return err
 	}
 	return r.proceed(t)
 }
 
-// entersWait reports whether t is at a call that a held signal had better interrupt than
-// precede: programs test their handler's flag and then wait, and would miss it in between.
-func (t *task) entersWait() bool {
-	nr := uint64(uint32(t.regs.OrigRax))
-	row := linux.Lookup(nr, t.regs.Args())
-	// sigtimedwait would hand our ticket to the program.
-	return row != nil && row.Block != linux.BlockNever && !row.Opaque && nr != unix.SYS_RT_SIGTIMEDWAIT
-}
-
-func (r *recorder) startCall(t *task) error {
-	c, d := t.call, t.space.domain
-	c.effects, c.stream = c.effects[:0], nil
+// startCall lets the kernel make t's call, unless preparing it has answered or postponed it.
+func (r *recorder) startCall(t *proc.Task) error {
+	c := t.Call
+	c.Effects, c.Echo = c.Effects[:0], nil
 	switch err := r.prepare(t, c).(type) { //nolint:errorlint // roles return these bare
 	case nil:
-	case later:
-		return nil
-	case answer:
-		t.regs.Rax = uint64(err)
-		if err := t.Park(&t.regs); err != nil {
+	case proc.Postponement:
+		return r.postpone(t, err)
+	case proc.Answer:
+		t.Regs.Rax = uint64(err)
+		if err := t.Park(&t.Regs); err != nil {
 			return err
 		}
 		return r.completeCall(t)
@@ -197,213 +101,132 @@ func (r *recorder) startCall(t *task) error {
 		return err
 	}
 
-	blocks := c.row.Block != linux.BlockNever && !c.row.Opaque
-	if previous := t.interrupted; previous != nil && c.Nr == unix.SYS_RESTART_SYSCALL {
+	blocks := proc.MayBlock(c.Row)
+	if previous := t.Interrupted; previous != nil && c.Nr == unix.SYS_RESTART_SYSCALL {
 		// The kernel still has the pointers that it was given at first.
-		c.outputs, previous.outputs = previous.outputs, c.outputs
-	} else if live, ok := c.outputs.plan(t.space, c.row, t.regs.Args(), blocks && d.crowded()); !ok {
-		blocks = false
+		c.Outputs, previous.Outputs = previous.Outputs, c.Outputs
+	} else if live, ok := c.Outputs.Plan(&t.Space.Scratch, c.Row, t.Regs.Args(), blocks && t.Space.Domain.Multithreaded()); ok {
+		t.Regs.SetArgs(live)
 	} else {
-		t.regs.SetArgs(live)
+		blocks = false
 	}
-	t.dropInterrupted()
-	t.shortenRetry(c)
-	if err := r.redirectCoreList(t, c); err != nil {
+	t.DropInterrupted()
+	t.ShortenRetry(c)
+	if err := r.processor.RedirectCoreList(t, c); err != nil {
 		return err
 	}
-	if tracee.Mark(&t.regs); t.regs != c.entry {
-		if err := t.SetRegs(&t.regs); err != nil {
+	tracee.Mark(&t.Regs)
+	if t.Regs != c.Entry {
+		if err := t.StoreRegs(); err != nil {
 			return err
 		}
 	}
-	if !blocks {
-		t.mode = inKernel
-		if err := t.FinishCall(); err != nil || !c.atomic {
-			return err
-		}
-		stop, err := t.Wait()
-		if err == nil {
-			r.tracer.Unwait(stop)
-		}
+	if blocks {
+		return r.block(t)
+	}
+	t.Move(sched.InKernel)
+	if err := t.FinishCall(); err != nil || !c.Atomic {
 		return err
 	}
-	d.spinning = false
-	if err := r.arrive(t); err != nil {
+	stop, err := t.Wait()
+	if err == nil {
+		r.tracer.Unwait(stop)
+	}
+	return err
+}
+
+// block lets t make a call that may wait, and gives the turn to another task meanwhile.
+func (r *recorder) block(t *proc.Task) error {
+	t.Space.Domain.NoteBlocking()
+	if err := r.journal.Arrive(t); err != nil {
 		return err
 	}
-	if err := r.settle(t); err != nil {
+	if err := endStopRequest(t); err != nil {
 		return err
 	}
 	if err := t.FinishCall(); err != nil {
 		return err
 	}
-	r.yield(t)
-	return r.schedule(d)
+	return giveUpTurn(t, sched.Blocked)
 }
 
-// prepare does what a call needs before it is made. It may answer the call, or put it off.
-func (r *recorder) prepare(t *task, c *call) error {
-	if allowed, err := r.enforceSandbox(t, c); !allowed {
-		return err
-	}
-	if c.Nr == unix.SYS_WAIT4 {
-		return r.prepareWait(t, c)
-	}
-	if c.row.Refuse != 0 {
-		return refusal(c.row.Refuse)
-	}
-	if c.row.Sink != nil {
-		if err := r.prepareSink(t, c); err != nil {
-			return err
-		}
-	}
-	r.prepareClonedRead(t, c)
-	if c.row.Opaque {
-		return r.prepareOpaque(t, c)
-	}
-	if role := roles[c.row.Role]; role != nil {
-		return role(r, t, c)
-	}
-	return nil
-}
-
-// arrive records that t has reached its call, before other events or the call's own effects can hide that.
-func (r *recorder) arrive(t *task) error {
-	c := t.call
-	if c.arrived {
-		return nil
-	}
-	e := r.begin(trace.KindEnter, trace.AtSyscall)
-	e.Regs, e.Syscall = &c.entry, &c.Syscall
-	err := r.emit(t, e)
-	c.arrived = err == nil
-	return err
-}
-
-func (r *recorder) onReturn(t *task) error {
-	if err := t.Regs(&t.regs); err != nil {
+func (r *recorder) onReturn(t *proc.Task) error {
+	if err := t.LoadRegs(); err != nil {
 		return err
 	}
 	return r.completeCall(t)
 }
 
-func (r *recorder) completeCall(t *task) error {
-	c, live := t.call, t.regs
-	if c.row.Role != linux.RoleSigreturn {
-		t.regs.SetArgs(c.Args)
-		if t.nudged {
-			t.hideWakeUp()
+// completeCall records the end of t's call, gives t the program's registers back, and goes on.
+func (r *recorder) completeCall(t *proc.Task) error {
+	c, live := t.Call, t.Regs
+	if c.Row.Role != linux.RoleSigreturn {
+		t.Regs.SetArgs(c.Args)
+		if t.Nudged {
+			t.HideWakeUp()
 		}
 	}
-	t.nudged = false
+	t.Nudged = false
 	if err := r.finishCall(t); err != nil {
 		return err
 	}
 	var err error
-	if t.regs.OrigRax == tracee.Ran {
-		err = t.Park(&t.regs)
-	} else if t.regs != live {
-		err = t.SetRegs(&t.regs)
+	if t.Regs.OrigRax == tracee.Ran {
+		err = t.Park(&t.Regs)
+	} else if t.Regs != live {
+		err = t.StoreRegs()
 	}
 	if err != nil {
 		return err
 	}
-	if err := r.releaseStreams(t); !tolerable(err) {
+	if err := r.releaseStreams(t); !proc.Tolerable(err) {
 		return err
 	}
-	if t.reportReturn(); c.row.Role == linux.RoleYield {
-		t.space.domain.since = 0
+	r.ptrace.ReportReturn(t)
+	if c.Row.Role == linux.RoleYield {
+		t.Space.Domain.EndSlice()
 	}
 	return r.proceed(t)
 }
 
-// finishCall records the end of t's call, whose result is in t.regs.
-func (r *recorder) finishCall(t *task) error {
-	c := t.call
-	c.Result = int64(t.regs.Rax)
-	e := &c.event
+// finishCall records the end of t's call, whose result is in t.Regs.
+func (r *recorder) finishCall(t *proc.Task) (err error) {
+	c := t.Call
+	e := &c.Event
 	*e = trace.Event{Kind: trace.KindSyscall, Syscall: &c.Syscall}
 	defer func() { // its data may be large
-		clear(c.outputs.ops[:cap(c.outputs.ops)])
+		c.Outputs.Release()
 		*e = trace.Event{}
 	}()
-	e.Ops, c.Result = c.outputs.collect(c.Result)
-	t.regs.Rax = uint64(c.Result)
-	if len(c.effects) > 0 && !c.arrived { // they must follow those of earlier calls
-		var err error
-		if e.Calls, e.NumCalls, err = r.catchUp(t); err != nil {
+	e.Ops, c.Result = c.Outputs.Collect(int64(t.Regs.Rax))
+	t.Regs.Rax = uint64(c.Result)
+	if len(c.Effects) > 0 && !c.Arrived { // they must follow those of earlier calls
+		e.Calls, e.NumCalls, err = r.journal.CatchUp(t)
+		if err != nil {
 			return err
 		}
 	}
-	caughtUp := r.seq
-	c.capturePrinted(t, e)
-	for _, effect := range c.effects {
-		if err := effect(e); err != nil {
-			return err
-		}
-	}
-	if err := r.learnSite(t, c, e); err != nil {
+	caughtUp := r.journal.Seq()
+	if err := c.RunEffects(e); err != nil {
 		return err
 	}
-	if r.seq != caughtUp { // an effect's event may have taken the calls, or their memory
+	if err := r.sites.Learn(t, c, e); err != nil {
+		return err
+	}
+	if r.journal.Seq() != caughtUp { // an effect's event may have taken the calls, or their memory
 		e.Calls, e.NumCalls = nil, 0
 	}
-	if !c.arrived {
-		e.Point, e.Regs = trace.AtSyscall, &c.entry
+	if !c.Arrived {
+		e.Point, e.Regs = trace.AtSyscall, &c.Entry
 	}
-	if e.After = &t.regs; c.row.Role != linux.RoleSigreturn {
-		c.after = *resumeRegs(t.regs)
-		e.After = &c.after
+	e.After = &t.Regs
+	if c.Row.Role != linux.RoleSigreturn {
+		c.After = *proc.ResumeRegs(t.Regs)
+		e.After = &c.After
 	}
-	if err := r.emit(t, e); err != nil {
+	if err := r.journal.Emit(t, e); err != nil {
 		return err
 	}
-	t.dropInterrupted()
-	if t.call, t.previous, t.interrupted = nil, c, c; c.Result != linux.RestartBlock {
-		t.dropInterrupted()
-	}
+	t.EndCall()
 	return nil
-}
-
-// resumeRegs returns the registers with which a thread comes out of a call if no handler runs.
-func resumeRegs(regs linux.Regs) *linux.Regs {
-	if result := int64(regs.Rax); linux.IsRestart(result) {
-		regs.Rip, regs.Rax = regs.Rip-syscallLen, regs.OrigRax
-		if result == linux.RestartBlock {
-			regs.Rax = unix.SYS_RESTART_SYSCALL
-		}
-	}
-	return &regs
-}
-
-func (t *task) dropInterrupted() {
-	if t.interrupted != nil {
-		t.interrupted.outputs.free()
-		t.interrupted = nil
-	}
-}
-
-func (r *recorder) dropCalls(t *task) {
-	t.dropInterrupted()
-	t.interrupted, t.call = t.call, nil
-	t.dropInterrupted()
-}
-
-// prepareOpaque finds a call's outputs by comparing all memory before and after.
-func (r *recorder) prepareOpaque(t *task, c *call) error {
-	if c.Nr == unix.SYS_IOCTL && isGPU(t.Tid.FdPath(int32(c.Args[0]))) {
-		r.warnOnce("the program was kept from the GPU, whose writes to memory cannot be recorded")
-		return refusal(unix.ENODEV)
-	}
-	name, _, _ := strings.Cut(linux.FormatCall(uint64(c.Nr), c.Args, nil), "(")
-	r.warnOnce("%s request %#x is unknown to reprise, which records the memory that it changes; that is slow",
-		name, uint32(c.Args[linux.Row(uint64(c.Nr)).Mux.Arg]))
-	known := map[linux.Addr]uint64{}
-	_, err := t.space.changedPages(t, known)
-	c.then(func(e *trace.Event) error {
-		pages, err := t.space.changedPages(t, known)
-		e.Ops = pageWrites(e.Ops, pages)
-		return err
-	})
-	return err
 }

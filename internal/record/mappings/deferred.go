@@ -1,0 +1,66 @@
+package mappings
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// settled is how long ago a file must have changed for its times to show the next change.
+const settled = 2 * time.Second
+
+// copied is a version of a file that is in the trace.
+type copied struct {
+	id    trace.FileID
+	inode tracee.Inode
+	name  string
+}
+
+// copies remembers files, so that mapping one again takes no look at it, and perhaps no stop.
+type copies struct {
+	byStamp map[agent.Stamp]copied
+	known   agent.Known
+	// unseen holds the files that a space may have mapped without our knowing yet.
+	unseen map[tracee.Inode]bool
+}
+
+func (c *copies) remember(s *proc.Space, st *unix.Stat_t, id trace.FileID, name string) error {
+	if time.Since(time.Unix(st.Ctim.Unix())) < settled {
+		return nil
+	}
+	if c.byStamp == nil {
+		c.byStamp, c.unseen = map[agent.Stamp]copied{}, map[tracee.Inode]bool{}
+	}
+	stamp := agent.StampOf(st)
+	c.byStamp[stamp], c.unseen[proc.InodeOf(st)] = copied{id, proc.InodeOf(st), name}, true
+	return s.Agent.Know(&c.known, stamp)
+}
+
+// stopDeferring has the agents leave to us the private mappings of a file that is getting an object.
+func (k *Tracker) stopDeferring(st *unix.Stat_t) {
+	if stamp := agent.StampOf(st); k.copies.byStamp[stamp].id != "" {
+		for s := range k.table.Spaces {
+			_ = s.Agent.Know(&k.copies.known, stamp^2) // another stamp takes its slot; fails only for a space that is dying
+		}
+	}
+}
+
+// CompleteDeferred adds to e the effects of a call that the agent made. file is the one that it mapped, if any.
+func (k *Tracker) CompleteDeferred(t *proc.Task, c *proc.Call, file agent.Stamp, e *trace.Event) error {
+	if known, ok := k.copies.byStamp[file]; ok {
+		at := pagesAt(uint64(c.Result), c.Args[1])
+		k.sites.Unmapped(t.Space, at)
+		k.noteMapping(t.Space, known.inode)
+		op := proc.RangeOp(trace.OpMap, at, uint32(c.Args[2]))
+		op.File, op.Offset, op.Name = known.id, c.Args[5], known.name
+		e.Ops = append(e.Ops, op)
+	} else if c.Row == nil || k.roles[c.Row.Role] == nil || k.roles[c.Row.Role](t, c) != nil {
+		return agent.ErrOverwritten
+	}
+	return c.RunEffects(e)
+}

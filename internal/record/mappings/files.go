@@ -1,0 +1,194 @@
+package mappings
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// mappedFile is a file, or a System V segment, that spaces may have mapped.
+type mappedFile struct {
+	inode  tracee.Inode
+	spaces []*proc.Space // that map it, or did: unmapping is noticed only when it matters
+	// object is set once the file can change under its shared mappings.
+	object trace.ObjectID
+	latest linux.Addr // where it was last mapped shared
+	// stale is its stamp when it was mapped for writing. On tmpfs, stores leave its times alone, so a copy with that stamp may be out of date.
+	stale agent.Stamp
+}
+
+// view is one mapping of a file.
+type view struct {
+	space *proc.Space
+	tracee.Mapping
+}
+
+// opened is the file behind a descriptor that is being mapped.
+type opened struct {
+	path   string // in /proc
+	stat   unix.Stat_t
+	shares bool   // the mapping must be of an object
+	views  []view // if it shares
+}
+
+// viewsOf finds the mappings of a file, and forgets the spaces that have none.
+func (k *Tracker) viewsOf(inode tracee.Inode) (views []view) {
+	if k.copies.unseen[inode] {
+		for s := range k.table.Spaces {
+			k.noteMapping(s, inode)
+		}
+	}
+	f := k.files[inode]
+	if f == nil {
+		return nil
+	}
+	f.spaces = slices.DeleteFunc(f.spaces, func(s *proc.Space) bool {
+		before := len(views)
+		maps, _ := s.Mem.Via.Mappings()
+		for _, m := range maps {
+			// Some file systems show another device here than in stat.
+			if m.Inode.Ino == inode.Ino && strings.HasPrefix(m.Name, "/SYSV") == (inode.Dev == sysvDevice) && m.Name != "" {
+				views = append(views, view{s, m})
+			}
+		}
+		return len(views) == before
+	})
+	if !slices.ContainsFunc(views, func(v view) bool { return v.Shared }) {
+		f.object = 0
+	}
+	return views
+}
+
+// noteMapping makes writes to a file that s maps come to the tracer.
+func (k *Tracker) noteMapping(s *proc.Space, inode tracee.Inode) *mappedFile {
+	f := k.files[inode]
+	if f == nil {
+		f = &mappedFile{inode: inode}
+		k.files[inode] = f
+	}
+	if !slices.Contains(f.spaces, s) {
+		f.spaces = append(f.spaces, s)
+	}
+	k.Watch(inode.Ino)
+	return f
+}
+
+// exclude keeps the spaces that have these views still until t's call has ended.
+func exclude(t *proc.Task, views []view) error {
+	spaces := make([]*proc.Space, len(views))
+	for i, v := range views {
+		spaces[i] = v.space
+	}
+	return t.Exclude(spaces...)
+}
+
+func (k *Tracker) prepareFileMapping(t *proc.Task, fd int32, prot uint32, shared bool) (*opened, error) {
+	f := &opened{path: t.Tid.FdPath(fd)}
+	const zeroDevice = 0x105
+	if unix.Stat(f.path, &f.stat) != nil || f.stat.Mode&unix.S_IFMT == unix.S_IFCHR && f.stat.Rdev == zeroDevice {
+		return nil, nil //nolint:nilerr // the kernel refuses a bad descriptor
+	}
+	if !shared && !canFollow(prot) || f.stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return f, nil
+	}
+	if shared && isServiceMemory(f.path) {
+		return nil, proc.Refuse(unix.ENODEV)
+	}
+	var link unix.Stat_t // its mode is the descriptor's
+	known := k.files[proc.InodeOf(&f.stat)]
+	writable := shared && unix.Lstat(f.path, &link) == nil && link.Mode&unix.S_IWUSR != 0
+	if writable {
+		k.stopDeferring(&f.stat)
+	}
+	if known != nil && known.object != 0 && t.Tid.SharesAt(known.latest, f.stat.Ino) {
+		f.shares = true // t has met the other views already, and there may be thousands
+	} else if writable || known != nil && known.object != 0 {
+		f.views = k.viewsOf(proc.InodeOf(&f.stat))
+		f.shares = writable || known.object != 0
+	}
+	if !f.shares {
+		return f, nil
+	}
+	t.Call.Atomic = true // or two that map it at once would not see each other
+	return f, exclude(t, f.views)
+}
+
+// mapFile completes op, a mapping of a file, and adds it to e.
+func (k *Tracker) mapFile(t *proc.Task, e *trace.Event, op trace.Op, file *opened, shared bool) error {
+	op.Name, _ = os.Readlink(file.path)
+	if file.stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		k.warn("the program mapped %s; changes that a device makes there cannot be replayed", op.Name)
+		op.Offset = 0
+		e.Ops = t.Space.Capture(append(e.Ops, op), op.Addr, op.Len)
+		return nil
+	}
+	if shared && k.files[proc.InodeOf(&file.stat)] == nil {
+		k.checkSharers(file, op.Name)
+	}
+	f := k.noteMapping(t.Space, proc.InodeOf(&file.stat))
+	if !shared && !file.shares && f.object != 0 && slices.ContainsFunc(k.viewsOf(f.inode), func(v view) bool { return v.Shared }) ||
+		slices.ContainsFunc(file.views, func(v view) bool { return !v.Shared && !canFollow(v.Prot) }) {
+		k.warnNotFollowed(op.Name)
+	}
+	if !file.shares {
+		return k.mapCopy(t, e, op, file, !shared)
+	}
+	if f.object == 0 {
+		if err := k.makeObject(t, f, file.path, file.views); err != nil {
+			return err
+		}
+	}
+	for _, v := range file.views {
+		k.link(t.Space, v.space)
+	}
+	op.Object, k.spaces[t.Space].sharing = f.object, true
+	if !shared {
+		op.To = trace.MapPrivate
+	} else {
+		f.latest = op.Addr
+	}
+	if time.Since(time.Unix(file.stat.Ctim.Unix())) >= settled { // or no copy is known by its stamp
+		f.stale = agent.StampOf(&file.stat)
+	}
+	e.Ops = append(e.Ops, op)
+	return k.processor.NoteGeneratedCode(t, op.Prot)
+}
+
+// mapCopy completes op with the trace's copy of a file, and adds it to e.
+func (k *Tracker) mapCopy(t *proc.Task, e *trace.Event, op trace.Op, from *opened, private bool) error {
+	stamp, f := agent.StampOf(&from.stat), k.files[proc.InodeOf(&from.stat)]
+	changing := f != nil && (f.object != 0 || f.stale == stamp)
+	op.File = k.copies.byStamp[stamp].id
+	if op.File == "" || changing {
+		file, err := os.Open(from.path)
+		if err != nil {
+			// The program may hold a file that its user can no longer open.
+			op.Offset = 0
+			e.Ops = t.Space.Capture(append(e.Ops, op), op.Addr, op.Len)
+			return nil //nolint:nilerr // the contents stand in for the file
+		}
+		defer file.Close() //nolint:errcheck // read-only
+		if changing {
+			op.File, err = k.out.AddSnapshot(file)
+		} else if op.File, err = k.out.AddFile(file); err == nil {
+			err = k.copies.remember(t.Space, &from.stat, op.File, op.Name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	e.Ops = append(e.Ops, op)
+	if op.Prot&unix.PROT_EXEC == 0 || !private {
+		return nil
+	}
+	return k.sites.Mapped(t, e, op)
+}

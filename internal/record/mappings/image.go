@@ -1,0 +1,87 @@
+package mappings
+
+import (
+	"cmp"
+	"encoding/binary"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// CaptureImage starts to follow t's new space, and adds to e the effects that build what exec made there.
+func (k *Tracker) CaptureImage(t *proc.Task, e *trace.Event, maps []tracee.Mapping) error {
+	s, l := t.Space, &layout{}
+	k.spaces[s] = l
+	stat, err := t.Tid.Stat()
+	if err := cmp.Or(err, s.Agent.WatchAll(&k.watched), s.Agent.KnowAll(&k.copies.known)); err != nil {
+		return err
+	}
+	brk, _ := strconv.ParseUint(stat[47], 10, 64)
+	l.brk = linux.Addr(brk)
+	for _, m := range maps {
+		op := proc.RangeOp(trace.OpMap, m.Range, m.Prot)
+		op.Name = m.Name
+		switch {
+		case m.Name == "[stack]":
+			l.stack = linux.Range{Start: m.End, End: m.End}
+			e.Ops = s.Capture(l.growStack(e.Ops, t.Tid, maps), linux.Addr(t.Regs.Rsp), uint64(m.End)-t.Regs.Rsp)
+			s.Argv = arguments(e.Ops[len(e.Ops)-1])
+		case m.Name == "[vdso]":
+			s.VDSO, err = m.Range, k.sites.ReplaceVDSO(t, e, op)
+		case strings.HasPrefix(m.Name, "[v"): // vvar and vsyscall, which nothing reads now
+		case m.Inode.Ino == 0:
+			e.Ops = append(e.Ops, op)
+		default:
+			err = k.captureSegment(t, e, op, m)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *Tracker) captureSegment(t *proc.Task, e *trace.Event, op trace.Op, m tracee.Mapping) error {
+	s, path, first := t.Space, m.Name, len(e.Ops)
+	if m.Name == s.Exe {
+		path = t.Tid.Path("exe")
+	}
+	var st unix.Stat_t
+	if unix.Stat(path, &st) == nil {
+		k.noteMapping(s, proc.InodeOf(&st))
+	}
+	op.Offset = m.Offset
+	if err := k.mapCopy(t, e, op, &opened{path: path, stat: st}, true); err != nil {
+		return err
+	}
+	if m.Name == s.Exe {
+		s.File = e.Ops[first].File
+		if m.Prot&unix.PROT_EXEC != 0 {
+			s.Text = m.Range
+		}
+	}
+	if m.Prot&unix.PROT_WRITE != 0 { // exec zeroes the start of the bss in the last page
+		e.Ops = s.Capture(e.Ops, m.End-linux.PageSize, linux.PageSize)
+	}
+	return nil
+}
+
+// arguments reads argv from a new program's stack.
+func arguments(stack trace.Op) (argv []string) {
+	le := binary.LittleEndian
+	for i := range le.Uint64(stack.Data) {
+		offset := le.Uint64(stack.Data[8+8*i:]) - uint64(stack.Addr)
+		end := offset
+		for stack.Data[end] != 0 {
+			end++
+		}
+		argv = append(argv, string(stack.Data[offset:end]))
+	}
+	return argv
+}

@@ -1,0 +1,131 @@
+// Package mappings records changes to address spaces: which memory is mapped, what
+// mapped files held, and what happens to memory that several processes can change.
+//
+// Shared memory, and a file that can change under its mappings, becomes an object in the trace.
+// A view is one mapping of such a file.
+package mappings
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/journal"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/processor"
+	"github.com/reprise-dev/reprise/internal/record/sites"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// Tracker follows the mappings of every space.
+type Tracker struct {
+	table     *proc.Table
+	out       *trace.Writer
+	journal   *journal.Journal
+	sites     *sites.Patcher
+	processor *processor.Model
+	warn      func(format string, args ...any)
+
+	roles      proc.Roles
+	spaces     map[*proc.Space]*layout
+	files      map[tracee.Inode]*mappedFile
+	copies     copies
+	watched    agent.Watched
+	lastObject trace.ObjectID
+}
+
+// layout is what we know of one space. A fork inherits it.
+type layout struct {
+	brk         linux.Addr
+	stack       linux.Range
+	sharing     bool // it may map an object
+	wipesOnFork bool
+}
+
+// New returns a tracker that knows no space yet.
+func New(table *proc.Table, out *trace.Writer, j *journal.Journal, patcher *sites.Patcher, model *processor.Model, warn func(string, ...any)) *Tracker {
+	k := &Tracker{table: table, out: out, journal: j, sites: patcher, processor: model, warn: warn,
+		spaces: map[*proc.Space]*layout{}, files: map[tracee.Inode]*mappedFile{}}
+	k.watched.Add(agent.MemoryFiles)
+	k.roles = proc.Roles{
+		linux.RoleMmap:       k.prepareMmap,
+		linux.RoleMunmap:     k.prepareMunmap,
+		linux.RoleMprotect:   k.prepareMprotect,
+		linux.RoleMremap:     k.prepareMremap,
+		linux.RoleMadvise:    k.prepareMadvise,
+		linux.RoleWipeOnFork: k.prepareWipeOnFork,
+		linux.RoleBrk:        k.prepareBrk,
+		linux.RoleStackLimit: k.prepareStackLimit,
+		linux.RoleShmget:     prepareShmget,
+		linux.RoleShmat:      k.prepareShmat,
+		linux.RoleShmdt:      prepareShmdt,
+		linux.RolePoke:       k.preparePoke,
+	}
+	return k
+}
+
+// Roles handles the calls that change mappings, or another process's memory.
+func (k *Tracker) Roles() proc.Roles { return k.roles }
+
+// Watch has every agent leave writes to a file to the recorder.
+func (k *Tracker) Watch(ino uint64) {
+	if k.watched.Add(ino) {
+		for s := range k.table.Spaces {
+			_ = s.Agent.Watch(&k.watched, ino) // fails only for a space that is dying
+		}
+	}
+}
+
+// Fork starts to follow s, the fork of parent in which child lives. If they share memory, it merges their domains.
+func (k *Tracker) Fork(s, parent *proc.Space, child tracee.Tid) {
+	l := *k.spaces[parent]
+	k.spaces[s] = &l
+	for _, f := range k.files {
+		if slices.Contains(f.spaces, parent) {
+			f.spaces = append(f.spaces, s)
+		}
+	}
+	if l.sharing {
+		maps, _ := child.Mappings()
+		l.sharing = k.showsSharing(maps)
+	}
+	if l.sharing {
+		s.Shares = []trace.SpaceID{parent.ID}
+		_ = parent.Domain.Merge(s.Domain) // a death shows up as a stop
+	}
+	// A file may have been mapped elsewhere while the fork was under way.
+	_ = s.Agent.WatchAll(&k.watched)
+}
+
+// Forget drops a space that has ended.
+func (k *Tracker) Forget(s *proc.Space) {
+	delete(k.spaces, s)
+	for inode, f := range k.files {
+		f.spaces = proc.Without(f.spaces, s)
+		if len(f.spaces) == 0 && f.stale == 0 {
+			delete(k.files, inode)
+		}
+	}
+}
+
+// ForgetCopies has each file that is mapped again come to the trace's writer again, which may have dropped it.
+// It also drops the files that nothing maps, of which a service may go through any number.
+func (k *Tracker) ForgetCopies() error {
+	k.copies = copies{}
+	prune, mapped := len(k.files) > 1<<12, map[uint64]bool{}
+	for s := range k.table.Spaces {
+		if err := s.Agent.KnowAll(&k.copies.known); !proc.Tolerable(err) {
+			return err
+		}
+		if prune {
+			mappings, _ := s.Mem.Via.Mappings() // a process that is gone maps nothing
+			for _, m := range mappings {
+				mapped[m.Inode.Ino] = true
+			}
+		}
+	}
+	maps.DeleteFunc(k.files, func(inode tracee.Inode, _ *mappedFile) bool { return prune && !mapped[inode.Ino] })
+	return nil
+}

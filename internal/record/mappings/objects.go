@@ -1,0 +1,117 @@
+package mappings
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+func (k *Tracker) newObject(s *proc.Space, e *trace.Event, op trace.Op) trace.ObjectID {
+	k.lastObject++
+	op.Kind, op.Object, k.spaces[s].sharing = trace.OpObject, k.lastObject, true
+	e.Ops = append(e.Ops, op)
+	return op.Object
+}
+
+// link has replay run two spaces together.
+func (k *Tracker) link(s, other *proc.Space) {
+	k.spaces[s].sharing = true
+	if s != other && !slices.Contains(s.Shares, other.ID) {
+		s.Shares = append(s.Shares, other.ID)
+		k.out.PutSpace(s.Space)
+	}
+}
+
+// makeObject gives a file an object, with its present contents, and moves its views there.
+func (k *Tracker) makeObject(t *proc.Task, f *mappedFile, path string, views []view) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("cannot copy a file that the program has mapped: %w", t.Tid.Check(err))
+	}
+	defer file.Close() //nolint:errcheck // read-only
+	id, err := k.out.AddSnapshot(file)
+	if err != nil {
+		return err
+	}
+	if err := k.journal.Arrive(t); err != nil {
+		return err
+	}
+	var e trace.Event
+	f.object = k.newObject(t.Space, &e, trace.Op{File: id})
+	k.journal.Change(t.Space, e.Ops...)
+	for _, v := range views {
+		if v.Shared || canFollow(v.Prot) {
+			k.link(v.space, t.Space)
+			if err := k.moveView(v, f.object); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// moveView has replay map an object in the place of v.
+func (k *Tracker) moveView(v view, object trace.ObjectID) error {
+	if !v.Shared {
+		ops, err := follow(v.space, object, v.Mapping)
+		k.journal.Change(v.space, ops...)
+		return err
+	}
+	op := proc.RangeOp(trace.OpMap, v.Range, v.Prot)
+	op.Object, op.Offset, op.Name = object, v.Offset, v.Name
+	k.journal.Change(v.space, op)
+	return nil
+}
+
+// A private mapping of a file shows stores to shared ones, except in the pages that
+// it has written. So while a file has an object, replay maps that object privately.
+
+// canFollow rules out code, since replay's probes write to it.
+func canFollow(prot uint32) bool { return prot&unix.PROT_EXEC == 0 }
+
+func (k *Tracker) warnNotFollowed(name string) {
+	k.warn("%s is mapped privately, and for shared writing too; replay will diverge if the first mapping is used after such a write", name)
+}
+
+// follow returns the effects that make m, a private mapping, one of object.
+func follow(s *proc.Space, object trace.ObjectID, m tracee.Mapping) ([]trace.Op, error) {
+	op := proc.RangeOp(trace.OpMap, m.Range, m.Prot)
+	op.Object, op.Offset, op.Name, op.To = object, m.Offset, m.Name, trace.MapPrivate
+	ops := []trace.Op{op}
+	copied, err := s.Mem.Copied(m.Range)
+	for _, part := range copied {
+		ops = s.Capture(ops, part.Start, part.Len())
+	}
+	return ops, proc.IgnoreDeath(err)
+}
+
+// showsSharing reports whether another space could change what one of these mappings holds.
+func (k *Tracker) showsSharing(maps []tracee.Mapping) bool {
+	changing := map[uint64]bool{}
+	for inode, f := range k.files {
+		if f.object != 0 && inode.Dev != sysvDevice {
+			changing[inode.Ino] = true
+		}
+	}
+	return slices.ContainsFunc(maps, func(m tracee.Mapping) bool { return m.Shared || changing[m.Inode.Ino] })
+}
+
+// CaptureShared adds to ops the contents of the shared memory of s, as its thread tid sees them.
+func (k *Tracker) CaptureShared(ops []trace.Op, s *proc.Space, tid tracee.Tid) []trace.Op {
+	if !k.spaces[s].sharing {
+		return ops
+	}
+	maps, _ := tid.Mappings()
+	for _, m := range maps {
+		if m.Shared && m.Prot&unix.PROT_WRITE != 0 {
+			ops = s.Capture(ops, m.Start, m.Len())
+		}
+	}
+	return ops
+}

@@ -1,0 +1,137 @@
+package mappings
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// PrepareWrite sees to a call that changes the file that st describes, which may be mapped. path is empty if the call takes a descriptor.
+func (k *Tracker) PrepareWrite(t *proc.Task, c *proc.Call, path string, st *unix.Stat_t) error {
+	inode, size, fd := proc.InodeOf(st), uint64(st.Size), int32(c.Args[c.Row.Sink.Fd])
+	if c.Row.Sink.Kind <= linux.SinkIovec && st.Size == 0 && st.Mode == unix.S_IFREG|0o600 {
+		if err := k.prepareMemoryFile(t, c, fd); err != nil {
+			return err
+		}
+	}
+	views := k.viewsOf(inode)
+	if len(views) == 0 {
+		return nil
+	}
+	name := cmp.Or(path, t.Tid.FdPath(fd))
+	c.KeepTurn()
+	c.OnSuccess(func(*trace.Event) error {
+		changed := changedBy(t, c, fd, size, name)
+		if changed.Len() == 0 {
+			return nil
+		}
+		return k.updateViews(t, k.files[inode], name, views, changed)
+	})
+	return exclude(t, views)
+}
+
+// changedBy returns the offsets that a successful call may have changed in a file of the given size.
+func changedBy(t *proc.Task, c *proc.Call, fd int32, oldSize uint64, path string) linux.Range {
+	var st unix.Stat_t
+	_ = unix.Stat(path, &st)
+	size, sink := uint64(st.Size), c.Row.Sink
+	switch {
+	case c.Nr == unix.SYS_FTRUNCATE || sink.Kind == linux.SinkPath:
+		return linux.Range{Start: linux.Addr(min(size, oldSize)), End: linux.Addr(max(size, oldSize))}
+	case c.Nr == unix.SYS_FALLOCATE && c.Args[1]&^unix.FALLOC_FL_KEEP_SIZE == 0:
+		return linux.Range{Start: linux.Addr(oldSize), End: linux.Addr(max(size, oldSize))}
+	case sink.Kind >= linux.SinkKernel:
+		return linux.Span(0, max(size, oldSize))
+	}
+	end, flags := t.Tid.FdInfo(fd)
+	if offset := int64(c.Args[sink.Offset]); flags&unix.O_APPEND != 0 {
+		end = size
+	} else if sink.Offset != 0 && offset >= 0 {
+		end = uint64(offset + c.Result)
+	}
+	return linux.Range{Start: linux.Addr(min(end-uint64(c.Result), oldSize)), End: linux.Addr(end)}
+}
+
+// updateViews records what a change to a file did to its mappings.
+func (k *Tracker) updateViews(t *proc.Task, f *mappedFile, path string, views []view, changed linux.Range) error {
+	if err := k.journal.Arrive(t); err != nil {
+		return err
+	}
+	i := slices.IndexFunc(views, func(v view) bool { return v.Shared })
+	if i >= 0 && f.object == 0 {
+		if err := k.makeObject(t, f, path, views); err != nil {
+			return err
+		}
+	} else if i >= 0 {
+		ops, err := copyToObject(f.object, path, changed)
+		if err != nil {
+			return t.Tid.Check(err)
+		}
+		k.journal.Change(views[i].space, ops...)
+	}
+	for _, v := range views {
+		if v.Shared {
+			continue
+		}
+		// The pages that a private mapping has not written follow the file. With no object they
+		// become plain memory in replay, as they may lie past the end of the trace's copy.
+		base := v.Start - linux.Addr(v.Offset)
+		for _, m := range within([]tracee.Mapping{v.Mapping}, linux.Range{Start: base + changed.Start.PageDown(), End: base + changed.End.PageUp()}) {
+			if i >= 0 && canFollow(m.Prot) {
+				k.link(v.space, views[i].space)
+				if err := k.moveView(view{v.space, m}, f.object); err != nil {
+					return err
+				}
+				continue
+			}
+			e := trace.Event{Ops: v.space.Capture(nil, m.Start, m.Len())}
+			if len(e.Ops) > 0 {
+				present := linux.Span(m.Start, uint64(len(e.Ops[0].Data)))
+				e.Ops, m.Start = slices.Insert(e.Ops, 0, proc.RangeOp(trace.OpMap, present, m.Prot)), present.End
+			}
+			if m.Len() > 0 { // past the end of the file, as it is of an empty object
+				op := proc.RangeOp(trace.OpMap, m.Range, m.Prot)
+				op.Object = k.newObject(v.space, &e, trace.Op{})
+				e.Ops = append(e.Ops, op)
+			}
+			k.journal.Change(v.space, e.Ops...)
+		}
+	}
+	return nil
+}
+
+func copyToObject(object trace.ObjectID, path string, changed linux.Range) ([]trace.Op, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read a file that the program has mapped: %w", err)
+	}
+	defer file.Close() //nolint:errcheck // read-only
+	size, err := file.Seek(0, unix.SEEK_END)
+	if err != nil {
+		return nil, err
+	}
+	ops := []trace.Op{
+		{Kind: trace.OpObject, Object: object, Len: uint64(size)},
+		{Kind: trace.OpObjectWrite, Object: object, Offset: uint64(changed.Start), Len: changed.Len()},
+	}
+	for at := int64(changed.Start); ; {
+		if at, err = file.Seek(at, unix.SEEK_DATA); err != nil || at >= int64(changed.End) {
+			return ops, nil //nolint:nilerr // only holes are left
+		}
+		data := make([]byte, min(int64(changed.End)-at, 1<<20))
+		n, _ := file.ReadAt(data, at)
+		if n == 0 {
+			return ops, nil
+		}
+		ops = append(ops, trace.Op{Kind: trace.OpObjectWrite, Object: object, Offset: uint64(at), Data: data[:n]})
+		at += int64(n)
+	}
+}

@@ -1,0 +1,130 @@
+package proc
+
+import (
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// StopSignals are those whose default action is to stop a process.
+var StopSignals = tracee.Signals(unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
+
+// pendingSignals holds the signals that we took from the kernel because their thread was not at a point.
+type pendingSignals struct {
+	list []tracee.Siginfo
+	// A signal that has been given back carries a ticket for its siginfo.
+	tickets map[uint64]tracee.Siginfo
+	ticket  uint64
+
+	// A timer may fire faster than we can deliver its signal, which would keep a thread in its handler for ever.
+	stormSignal unix.Signal
+	stormLength int           // deliveries with nothing run between them
+	masked      tracee.Sigset // blocked by us, until the thread's next point
+}
+
+const longestStorm = 3
+
+// AddPending keeps a signal until ReleaseSignals.
+func (t *Task) AddPending(info tracee.Siginfo) { t.signals.list = append(t.signals.list, info) }
+
+// HasPending reports whether a signal waits for t to reach a point.
+func (t *Task) HasPending() bool { return len(t.signals.list) > 0 }
+
+// CancelPendingStops does to the pending signals what SIGCONT does.
+func (t *Task) CancelPendingStops() {
+	t.signals.list = slices.DeleteFunc(t.signals.list, func(info tracee.Siginfo) bool { return StopSignals.Has(info.Signal()) })
+}
+
+// ReleaseSignals gives the pending signals back to the kernel, which delivers them before t runs another instruction.
+func (t *Task) ReleaseSignals() error {
+	s := &t.signals
+	for _, info := range s.list {
+		if StopSignals.Has(info.Signal()) && t.ContinuePending() {
+			continue
+		}
+		if s.tickets == nil {
+			s.tickets = map[uint64]tracee.Siginfo{}
+		}
+		s.ticket++
+		s.tickets[s.ticket] = info
+		if err := t.Send(t.Process.Tgid, info.Signal(), s.ticket); err != nil {
+			return err
+		}
+	}
+	s.list = nil
+	return t.UnmaskTimers()
+}
+
+// Redeem restores the siginfo of a signal that ReleaseSignals sent.
+func (t *Task) Redeem(info *tracee.Siginfo, ticket uint64) {
+	if original, ours := t.signals.tickets[ticket]; ours {
+		*info = original
+		delete(t.signals.tickets, ticket)
+	}
+}
+
+func statusSet(status []byte, name string) tracee.Sigset {
+	bits, _ := strconv.ParseUint(tracee.Field(status, name), 16, 64)
+	return tracee.Sigset(bits)
+}
+
+// ContinuePending reports whether a SIGCONT has come, which cancels a stop signal that we have yet to deliver.
+func (t *Task) ContinuePending() bool {
+	status, _ := t.Tid.Read("status")
+	return statusSet(status, "ShdPnd").Has(unix.SIGCONT)
+}
+
+// SignalDue reports whether the kernel will deliver a signal before t's next instruction, as after raise.
+func (t *Task) SignalDue() bool {
+	status, _ := t.Tid.Read("status")
+	return (statusSet(status, "SigPnd")|statusSet(status, "ShdPnd"))&^statusSet(status, "SigBlk") != 0
+}
+
+func fromTimer(info *tracee.Siginfo) bool {
+	const timer = -2 // SI_TIMER
+	return (info.Code() == timer || info.Code() == tracee.CodeKernel) && !tracee.Faults.Has(info.Signal())
+}
+
+// CountStorm counts a signal for t, which is at a point, and reports whether t had better run before it takes it.
+func (t *Task) CountStorm(info *tracee.Siginfo) bool {
+	s := &t.signals
+	if info.Signal() != s.stormSignal || s.stormLength > longestStorm || !fromTimer(info) ||
+		t.Previous == nil || t.Previous.Nr != unix.SYS_RT_SIGRETURN {
+		s.stormSignal, s.stormLength = info.Signal(), 0
+	}
+	s.stormLength++
+	return s.stormLength > longestStorm
+}
+
+// InStorm reports whether a timer's signal is being kept from t so that it can make progress.
+func (t *Task) InStorm() bool { return t.signals.masked != 0 && t.signals.stormLength > longestStorm }
+
+// MaskTimer blocks a timer's signal while one is pending. The program cannot tell, since its next call stops first.
+func (t *Task) MaskTimer(info *tracee.Siginfo) error {
+	if !fromTimer(info) {
+		return nil
+	}
+	mask, err := t.Blocked()
+	if err != nil {
+		return err
+	}
+	t.signals.masked |= tracee.Signals(info.Signal())
+	return t.Block(mask | t.signals.masked)
+}
+
+// UnmaskTimers undoes MaskTimer.
+func (t *Task) UnmaskTimers() error {
+	masked := t.signals.masked
+	if masked == 0 {
+		return nil
+	}
+	t.signals.masked = 0
+	mask, err := t.Blocked()
+	if err != nil {
+		return err
+	}
+	return t.Block(mask &^ masked)
+}

@@ -1,0 +1,132 @@
+package proc
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/record/outputs"
+	"github.com/reprise-dev/reprise/internal/record/sched"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// Space is an address space.
+type Space struct {
+	trace.Space
+	Mem     *tracee.Memory
+	Agent   agent.Control
+	Namer   moment.Namer
+	Scratch outputs.Scratch
+	Domain  *Domain
+	Tasks   []*Task
+	// VDSO is where the vDSO is mapped, and Text the executable's own code.
+	VDSO, Text linux.Range
+	// LastRunner is the process whose descriptors the agent knows. A vfork child has its own.
+	LastRunner *Process
+	// AgentMultithreaded is what the agent has been told of its domain.
+	AgentMultithreaded bool
+}
+
+// Capture adds to ops the effect that writes n bytes at a as they are now. It stops at memory that is not there.
+func (s *Space) Capture(ops []trace.Op, a linux.Addr, n uint64) []trace.Op {
+	if data := s.Mem.Peek(a, int(min(n, 1<<46))); len(data) > 0 {
+		ops = append(ops, trace.Op{Kind: trace.OpWrite, Addr: a, Data: data})
+	}
+	return ops
+}
+
+// ChangedPages hashes all writable memory, and attaches the contents of each
+// page whose hash is not the one in known, which it updates.
+func (t *Task) ChangedPages(known map[linux.Addr]uint64) (pages []trace.Page, err error) {
+	list, err := moment.Resident(t.Tid)
+	t.Space.Mem.Pages(list, func(i int, data []byte) {
+		p := trace.Page{Addr: list[i], Hash: moment.Hash(data)}
+		if known[p.Addr] != p.Hash {
+			known[p.Addr], p.Data = p.Hash, append(p.Data, data...)
+		}
+		pages = append(pages, p)
+	})
+	return pages, err
+}
+
+// CaptureChanged adds to ops the effects that write the pages that ChangedPages finds changed.
+func (t *Task) CaptureChanged(ops []trace.Op, known map[linux.Addr]uint64) ([]trace.Op, error) {
+	pages, err := t.ChangedPages(known)
+	for _, p := range pages {
+		if p.Data != nil {
+			ops = append(ops, trace.Op{Kind: trace.OpWrite, Addr: p.Addr, Data: p.Data})
+		}
+	}
+	return ops, err
+}
+
+// RangeOp is an effect on a range of addresses.
+func RangeOp(kind trace.OpKind, r linux.Range, prot uint32) trace.Op {
+	return trace.Op{Kind: kind, Addr: r.Start, Len: r.Len(), Prot: prot}
+}
+
+// InodeOf identifies the file that st describes.
+func InodeOf(st *unix.Stat_t) tracee.Inode { return tracee.Inode{Dev: st.Dev, Ino: st.Ino} }
+
+// Domain is a set of spaces whose tasks can change each other's memory.
+type Domain struct {
+	*sched.Domain[*Task]
+	Spaces []*Space
+	// Effort estimates the time that its events add to a replay from its last snapshot.
+	Effort time.Duration
+}
+
+// Multithreaded reports whether the domain has more than one task.
+func (d *Domain) Multithreaded() bool {
+	return len(d.Spaces) > 1 || len(d.Spaces) == 1 && len(d.Spaces[0].Tasks) > 1
+}
+
+// TellAgents lets the agents know whether blocking would now hold up other threads.
+func (d *Domain) TellAgents() (err error) {
+	for _, s := range d.Spaces {
+		if now := d.Multithreaded(); s.AgentMultithreaded != now {
+			s.AgentMultithreaded = now
+			err = errors.Join(err, s.Agent.SetMultithreaded(now))
+		}
+	}
+	return err
+}
+
+// Merge moves all of other into d.
+func (d *Domain) Merge(other *Domain) error {
+	for _, s := range other.Spaces {
+		s.Domain = d
+	}
+	d.Absorb(other.Domain)
+	d.Spaces, d.Effort, other.Spaces = append(d.Spaces, other.Spaces...), d.Effort+other.Effort, nil
+	return d.TellAgents()
+}
+
+// Exclude keeps the tasks of other spaces from running while t has the turn, by merging their
+// domains into t's. If one of them is running now, t's call must be postponed, and the error says so.
+func (t *Task) Exclude(others ...*Space) error {
+	d := t.Space.Domain
+	for _, s := range others {
+		if s.Domain != d {
+			if err := d.Merge(s.Domain); !Tolerable(err) {
+				return err
+			}
+		}
+	}
+	if len(d.Runners()) > 1 {
+		return ForMerge
+	}
+	return nil
+}
+
+// SharesSpace reports whether another process lives in t's space, as after vfork.
+func (t *Task) SharesSpace() bool { return slices.ContainsFunc(t.Space.Tasks, t.IsForeign) }
+
+// IsForeign reports whether other belongs to another process.
+func (t *Task) IsForeign(other *Task) bool { return other.Process != t.Process }

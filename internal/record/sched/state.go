@@ -1,0 +1,112 @@
+// Package sched decides which thread runs. It touches no process, and reads no clock but the one that it is given.
+//
+// Threads that can change each other's memory form a domain. Only a thread that has its domain's turn may
+// run the program's code. One thread has it, except after a merge, until all but one have reached a point.
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// State says what a task is doing.
+type State uint8
+
+// The states. The last four have the turn.
+const (
+	Detached   State = iota // in no domain: not yet started, between two programs, or dead
+	Ready                   // in the queue for the turn
+	Blocked                 // in a traced system call that may wait for others
+	Postponed               // at the entry to a call that has to wait for another task's
+	JobStopped              // stopped by job control
+	Traced                  // would be ready, but a tracer within the recording has stopped it
+	Stopped                 // in a ptrace stop, which the recorder is handling
+	Running                 // in the program's code, or the agent's
+	Sleeping                // blocked within the agent, where a snapshot has recorded a point for it
+	InKernel                // in a traced system call that will not block
+)
+
+func (s State) String() string {
+	return [...]string{"detached", "ready", "blocked", "postponed", "job-stopped", "traced", "stopped", "running", "sleeping", "in the kernel"}[s]
+}
+
+// successors lists where each state can lead. Besides, a task can die, and become Detached, at any time.
+var successors = [...][]State{
+	Detached:   {Ready, Traced},
+	Ready:      {Stopped, Traced},
+	Blocked:    {Ready, Traced},
+	Postponed:  {Ready, Traced},
+	JobStopped: {Ready, Traced},
+	Traced:     {Ready},
+	Stopped:    {Running, InKernel, Ready, Blocked, Postponed, JobStopped, Traced},
+	Running:    {Stopped, Sleeping},
+	Sleeping:   {Stopped, Running},
+	InKernel:   {Stopped},
+}
+
+// Entity is the scheduler's part of a task, which embeds it.
+type Entity struct {
+	// StopRequested is set while the task is to stop at its next system call. Losing the turn clears it.
+	StopRequested bool
+
+	state    State
+	deadline time.Duration
+	chaos    taskChaos
+}
+
+// Task is a pointer to a struct that embeds Entity.
+type Task interface {
+	comparable
+	entity() *Entity
+}
+
+func (e *Entity) entity() *Entity { return e }
+
+// State says what the task is doing.
+func (e *Entity) State() State { return e.state }
+
+// HasTurn reports whether the task may run the program's code.
+func (e *Entity) HasTurn() bool { return e.state >= Stopped }
+
+// InProgram reports whether the task has been resumed, and will not stop of itself for any known reason.
+func (e *Entity) InProgram() bool { return e.state == Running || e.state == Sleeping }
+
+// Move is the only way in which a task changes state. It refuses a change that
+// must not happen, and Scheduler.Err then reports that.
+func (d *Domain[T]) Move(t T, to State) {
+	e := t.entity()
+	from, hadTurn := e.state, e.HasTurn()
+	switch {
+	case from == to:
+		return
+	case to != Detached && !slices.Contains(successors[from], to):
+		d.scheduler.err = fmt.Errorf("internal error: a thread that was %v cannot become %v", from, to)
+		return
+	case from == Ready && to == Stopped && (len(d.runners) > 0 || d.paused):
+		d.scheduler.err = fmt.Errorf("internal error: a thread took a turn that was not free")
+		return
+	}
+	e.state = to
+	if from == Ready {
+		d.queue = remove(d.queue, t)
+	}
+	if to == Ready {
+		d.queue = append(d.queue, t)
+	}
+	if e.HasTurn() && !hadTurn {
+		d.runners, d.sliceBegan = append(d.runners, t), d.scheduler.now()
+	}
+	if hadTurn && !e.HasTurn() {
+		d.runners, e.StopRequested = remove(d.runners, t), false
+		d.ClearDeadline(t)
+	}
+	if from == Stopped && to == Running {
+		d.limitSlice(t)
+	}
+}
+
+func remove[T comparable](list []T, item T) []T {
+	i := slices.Index(list, item)
+	return slices.Delete(list, i, i+1)
+}

@@ -1,0 +1,171 @@
+// Package seccomp enforces the program's own seccomp filters. In the kernel
+// they would hide calls from the recorder, and forbid those that it injects.
+package seccomp
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/journal"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+var le = binary.LittleEndian
+
+// Sandboxes holds the seccomp state of the tasks that have any.
+type Sandboxes struct {
+	journal *journal.Journal
+	// traced does what SECCOMP_RET_TRACE asks. It returns nil if the call is to go on.
+	traced func(t *proc.Task, data uint32) error
+	tasks  map[*proc.Task]sandbox
+}
+
+type sandbox struct {
+	filters []linux.Filter // shared between tasks, so never changed in place
+	strict  bool
+}
+
+// New returns the state of a recording that has no filter yet.
+func New(j *journal.Journal, traced func(t *proc.Task, data uint32) error) *Sandboxes {
+	return &Sandboxes{j, traced, map[*proc.Task]sandbox{}}
+}
+
+// Roles handles the calls that install filters.
+func (all *Sandboxes) Roles() proc.Roles {
+	return proc.Roles{linux.RoleFilter: all.prepareFilter, linux.RoleStrictMode: all.prepareStrictMode}
+}
+
+// Born gives a new task the filters of its parent.
+func (all *Sandboxes) Born(t, parent *proc.Task) {
+	if s := all.tasks[parent]; s.active() {
+		all.tasks[t] = s
+	}
+}
+
+// Forget drops a task that has ended.
+func (all *Sandboxes) Forget(t *proc.Task) { delete(all.tasks, t) }
+
+var strictCalls = []uint32{unix.SYS_READ, unix.SYS_WRITE, unix.SYS_EXIT, unix.SYS_RT_SIGRETURN}
+
+// judge returns the harshest verdict on a prefix of linux.SeccompData, or false if that depends on the rest.
+func (s sandbox) judge(data []uint32) (verdict uint32, sure bool) {
+	if s.strict && !slices.Contains(strictCalls, data[0]) {
+		return unix.SECCOMP_RET_KILL_THREAD, true
+	}
+	verdict = unix.SECCOMP_RET_ALLOW
+	for _, f := range s.filters {
+		v, sure := f.Run(data)
+		if !sure {
+			return 0, false
+		}
+		if int32(v&unix.SECCOMP_RET_ACTION_FULL) <= int32(verdict&unix.SECCOMP_RET_ACTION_FULL) {
+			verdict = v
+		}
+	}
+	return verdict, true
+}
+
+func (s sandbox) active() bool { return s.strict || len(s.filters) > 0 }
+
+// RestrictAgent has the agent leave to the recorder each call that t's filters might not allow.
+func (all *Sandboxes) RestrictAgent(t *proc.Task) error {
+	s := all.tasks[t]
+	if !s.active() {
+		return nil
+	}
+	return t.Space.Agent.Decline(func(nr uint32) bool {
+		verdict, _ := s.judge([]uint32{nr, unix.AUDIT_ARCH_X86_64})
+		return verdict != unix.SECCOMP_RET_ALLOW
+	})
+}
+
+func (all *Sandboxes) prepareStrictMode(t *proc.Task, c *proc.Call) error {
+	if all.tasks[t].active() || c.Nr == unix.SYS_SECCOMP && c.Args[1]|c.Args[2] != 0 {
+		return proc.Refuse(unix.EINVAL)
+	}
+	all.tasks[t] = sandbox{strict: true}
+	c.Then(func(*trace.Event) error { return all.RestrictAgent(t) })
+	return proc.Answer(0)
+}
+
+// prepareFilter gives the kernel a copy that begins by allowing everything. It still checks the rest.
+func (all *Sandboxes) prepareFilter(t *proc.Task, c *proc.Call) error {
+	const instruction, header = 8, 16 // struct sock_filter, struct sock_fprog
+	flags := c.Args[1]
+	if c.Nr == unix.SYS_PRCTL {
+		if c.Args[1] == unix.SECCOMP_MODE_STRICT {
+			return all.prepareStrictMode(t, c)
+		}
+		flags = 0
+	}
+	if flags&unix.SECCOMP_FILTER_FLAG_NEW_LISTENER != 0 {
+		return proc.Refuse(unix.EINVAL)
+	}
+	program := t.Space.Mem.Peek(linux.Addr(c.Args[2]), header)
+	if len(program) < header {
+		return nil // the kernel refuses it
+	}
+	count := int(le.Uint16(program))
+	code := t.Space.Mem.Peek(linux.Addr(le.Uint64(program[8:])), count*instruction)
+	if count == 0 || count > unix.BPF_MAXINSNS || len(code) < count*instruction {
+		return nil
+	}
+	c.OnSuccess(func(*trace.Event) error {
+		if c.Result != 0 { // the id of a thread that could not be synchronised
+			return nil
+		}
+		all.tasks[t] = sandbox{filters: append(slices.Clip(all.tasks[t].filters), code)}
+		for _, other := range t.Space.Tasks {
+			if flags&unix.SECCOMP_FILTER_FLAG_TSYNC != 0 && other.Process == t.Process {
+				all.tasks[other] = all.tasks[t]
+			}
+		}
+		return all.RestrictAgent(t)
+	})
+	t.Regs.Rdx = uint64(agent.Work)
+	var harmless []byte
+	for _, word := range []uint64{uint64(count + 1), uint64(agent.Work + header), unix.SECCOMP_RET_ALLOW<<32 | unix.BPF_RET} {
+		harmless = le.AppendUint64(harmless, word)
+	}
+	return t.Space.Mem.Write(agent.Work, append(harmless, code...))
+}
+
+// Enforce does to a call what t's filters say. It returns nil if the call, which it may have replaced, is to be made.
+func (all *Sandboxes) Enforce(t *proc.Task, c *proc.Call) error {
+	s := all.tasks[t]
+	if !s.active() || t.InVDSO() {
+		return nil
+	}
+	const mostErrno = 4095
+	verdict, _ := s.judge(linux.SeccompData(c.Nr, c.Entry.PC(), c.Args))
+	action, data := verdict&unix.SECCOMP_RET_ACTION_FULL, verdict&unix.SECCOMP_RET_DATA
+	switch action {
+	case unix.SECCOMP_RET_ALLOW, unix.SECCOMP_RET_LOG:
+		return nil
+	case unix.SECCOMP_RET_ERRNO:
+		return proc.Refuse(unix.Errno(min(data, mostErrno)))
+	case unix.SECCOMP_RET_TRACE:
+		return all.traced(t, data)
+	case unix.SECCOMP_RET_USER_NOTIF:
+		return proc.Refuse(unix.ENOSYS)
+	}
+	if action == unix.SECCOMP_RET_KILL_THREAD && slices.ContainsFunc(t.Space.Tasks, t.IsSibling) {
+		err := all.journal.Arrive(t)
+		c.Nr, c.Row, t.Regs.OrigRax = unix.SYS_EXIT, linux.Row(unix.SYS_EXIT), unix.SYS_EXIT
+		return err
+	}
+	info := tracee.SeccompSignal(c.Nr, c.Entry.PC(), data)
+	if s.strict {
+		le.PutUint32(info[:], uint32(unix.SIGKILL))
+	} else if err := t.Force(unix.SIGSYS, action != unix.SECCOMP_RET_TRAP); err != nil {
+		return err
+	}
+	t.AddPending(info)
+	return proc.Answer(c.Nr)
+}

@@ -1,0 +1,172 @@
+package record
+
+import (
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/sched"
+	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
+)
+
+// giveUpTurn moves t to a state without the turn, from whichever it is in, and lets the next task run.
+func giveUpTurn(t *proc.Task, to sched.State) error {
+	if t.HasTurn() {
+		t.Move(sched.Stopped)
+	}
+	t.Move(to)
+	return t.Space.Domain.Schedule()
+}
+
+// enqueue has a task wait for the turn, once any tracer within the recording lets it.
+func (r *recorder) enqueue(t *proc.Task) error {
+	if r.ptrace.Stops(t) && t.Pending.Kind != tracee.Exiting {
+		return giveUpTurn(t, sched.Traced)
+	}
+	return giveUpTurn(t, sched.Ready)
+}
+
+// takeTurn is called by the scheduler for the task that it has chosen.
+func (r *recorder) takeTurn(t *proc.Task) error {
+	if s := t.Space; s.LastRunner != t.Process { // a vfork child has descriptors of its own
+		s.LastRunner = t.Process
+		if err := s.Agent.ForgetAll(); err != nil {
+			return err
+		}
+	}
+	if stop := t.Pending; stop.Kind != 0 {
+		t.Pending = tracee.Stop{}
+		return r.handle(t, stop)
+	}
+	t.Resumed = tracee.Now()
+	return r.leavePoint(t)
+}
+
+// recordPoint writes the event of a point that t has come to, and goes on from there.
+func (r *recorder) recordPoint(t *proc.Task, e *trace.Event) error {
+	if err := r.journal.Emit(t, e); err != nil {
+		return err
+	}
+	if err := t.Park(&t.Regs); err != nil {
+		return err
+	}
+	return r.proceed(t)
+}
+
+// proceed goes on from a point that the trace has, by switching threads if that is due.
+func (r *recorder) proceed(t *proc.Task) error {
+	if err := endStopRequest(t); err != nil {
+		return err
+	}
+	if err := r.snapshots.ReapForks(t); err != nil {
+		return err
+	}
+	if t.Space.Domain.MayGoOn(t) && !r.ptrace.Stops(t) {
+		return r.leavePoint(t)
+	}
+	return r.enqueue(t)
+}
+
+// leavePoint resumes t from a point that the trace has, unless chaos stalls it or preempts it again at once.
+func (r *recorder) leavePoint(t *proc.Task) error {
+	// Before a second task exists, there is nothing to lose a race to.
+	if !r.Chaos || len(r.table.Tasks) == 1 {
+		return r.resume(t)
+	}
+	d := t.Space.Domain
+	// A split would put off a signal that is due, or disturb the temporary mask on which one waits.
+	stalled, split := d.Disturb(t, func() bool { return d.Multithreaded() && !proc.WasInterrupted(&t.Regs) && !t.SignalDue() })
+	if stalled {
+		return r.enqueue(t)
+	}
+	if t.StopRequested {
+		if err := t.Space.Agent.SetStop(true); err != nil {
+			return err
+		}
+	}
+	if split == nil {
+		return r.resume(t)
+	}
+	past := moment.Accesses{Count: split.Accesses, Within: t.Space.Text, WritesOnly: split.WritesOnly}
+	if split.Libraries {
+		past.Within = linux.Range{End: ^linux.Addr(0)}
+	}
+	return r.stopAtMoment(t, func() (*trace.Moment, error) {
+		began := tracee.Now()
+		m, err := t.Space.Namer.Split(t.Thread, t.Process.Tgid, &t.Regs, past)
+		d.AfterSplit(t, began, err == nil)
+		return m, err
+	})
+}
+
+// resume lets a task that has the turn run, as far as any tracer within the recording allows.
+func (r *recorder) resume(t *proc.Task) error {
+	if err := r.ptrace.LoadDebugRegs(t); err != nil {
+		return err
+	}
+	switch stopped, step := r.ptrace.BeforeResume(t); {
+	case stopped:
+		return r.proceed(t)
+	case step:
+		return r.step(t)
+	}
+	t.Move(sched.Running)
+	return t.Continue(0)
+}
+
+// requestStop has t stop at its next call, and sets the time for interrupting it.
+func requestStop(t *proc.Task) error {
+	t.Space.Domain.RequestStop(t, t.HasPending())
+	return t.Space.Agent.SetStop(true)
+}
+
+// endStopRequest withdraws any request for t to stop, now that it has, and lets its pending signals be delivered.
+func endStopRequest(t *proc.Task) error {
+	t.Space.Domain.ClearDeadline(t)
+	if t.StopRequested {
+		t.StopRequested = false
+		if err := t.Space.Agent.SetStop(false); err != nil {
+			return err
+		}
+	}
+	return t.ReleaseSignals()
+}
+
+// onDeadline acts on a running task whose time slice, or grace period, is over.
+func (r *recorder) onDeadline(t *proc.Task) error {
+	if !t.StopRequested {
+		return requestStop(t)
+	}
+	if asleep, err := r.snapshots.LetSleep(t); asleep {
+		return err
+	}
+	t.Nudged = true
+	t.Space.Domain.SetDeadline(t, sched.InterruptAgain)
+	return t.Interrupt()
+}
+
+// postpone takes the turn from a task at the entry to a call, which is prepared afresh when it next has it.
+func (r *recorder) postpone(t *proc.Task, why proc.Postponement) error {
+	if err := r.journal.Arrive(t); err != nil {
+		return err
+	}
+	if err := endStopRequest(t); err != nil {
+		return err
+	}
+	t.Pending = tracee.Stop{Tid: t.Tid, Kind: tracee.CallEntered}
+	switch why {
+	case proc.ForMerge:
+		t.Space.Domain.Promote(t)
+	case proc.ForStream:
+		return giveUpTurn(t, sched.Postponed)
+	}
+	return r.enqueue(t)
+}
+
+// releaseStreams lets the next writer to stdout or stderr go, now that t has no call in progress.
+func (r *recorder) releaseStreams(t *proc.Task) error {
+	if next := r.streams.Release(t); next != nil {
+		return r.enqueue(next)
+	}
+	return nil
+}
