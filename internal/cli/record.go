@@ -16,6 +16,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/cli/launch"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record"
+	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/signals"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/store"
@@ -74,8 +75,8 @@ func (o *recordOptions) check(cmd *cobra.Command, args []string) error {
 	switch seeded := cmd.Flags().Changed("seed"); {
 	case len(args) == 0:
 		return errors.New("name a program to record")
-	case cmd.Flags().Changed("num-cores") && (o.Cores < 1 || o.Cores > record.MostCores):
-		return fmt.Errorf("--num-cores must be from 1 to %d", record.MostCores)
+	case cmd.Flags().Changed("num-cores") && (o.Cores < 1 || o.Cores > processor.MostCores):
+		return fmt.Errorf("--num-cores must be from 1 to %d", processor.MostCores)
 	case o.keep != "all" && o.keep != "failed":
 		return fmt.Errorf("--keep takes all or failed, not %q", o.keep)
 	case seeded && !o.Chaos:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/record"
 	"github.com/reprise-dev/reprise/internal/record/flight"
+	"github.com/reprise-dev/reprise/internal/record/snapshot"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
@@ -34,7 +35,7 @@ func (o *recordOptions) addWindowFlags(cmd *cobra.Command) {
 	f.IntVar(&w.failures, "keep-failures", 5, "with --last or --max-size, keep this `many` windows of this command's failures")
 	f.Var(&w.totalSize, "total-size", "with --last or --max-size, keep those and the live window within this `size`")
 	f.StringVar(&w.snapshots, "snapshots", "auto", "store snapshots for quick seeking: `auto`, off, or an interval such as 5s")
-	f.Uint64Var(&o.TwinAbove, "twin-above", record.TwinAbove, "")
+	f.Uint64Var(&o.ForkAbove, "twin-above", snapshot.ForkAbove, "")
 	_ = f.MarkHidden("twin-above") // for tests
 }
 
@@ -63,7 +64,7 @@ func (o *recordOptions) checkWindow(cmd *cobra.Command) error {
 	case w.totalSize > 0 && w.totalSize < 2*w.maxSize:
 		return errors.New("--total-size must be at least twice --max-size, to hold one failure beside the live window")
 	}
-	o.Window = &record.Window{Limits: trace.Limits{Last: w.last, Size: int64(w.maxSize)}}
+	o.Window = &flight.Window{Limits: trace.Limits{Last: w.last, Size: int64(w.maxSize)}}
 	return nil
 }
 

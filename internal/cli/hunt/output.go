@@ -6,7 +6,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/reprise-dev/reprise/internal/record"
+	"github.com/reprise-dev/reprise/internal/record/processor"
 )
 
 // tailSize is how much of a run's output is kept to show.
@@ -22,7 +22,7 @@ func splitOutput(f *os.File) (program io.Reader, warnings []string) {
 		if len(line) == 0 {
 			return io.MultiReader(append(parts, io.NewSectionReader(f, start, end-start))...), warnings
 		}
-		if at := bytes.Index(line, []byte(prefix+record.Unportable)); at >= 0 {
+		if at := bytes.Index(line, []byte(prefix+processor.Unportable)); at >= 0 {
 			warnings = append(warnings, string(bytes.TrimSpace(line[at+len(prefix):])))
 			parts, start = append(parts, io.NewSectionReader(f, start, end+int64(at)-start)), end+int64(len(line))
 		}
