@@ -57,7 +57,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 	}
 	t.NoteExec()
 	r.processor.Unpin(t)
-	if err = r.beginProgram(t, old); errors.Is(err, Err32Bit) || errors.Is(err, unix.EACCES) {
+	if err = r.beginProgram(t, old); errors.Is(err, Err32Bit) || errors.Is(err, unix.EACCES) && !tracee.Gone(err) {
 		exe, _ := os.Readlink(pid.Path("exe"))
 		r.Warn(fmt.Sprintf("ended process %d %s: %v", pid, exe, err))
 		t.Process.Kill()

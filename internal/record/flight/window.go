@@ -12,8 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/snapshot"
@@ -202,7 +200,7 @@ func (f *Recorder) NoteEnd(p *proc.Process) {
 	if p.Survivor || !trace.Alarming(p.Status) || f.crash != "" {
 		return
 	}
-	f.crash = fmt.Sprintf("process %d (%s) died of %s", p.Tgid, strings.Join(p.Argv, " "), linux.SignalName(int(unix.WaitStatus(p.Status).Signal())))
+	f.crash = fmt.Sprintf("process %d (%s) %s", p.Tgid, strings.Join(p.Argv, " "), linux.FormatStatus(p.Status, linux.DiedOf))
 	f.crashDue, f.unpreserve = max(f.crashDue, tracee.Now()+crashDelay), f.Out.Preserve()
 	f.unsaved.Add(1)
 }

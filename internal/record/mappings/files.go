@@ -179,7 +179,10 @@ func (k *Tracker) mapCopy(t *proc.Task, e *trace.Event, op trace.Op, from *opene
 		defer file.Close() //nolint:errcheck // read-only
 		if changing {
 			op.File, err = k.out.AddSnapshot(file)
-		} else if op.File, err = k.out.AddFile(file); err == nil {
+		} else {
+			op.File, err = k.out.AddFile(file)
+		}
+		if err == nil && !changing {
 			err = k.copies.remember(t.Space, &from.stat, op.File, op.Name)
 		}
 		if err != nil {
