@@ -23,7 +23,7 @@ var Code []byte
 const (
 	Base linux.Addr = 0x70000000
 
-	tables  = Base + 0x5000
+	tables  = Base + 0x7000
 	known   = Base + 0xb000
 	watched = Base + 0xc000
 	fds     = Base + 0xe000

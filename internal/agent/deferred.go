@@ -82,7 +82,7 @@ var canDefer = sync.OnceValue(func() bool {
 // Stamp stands for one version of one file.
 type Stamp uint64
 
-// StampOf is stamp in c/agent.c.
+// StampOf is stamp in c/record.c.
 func StampOf(st *unix.Stat_t) (h Stamp) {
 	for _, v := range []int64{int64(st.Dev), int64(st.Ino), st.Size, st.Mtim.Sec, st.Mtim.Nsec, st.Ctim.Sec, st.Ctim.Nsec} {
 		h = Stamp(bits.RotateLeft64(uint64(h)^uint64(v), 29) * 0x9e3779b97f4a7c15)

@@ -11,7 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-// rule is struct rule in c/agent.c.
+// rule is struct rule in c/record.c.
 type rule [40]byte
 
 // Tables is the part of the system call table that the agent needs, and the answers to cpuid.
@@ -26,7 +26,7 @@ type Limits struct {
 // offIndex locates the rule numbers in struct tables.
 const offIndex = 24
 
-// NewTables lays out struct tables of c/agent.c.
+// NewTables lays out struct tables of c/record.c.
 func NewTables(leaves []trace.Leaf, limits Limits) Tables {
 	rules := []rule{{}}
 	numbers := map[rule]int{{}: 0}

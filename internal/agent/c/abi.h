@@ -2,8 +2,8 @@
  * traces hold the agent's code, so what replay uses must never move. */
 #define BASE 0x70000000
 #define END (BASE + 0x8000000)
-#define STACK_TOP (BASE + 0x5000)
-#define TABLES (BASE + 0x5000)
+#define STACK_TOP (BASE + 0x7000)
+#define TABLES (BASE + 0x7000)
 #define KNOWN (BASE + 0xb000)
 #define WATCHED (BASE + 0xc000)
 #define FDS (BASE + 0xe000)

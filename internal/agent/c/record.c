@@ -1,0 +1,322 @@
+/* Makes calls for the program, and appends their records to the buffer. */
+#include "agent.h"
+
+/* These follow linux.OutKind and linux.Block. */
+enum { FIXED, RESULT, COUNTED, SIZED };
+enum { NEVER, ALWAYS, RARELY, READ, WRITE, EPOLL, POLL };
+
+struct out {
+	u8 kind, arg, len, always;
+	u32 size;
+};
+
+struct rule {
+	u8 fast, block, timeout, nargs;
+	signed char sink, frees; /* arguments that hold descriptors, or -1 */
+	u8 strings, nout;
+	struct out out[3];
+	u8 mux_arg, ncases;
+	u16 first_case;
+	u32 mux_mask;
+};
+
+struct mux_case {
+	u32 value, rule;
+};
+
+struct leaf {
+	u32 leaf, subleaf;
+	u64 ab, cd;
+};
+
+/* Offsets are from TABLES. */
+struct tables {
+	u32 rules, cases, leaves, nleaves, longest_file_read, reads_bases;
+	u16 index[512];
+};
+
+#define tables ((const struct tables *)TABLES)
+#define table(type, field) ((const struct type *)((u64)TABLES + tables->field))
+#define fds ((u32 *)FDS)
+#define watched ((volatile u8 *)WATCHED)
+
+enum { DEFERRED = 2, MAP_ANONYMOUS = 0x20, SYS_MMAP = 9 };
+enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_CLOCK_GETTIME = 228, SYS_FSTATAT = 262 };
+enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
+enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
+
+static struct record *begin(u16 nr, const u64 *args, u8 nargs)
+{
+	struct record *r = next_record();
+	r->nr = nr;
+	r->nargs = nargs;
+	r->nparts = 0;
+	r->size = sizeof *r + 8 * nargs;
+	copy(r->args, args, 8 * nargs);
+	return r;
+}
+
+static void add_part(struct record *r, u64 addr, u64 len, u32 is_string)
+{
+	struct part *p = (struct part *)((u8 *)r + r->size);
+	*p = (struct part){addr, len, is_string};
+	if (len & 7)
+		((u64 *)(p + 1))[len / 8] = 0;
+	copy(p + 1, (void *)addr, len);
+	r->size += sizeof *p + padded(len);
+	r->nparts++;
+}
+
+/* The tracer may read the buffer at any time, so the length moves last. */
+static struct record *commit(struct record *r, long result)
+{
+	r->result = result;
+	__asm__ volatile("" : : : "memory");
+	control->used += r->size;
+	/* Emptying the buffer takes one stop after this call, and two if the next is declined. */
+	if (control->used > BUFFER_SIZE - NEARLY_FULL)
+		control->stop = 1;
+	return r;
+}
+
+/* /proc/pid/mem is known by its mode, its size and its block size. */
+static u16 watch_bit(const u64 *stat)
+{
+	return (u32)stat[3] == 0100600 && !stat[6] && stat[7] == 1024 ? 1 : stat[1] % 65535 + 1;
+}
+
+/* Returns whether a descriptor can block, and the bit of WATCHED for its file. */
+static u32 classify(u32 fd)
+{
+	if (fd < NUM_FDS && fds[fd])
+		return fds[fd];
+	u64 st[18];
+	if (own_call(SYS_FSTAT, fd, (u64)st, 0))
+		return FD_PROMPT;
+	u32 type = st[3] >> 12 & 15, major = st[5] >> 8 & 0xfff;
+	int prompt = type == 8 || type == 4 || (type == 2 && major == 1);
+	u32 class = (prompt ? FD_PROMPT : FD_SLOW) | watch_bit(st);
+	if (fd < NUM_FDS)
+		fds[fd] = class;
+	return class;
+}
+
+/* Returns the bit of WATCHED for the file that a call changes; bit 0 is never set. */
+static u16 sink_bit(const struct rule *rule, const u64 *args)
+{
+	if (!(rule->strings >> rule->sink & 1))
+		return classify(args[rule->sink]);
+	u64 st[18];
+	return own_call(SYS_FSTATAT, rule->sink ? args[0] : (u64)AT_FDCWD, args[rule->sink], (u64)st) ? 0 : watch_bit(st);
+}
+
+/* A wrong guess costs time only: the tracer interrupts a call that blocks. */
+static int is_ready(u32 fd, int events, int whole)
+{
+	if (classify(fd) & FD_PROMPT || own_call(SYS_FCNTL, fd, F_GETFL, 0) & O_NONBLOCK)
+		return 1;
+	int poll[2] = {fd, events};
+	return whole && own_call(SYS_POLL, (u64)poll, 1, 0) == 1;
+}
+
+/* Polls a copy of the list, since a call that is declined must have written nothing. */
+static int any_is_ready(u64 list, u32 count)
+{
+	u64 polls[64];
+	if (count > sizeof polls / sizeof *polls)
+		return 0;
+	copy(polls, (void *)list, count * sizeof *polls);
+	return own_call(SYS_POLL, (u64)polls, count, 0) > 0;
+}
+
+static int would_wait(const struct rule *rule, const u64 *args)
+{
+	switch (rule->block) {
+	case ALWAYS:
+		return 1;
+	case READ:
+		return !is_ready(args[0], POLLIN, 1);
+	case WRITE:
+		return !is_ready(args[rule->sink], POLLOUT, args[2] <= PIPE_BUF);
+	case POLL:
+		return (int)args[rule->timeout] != 0 && !any_is_ready(args[0], args[1]);
+	}
+	return 0;
+}
+
+static const struct rule *find_rule(u64 nr, const u64 *args)
+{
+	if (nr >= 512)
+		return 0;
+	const struct rule *rule = table(rule, rules) + tables->index[nr];
+	const struct mux_case *c = table(mux_case, cases) + rule->first_case;
+	for (int i = 0; i < rule->ncases; i++)
+		if (c[i].value == (args[rule->mux_arg] & rule->mux_mask)) {
+			rule = table(rule, rules) + c[i].rule;
+			break;
+		}
+	return rule->fast ? rule : 0;
+}
+
+/* Returns the most that an output can hold. A bad pointer must fault here,
+ * before the call, where the tracer can still decline it for us. */
+static u64 bound(const struct out *o, const u64 *args)
+{
+	u64 p = args[o->arg], n = o->size;
+	if (!p)
+		return 0;
+	if (o->kind == SIZED)
+		n = args[o->len] ? *(u32 *)args[o->len] : 0;
+	else if (o->kind != FIXED)
+		n = args[o->len] > BUFFER_SIZE ? BUFFER_SIZE : n * args[o->len];
+	if (o->kind != RESULT && n < BUFFER_SIZE)
+		for (u64 at = p; at < p + n; at = (at | 4095) + 1)
+			(void)*(volatile u8 *)at;
+	return n;
+}
+
+static void add_output(struct record *r, const struct out *o, const u64 *args, u64 n, long result)
+{
+	if (!args[o->arg] || (result < 0 && !o->always))
+		return;
+	if (o->kind == RESULT && result >= 0 && (u64)result * o->size < n)
+		n = result * o->size;
+	if (o->kind == SIZED && args[o->len]) {
+		add_part(r, args[o->len], 4, 0);
+		if (*(u32 *)args[o->len] < n)
+			n = *(u32 *)args[o->len];
+	}
+	if (n)
+		add_part(r, args[o->arg], n, 0);
+}
+
+/* Returns what stands for this version of a file if the trace has a copy of it, or else 0. */
+static u64 stamp(u32 fd)
+{
+	static const u8 fields[] = {0, 1, 6, 11, 12, 13, 14}; /* device, inode, size, mtime, ctime */
+	u64 st[18], h = 0;
+	if (own_call(SYS_FSTAT, fd, (u64)st, 0))
+		return 0;
+	for (u32 i = 0; i < sizeof fields; i++) {
+		h ^= st[fields[i]];
+		h = (h << 29 | h >> 35) * 0x9e3779b97f4a7c15;
+	}
+	h |= 1;
+	return ((volatile u64 *)KNOWN)[h >> 55] == h ? h : 0;
+}
+
+static void read_bases(u64 *bases) { __asm__ volatile("rdfsbase %0; rdgsbase %1" : "=r"(bases[0]), "=r"(bases[1])); }
+
+/* Makes a call that changes the address space, for the tracer to record later; see deferred.go. */
+static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
+{
+	if (control->clock[0]) /* it could bring back an rdtsc */
+		return 0;
+	for (int i = 0; i < rule->nout; i++)
+		if (args[rule->out[i].arg] & rule->out[i].size)
+			return 0;
+	u64 extra[4] = {control->site};
+	if (control->used + MAX_HEADERS > BUFFER_SIZE || (rule->nargs > 1 && args[0] && args[0] < END && args[0] + args[1] > BASE))
+		return 0;
+	if (nr == SYS_MMAP && !(args[3] & MAP_ANONYMOUS) && !(extra[3] = stamp(args[4])))
+		return 0;
+	long result = call_unless_stopped(nr, args);
+	if (result < 0) /* the tracer repeats it, and sees how far it got */
+		return 0;
+	read_bases(extra + 1);
+	struct record *r = begin(KIND_DEFERRED, &control->frame.rax, sizeof control->frame / 8);
+	copy(r->args + r->nargs, extra, sizeof extra);
+	r->size += sizeof extra;
+	return commit(r, result);
+}
+
+/* Returns whether the vDSO has done the work of this call. */
+static int read_clock(u64 nr, const u64 *args)
+{
+	return (nr == SYS_CLOCK_GETTIME || nr == SYS_GETTIMEOFDAY) && control->clock[0] &&
+	       !control->clock[nr == SYS_GETTIMEOFDAY](args[0], args[1]);
+}
+
+/* Lets the tracer see where the program stands without interrupting the call; see Waiting. */
+static long call_that_can_block(u64 nr, const u64 *args)
+{
+	if (tables->reads_bases)
+		read_bases(control->bases);
+	__asm__ volatile("" : : : "memory");
+	control->waiting = 1;
+	long result = call_unless_stopped(nr, args);
+	control->waiting = 0;
+	return result;
+}
+
+struct record *record_syscall(u64 nr, const u64 *args)
+{
+	const struct rule *rule = find_rule(nr, args);
+	if (!rule)
+		return 0;
+	if (rule->fast == DEFERRED)
+		return defer(rule, nr, args);
+	if (rule->sink >= 0) {
+		u16 bit = sink_bit(rule, args);
+		if (watched[bit / 8] >> bit % 8 & 1)
+			return 0;
+	}
+	u64 live[6], most[3], room = MAX_HEADERS;
+	copy(live, args, sizeof live);
+	int only_peek = 0;
+	if (control->multithreaded) {
+		if (would_wait(rule, args))
+			return 0;
+		if (rule->block == EPOLL && (int)args[rule->timeout]) {
+			live[rule->timeout] = 0;
+			only_peek = 1;
+		}
+	}
+	for (int i = 0; i < rule->nout; i++)
+		room += most[i] = bound(&rule->out[i], args);
+	if (control->used + room > BUFFER_SIZE)
+		return 0;
+	if (rule->block == READ && rule->nout && most[0] > tables->longest_file_read && classify(args[0]) & FD_PROMPT)
+		return 0;
+
+	struct record *r = begin(nr, args, rule->nargs);
+	for (int i = 0; rule->strings >> i; i++)
+		if (rule->strings >> i & 1) {
+			const volatile char *s = (const char *)args[i];
+			u64 n = 0;
+			while (s && n < MAX_STRING && s[n])
+				n++;
+			add_part(r, args[i], n, 1);
+		}
+	if (rule->frees >= 0 && (u32)args[rule->frees] < NUM_FDS)
+		fds[(u32)args[rule->frees]] = 0;
+	long result = 0;
+	if (rule->block != NEVER)
+		result = call_that_can_block(nr, live);
+	else if (!read_clock(nr, args))
+		result = call_unless_stopped(nr, live);
+	/* After EFAULT the tracer repeats the call, and sees how far the kernel wrote. */
+	if (result == ABANDONED || (result == -EFAULT && rule->nout) || (only_peek && !result))
+		return 0;
+	for (int i = 0; i < rule->nout; i++)
+		add_output(r, &rule->out[i], args, most[i], result);
+	return commit(r, result);
+}
+
+struct record *record_instruction(u16 kind, u64 *args)
+{
+	if (control->used + MAX_HEADERS > BUFFER_SIZE)
+		return 0;
+	if (kind != KIND_CPUID) {
+		u64 now[2];
+		own_call(SYS_CLOCK_GETTIME, 1, (u64)now, 0);
+		return commit(begin(kind, args, 0), now[0] * 1000000000 + now[1]);
+	}
+	const struct leaf *l = table(leaf, leaves);
+	for (u32 i = 0; i < tables->nleaves; i++)
+		if (l[i].leaf == args[0] && (l[i].subleaf == args[1] || l[i].subleaf == ~0u)) {
+			args[2] = l[i].cd;
+			return commit(begin(kind, args, 3), l[i].ab);
+		}
+	return 0;
+}
