@@ -80,11 +80,16 @@ func (s *service) awaitSnapshots(n int) {
 	s.until("more snapshots were taken", func() bool { return count() >= n })
 }
 
+// awaitLossOfStart waits until the window has dropped all that has been recorded so far, in however many segments.
 func (s *service) awaitLossOfStart() {
 	s.t.Helper()
-	s.until("the first segment was dropped", func() bool {
-		_, err := os.Stat(s.dir + "/events-0")
-		return err != nil
+	segments := func() []string {
+		names, _ := filepath.Glob(s.dir + "/events-*")
+		return names
+	}
+	early := segments()
+	s.until("the first segments were dropped", func() bool {
+		return !slices.ContainsFunc(segments(), func(name string) bool { return slices.Contains(early, name) })
 	})
 }
 
@@ -122,6 +127,7 @@ func TestLastDropsThePast(t *testing.T) {
 	t.Parallel()
 	box := testkit.New(t)
 	s := start(t, box, "--last", "300ms")
+	s.do("noise", 0) // the first line can be read before its event is written, but not after the second
 	s.awaitLossOfStart()
 	recorded := s.end("spoil 0 use", 1)
 	expect(t, recorded.Stderr, "^reprise: the window is kept in "+s.dir+"\n$")
