@@ -1,6 +1,7 @@
 package outputs
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/agent"
@@ -10,23 +11,40 @@ import (
 
 // Scratch hands out the scratch memory of one address space.
 type Scratch struct {
-	Mem  *tracee.Memory
-	used []linux.Range // by address
+	Mem *tracee.Memory
+	// Thousands of blocked threads may each hold a piece, so it is the gaps that are searched.
+	free []linux.Range             // by address
+	ends map[linux.Addr]linux.Addr // of the pieces in use
 }
 
 func (s *Scratch) take(n uint64) (linux.Addr, bool) {
-	// Whole pages keep the alignment that O_DIRECT needs.
-	size, at, i := linux.Addr(n).PageUp(), agent.Scratch, 0
-	for ; i < len(s.used) && s.used[i].Start-at < size; i++ {
-		at = s.used[i].End
+	if s.ends == nil {
+		s.free, s.ends = []linux.Range{{Start: agent.Scratch, End: agent.End}}, map[linux.Addr]linux.Addr{}
 	}
-	if agent.End-at < size {
+	// Whole pages keep the alignment that O_DIRECT needs.
+	size := max(linux.Addr(n).PageUp(), linux.PageSize)
+	i := slices.IndexFunc(s.free, func(gap linux.Range) bool { return gap.Len() >= max(n, uint64(size)) })
+	if i < 0 {
 		return 0, false
 	}
-	s.used = slices.Insert(s.used, i, linux.Range{Start: at, End: at + size})
+	at := s.free[i].Start
+	s.free[i].Start, s.ends[at] = at+size, at+size
+	if s.free[i].Len() == 0 {
+		s.free = slices.Delete(s.free, i, i+1)
+	}
 	return at, true
 }
 
 func (s *Scratch) release(at linux.Addr) {
-	s.used = slices.DeleteFunc(s.used, func(r linux.Range) bool { return r.Start == at })
+	gap := linux.Range{Start: at, End: s.ends[at]}
+	delete(s.ends, at)
+	from, _ := slices.BinarySearchFunc(s.free, at, func(r linux.Range, at linux.Addr) int { return cmp.Compare(r.Start, at) })
+	to := from
+	if to < len(s.free) && s.free[to].Start == gap.End {
+		gap.End, to = s.free[to].End, to+1
+	}
+	if from > 0 && s.free[from-1].End == gap.Start {
+		gap.Start, from = s.free[from-1].Start, from-1
+	}
+	s.free = slices.Replace(s.free, from, to, gap)
 }

@@ -5,8 +5,8 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
-	"sort"
 
+	"github.com/tidwall/btree"
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -17,8 +17,8 @@ import (
 // Atlas follows the effects of a space's events, and so knows its layout as replay
 // has it. The kernel's list would not do: it cannot say which copy of a file is mapped.
 type Atlas struct {
-	regions []region   // by address
-	patches []trace.Op // shared with forks, and including some that are gone
+	regions btree.Map[linux.Addr, region] // by their ends
+	patches []trace.Op                    // shared with forks, and including some that are gone
 }
 
 type region struct {
@@ -65,21 +65,23 @@ func (g *region) continues(before *region) bool {
 }
 
 // Fork returns the atlas of a fork.
-func (a *Atlas) Fork() Atlas { return Atlas{slices.Clone(a.regions), slices.Clip(a.patches)} }
+func (a *Atlas) Fork() Atlas { return Atlas{*a.regions.Copy(), slices.Clip(a.patches)} }
 
-// overlapping returns the bounds of the regions that overlap r.
-func (a *Atlas) overlapping(r linux.Range) (from, to int) {
-	from = sort.Search(len(a.regions), func(i int) bool { return a.regions[i].End > r.Start })
-	for to = from; to < len(a.regions) && a.regions[to].Start < r.End; {
-		to++
-	}
-	return from, to
+// appendOverlapping adds to list the regions that overlap r, in order.
+func (a *Atlas) appendOverlapping(list []region, r linux.Range) []region {
+	a.regions.Ascend(r.Start+1, func(_ linux.Addr, g region) bool {
+		if g.Start < r.End {
+			list = append(list, g)
+		}
+		return g.End < r.End
+	})
+	return list
 }
 
-func (a *Atlas) parts(r linux.Range) (parts []region) {
-	from, to := a.overlapping(r)
-	for _, g := range a.regions[from:to] {
-		parts = append(parts, g.within(r))
+func (a *Atlas) parts(r linux.Range) []region {
+	parts := a.appendOverlapping(nil, r)
+	for i, g := range parts {
+		parts[i] = g.within(r)
 	}
 	return parts
 }
@@ -90,9 +92,8 @@ func (a *Atlas) replace(r linux.Range, regions ...region) {
 		return
 	}
 	// The neighbours are taken out too, so that they can be joined to what is new.
-	from, to := a.overlapping(linux.Range{Start: max(r.Start, 1) - 1, End: r.End + 1})
-	var room [4]region
-	list := room[:0]
+	old := a.appendOverlapping(make([]region, 0, 4), linux.Range{Start: max(r.Start, 1) - 1, End: r.End + 1})
+	list := make([]region, 0, 4)
 	add := func(g region) {
 		if last := len(list) - 1; last >= 0 && g.continues(&list[last]) {
 			list[last].End = g.End
@@ -100,16 +101,21 @@ func (a *Atlas) replace(r linux.Range, regions ...region) {
 			list = append(list, g)
 		}
 	}
-	if from < to && a.regions[from].Start < r.Start {
-		add(a.regions[from].within(linux.Range{End: r.Start}))
+	if len(old) > 0 && old[0].Start < r.Start {
+		add(old[0].within(linux.Range{End: r.Start}))
 	}
 	for _, g := range regions {
 		add(g)
 	}
-	if from < to && a.regions[to-1].End > r.End {
-		add(a.regions[to-1].within(linux.Range{Start: r.End, End: ^linux.Addr(0)}))
+	if last := len(old) - 1; last >= 0 && old[last].End > r.End {
+		add(old[last].within(linux.Range{Start: r.End, End: ^linux.Addr(0)}))
 	}
-	a.regions = slices.Replace(a.regions, from, to, list...)
+	for _, g := range old {
+		a.regions.Delete(g.End)
+	}
+	for _, g := range list {
+		a.regions.Set(g.End, g)
+	}
 }
 
 // Apply notes an effect, and returns the addresses that it maps.
@@ -168,9 +174,9 @@ func (a *Atlas) livePatches(mem *tracee.Memory) []trace.Op {
 
 // SharedSize is how much shared memory the space maps.
 func (a *Atlas) SharedSize(objects Objects) (size uint64) {
-	for i := range a.regions {
-		if o := objects[a.regions[i].object]; o != nil {
-			size += o.clip(a.regions[i].offsets()).Len()
+	for _, g := range a.regions.Scan {
+		if o := objects[g.object]; o != nil {
+			size += o.clip(g.offsets()).Len()
 		}
 	}
 	return size

@@ -71,8 +71,8 @@ func randomOp(r *rand.Rand, a *Atlas) *trace.Op {
 		op.Kind, op.Prot = trace.OpUnmap, 0
 	case choice == 3:
 		op.Kind = trace.OpProtect
-	case choice == 4 && len(a.regions) > 0:
-		g := a.regions[r.IntN(len(a.regions))]
+	case choice == 4 && a.regions.Len() > 0:
+		_, g, _ := a.regions.GetAt(r.IntN(a.regions.Len()))
 		skip := r.Uint64N(g.Len()/page) * page
 		op = &trace.Op{Kind: trace.OpRemap, Addr: g.Start + linux.Addr(skip), Len: min(size(), g.Len()-skip), To: address(), Offset: size()}
 		if r.IntN(4) == 0 {
@@ -85,7 +85,7 @@ func randomOp(r *rand.Rand, a *Atlas) *trace.Op {
 // restored is the layout that a snapshot's ops would build.
 func restored(a *Atlas) pageTable {
 	m := pageTable{}
-	for _, g := range a.regions {
+	for _, g := range a.regions.Scan {
 		op := g.op()
 		m.apply(&op)
 	}
@@ -105,9 +105,10 @@ func TestAtlasAgreesWithAPageTable(t *testing.T) {
 			if !maps.Equal(restored(&fork), before) {
 				t.Fatalf("seed %d: %+v changed a fork", seed, op)
 			}
-			for i, g := range atlas.regions {
-				if g.Start >= g.End || i > 0 && (atlas.regions[i-1].End > g.Start || g.continues(&atlas.regions[i-1])) {
-					t.Fatalf("seed %d: after %+v, region %d is empty, out of order or not merged: %+v", seed, op, i, atlas.regions)
+			regions := atlas.regions.Values()
+			for i, g := range regions {
+				if g.Start >= g.End || i > 0 && (regions[i-1].End > g.Start || g.continues(&regions[i-1])) {
+					t.Fatalf("seed %d: after %+v, region %d is empty, out of order or not merged: %+v", seed, op, i, regions)
 				}
 			}
 		}

@@ -36,7 +36,7 @@ func NewJob(out *trace.SnapshotWriter, at time.Duration, others []trace.SpaceID)
 
 // Add completes an image that has its threads. Spaces are read in the order in which they are added.
 func (j *Job) Add(image trace.Image, atlas *Atlas, mem *tracee.Memory) *Source {
-	s := &Source{image: image, regions: slices.Clone(atlas.regions), via: mem.Via}
+	s := &Source{image: image, regions: atlas.regions.Values(), via: mem.Via}
 	for i := range s.regions {
 		g := &s.regions[i]
 		if g.file != "" && !j.out.Keep(g.file) {

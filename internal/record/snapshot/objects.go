@@ -54,8 +54,7 @@ func isZero(data []byte) bool { return bytes.Equal(data, zeroPage[:len(data)]) }
 
 // Refill adds to ops the contents of whatever in r, which was just mapped, the last snapshot lacks.
 func (all Objects) Refill(ops []trace.Op, a *Atlas, r linux.Range, mem *tracee.Memory) []trace.Op {
-	from, to := a.overlapping(r)
-	for _, g := range a.regions[from:to] {
+	for _, g := range a.appendOverlapping(make([]region, 0, 4), r) {
 		o := all[g.object]
 		if o == nil {
 			continue
@@ -77,8 +76,8 @@ func (all Objects) Refill(ops []trace.Op, a *Atlas, r linux.Range, mem *tracee.M
 func (all Objects) Prune(atlases []*Atlas) {
 	mapped := map[trace.ObjectID]bool{}
 	for _, a := range atlases {
-		for i := range a.regions {
-			mapped[a.regions[i].object] = true
+		for _, g := range a.regions.Scan {
+			mapped[g.object] = true
 		}
 	}
 	for id := range all {

@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -142,7 +141,10 @@ func (s *Source) readPrivate(b *batcher, following bool) error {
 			return err
 		}
 	}
-	atlas := Atlas{regions: slices.Clone(s.regions)}
+	var atlas Atlas
+	for _, g := range s.regions {
+		atlas.regions.Load(g.End, g)
+	}
 	stubs := linux.Range{Start: agent.Stubs, End: agent.Scratch}
 	atlas.replace(stubs, region{Range: stubs})
 	for _, m := range s.live {
