@@ -24,3 +24,9 @@ func TestReadyPollNeedsNoStop(t *testing.T) {
 	recorded := roundTrip(t, testkit.New(t), passed, "--stats", testkit.Compile(t, "testdata/programs/company.c"), "polls")
 	expect(t, recorded.Stderr, `reprise: \d{1,3} stops`)
 }
+
+func TestWritesToFilesOnceMappedNeedNoStop(t *testing.T) {
+	t.Parallel()
+	recorded := roundTrip(t, testkit.New(t), passed, "--stats", compileCases(t, "scale"), "files_mapped_and_then_written")
+	expect(t, recorded.Stderr, `reprise: \d{1,3} stops`)
+}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"math/bits"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -94,6 +95,15 @@ func StampOf(st *unix.Stat_t) (h Stamp) {
 type Known [8 * numKnown]byte
 
 func (s Stamp) slot() uint64 { return 8 * uint64(s>>55) }
+
+// All yields the stamps in k.
+func (k *Known) All(yield func(Stamp) bool) {
+	for slot := range slices.Chunk(k[:], 8) {
+		if s := Stamp(le.Uint64(slot)); s != 0 && !yield(s) {
+			return
+		}
+	}
+}
 
 // Know adds a file to k, and to this agent's copy.
 func (c Control) Know(k *Known, s Stamp) error {

@@ -20,13 +20,19 @@ func (w *Watched) Add(inode uint64) bool {
 	return w[bit/8] != old
 }
 
+// Has reports whether writes to a file are stopped.
+func (w *Watched) Has(inode uint64) bool {
+	bit := watchBit(inode)
+	return w[bit/8]>>(bit%8)&1 != 0
+}
+
 // Watch updates the agent's copy of w after inode was added.
 func (c Control) Watch(w *Watched, inode uint64) error {
 	i := watchBit(inode) / 8
 	return c.Mem.Write(watched+linux.Addr(i), w[i:i+1])
 }
 
-// WatchAll gives a new agent its copy of w.
+// WatchAll gives an agent its copy of w.
 func (c Control) WatchAll(w *Watched) error { return c.Mem.Write(watched, w[:]) }
 
 func (c Control) setDescriptor(fd uint32, class uint32) error {

@@ -27,6 +27,8 @@ type copies struct {
 	known   agent.Known
 	// unseen holds the files that a space may have mapped without our knowing yet.
 	unseen map[tracee.Inode]bool
+	// offered lists the inode numbers of the files that have been in known since lately was last called.
+	offered []uint64
 }
 
 func (c *copies) remember(s *proc.Space, st *unix.Stat_t, id trace.FileID, name string) error {
@@ -38,10 +40,26 @@ func (c *copies) remember(s *proc.Space, st *unix.Stat_t, id trace.FileID, name 
 	}
 	stamp := agent.StampOf(st)
 	c.byStamp[stamp], c.unseen[proc.InodeOf(st)] = copied{id, proc.InodeOf(st), name}, true
+	c.offered = append(c.offered, st.Ino)
 	return s.Agent.Know(&c.known, stamp)
 }
 
-// stopDeferring has the agents leave to us the private mappings of a file that is getting an object.
+// lately returns the inode numbers of the files that an agent could have begun to map since the last call.
+func (c *copies) lately() map[uint64]bool {
+	inos := map[uint64]bool{}
+	for _, ino := range c.offered {
+		inos[ino] = true
+	}
+	c.offered = nil
+	for stamp := range c.known.All {
+		if file, ok := c.byStamp[stamp]; ok {
+			c.offered = append(c.offered, file.inode.Ino)
+		}
+	}
+	return inos
+}
+
+// stopDeferring has the agents leave to us the private mappings of a file that is about to change.
 func (k *Tracker) stopDeferring(st *unix.Stat_t) {
 	if stamp := agent.StampOf(st); k.copies.byStamp[stamp].id != "" {
 		for s := range k.table.Spaces {
@@ -55,7 +73,7 @@ func (k *Tracker) CompleteDeferred(t *proc.Task, c *proc.Call, file agent.Stamp,
 	if known, ok := k.copies.byStamp[file]; ok {
 		at := pagesAt(uint64(c.Result), c.Args[1])
 		k.sites.Unmapped(t.Space, at)
-		k.noteMapping(t.Space, known.inode)
+		k.noteMapping(t.Space, known.inode, at)
 		op := proc.RangeOp(trace.OpMap, at, uint32(c.Args[2]))
 		op.File, op.Offset, op.Name = known.id, c.Args[5], known.name
 		e.Ops = append(e.Ops, op)

@@ -3,7 +3,6 @@ package mappings
 import (
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,25 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/tracee"
 )
-
-// mappedFile is a file, or a System V segment, that spaces may have mapped.
-type mappedFile struct {
-	inode  tracee.Inode
-	spaces []*proc.Space // that map it, or did: unmapping is noticed only when it matters
-	// object is set once the file can change under its shared mappings.
-	object trace.ObjectID
-	latest linux.Addr // where it was last mapped shared
-	// stale is its stamp when it was mapped for writing. On tmpfs, stores leave its times alone, so a copy with that stamp may be out of date.
-	stale agent.Stamp
-}
-
-// view is one mapping of a file.
-type view struct {
-	space *proc.Space
-	tracee.Mapping
-}
 
 // opened is the file behind a descriptor that is being mapped.
 type opened struct {
@@ -38,48 +19,6 @@ type opened struct {
 	stat   unix.Stat_t
 	shares bool   // the mapping must be of an object
 	views  []view // if it shares
-}
-
-// viewsOf finds the mappings of a file, and forgets the spaces that have none.
-func (k *Tracker) viewsOf(inode tracee.Inode) (views []view) {
-	if k.copies.unseen[inode] {
-		for s := range k.table.Spaces {
-			k.noteMapping(s, inode)
-		}
-	}
-	f := k.files[inode]
-	if f == nil {
-		return nil
-	}
-	f.spaces = slices.DeleteFunc(f.spaces, func(s *proc.Space) bool {
-		before := len(views)
-		maps, _ := s.Mem.Via.Mappings()
-		for _, m := range maps {
-			// Some file systems show another device here than in stat.
-			if m.Inode.Ino == inode.Ino && strings.HasPrefix(m.Name, "/SYSV") == (inode.Dev == sysvDevice) && m.Name != "" {
-				views = append(views, view{s, m})
-			}
-		}
-		return len(views) == before
-	})
-	if !slices.ContainsFunc(views, func(v view) bool { return v.Shared }) {
-		f.object = 0
-	}
-	return views
-}
-
-// noteMapping makes writes to a file that s maps come to the tracer.
-func (k *Tracker) noteMapping(s *proc.Space, inode tracee.Inode) *mappedFile {
-	f := k.files[inode]
-	if f == nil {
-		f = &mappedFile{inode: inode}
-		k.files[inode] = f
-	}
-	if !slices.Contains(f.spaces, s) {
-		f.spaces = append(f.spaces, s)
-	}
-	k.Watch(inode.Ino)
-	return f
 }
 
 // exclude keeps the spaces that have these views still until t's call has ended.
@@ -109,7 +48,7 @@ func (k *Tracker) prepareFileMapping(t *proc.Task, fd int32, prot uint32, shared
 	if writable {
 		k.stopDeferring(&f.stat)
 	}
-	if known != nil && known.object != 0 && t.Tid.SharesAt(known.latest, f.stat.Ino) {
+	if known != nil && known.object != 0 && known.latestIsSharedBy(t) {
 		f.shares = true // t has met the other views already, and there may be thousands
 	} else if writable || known != nil && known.object != 0 {
 		f.views = k.viewsOf(proc.InodeOf(&f.stat))
@@ -131,10 +70,11 @@ func (k *Tracker) mapFile(t *proc.Task, e *trace.Event, op trace.Op, file *opene
 		e.Ops = t.Space.Capture(append(e.Ops, op), op.Addr, op.Len)
 		return nil
 	}
+	k.limitFiles()
 	if shared && k.files[proc.InodeOf(&file.stat)] == nil {
 		k.checkSharers(file, op.Name)
 	}
-	f := k.noteMapping(t.Space, proc.InodeOf(&file.stat))
+	f := k.noteMapping(t.Space, proc.InodeOf(&file.stat), linux.Span(op.Addr, op.Len))
 	if !shared && !file.shares && f.object != 0 && slices.ContainsFunc(k.viewsOf(f.inode), func(v view) bool { return v.Shared }) ||
 		slices.ContainsFunc(file.views, func(v view) bool { return !v.Shared && !canFollow(v.Prot) }) {
 		k.warnNotFollowed(op.Name)
@@ -157,7 +97,7 @@ func (k *Tracker) mapFile(t *proc.Task, e *trace.Event, op trace.Op, file *opene
 		f.latest = op.Addr
 	}
 	if time.Since(time.Unix(file.stat.Ctim.Unix())) >= settled { // or no copy is known by its stamp
-		f.stale = agent.StampOf(&file.stat)
+		k.stale[agent.StampOf(&file.stat)] = true
 	}
 	e.Ops = append(e.Ops, op)
 	return k.processor.NoteGeneratedCode(t, op.Prot)
@@ -166,7 +106,7 @@ func (k *Tracker) mapFile(t *proc.Task, e *trace.Event, op trace.Op, file *opene
 // mapCopy completes op with the trace's copy of a file, and adds it to e.
 func (k *Tracker) mapCopy(t *proc.Task, e *trace.Event, op trace.Op, from *opened, private bool) error {
 	stamp, f := agent.StampOf(&from.stat), k.files[proc.InodeOf(&from.stat)]
-	changing := f != nil && (f.object != 0 || f.stale == stamp)
+	changing := f != nil && f.object != 0 || k.stale[stamp]
 	op.File = k.copies.byStamp[stamp].id
 	if op.File == "" || changing {
 		file, err := os.Open(from.path)

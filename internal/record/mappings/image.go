@@ -16,10 +16,10 @@ import (
 
 // CaptureImage starts to follow t's new space, and adds to e the effects that build what exec made there.
 func (k *Tracker) CaptureImage(t *proc.Task, e *trace.Event, maps []tracee.Mapping) error {
-	s, l := t.Space, &layout{}
+	s, l := t.Space, &layout{bounds: map[*mappedFile]linux.Range{}}
 	k.spaces[s] = l
 	stat, err := t.Tid.Stat()
-	if err := cmp.Or(err, s.Agent.WatchAll(&k.watched), s.Agent.KnowAll(&k.copies.known)); err != nil {
+	if err := cmp.Or(err, s.Agent.WatchAll(&k.watched.now), s.Agent.KnowAll(&k.copies.known)); err != nil {
 		return err
 	}
 	brk, _ := strconv.ParseUint(stat[47], 10, 64)
@@ -54,7 +54,7 @@ func (k *Tracker) captureSegment(t *proc.Task, e *trace.Event, op trace.Op, m tr
 	}
 	var st unix.Stat_t
 	if unix.Stat(path, &st) == nil {
-		k.noteMapping(s, proc.InodeOf(&st))
+		k.noteMapping(s, proc.InodeOf(&st), m.Range)
 	}
 	op.Offset = m.Offset
 	if err := k.mapCopy(t, e, op, &opened{path: path, stat: st}, true); err != nil {

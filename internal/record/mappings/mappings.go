@@ -7,7 +7,6 @@ package mappings
 
 import (
 	"maps"
-	"slices"
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -32,8 +31,11 @@ type Tracker struct {
 	spaces     map[*proc.Space]*layout
 	files      map[tracee.Inode]*mappedFile
 	copies     copies
-	watched    agent.Watched
+	watched    watchList
 	lastObject trace.ObjectID
+	// stale holds the stamps that files had when they were mapped for writing. On tmpfs,
+	// stores leave a file's times alone, so a copy with such a stamp may be out of date.
+	stale map[agent.Stamp]bool
 }
 
 // layout is what we know of one space. A fork inherits it.
@@ -42,13 +44,16 @@ type layout struct {
 	stack       linux.Range
 	sharing     bool // it may map an object
 	wipesOnFork bool
+	// bounds gives a range that holds all of each file's mappings, unless an mremap is in progress.
+	bounds    map[*mappedFile]linux.Range
+	remapping bool
 }
 
 // New returns a tracker that knows no space yet.
 func New(table *proc.Table, out *trace.Writer, j *journal.Journal, patcher *sites.Patcher, model *processor.Model, warn func(string, ...any)) *Tracker {
 	k := &Tracker{table: table, out: out, journal: j, sites: patcher, processor: model, warn: warn,
-		spaces: map[*proc.Space]*layout{}, files: map[tracee.Inode]*mappedFile{}}
-	k.watched.Add(agent.MemoryFiles)
+		spaces: map[*proc.Space]*layout{}, files: map[tracee.Inode]*mappedFile{}, stale: map[agent.Stamp]bool{}}
+	k.Watch(agent.MemoryFiles)
 	k.roles = proc.Roles{
 		linux.RoleMmap:       k.prepareMmap,
 		linux.RoleMunmap:     k.prepareMunmap,
@@ -69,23 +74,13 @@ func New(table *proc.Table, out *trace.Writer, j *journal.Journal, patcher *site
 // Roles handles the calls that change mappings, or another process's memory.
 func (k *Tracker) Roles() proc.Roles { return k.roles }
 
-// Watch has every agent leave writes to a file to the recorder.
-func (k *Tracker) Watch(ino uint64) {
-	if k.watched.Add(ino) {
-		for s := range k.table.Spaces {
-			_ = s.Agent.Watch(&k.watched, ino) // fails only for a space that is dying
-		}
-	}
-}
-
 // Fork starts to follow s, the fork of parent in which child lives. If they share memory, it merges their domains.
 func (k *Tracker) Fork(s, parent *proc.Space, child tracee.Tid) {
 	l := *k.spaces[parent]
 	k.spaces[s] = &l
-	for _, f := range k.files {
-		if slices.Contains(f.spaces, parent) {
-			f.spaces = append(f.spaces, s)
-		}
+	l.bounds = maps.Clone(l.bounds)
+	for f := range l.bounds {
+		f.spaces = append(f.spaces, s)
 	}
 	if l.sharing {
 		maps, _ := child.Mappings()
@@ -96,36 +91,31 @@ func (k *Tracker) Fork(s, parent *proc.Space, child tracee.Tid) {
 		_ = parent.Domain.Merge(s.Domain) // a death shows up as a stop
 	}
 	// A file may have been mapped elsewhere while the fork was under way.
-	_ = s.Agent.WatchAll(&k.watched)
+	_ = s.Agent.WatchAll(&k.watched.now)
 }
 
 // Forget drops a space that has ended.
 func (k *Tracker) Forget(s *proc.Space) {
+	l := k.spaces[s]
+	if l == nil { // its exec failed halfway
+		return
+	}
 	delete(k.spaces, s)
-	for inode, f := range k.files {
+	for f := range l.bounds {
 		f.spaces = proc.Without(f.spaces, s)
-		if len(f.spaces) == 0 && f.stale == 0 {
-			delete(k.files, inode)
+		if len(f.spaces) == 0 {
+			delete(k.files, f.inode)
 		}
 	}
 }
 
 // ForgetCopies has each file that is mapped again come to the trace's writer again, which may have dropped it.
-// It also drops the files that nothing maps, of which a service may go through any number.
 func (k *Tracker) ForgetCopies() error {
 	k.copies = copies{}
-	prune, mapped := len(k.files) > 1<<12, map[uint64]bool{}
 	for s := range k.table.Spaces {
 		if err := s.Agent.KnowAll(&k.copies.known); !proc.Tolerable(err) {
 			return err
 		}
-		if prune {
-			mappings, _ := s.Mem.Via.Mappings() // a process that is gone maps nothing
-			for _, m := range mappings {
-				mapped[m.Inode.Ino] = true
-			}
-		}
 	}
-	maps.DeleteFunc(k.files, func(inode tracee.Inode, _ *mappedFile) bool { return prune && !mapped[inode.Ino] })
 	return nil
 }

@@ -91,7 +91,7 @@ func (k *Tracker) prepareMprotect(t *proc.Task, c *proc.Call) error {
 			return k.processor.NoteGeneratedCode(t, prot)
 		}
 		// It may have failed halfway.
-		maps, err := t.Tid.Mappings()
+		maps, err := t.Tid.MappingsOver(at)
 		for _, m := range within(maps, at) {
 			if m.Start < 1<<47 {
 				e.Ops = append(e.Ops, proc.RangeOp(trace.OpProtect, m.Range, m.Prot))
@@ -116,8 +116,14 @@ func within(maps []tracee.Mapping, r linux.Range) (parts []tracee.Mapping) {
 }
 
 func (k *Tracker) prepareMremap(t *proc.Task, c *proc.Call) error {
-	old := pagesAt(c.Args[0], c.Args[1])
+	old, l := pagesAt(c.Args[0], c.Args[1]), k.spaces[t.Space]
+	l.remapping = true
+	c.Then(func(*trace.Event) error {
+		l.remapping = false
+		return nil
+	})
 	c.OnSuccess(func(e *trace.Event) error {
+		l.noteRemap(old, pagesAt(uint64(c.Result), c.Args[2]))
 		op := proc.RangeOp(trace.OpRemap, old, uint32(c.Args[3]))
 		op.To, op.Offset = linux.Addr(c.Result), uint64(linux.Addr(c.Args[2]).PageUp())
 		e.Ops = append(e.Ops, op)

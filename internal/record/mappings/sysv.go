@@ -29,12 +29,12 @@ func (k *Tracker) prepareShmat(t *proc.Task, c *proc.Call) error {
 	views := k.viewsOf(inode)
 	c.Atomic = true
 	c.OnSuccess(func(e *trace.Event) error {
-		maps, err := t.Tid.Mappings()
+		maps, err := t.Tid.MappingsOver(linux.Span(linux.Addr(c.Result), 1))
 		for _, m := range maps {
 			if m.Start != linux.Addr(c.Result) {
 				continue
 			}
-			f := k.noteMapping(t.Space, inode)
+			f := k.noteMapping(t.Space, inode, m.Range)
 			if f.object == 0 {
 				k.checkSegment(int(inode.Ino))
 				f.object = k.newObject(t.Space, e, trace.Op{Len: m.Len()})

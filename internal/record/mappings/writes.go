@@ -23,7 +23,9 @@ func (k *Tracker) PrepareWrite(t *proc.Task, c *proc.Call, path string, st *unix
 		}
 	}
 	views := k.viewsOf(inode)
+	k.stopDeferring(st)
 	if len(views) == 0 {
+		k.noteUnmappedWrite(st)
 		return nil
 	}
 	name := cmp.Or(path, t.Tid.FdPath(fd))

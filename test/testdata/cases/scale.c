@@ -42,3 +42,20 @@ CASE(mappings_that_come_and_go)
 		CHECK(i % 8 != 1 || RAISED(*(volatile char *)fresh) == SIGSEGV);
 	}
 }
+
+/* The recorder stops watching the files that are unmapped, and no others, wherever they have moved. */
+CASE(files_mapped_and_then_written)
+{
+	int kept = create("kept", PAGE), fds[20];
+	char *moved = mremap(map(PAGE, MAP_PRIVATE, kept), PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, map(PAGE, MAP_PRIVATE, -1));
+	CHECK(moved != MAP_FAILED);
+	for (int i = 0; i < 20; i++) {
+		fds[i] = create((char[]){'a' + i, 0}, PAGE);
+		CHECK(!munmap(map(PAGE, MAP_PRIVATE, fds[i]), PAGE));
+	}
+	for (int i = 0; i < 2000; i++)
+		CHECK(pwrite(fds[i % 20], &i, sizeof i, 0) == sizeof i);
+	char *again = map(PAGE, MAP_PRIVATE, fds[0]);
+	CHECK(pwrite(kept, "k", 1, 0) == 1 && pwrite(fds[0], "a", 1, 0) == 1);
+	CHECK(*moved == 'k' && *again == 'a');
+}

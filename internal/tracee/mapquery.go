@@ -1,0 +1,56 @@
+package tracee
+
+import (
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// From <linux/fs.h>. The lowest three flags are PROT_READ, PROT_WRITE and PROT_EXEC.
+const (
+	procmapQueryRequest = 0xc0686611
+	queryShared         = 0x08
+	queryOrNext         = 0x10
+)
+
+// procmapQuery is struct procmap_query.
+type procmapQuery struct {
+	size, flags                     uint64
+	addr, start, end                linux.Addr
+	vmaFlags, pageSize, offset, ino uint64
+	major, minor, nameSize, _       uint32
+	name                            *byte
+	_                               uint64
+}
+
+// MappingsOver lists the mappings that overlap r. From Linux 6.11 on, the others cost nothing.
+func (tid Tid) MappingsOver(r linux.Range) ([]Mapping, error) {
+	if maps, ok := tid.queryMappings(r); ok {
+		return maps, nil
+	}
+	maps, err := tid.Mappings()
+	return slices.DeleteFunc(maps, func(m Mapping) bool { return !m.Overlaps(r) }), err
+}
+
+func (tid Tid) queryMappings(r linux.Range) (maps []Mapping, ok bool) {
+	fd, err := unix.Open(tid.Path("maps"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, false
+	}
+	defer unix.Close(fd) //nolint:errcheck // read-only
+	var name [unix.PathMax]byte
+	for at := r.Start; at < r.End; {
+		q := procmapQuery{size: uint64(unsafe.Sizeof(procmapQuery{})), flags: queryOrNext, addr: at, nameSize: unix.PathMax, name: &name[0]}
+		_, _, e := unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), procmapQueryRequest, uintptr(unsafe.Pointer(&q)))
+		if e != 0 || q.start >= r.End {
+			return maps, e == 0 || e == unix.ENOENT
+		}
+		maps = append(maps, Mapping{Range: linux.Range{Start: q.start, End: q.end}, Prot: uint32(q.vmaFlags % queryShared), Shared: q.vmaFlags&queryShared != 0,
+			Offset: q.offset, Inode: Inode{unix.Mkdev(q.major, q.minor), q.ino}, Name: string(name[:max(q.nameSize, 1)-1])})
+		at = q.end
+	}
+	return maps, true
+}
