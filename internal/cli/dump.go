@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -22,9 +21,9 @@ import (
 )
 
 type dumpOptions struct {
+	session.Range
 	pids, tids            []int
 	syscalls, kinds       []string
-	from, to              uint64
 	failed, verbose, json bool
 	perfetto              bool
 }
@@ -51,19 +50,15 @@ A call that other events interrupt takes two lines, marked <unfinished ...> and
 	flags.IntSliceVar(&o.tids, "tid", nil, "only these `threads`")
 	flags.StringSliceVar(&o.syscalls, "syscall", nil, "only system calls with these `names`")
 	flags.StringSliceVar(&o.kinds, "kind", nil, "only these `kinds`: "+strings.Join(steps.KindNames, ", "))
-	flags.Uint64Var(&o.from, "from", 0, "start at this `event`")
-	flags.Uint64Var(&o.to, "to", 0, "end with this `event`")
 	flags.BoolVar(&o.failed, "failed", false, "only system calls that returned an error")
 	flags.BoolVarP(&o.verbose, "verbose", "v", false, "also show registers and effects")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object per event")
 	flags.BoolVar(&o.perfetto, "perfetto", false, "print a lane for each thread, in a JSON format that Perfetto opens")
+	addRangeFlags(cmd, &o.Range)
 	return cmd
 }
 
 func (o *dumpOptions) run(cmd *cobra.Command, args []string) error {
-	if !cmd.Flags().Changed("to") {
-		o.to = math.MaxUint64
-	}
 	args, err := o.takeRange(args)
 	if err == nil {
 		err = o.validate()
@@ -76,7 +71,7 @@ func (o *dumpOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer t.Close()
-	if err := (session.Range{To: trace.Seq(o.to)}).Check(t); err != nil {
+	if err := (session.Range{To: o.To}).Check(t); err != nil {
 		return err
 	}
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
@@ -104,17 +99,17 @@ func (o *dumpOptions) takeRange(args []string) ([]string, error) {
 	}
 	// Nineteen digits always fit.
 	from, _ := strconv.ParseUint(m[1], 10, 64)
-	o.from = max(o.from, from)
+	o.From = max(o.From, trace.Seq(from))
 	if m[2] != "-" {
 		to, _ := strconv.ParseUint(cmp.Or(m[3], m[1]), 10, 64)
-		o.to = min(o.to, to)
+		o.To = min(o.To, trace.Seq(to))
 	}
 	return args[:len(args)-1], nil
 }
 
 func (o *dumpOptions) validate() error {
-	if o.from > o.to {
-		return fmt.Errorf("the range starts at event %d, after its end at %d", o.from, o.to)
+	if o.From > o.To {
+		return fmt.Errorf("the range starts at event %d, after its end at %d", o.From, o.To)
 	}
 	if o.perfetto && o.verbose {
 		return errors.New("--perfetto has no place for what -v shows")
@@ -157,8 +152,9 @@ func (o *dumpOptions) matches(s *steps.Step) bool {
 }
 
 func (o *dumpOptions) print(out *bufio.Writer, t *trace.Trace) error {
+	sel := steps.Selection{From: o.From, To: o.To}
 	if o.perfetto {
-		chart, err := lanes.Build(t, steps.Selection{From: trace.Seq(o.from), To: trace.Seq(o.to)}, o.matches)
+		chart, err := lanes.Build(t, sel, o.matches)
 		writePerfetto(out, t, chart)
 		return err
 	}
@@ -166,16 +162,16 @@ func (o *dumpOptions) print(out *bufio.Writer, t *trace.Trace) error {
 	if o.json {
 		write = writeStepJSON
 	}
-	for s, err := range steps.All(t, trace.Seq(o.from)) {
+	for s, err := range steps.All(t, o.From) {
 		if err != nil {
 			return err
 		}
-		if seq := uint64(s.Event.Seq); o.from <= seq && seq <= o.to && o.matches(s) {
+		if sel.Covers(s.Event.Seq) && o.matches(s) {
 			if err := write(out, s, o.verbose); err != nil {
 				return err
 			}
 		}
-		if uint64(s.Event.Seq) >= o.to {
+		if s.Event.Seq >= o.To {
 			break
 		}
 	}

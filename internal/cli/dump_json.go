@@ -59,7 +59,7 @@ type opJSON struct {
 
 func writeStepJSON(out *bufio.Writer, s *steps.Step, verbose bool) error {
 	e := s.Event
-	j := stepJSON{Event: e.Seq, Time: e.Time, Pid: s.Pid, Tid: e.Tid, Kind: s.Kind(), Agent: s.ByAgent(), Text: printable(s.Describe())}
+	j := stepJSON{Event: e.Seq, Time: e.Time, Pid: s.Pid, Tid: e.Tid, Kind: s.Kind(), Agent: s.ByAgent, Text: printable(s.Describe())}
 	if c := e.Syscall; c != nil {
 		j.Name, j.Strings, j.Failed, j.Resumed = s.CallName(), c.Strings, s.Failed(), s.Resumed()
 		for _, arg := range c.Args {
@@ -87,7 +87,7 @@ func writeStepJSON(out *bufio.Writer, s *steps.Step, verbose bool) error {
 func (j *stepJSON) addDetails(s *steps.Step) {
 	e := s.Event
 	j.Space, j.Regs, j.After = e.Space, registersJSON(e.Regs), registersJSON(e.After)
-	if !s.ByAgent() {
+	if !s.ByAgent {
 		j.Point = steps.Name(steps.PointNames, e.Point)
 	}
 	for _, op := range e.Ops {

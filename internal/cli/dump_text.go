@@ -32,7 +32,7 @@ func writeStepText(out *bufio.Writer, s *steps.Step, verbose bool) error {
 func stepDetails(s *steps.Step) []string {
 	e := s.Event
 	lines := []string{"recorded by the agent"}
-	if !s.ByAgent() {
+	if !s.ByAgent {
 		lines[0] = fmt.Sprintf("time %.6fs, process %d, space %d, point %s",
 			float64(e.Time)/1e9, s.Pid, e.Space, steps.Name(steps.PointNames, e.Point))
 	}

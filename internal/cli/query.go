@@ -14,24 +14,26 @@ import (
 
 // queryOptions holds the flags of every command that asks a recording a question.
 type queryOptions struct {
-	process       string
-	session.Range // openTrace completes it
-	json          bool
+	session.Range
+	process string
+	json    bool
 }
 
 func (o *queryOptions) addFlags(cmd *cobra.Command) {
 	f := cmd.Flags()
 	f.StringVarP(&o.process, "pid", "p", "", "ask about the process with this `PID|NAME`")
-	f.Uint64Var((*uint64)(&o.From), "from", 0, "start at this `event`")
-	f.Uint64Var((*uint64)(&o.To), "to", 0, "end with this `event`")
 	f.BoolVar(&o.json, "json", false, "print JSON, one object per line")
+	addRangeFlags(cmd, &o.Range)
 }
 
-// openTrace completes and checks the flags, and opens the trace named by the first of args, or else the latest.
+func addRangeFlags(cmd *cobra.Command, r *session.Range) {
+	cmd.Flags().Uint64Var((*uint64)(&r.From), "from", 0, "start at this `event`")
+	cmd.Flags().Uint64Var((*uint64)(&r.To), "to", 0, "end with this `event`")
+	r.To = math.MaxUint64 // The help would show this if it were the flag's default.
+}
+
+// openTrace checks the flags, and opens the trace named by the first of args, or else the latest.
 func (o *queryOptions) openTrace(cmd *cobra.Command, args []string) (*trace.Trace, error) {
-	if !cmd.Flags().Changed("to") {
-		o.To = math.MaxUint64
-	}
 	if o.From > o.To {
 		return nil, usageError(cmd, fmt.Errorf("the range starts at event %d, after its end at %d", o.From, o.To))
 	}

@@ -3,13 +3,13 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/frontend/delve"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/session"
+	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -55,7 +55,7 @@ Unless -p, -f or -g says otherwise, it opens the process that made the run fail.
 	f.BoolVarP(&o.mark, "mark-stdio", "M", false, "tag each write with its process and event")
 	f.StringVarP(&o.Process, "onprocess", "p", "", "debug the process with this `PID|NAME`, from its exec")
 	f.StringVarP(&o.Fork, "onfork", "f", "", "debug the process with this `PID`, from its fork")
-	f.VarP(positionFlag{&o.Position}, "goto", "g", "start just after this `EVENT`, or at a position that a query printed")
+	f.TextVarP(&o.Position, "goto", "g", timeline.Position{}, "start just after this `EVENT`, or at a position that a query printed")
 	f.BoolVarP(&o.toEnd, "goto-exit", "e", false, "start at the fatal signal, or else at the end")
 	f.Uint16VarP(&o.port, "dbgport", "s", 0, "start no debugger, and wait for one on this `PORT`; 0 picks a free one")
 	f.StringVarP(&o.host, "dbghost", "h", "127.0.0.1", "start no debugger, and wait for one on this `ADDRESS`")
@@ -108,13 +108,13 @@ func (o *replayOptions) run(cmd *cobra.Command, args []string) error {
 	if !o.autopilot {
 		return o.debug(cmd, t, debuggerArgs)
 	}
-	plans, echo := replay.Plans(t), o.echo(cmd.OutOrStdout(), cmd.ErrOrStderr())
+	plans, echo := replay.Plans(t), o.echo(cmd, 0)
 	if o.Process != "" || o.Fork != "" {
 		match, err := choose(cmd.ErrOrStderr(), t, o.Target)
 		if err != nil {
 			return err
 		}
-		plans, echo = []replay.Plan{replay.PlanFor(t, match.Spaces...)}, echoOnly(match.Pid, echo)
+		plans, echo = []replay.Plan{replay.PlanFor(t, match.Spaces...)}, o.echo(cmd, match.Pid)
 	}
 	if err := replay.All(t, plans, echo, func(message string) { notify(cmd.ErrOrStderr(), "%s", message) }); err != nil {
 		return err
@@ -123,24 +123,15 @@ func (o *replayOptions) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// echoOnly drops the output of the processes that one merely depends on.
-func echoOnly(wanted trace.Tid, echo replay.Echo) replay.Echo {
+// echo passes on the replayed output. If only is not 0, it drops that of the processes which that one merely depends on.
+func (o *replayOptions) echo(cmd *cobra.Command, only trace.Tid) replay.Echo {
 	return func(seq trace.Seq, pid trace.Tid, fd int, data []byte) error {
-		if pid != wanted {
+		if o.quiet || only != 0 && pid != only {
 			return nil
 		}
-		return echo(seq, pid, fd, data)
-	}
-}
-
-func (o *replayOptions) echo(stdout, stderr io.Writer) replay.Echo {
-	return func(seq trace.Seq, pid trace.Tid, fd int, data []byte) error {
-		if o.quiet {
-			return nil
-		}
-		w := stdout
+		w := cmd.OutOrStdout()
 		if fd == 2 {
-			w = stderr
+			w = cmd.ErrOrStderr()
 		}
 		if o.mark {
 			data = append(fmt.Appendf(nil, "[rr %d %d]", pid, seq), data...)

@@ -5,17 +5,9 @@ import (
 	"io"
 
 	"github.com/reprise-dev/reprise/internal/session"
-	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/culprit"
 )
-
-// positionFlag is the value of -g.
-type positionFlag struct{ *timeline.Position }
-
-func (f positionFlag) Set(text string) error { return f.UnmarshalText([]byte(text)) }
-
-func (positionFlag) Type() string { return "position" }
 
 // choose finds the process to replay, and says which it is if the user may have meant another.
 func choose(stderr io.Writer, t *trace.Trace, target session.Target) (session.Choice, error) {

@@ -81,7 +81,7 @@ func (o *replayOptions) openServer(cmd *cobra.Command, t *trace.Trace) (*gdb.Ser
 	if err != nil {
 		return nil, err
 	}
-	meter, echo := newMeter(stderr), o.echo(cmd.OutOrStdout(), stderr)
+	meter, echo := newMeter(stderr), o.echo(cmd, 0)
 	s, err := meter.open(t, choice, timeline.Options{Warn: meter.notify, Output: func(seq trace.Seq, pid trace.Tid, fd int, data []byte) error {
 		meter.clear()
 		return echo(seq, pid, fd, data)

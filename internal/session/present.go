@@ -57,11 +57,7 @@ func (s *Session) Regs() *linux.Regs { return &s.Thread(s.Stop.Tid).Regs }
 // Program is the code that is loaded at the present.
 func (s *Session) Program() *source.Program {
 	if s.program == nil {
-		var mappings []source.Mapping
-		for _, m := range s.Mappings() {
-			mappings = append(mappings, source.Mapping{Range: m.Range, Prot: m.Prot, Offset: m.Offset, Name: m.Name, File: m.File})
-		}
-		s.program = s.Library.Program(mappings, s.Space())
+		s.program = s.Library.Program(s.Mappings(), s.Space())
 	}
 	return s.program
 }

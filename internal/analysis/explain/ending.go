@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -184,9 +183,7 @@ func (s *explainer) findEarlierFree() error {
 		return err
 	}
 	pointer := s.Regs().Rdi
-	var same probe.Test
-	same.Reg(insn.RDI.Number(), pointer)
-	site, err := s.reverseToSite(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: s.Regs().PC(), Condition: same.Code()}}})
+	site, err := s.reverseToSite(timeline.Stops{Breakpoints: []timeline.Breakpoint{breakIf(s.Regs().PC(), insn.RDI, pointer)}})
 	if site != nil {
 		s.report.Earlier = append(s.report.Earlier, Step{Kind: Freed, Site: site, Address: hex(pointer),
 			Summary: fmt.Sprintf("Thread %d last freed %s.", site.Tid, hex(pointer))})

@@ -143,7 +143,7 @@ func stateOf(space *replay.Space, tid trace.Tid) *insn.State {
 	return insn.StateOf(space, &t.Regs, func() ([]byte, error) { return space.Xstate(t) })
 }
 
-func (s *explainer) code() insn.Code { return insn.Code{Reader: s.Space(), Functions: s.Program()} }
+func (s *explainer) code() insn.Code { return insn.Code{Memory: s.Space(), Functions: s.Program()} }
 
 func (s *explainer) after(seq trace.Seq, tid trace.Tid) timeline.Position {
 	return timeline.After(s.Trace, seq, s.Process().Pid, tid)

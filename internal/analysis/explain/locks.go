@@ -121,12 +121,7 @@ func cycles(waits []*wait) (all [][]Link) {
 	return all
 }
 
-func (l *Lock) label() string {
-	if l.Variable == "" {
-		return l.Address
-	}
-	return fmt.Sprintf("%s (%s)", l.Variable, l.Address)
-}
+func (l *Lock) label() string { return label(l.Address, l.Variable) }
 
 // name adds the address to a local variable's name, which differs in meaning from call to call.
 func (l *Lock) name() string {

@@ -32,15 +32,15 @@ type object struct {
 }
 
 // label shows memory by its name, if it has one, and its address.
-func label(c insn.Loc, name string) string {
+func label(address, name string) string {
 	if name == "" {
-		return hex(c.Start)
+		return address
 	}
-	return fmt.Sprintf("%s (%s)", name, hex(c.Start))
+	return fmt.Sprintf("%s (%s)", name, address)
 }
 
 func (s *explainer) describe(c insn.Loc) string {
-	return label(c, s.variable(c, source.RegistersOf(s.Regs())))
+	return label(hex(c.Start), s.variable(c, source.RegistersOf(s.Regs())))
 }
 
 // variable names memory as a thread with the given registers could, or returns "".

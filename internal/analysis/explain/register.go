@@ -101,9 +101,7 @@ func (f *follower) toCall(call source.Activation, hasValue func() bool) (bool, e
 	if i < 0 {
 		return false, nil
 	}
-	var test probe.Test
-	test.Reg(insn.RSP.Number(), uint64(call.CFA))
-	return f.tryReverseTo([]timeline.Breakpoint{{Addr: g.Preds[linux.Addr(to)][i].PC, Condition: test.Code()}}, func() bool {
+	return f.tryReverseTo([]timeline.Breakpoint{breakIf(g.Preds[linux.Addr(to)][i].PC, insn.RSP, uint64(call.CFA))}, func() bool {
 		st := f.state()
 		target, _ := st.Read(st.Target())
 		if st.Shape.Kind == patch.Call {
@@ -124,11 +122,9 @@ func (f *follower) toReturn(in *insn.Inst, caller source.Activation, hasValue fu
 	if g == nil || stops == nil {
 		return false, nil
 	}
-	var test probe.Test
-	test.Reg(insn.RSP.Number(), uint64(caller.Regs.SP()-8))
 	for _, in := range g.Insts {
 		if in.Shape.Kind == patch.Return {
-			stops = append(stops, timeline.Breakpoint{Addr: in.PC, Condition: test.Code()})
+			stops = append(stops, breakIf(in.PC, insn.RSP, uint64(caller.Regs.SP()-8)))
 		}
 	}
 	return f.tryReverseTo(stops, func() bool {
@@ -216,11 +212,17 @@ func (s *explainer) breakIn(pc, cfa linux.Addr) (timeline.Breakpoint, bool) {
 		return timeline.Breakpoint{}, false
 	}
 	b, ok := map[uint64]insn.Bank{regnum.AMD64_Rsp: insn.RSP, regnum.AMD64_Rbp: insn.RBP, regnum.AMD64_Rbx: insn.RBX}[rules.CFA.Reg]
-	var test probe.Test
-	if ok {
-		test.Reg(b.Number(), uint64(cfa)-uint64(rules.CFA.Offset))
+	if !ok {
+		return timeline.Breakpoint{}, false
 	}
-	return timeline.Breakpoint{Addr: pc, Condition: test.Code()}, ok
+	return breakIf(pc, b, uint64(cfa)-uint64(rules.CFA.Offset)), true
+}
+
+// breakIf makes a breakpoint that stops only while a register holds a value.
+func breakIf(pc linux.Addr, register insn.Bank, value uint64) timeline.Breakpoint {
+	var test probe.Test
+	test.Reg(register.Number(), value)
+	return timeline.Breakpoint{Addr: pc, Condition: test.Code()}
 }
 
 func (s *explainer) inGo(pc linux.Addr) bool {

@@ -20,7 +20,7 @@ const (
 
 // pageCache reads memory that does not change meanwhile, a page at a time.
 type pageCache struct {
-	source.Memory
+	linux.Memory
 	read map[linux.Addr][]byte
 }
 
@@ -48,7 +48,7 @@ type stack struct {
 
 func (s *explainer) stackOf(regs source.Registers) stack { return s.stackIn(s.Space(), regs) }
 
-func (s *explainer) stackIn(mem source.Memory, regs source.Registers) (st stack) {
+func (s *explainer) stackIn(mem linux.Memory, regs source.Registers) (st stack) {
 	var outer []source.Activation
 	for a := range s.Program().Activations(pageCache{mem, map[linux.Addr][]byte{}}, regs) {
 		if len(st.calls) < innerCalls {

@@ -36,7 +36,7 @@ func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
 	}
 	step := Step{Address: hex(c.Start), Variable: name, New: hex(value)}
 	if !ok && (stop.Reason != timeline.AtBegin || !f.history.fromExec) {
-		return insn.Loc{}, f.historyEnds(label(c, name))
+		return insn.Loc{}, f.historyEnds(label(step.Address, name))
 	}
 	st := f.state()
 	_, mapped := st.Read(c)
@@ -44,7 +44,7 @@ func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
 		return f.beforeRemap(c)
 	}
 	if !ok || !mapped {
-		step.Kind, step.Summary = Unwritten, fmt.Sprintf("Nothing stored to %s: it had held %s since its memory was mapped.", label(c, name), number(value))
+		step.Kind, step.Summary = Unwritten, fmt.Sprintf("Nothing stored to %s: it had held %s since its memory was mapped.", label(step.Address, name), number(value))
 		f.report.Trail = append(f.report.Trail, step)
 		return insn.Loc{}, nil
 	}
@@ -53,7 +53,7 @@ func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
 		return f.stored(st, c, e, value)
 	}
 	if !byInstruction && !st.IsSyscall() && st.Known() {
-		return insn.Loc{}, lostError(fmt.Sprintf("%s was written by the delivery of a signal, or by another process", label(c, name)))
+		return insn.Loc{}, lostError(fmt.Sprintf("%s was written by the delivery of a signal, or by another process", label(step.Address, name)))
 	}
 	partial := byInstruction && !e.To.Covers(c)
 	if err := f.addStore(step, c, value, partial); err != nil || !byInstruction || partial {
@@ -82,7 +82,7 @@ func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) e
 	if step.Variable == "" {
 		step.Variable = f.variable(c, source.RegistersOf(&st.Regs))
 	}
-	where := label(c, step.Variable)
+	where := label(step.Address, step.Variable)
 	step.Kind, step.Old = Stored, hex(old)
 	switch {
 	case st.IsSyscall():

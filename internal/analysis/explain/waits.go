@@ -169,7 +169,7 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	name := s.variable(insn.Mem(start, 4), source.RegistersOf(&s.Thread(thread.Tid).Regs))
 	thread.State, thread.Lock = "waits for "+kind, w.lock
 	if w.lock == nil {
-		thread.State += " " + label(insn.Mem(start, 4), name)
+		thread.State += " " + label(hex(start), name)
 		return nil
 	}
 	w.lockAddr, w.lock.Address, w.lock.Variable = start, hex(start), name

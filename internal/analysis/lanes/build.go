@@ -97,7 +97,7 @@ func (b *builder) add(s *steps.Step) {
 	}
 	t := p.thread(s)
 	p.noteFiles(s)
-	isUntimed, waits := s.ByAgent() || deferrable(s), never
+	isUntimed, waits := s.ByAgent || deferrable(s), never
 	if isUntimed {
 		waits = p.waits(s)
 	}

@@ -1,9 +1,7 @@
 package gdb
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +10,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/blob"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
@@ -100,27 +99,8 @@ func (f *Files) unchanged(id trace.FileID, name string) bool {
 	path, pathErr := f.trace.Path(id)
 	then, thenErr := os.Stat(path)
 	now, nowErr := os.Stat(name)
-	if errors.Join(pathErr, thenErr, nowErr) != nil || !filepath.IsAbs(name) || !now.Mode().IsRegular() || now.Size() != then.Size() {
-		return false
-	}
-	var files [2]*os.File
-	for i, path := range []string{path, name} {
-		file, err := os.Open(path)
-		if err != nil {
-			return false
-		}
-		defer file.Close() //nolint:errcheck // read-only
-		files[i] = file
-	}
-	for a, b := make([]byte, 1<<18), make([]byte, 1<<18); ; {
-		n, err := io.ReadFull(files[0], a)
-		if m, _ := io.ReadFull(files[1], b); !bytes.Equal(a[:n], b[:m]) {
-			return false
-		}
-		if err != nil {
-			return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-		}
-	}
+	return errors.Join(pathErr, thenErr, nowErr) == nil && filepath.IsAbs(name) && now.Mode().IsRegular() &&
+		now.Size() == then.Size() && blob.Check(name, id, "") == nil
 }
 
 // loadersUnchanged reports whether p's programs still have their dynamic loaders,

@@ -84,9 +84,6 @@ func (c *connection) allocation(f *fields) string {
 }
 
 func (c *connection) saveRegisters(*fields) string {
-	if c.saved == nil {
-		c.saved = map[string][]byte{}
-	}
 	c.lastSaved++
 	id := fmt.Sprint(c.lastSaved)
 	c.saved[id], c.mayWrite = c.registerValues(c.registers), true

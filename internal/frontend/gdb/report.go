@@ -52,8 +52,6 @@ func (c *connection) reason(lldb, others string) string {
 	return others
 }
 
-func described(text string) string { return "exception;description:" + toHex(text) }
-
 func (c *connection) report(stop timeline.Stop) string {
 	switch stop.Reason {
 	case timeline.AtBreakpoint:
@@ -130,7 +128,7 @@ func (c *connection) reportExit(stop timeline.Stop) string {
 // reportEnd says that history goes no further, and why.
 func (c *connection) reportEnd(tid trace.Tid, why string) string {
 	if c.client == clientLLDB {
-		return c.stopReply(tid, sigTrap, c.reason(described(why), ""))
+		return c.stopReply(tid, sigTrap, c.reason("exception;description:"+toHex(why), ""))
 	}
 	c.printRemark(why)
 	if c.client == clientDelve {

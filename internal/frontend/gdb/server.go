@@ -70,7 +70,7 @@ type connection struct {
 // converse talks to one debugger until it detaches or hangs up.
 func (srv *Server) converse(conn io.ReadWriter) {
 	c := &connection{Server: srv, transport: newTransport(conn), offered: map[string]bool{}, points: map[breakpointKey][]byte{},
-		registers: describeRegisters(srv.Trace.Header.CPU.XCR0, cpu.Parts()), symbolsFor: srv.Space().ID}
+		registers: describeRegisters(srv.Trace.Header.CPU.XCR0, cpu.Parts()), symbolsFor: srv.Space().ID, calls: calls{saved: map[string][]byte{}}}
 	c.description, c.current = targetDescription(c.registers), c.threadOr(srv.Stop.Tid).Tid
 	defer close(c.done)
 	defer c.closeFiles()

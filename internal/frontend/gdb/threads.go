@@ -109,8 +109,7 @@ func (c *connection) threadList(*fields) string {
 
 func (c *connection) threadExtra(f *fields) string {
 	if t := c.thread(f.thread("")); t != nil && t.Call != nil {
-		name, _, _ := strings.Cut(linux.FormatCall(uint64(t.Call.Nr), t.Call.Args, nil), "(")
-		return toHex("in " + name)
+		return toHex("in " + linux.CallName(uint64(t.Call.Nr)))
 	}
 	return replyUnknown
 }

@@ -32,14 +32,9 @@ func (c *connection) transfer(f *fields) string {
 	default:
 		return replyUnknown
 	}
-	part := window(data, offset, n)
-	if len(part) > 0 && offset+uint64(len(part)) < uint64(len(data)) {
-		return "m" + escape(part)
-	}
-	return "l" + escape(part)
-}
-
-func window(data []byte, offset, n uint64) []byte {
 	data = data[min(offset, uint64(len(data))):]
-	return data[:min(n, uint64(len(data)))]
+	if 0 < n && n < uint64(len(data)) {
+		return "m" + escape(data[:n])
+	}
+	return "l" + escape(data[:min(n, uint64(len(data)))])
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
-	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
 // Change is a write to an object, as text.
@@ -18,7 +17,7 @@ type Change struct {
 }
 
 // Change shows the object's contents before and after a write.
-func (o *Object) Change(mem source.Memory, before, after []byte) (c Change) {
+func (o *Object) Change(mem linux.Memory, before, after []byte) (c Change) {
 	v := o.of.value
 	v.addr = constant(uint64(o.Start))
 	show := func(contents []byte) string {
@@ -84,7 +83,7 @@ func (v value) narrow(from, to int64) (path string, part value) {
 
 // overlay is memory in which an object has given contents.
 type overlay struct {
-	source.Memory
+	linux.Memory
 	linux.Range
 	contents []byte
 }

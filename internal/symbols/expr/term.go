@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
@@ -97,7 +96,7 @@ func load(addr *term, size int64) *term {
 
 // State is a stopped thread.
 type State struct {
-	Mem    source.Memory
+	Mem    linux.Memory
 	Regs   *linux.Regs
 	Xstate func() ([]byte, error)
 

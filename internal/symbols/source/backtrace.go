@@ -74,7 +74,7 @@ type Frame struct {
 }
 
 // Activations walks a stack from the innermost call outwards, without reading debug information.
-func (p *Program) Activations(mem Memory, regs Registers) iter.Seq[Activation] {
+func (p *Program) Activations(mem linux.Memory, regs Registers) iter.Seq[Activation] {
 	return func(yield func(Activation) bool) {
 		// Each change of stack may lower the stack pointer, so damage could make a loop of them.
 		const maxSwitches = 64
@@ -116,7 +116,7 @@ func (p *Program) BareFrames(a Activation) []Frame {
 }
 
 // Backtrace returns a thread's frames, innermost first, up to a limit.
-func (p *Program) Backtrace(mem Memory, regs *linux.Regs, limit int) (frames []Frame) {
+func (p *Program) Backtrace(mem linux.Memory, regs *linux.Regs, limit int) (frames []Frame) {
 	for a := range p.Activations(mem, RegistersOf(regs)) {
 		frames = append(frames, p.Frames(a)...)
 		if len(frames) >= limit {

@@ -10,17 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-// Memory is a process's memory, such as a *replay.Space.
-type Memory interface {
-	// Peek returns the readable prefix of n bytes at a.
-	Peek(a linux.Addr, n int) []byte
-}
-
 // Word reads eight bytes.
-func Word(mem Memory, a linux.Addr) (uint64, bool) {
+func Word(mem linux.Memory, a linux.Addr) (uint64, bool) {
 	if data := mem.Peek(a, 8); len(data) == 8 {
 		return le.Uint64(data), true
 	}
@@ -73,23 +68,14 @@ type Module struct {
 	Bias        uint64 // added to the file's addresses
 }
 
-// Mapping is a piece of a process's memory.
-type Mapping struct {
-	linux.Range
-	Prot   uint32
-	Offset uint64
-	Name   string
-	File   trace.FileID // It is empty for anonymous memory.
-}
-
 // Program is the code in an address space. It holds while no code is mapped or unmapped.
 type Program struct {
 	Modules  []*Module // by address
-	Mappings []Mapping
+	Mappings []replay.Mapping
 }
 
 // Program describes a space with the given mappings. It is cheap.
-func (l *Library) Program(mappings []Mapping, mem Memory) *Program {
+func (l *Library) Program(mappings []replay.Mapping, mem linux.Memory) *Program {
 	p := &Program{Mappings: mappings}
 	for _, m := range mappings {
 		switch {
@@ -138,8 +124,8 @@ func (p *Program) ModuleAt(a linux.Addr) *Module {
 }
 
 // MappingAt returns the mapping that holds a, or nil.
-func (p *Program) MappingAt(a linux.Addr) *Mapping {
-	if i := slices.IndexFunc(p.Mappings, func(m Mapping) bool { return m.Contains(a) }); i >= 0 {
+func (p *Program) MappingAt(a linux.Addr) *replay.Mapping {
+	if i := slices.IndexFunc(p.Mappings, func(m replay.Mapping) bool { return m.Contains(a) }); i >= 0 {
 		return &p.Mappings[i]
 	}
 	return nil

@@ -18,7 +18,7 @@ var pushable = map[x86asm.Arg]uint64{
 
 // deduceRules makes unwind rules for a function that has only a symbol, as musl's do. It follows
 // the code from the entry to pc, adding up the stack. It returns nil if that is not constant.
-func (p *Program) deduceRules(mem Memory, pc linux.Addr) *frame.FrameContext {
+func (p *Program) deduceRules(mem linux.Memory, pc linux.Addr) *frame.FrameContext {
 	const largest = 1 << 16
 	s, ok := p.SymbolAt(pc)
 	if !ok || !s.Func || s.Size > largest {

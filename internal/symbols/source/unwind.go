@@ -61,7 +61,7 @@ func (f *File) readDebugFrame() (frame.FrameDescriptionEntries, error) {
 }
 
 // unwind completes a, and returns its caller if it has one.
-func (p *Program) unwind(mem Memory, a *Activation) (caller Activation, ok bool) {
+func (p *Program) unwind(mem linux.Memory, a *Activation) (caller Activation, ok bool) {
 	if isSigreturn(mem.Peek(a.Regs.PC(), 9)) {
 		return interrupted(mem, a)
 	}
@@ -128,14 +128,14 @@ func (f *File) GoFunction(pc uint64) string {
 }
 
 // goRegisters corrects a caller's registers: Go preserves only rbp, and its rules leave that out.
-func goRegisters(mem Memory, a *Activation, caller *Registers) {
+func goRegisters(mem linux.Memory, a *Activation, caller *Registers) {
 	caller.known &= 1<<rsp | 1<<rip | 1<<rbp
 	if saved, ok := Word(mem, a.CFA-16); ok && a.CFA-16 >= a.Regs.SP() {
 		caller.Set(rbp, saved)
 	}
 }
 
-func byRules(mem Memory, a *Activation, rules *frame.FrameContext, bias uint64) (caller Registers, ok bool) {
+func byRules(mem linux.Memory, a *Activation, rules *frame.FrameContext, bias uint64) (caller Registers, ok bool) {
 	evaluate := func(code []byte) (uint64, bool) {
 		regs := a.Regs.DWARF(bias)
 		regs.CFA = int64(a.CFA)
@@ -178,7 +178,7 @@ func byRules(mem Memory, a *Activation, rules *frame.FrameContext, bias uint64) 
 	return caller, ok
 }
 
-func execute(mem Memory, regs *op.DwarfRegisters, code []byte) (value uint64, ok bool) {
+func execute(mem linux.Memory, regs *op.DwarfRegisters, code []byte) (value uint64, ok bool) {
 	defer func() { _ = recover() }() // the evaluator divides without looking
 	result, _, err := op.ExecuteStackProgram(*regs, code, 8, func(buf []byte, addr uint64) (int, error) {
 		if n := copy(buf, mem.Peek(linux.Addr(addr), len(buf))); n < len(buf) {
@@ -190,7 +190,7 @@ func execute(mem Memory, regs *op.DwarfRegisters, code []byte) (value uint64, ok
 }
 
 // byFramePointer unwinds code that has no rules, if what rbp points to looks like a frame.
-func (p *Program) byFramePointer(mem Memory, a *Activation, isGo bool) (caller Registers, ok bool) {
+func (p *Program) byFramePointer(mem linux.Memory, a *Activation, isGo bool) (caller Registers, ok bool) {
 	base, known := a.Regs.Get(rbp)
 	saved, _ := Word(mem, linux.Addr(base))
 	to, _ := Word(mem, linux.Addr(base)+8)
@@ -208,7 +208,7 @@ func (p *Program) byFramePointer(mem Memory, a *Activation, isGo bool) (caller R
 }
 
 // followsCall reports whether a could be a return address.
-func (p *Program) followsCall(mem Memory, a linux.Addr) bool {
+func (p *Program) followsCall(mem linux.Memory, a linux.Addr) bool {
 	const longestCall = 8
 	for n := 2; n <= longestCall && p.Executable(a); n++ {
 		if inst, ok := patch.Decode(mem.Peek(a-linux.Addr(n), n)); ok && inst.Len == n && (inst.Kind == patch.Call || inst.Kind == patch.CallIndirect) {
@@ -224,7 +224,7 @@ func isSigreturn(code []byte) bool {
 }
 
 // interrupted reads the ucontext_t that the kernel left on the stack.
-func interrupted(mem Memory, a *Activation) (caller Activation, ok bool) {
+func interrupted(mem linux.Memory, a *Activation) (caller Activation, ok bool) {
 	const gregs = 40 // offsetof(ucontext_t, uc_mcontext)
 	order := []uint64{8, 9, 10, 11, 12, 13, 14, 15, regnum.AMD64_Rdi, regnum.AMD64_Rsi, rbp, regnum.AMD64_Rbx, regnum.AMD64_Rdx, regnum.AMD64_Rax, regnum.AMD64_Rcx, rsp, rip}
 	a.Signal, a.At = true, a.Regs.PC()

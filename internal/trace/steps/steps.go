@@ -48,11 +48,9 @@ type Step struct {
 	Space   *trace.Space
 	Pid     trace.Tid
 	Process *trace.Process
-	byAgent bool
+	// ByAgent says that the step was recorded inside the process, with no time of its own.
+	ByAgent bool
 }
-
-// ByAgent reports whether the step was recorded inside the process, with no time of its own.
-func (s *Step) ByAgent() bool { return s.byAgent }
 
 // Kind names the step's kind.
 func (s *Step) Kind() string { return Name(KindNames, s.Event.Kind) }
@@ -71,7 +69,7 @@ func (s *Step) Returned() bool {
 }
 
 // Resumed reports whether the step ends a call that an earlier one began.
-func (s *Step) Resumed() bool { return s.Returned() && !s.ByAgent() && s.Event.Point == trace.Here }
+func (s *Step) Resumed() bool { return s.Returned() && !s.ByAgent && s.Event.Point == trace.Here }
 
 // Failed reports whether the step is a system call that returned an error.
 func (s *Step) Failed() bool { return s.Returned() && linux.Failed(s.Event.Syscall.Result) }
@@ -175,7 +173,7 @@ func yieldAgentSteps(t *trace.Trace, s *Step, yield func(*Step, error) bool) boo
 			return false
 		}
 		records = records[call.Size:]
-		step := Step{Space: s.Space, Pid: s.Pid, Process: s.Process, byAgent: true, Event: &trace.Event{
+		step := Step{Space: s.Space, Pid: s.Pid, Process: s.Process, ByAgent: true, Event: &trace.Event{
 			Seq: e.CallSeq(i), Space: e.Space, Time: e.Time, Tid: e.Tid,
 			Kind: trace.KindSyscall, Syscall: &call.Syscall, Ops: call.Writes,
 		}}

@@ -3,6 +3,7 @@ package store
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -56,10 +57,7 @@ func Pack(t *trace.Trace, path string, attached *trace.Attachments) error {
 	if _, err = out.Write(binary.LittleEndian.AppendUint64([]byte(packMagic), size)); err == nil {
 		err = writeMembers(out, members)
 	}
-	if closeErr := out.Close(); err == nil {
-		err = closeErr
-	}
-	if err != nil {
+	if err = cmp.Or(err, out.Close()); err != nil {
 		_ = os.Remove(path)
 		return fmt.Errorf("cannot write the pack: %w", err)
 	}

@@ -20,7 +20,7 @@ type Functions interface {
 
 // Code is the machine code of a process.
 type Code struct {
-	Reader
+	linux.Memory
 	Functions
 }
 

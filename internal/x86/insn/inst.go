@@ -24,7 +24,7 @@ type Inst struct {
 	Shape patch.Inst
 }
 
-func decodeAt(mem Reader, pc linux.Addr) Inst {
+func decodeAt(mem linux.Memory, pc linux.Addr) Inst {
 	in, _ := decode(mem.Peek(pc, patch.MaxLen), pc) // Bytes that are no instruction give one that is not Known.
 	return in
 }

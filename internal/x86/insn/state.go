@@ -8,27 +8,21 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
-// Reader is a process's memory.
-type Reader interface {
-	// Peek returns the readable prefix of n bytes at a.
-	Peek(a linux.Addr, n int) []byte
-}
-
 // State is a thread that is about to run an instruction. It holds until the thread runs.
 type State struct {
 	Inst
 	Regs   linux.Regs
-	mem    Reader
+	mem    linux.Memory
 	xstate func() ([]byte, error)
 }
 
 // StateOf decodes a thread's next instruction. xstate gives its vector registers, in the XSAVE layout.
-func StateOf(mem Reader, regs *linux.Regs, xstate func() ([]byte, error)) *State {
+func StateOf(mem linux.Memory, regs *linux.Regs, xstate func() ([]byte, error)) *State {
 	return &State{decodeAt(mem, regs.PC()), *regs, mem, xstate}
 }
 
 // Load returns the value of up to eight bytes of memory.
-func (c Loc) Load(mem Reader) (uint64, bool) {
+func (c Loc) Load(mem linux.Memory) (uint64, bool) {
 	var value [8]byte
 	if c.Size > 8 || copy(value[:], mem.Peek(linux.Addr(c.Start), int(c.Size))) < int(c.Size) {
 		return 0, false
