@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -143,4 +144,20 @@ func (o *replayOptions) startDebugger(server *gdb.Server, address net.Addr, caug
 	}
 	go signals.Forward(caught, debugger.Process.Signal)
 	return debugger, nil
+}
+
+func newGdbinitCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "gdbinit",
+		Short: "Print the script that adds reprise's commands to a GDB that you start yourself",
+		Args:  atMostArgs(0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			script := gdb.InitScript
+			if calledAsRR(cmd) {
+				script += "\n# Some editors keep rr's script only as far as this hook.\ndefine hook-run\nend\n"
+			}
+			_, err := io.WriteString(cmd.OutOrStdout(), script)
+			return err
+		},
+	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -60,4 +61,10 @@ func (s *Session) Program() *source.Program {
 		s.program = s.Library.Program(s.Mappings(), s.Space())
 	}
 	return s.program
+}
+
+// State is what an expression reads when it is evaluated in a thread.
+func (s *Session) State(t *replay.Thread) *expr.State {
+	space := s.Space()
+	return &expr.State{Mem: space, Regs: &t.Regs, Xstate: func() ([]byte, error) { return space.Xstate(t) }}
 }

@@ -151,3 +151,11 @@ func (s *Session) Events(space trace.SpaceID, to trace.Seq, visit func(*trace.Ev
 		}
 	}
 }
+
+// Result is what every result of a sweep begins with. The field names here are a promise to scripts.
+type Result struct {
+	Position  timeline.Position `json:"position"`
+	Pid       trace.Tid         `json:"pid"`
+	Tid       trace.Tid         `json:"tid"`
+	Backtrace []source.Frame    `json:"backtrace,omitempty"`
+}

@@ -200,3 +200,28 @@ func (p *Tracepoint) visited(in *Instance, t *replay.Thread, at timeline.Positio
 	}
 	return p.Hit(in, t, at)
 }
+
+// Value is an expression's value, or why it has none.
+type Value struct {
+	Expr  string `json:"expr"`
+	Text  string `json:"value,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+// Values evaluates a tracepoint's expressions in a thread that has hit it. The list is never nil.
+func (p *Tracepoint) Values(at *Instance, t *replay.Thread) []Value {
+	values := make([]Value, len(p.Exprs))
+	for i, e := range p.Exprs {
+		text, err := "", at.Errs[i]
+		if _, unknown := errors.AsType[*expr.Unknown](err); unknown {
+			err = errors.New("not in scope")
+		} else if err == nil {
+			text, err = at.Compiled[i].Text(p.State(t))
+		}
+		values[i] = Value{Expr: e.Text, Text: text}
+		if err != nil {
+			values[i] = Value{Expr: e.Text, Error: err.Error()}
+		}
+	}
+	return values
+}

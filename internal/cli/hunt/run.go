@@ -2,6 +2,8 @@ package hunt
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +17,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -121,4 +126,63 @@ func keepContinuing(recorder *os.Process) {
 	for recorder.Signal(syscall.SIGCONT) == nil {
 		time.Sleep(time.Second)
 	}
+}
+
+// tailSize is how much of a run's output is kept to show.
+const tailSize = 4 << 10
+
+// splitOutput divides what a recorder printed into the program's output, and its own warnings that the trace may not be portable.
+func splitOutput(f *os.File) (program io.Reader, warnings []string) {
+	const prefix, endless = "reprise: ", 1 << 62
+	var parts []io.Reader
+	var start, end int64
+	for lines := bufio.NewReaderSize(io.NewSectionReader(f, 0, endless), 64<<10); ; {
+		line, _ := lines.ReadSlice('\n') // or a piece of a long one
+		if len(line) == 0 {
+			return io.MultiReader(append(parts, io.NewSectionReader(f, start, end-start))...), warnings
+		}
+		if at := bytes.Index(line, []byte(prefix+processor.Unportable)); at >= 0 {
+			warnings = append(warnings, string(bytes.TrimSpace(line[at+len(prefix):])))
+			parts, start = append(parts, io.NewSectionReader(f, start, end+int64(at)-start)), end+int64(len(line))
+		}
+		end += int64(len(line))
+	}
+}
+
+// tail keeps the last of what is written to it.
+type tail []byte
+
+func (t *tail) Write(b []byte) (int, error) {
+	*t = append(*t, b...)
+	*t = (*t)[max(0, len(*t)-tailSize):]
+	return len(b), nil
+}
+
+// uncachedGoFlags returns a value of GOFLAGS under which go test, however it
+// is started, runs the tests again. The user's own flags come later, and win.
+func uncachedGoFlags() string {
+	flags := os.Getenv("GOFLAGS")
+	if flags == "" { // the variable would hide what "go env -w" has saved
+		config, _ := os.UserConfigDir()
+		saved, _ := os.ReadFile(cmp.Or(os.Getenv("GOENV"), filepath.Join(config, "go", "env")))
+		for line := range strings.Lines(string(saved)) {
+			if value, ok := strings.CutPrefix(line, "GOFLAGS="); ok {
+				flags = value
+			}
+		}
+	}
+	return strings.TrimSpace("-count=1 " + flags)
+}
+
+// leaveTerminal keeps runs from opening our terminal, and reports whether each needs a session of its own for that.
+// A session is the last resort: with the kernel's autogroup scheduling, a new session escapes nice.
+func leaveTerminal() (needsSession bool) {
+	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(tty) //nolint:errcheck // read-only
+	// After TIOCNOTTY, Ctrl-C still reaches our process group. A session leader cannot use it, since the session would get SIGHUP.
+	session, _ := unix.Getsid(0)
+	return session == os.Getpid() || unix.IoctlSetInt(tty, unix.TIOCNOTTY, 0) != nil
 }

@@ -1,8 +1,13 @@
 package view
 
 import (
+	"cmp"
+	"fmt"
+	"path"
 	"slices"
+	"strings"
 
+	"github.com/reprise-dev/reprise/internal/analysis/explain"
 	"github.com/reprise-dev/reprise/internal/analysis/lanes"
 	"github.com/reprise-dev/reprise/internal/safetext"
 	"github.com/reprise-dev/reprise/internal/timeline"
@@ -72,4 +77,113 @@ func (e *Explanation) placed(chart *lanes.Chart, threads []*lanes.Thread) *Expla
 		}
 	}
 	return e
+}
+
+// Explain lays out a report.
+func Explain(r *explain.Report) *Explanation {
+	e := &Explanation{Failed: r.Cause != explain.Success && r.Cause != explain.Unfinished, Verdict: text(r.Summary)}
+	name := ""
+	if len(r.Argv) > 0 {
+		name = " (" + path.Base(r.Argv[0]) + ")"
+	}
+	e.Outcome = textf("Process %d%s %s", r.Pid, name, r.Outcome)
+	if r.Site != nil && r.Threads == nil {
+		end := sitePart(textf("Thread %d at the end", r.Site.Tid), r.Site)
+		end.Bad = e.Failed
+		if r.Fault != nil {
+			end.Title = textf("Thread %d raised %s", r.Site.Tid, r.Fault.Signal)
+		}
+		e.Parts = append(e.Parts, end)
+	}
+	for _, step := range slices.Concat(r.Trail, r.Earlier) {
+		e.addStep(step)
+	}
+	e.addWaiters(r)
+	var calls []item
+	for _, call := range r.FailedCalls {
+		calls = append(calls, item{text(call.Text), &place{Position: call.Position, tid: call.Tid}})
+	}
+	if len(calls) > 0 {
+		e.Parts = append(e.Parts, part{Title: "Last failed system calls", Items: calls})
+	}
+	for _, note := range r.Notes {
+		e.Parts = append(e.Parts, part{Text: text(note)})
+	}
+	return e
+}
+
+func textf(format string, args ...any) text { return text(fmt.Sprintf(format, args...)) }
+
+func sitePart(title text, site *explain.Site) part {
+	return part{Title: title, Place: &place{Position: site.Position, tid: site.Tid}, Frames: frames(site.Backtrace)}
+}
+
+func (e *Explanation) addStep(step explain.Step) {
+	if step.Site == nil {
+		e.Parts = append(e.Parts, part{Text: text(step.Summary)})
+		return
+	}
+	p := sitePart(textf("Earlier, in %s", step.Site.Backtrace.Own().Place()), step.Site)
+	p.Text, p.Bad, p.Leads = text(step.Summary), step.Blamed, true
+	if step.Blamed {
+		p.Title = textf("That goes back to %s", step.Site.Backtrace.Own().Place())
+	}
+	e.Parts = append(e.Parts, p)
+}
+
+func (e *Explanation) addWaiters(r *explain.Report) {
+	inCycle := func(id uint64, goroutine bool) bool {
+		return slices.ContainsFunc(slices.Concat(r.Cycles...), func(l explain.Link) bool { return l.Waiter == id && l.Goroutine == goroutine })
+	}
+	shown := map[*explain.Site]bool{}
+	taken := func(lock *explain.Lock, leads bool) {
+		if lock != nil && lock.Taken != nil && !shown[lock.Taken] {
+			p := sitePart(textf("%s was locked here", cmp.Or(lock.Variable, lock.Address)), lock.Taken)
+			shown[lock.Taken], p.Leads = true, leads
+			e.Parts = append(e.Parts, p)
+		}
+	}
+	for _, t := range r.Threads {
+		p := sitePart(textf("Thread %d %s", t.Tid, t.State), &t.Site)
+		p.Bad = inCycle(uint64(t.Tid), false)
+		e.Parts = append(e.Parts, p)
+		taken(t.Lock, true)
+		if t.Ahead != nil {
+			e.Parts = append(e.Parts, part{Text: "That is its last point in the trace. Run on from there, it gets to:", Frames: frames(t.Ahead)})
+		}
+	}
+	for _, g := range r.Goroutines {
+		e.Parts = append(e.Parts, part{Title: textf("Goroutine %d %s", g.ID, g.State), Bad: inCycle(g.ID, true), Frames: frames(g.Backtrace)})
+		taken(g.Lock, false)
+	}
+}
+
+// frames keeps the innermost frames of the program's own code, and the library function that each calls.
+func frames(b explain.Backtrace) (shown []frame) {
+	const most = 10
+	own, next := b.Own(), 0
+	for i, f := range b {
+		if f.Library && !own.Library && (i+1 == len(b) || b[i+1].Library) {
+			continue
+		}
+		if len(shown) >= most {
+			return append(shown, frame{Function: textf("… %d more", b[len(b)-1].Depth+1-next), Foreign: true})
+		} else if f.Depth > next {
+			shown = append(shown, frame{Function: textf("… %d more", f.Depth-next), Foreign: true})
+		}
+		row := frame{Function: text(cmp.Or(f.Function, f.PC)), Path: text(cmp.Or(f.File, f.Module)), Foreign: f.Library}
+		if f.Line != 0 && (!f.Library || own.Library) {
+			row.File = textf("%s:%d", path.Base(f.File), f.Line)
+		} else if f.Module != "" {
+			row.File = text(path.Base(f.Module))
+		}
+		if f.Depth == own.Depth {
+			row.Source = text(strings.TrimSpace(f.Text))
+		}
+		shown, next = append(shown, row), f.Depth+1
+		if f.Lost != "" {
+			shown = append(shown, frame{Function: textf("The backtrace ends here: %s.", f.Lost), Foreign: true})
+		}
+	}
+	return shown
 }

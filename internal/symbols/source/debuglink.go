@@ -117,3 +117,24 @@ func hasCRC(path string, want uint32) bool {
 	_, err = io.Copy(sum, f)
 	return err == nil && sum.Sum32() == want
 }
+
+// findDebugFile looks in the pack, and then on this machine. It returns nil if f needs no separate file, or has none.
+func (f *File) findDebugFile() (*elf.File, error) {
+	t := f.library.trace
+	if f.id == "" || hasSection(f.ELF, "info") {
+		return nil, nil
+	}
+	path := t.DebugFile(f.id)
+	if ours, err := t.Path(f.id); path == "" && err == nil {
+		path = ReadDebugLinks(ours).FindDebugFile(f.Name)
+	}
+	if path == "" {
+		return nil, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	f.library.open = append(f.library.open, file)
+	return elf.NewFile(file)
+}

@@ -2,10 +2,14 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
+	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -185,4 +189,23 @@ func (p *Program) SymbolAt(a linux.Addr) (s Symbol, ok bool) {
 		s.Addr += m.Bias
 	}
 	return s, ok
+}
+
+// ErrChanged says that a source file is newer than the recording, so that its lines may be others.
+var ErrChanged = errors.New("it has changed since the recording")
+
+// Source returns the text of a source file: the pack's copy, or else this machine's.
+func (l *Library) Source(name string) ([]byte, error) {
+	const largest = 64 << 20
+	packed := l.trace.Source(name)
+	path := cmp.Or(packed, name)
+	switch info, err := os.Stat(path); {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > largest: // the name may lead to a pipe, or into /proc
+		return nil, fmt.Errorf("%s is not a source file", name)
+	case packed == "" && info.ModTime().After(time.Unix(0, l.trace.Header.Started)):
+		return nil, ErrChanged
+	}
+	return os.ReadFile(path)
 }
