@@ -77,7 +77,7 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 	var first timeline.Position
 	stderr := cmd.ErrOrStderr()
 	o.warnIfWindow(stderr, t)
-	err = output.Lines(cmd.Context(), t, output.Query{Selection: sel, Warn: func(message string) { notify(stderr, "%s", message) }}, func(l *output.Line) error {
+	err = output.Lines(cmd.Context(), t, sel, func(message string) { notify(stderr, "%s", message) }, func(l *output.Line) error {
 		lines++
 		w, ok := findMatch(re, l, sel)
 		if !ok {

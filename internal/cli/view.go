@@ -112,7 +112,7 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 	}
 
 	warn := func(message string) { notify(cmd.ErrOrStderr(), "%s", message) }
-	err := output.Lines(cmd.Context(), t, output.Query{Selection: sel, Warn: warn}, func(l *output.Line) error {
+	err := output.Lines(cmd.Context(), t, sel, warn, func(l *output.Line) error {
 		w := l.LastBy(sel.To)
 		page.Output.Add(l, w)
 		if o.json {

@@ -3,15 +3,12 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"regexp"
 
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/analysis/query"
-	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
-	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
 type writesOptions struct {
@@ -63,21 +60,6 @@ func (o *writesOptions) target(cmd *cobra.Command, args []string) (target query.
 	return target, err
 }
 
-type writeResultJSON struct {
-	session.Result
-	*source.Place
-	Caller  *source.Place `json:"caller,omitempty"`
-	By      query.Cause   `json:"by"`
-	Syscall string        `json:"syscall,omitempty"`
-	Address string        `json:"address"`
-	Expr    string        `json:"expr"`
-	Old     string        `json:"old"`
-	New     string        `json:"new"`
-}
-
-// operand matches an expression that a field or an index can follow as it is.
-var operand = regexp.MustCompile(`^[\pL_](?:[\pL\w.:]|->|\[\w*\])*$`)
-
 func (o *writesOptions) run(cmd *cobra.Command, args []string) error {
 	target, err := o.target(cmd, args)
 	if err != nil {
@@ -85,24 +67,12 @@ func (o *writesOptions) run(cmd *cobra.Command, args []string) error {
 	}
 	return o.sweep(cmd, args[:len(args)-1], "write", "writes", func(s *session.Session, q query.Options, print printResult) error {
 		return query.Writes(cmd.Context(), s, q, target, func(w *query.Write) error {
-			name := target.Expr.Text
-			if w.Part != "" && !operand.MatchString(name) {
-				name = "(" + name + ")"
+			const longestRepeated = 40
+			change := w.Old + " -> " + w.New
+			if w.Same && len(w.Old) > longestRepeated {
+				change = "unchanged"
 			}
-			name += w.Part
-			if !o.json {
-				const longestRepeated = 40
-				change := w.Old + " -> " + w.New
-				if w.Same && len(w.Old) > longestRepeated {
-					change = "unchanged"
-				}
-				return print(&w.Result, fmt.Sprintf("%s: %s: %s", writerOf(w), name, change), nil)
-			}
-			result := writeResultJSON{w.Result, w.Place, w.Caller, w.Cause, "", w.Addr.String(), name, w.Old, w.New}
-			if w.Call != nil {
-				result.Syscall = linux.CallName(uint64(w.Call.Nr))
-			}
-			return print(&w.Result, "", result)
+			return print(&w.Result, fmt.Sprintf("%s: %s: %s", writerOf(w), w.Expr, change), w)
 		})
 	})
 }
@@ -112,7 +82,7 @@ func writerOf(w *query.Write) string {
 	caller := w.Caller
 	switch {
 	case w.Cause == query.BySyscall:
-		text = "system call " + linux.CallName(uint64(w.Call.Nr))
+		text = "system call " + w.Syscall
 		if caller == nil {
 			caller = w.Place
 		}

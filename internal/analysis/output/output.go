@@ -30,21 +30,14 @@ func (w Write) Position() timeline.Position {
 	return timeline.Position{Event: w.Seq}
 }
 
-// Query selects lines.
-type Query struct {
-	steps.Selection
-	// Warn receives the replay's remarks.
-	Warn func(message string)
-}
-
 // ErrEnough, returned by a visitor, ends Lines early with no error.
 var ErrEnough = errors.New("enough lines")
 
 // Lines visits each line that has a selected write, as soon as it is complete. The line is
 // valid only during the visit. If replay fails, the lines up to that point are visited first.
-// If ctx ends, the replay stops at the next write.
-func Lines(ctx context.Context, t *trace.Trace, q Query, visit func(*Line) error) error {
-	writes, spaces, damage := findWrites(t, q.Selection)
+// If ctx ends, the replay stops at the next write. warn receives the replay's remarks.
+func Lines(ctx context.Context, t *trace.Trace, sel steps.Selection, warn func(message string), visit func(*Line) error) error {
+	writes, spaces, damage := findWrites(t, sel)
 	if len(writes) == 0 {
 		return damage
 	}
@@ -58,7 +51,7 @@ func Lines(ctx context.Context, t *trace.Trace, q Query, visit func(*Line) error
 		return true
 	})
 	j := joiner{visit: func(l *Line) error {
-		if !slices.ContainsFunc(l.pieces, func(p piece) bool { return q.Covers(p.Seq) }) {
+		if !slices.ContainsFunc(l.pieces, func(p piece) bool { return sel.Covers(p.Seq) }) {
 			return nil
 		}
 		return visit(l)
@@ -79,11 +72,11 @@ func Lines(ctx context.Context, t *trace.Trace, q Query, visit func(*Line) error
 		if j.err != nil {
 			return j.err
 		}
-		if len(writes) == 0 || writes[0].Seq > q.To && !j.beganBy(q.To) {
+		if len(writes) == 0 || writes[0].Seq > sel.To && !j.beganBy(sel.To) {
 			return errReplayed
 		}
 		return nil
-	}, q.Warn)
+	}, warn)
 	if errors.Is(err, errReplayed) {
 		err = damage
 	}

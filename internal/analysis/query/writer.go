@@ -1,6 +1,7 @@
 package query
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,21 +25,31 @@ const (
 	ByKernel      Cause = "kernel"  // as for a signal's frame, or at the end of a thread
 )
 
-// Write is one write to a target.
+// Write is one write to a target. The field names here are a promise to scripts.
 type Write struct {
 	session.Result
-	expr.Change
-	Addr  linux.Addr
-	Cause Cause
-	Call  *trace.Syscall
 	// Place is where the thread wrote or made the call. If that is in a library,
 	// Caller is the nearest place in the program's own code. Either may be nil.
-	Place, Caller *source.Place
+	*source.Place
+	Caller  *source.Place `json:"caller,omitempty"`
+	Cause   Cause         `json:"by"`
+	Syscall string        `json:"syscall,omitempty"`
+	Address string        `json:"address"`
+	// Expr names the part of the target that changed.
+	Expr string `json:"expr"`
+	expr.Change
 }
+
+// operand matches an expression that a field or an index can follow as it is.
+var operand = regexp.MustCompile(`^[\pL_](?:[\pL\w.:]|->|\[\w*\])*$`)
 
 func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
 	out := &Write{Result: session.Result{Position: write.Position, Pid: w.Process().Pid, Tid: write.Tid},
-		Change: o.Change(w.Space(), write.Old, write.New), Addr: o.Start, Cause: ByKernel}
+		Change: o.Change(w.Space(), write.Old, write.New), Address: o.Start.String(), Expr: w.Expr.Text, Cause: ByKernel}
+	if out.Part != "" && !operand.MatchString(out.Expr) {
+		out.Expr = "(" + out.Expr + ")"
+	}
+	out.Expr += out.Part
 	t := w.Thread(write.Tid)
 	switch {
 	case write.Event == 0:
@@ -46,7 +57,7 @@ func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
 	case write.Kind == trace.KindMemory:
 		out.Cause = ByProcess
 	case write.Call != nil:
-		out.Cause, out.Call = BySyscall, write.Call
+		out.Cause, out.Syscall = BySyscall, linux.CallName(uint64(write.Call.Nr))
 	}
 	if t == nil || out.Cause == ByKernel || out.Cause == ByProcess {
 		return out

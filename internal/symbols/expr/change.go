@@ -11,9 +11,10 @@ import (
 // Change is a write to an object, as text.
 type Change struct {
 	// Part, such as "[3].next", narrows the object to what holds all that changed.
-	Part     string
-	Old, New string
-	Same     bool // no byte changed
+	Part string `json:"-"`
+	Old  string `json:"old"`
+	New  string `json:"new"`
+	Same bool   `json:"-"` // no byte changed
 }
 
 // Change shows the object's contents before and after a write.
