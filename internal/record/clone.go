@@ -58,7 +58,7 @@ func (r *recorder) onSpawn(t *proc.Task) error {
 		return err
 	}
 	flags := cloneFlags(t.Call)
-	child, err := r.adopt(t, tracee.Tid(msg), flags)
+	child, err := r.recordBirth(t, tracee.Tid(msg), flags)
 	if !proc.Tolerable(err) {
 		return err
 	}
@@ -78,8 +78,8 @@ func (r *recorder) onSpawn(t *proc.Task) error {
 	return t.Space.Domain.Schedule()
 }
 
-// adopt records the birth of a thread or process. It returns nil for one that was killed at once.
-func (r *recorder) adopt(t *proc.Task, tid tracee.Tid, flags uint64) (*proc.Task, error) {
+// recordBirth records the birth of a thread or process. It returns nil for one that was killed at once.
+func (r *recorder) recordBirth(t *proc.Task, tid tracee.Tid, flags uint64) (*proc.Task, error) {
 	c, s, p := t.Call, t.Space, t.Process
 	born := &trace.Event{Kind: trace.KindMemory}
 	if flags&(unix.CLONE_PARENT_SETTID|unix.CLONE_PIDFD) != 0 {

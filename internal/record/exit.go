@@ -32,12 +32,12 @@ func (r *recorder) onExiting(t *proc.Task) error {
 	}
 	ops := r.futexes.ExitWrites(t)
 	if len(ops) > 0 && slices.ContainsFunc(t.Space.Domain.Runners(), t.IsForeign) {
-		t.Pending = tracee.Stop{Tid: t.Tid, Kind: tracee.Exiting}
+		t.PendingStop = tracee.Stop{Tid: t.Tid, Kind: tracee.Exiting}
 		return r.enqueue(t)
 	}
 	e := r.lastEvent(t, int32(status))
 	if len(ops) == 0 {
-		if err := r.leaveWith(t, e); !proc.Tolerable(err) {
+		if err := r.recordExit(t, e); !proc.Tolerable(err) {
 			return err
 		}
 		return t.Continue(0)
@@ -45,7 +45,7 @@ func (r *recorder) onExiting(t *proc.Task) error {
 	// Nothing in the domain runs until the kernel has written.
 	e.Ops = append(e.Ops, ops...)
 	r.finishDying(t)
-	return r.leaveWith(t, e)
+	return r.recordExit(t, e)
 }
 
 // finishDying lets t exit, and waits until the kernel has made its last writes.
@@ -71,7 +71,7 @@ func (r *recorder) depart(t *proc.Task, status int32, ops []trace.Op) error {
 	}
 	e := r.lastEvent(t, status)
 	e.Ops = append(e.Ops, ops...)
-	return r.leaveWith(t, e)
+	return r.recordExit(t, e)
 }
 
 // lastEvent describes how far t came.
@@ -96,7 +96,7 @@ func (r *recorder) lastEvent(t *proc.Task, status int32) *trace.Event {
 	return e
 }
 
-func (r *recorder) leaveWith(t *proc.Task, e *trace.Event) error {
+func (r *recorder) recordExit(t *proc.Task, e *trace.Event) error {
 	r.journal.Append(t.Space, t, e)
 	return r.leave(t)
 }
@@ -146,7 +146,7 @@ func (r *recorder) recordUnseenExit(t *proc.Task) {
 		case i < 0:
 		case s == t.Space:
 			ops, _ := s.Tasks[i].CaptureChanged(nil, map[linux.Addr]uint64{})
-			r.journal.Change(s, ops...)
+			r.journal.Append(s, s.Tasks[i], &trace.Event{Kind: trace.KindMemory, Ops: ops})
 		default:
 			r.journal.Change(s, r.mappings.CaptureShared(nil, s, s.Tasks[i].Tid)...)
 		}

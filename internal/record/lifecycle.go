@@ -79,7 +79,7 @@ func (r *recorder) leave(t *proc.Task) error {
 	t.DropCalls()
 	r.futexes.Leave(t)
 	t.Move(sched.Detached)
-	t.Space, t.Pending, s.Tasks = nil, tracee.Stop{}, proc.Without(s.Tasks, t)
+	t.Space, t.PendingStop, s.Tasks = nil, tracee.Stop{}, proc.Without(s.Tasks, t)
 	if len(s.Tasks) > 0 {
 		s.Mem.Via = s.Tasks[0].Tid
 	} else {

@@ -74,7 +74,7 @@ func (r *recorder) dispatch(stop tracee.Stop) error {
 	case stop.Kind == tracee.GroupStopped:
 		return r.onGroupStop(t, stop.Signal)
 	case !t.HasTurn():
-		t.Pending = stop
+		t.PendingStop = stop
 		return r.enqueue(t)
 	}
 	return r.handle(t, stop)

@@ -32,7 +32,7 @@ func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
 			return err
 		}
 	}
-	if r.clones {
+	if r.reflinks {
 		r.mappings.PrepareClonedRead(t, c)
 	}
 	if c.Row.Opaque {

@@ -95,7 +95,7 @@ type recorder struct {
 
 	roles       proc.Roles
 	agentTables agent.Tables
-	clones      bool // large reads can share their blocks with the trace
+	reflinks    bool // large reads can share their blocks with the trace
 
 	root       *proc.Process
 	lastSpace  trace.SpaceID
@@ -113,7 +113,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	}
 	defer tracer.Close()
 	r := &recorder{Options: opts, tracer: tracer, out: out, table: proc.NewTable(), journal: journal.New(out),
-		clones: out.CanClone(), strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}}
+		reflinks: out.CanClone(), strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}}
 	if err := r.connectParts(); err != nil {
 		return Result{}, StartError{err}
 	}
@@ -153,7 +153,7 @@ func (r *recorder) connectParts() (err error) {
 		r.snapshots.Observe(t, s, e)
 	}
 	limits := agent.Limits{TraceOpens: r.Cores > 0}
-	if r.clones {
+	if r.reflinks {
 		limits.LongestFileRead = mappings.LeastCloned - 1
 	}
 	r.agentTables = agent.NewTables(r.CPU.Leaves, limits)

@@ -57,8 +57,8 @@ func (r *recorder) onEntry(t *proc.Task) error {
 // signalComesFirst reports whether a pending signal is delivered before the call that t is at. A call that waits
 // had better be interrupted: programs test their handler's flag and then wait, and would miss it in between.
 func signalComesFirst(t *proc.Task) bool {
-	// sigtimedwait would hand our ticket to the program.
-	return t.HasPending() && (uint32(t.Regs.OrigRax) == unix.SYS_RT_SIGTIMEDWAIT || !t.InStorm() && !proc.MayBlock(t.RowAtEntry()))
+	// sigtimedwait would give the program the stand-in siginfo of ReleaseSignals.
+	return t.HasPendingSignal() && (uint32(t.Regs.OrigRax) == unix.SYS_RT_SIGTIMEDWAIT || !t.InStorm() && !proc.MayBlock(t.RowAtEntry()))
 }
 
 // onAgentStop handles an agent that was asked to stop, or has filled its buffer.

@@ -106,16 +106,16 @@ func (r *recorder) onDebugReg(t *proc.Task) error {
 		e.Regs, e.After = &trapped, &t.Regs
 		return r.recordPoint(t, e)
 	}
-	var telling []linux.Addr
+	var watched []linux.Addr
 	for _, reg := range enabled {
 		if reg.Access != tracee.Execute {
-			telling = append(telling, reg.Addr&^7)
+			watched = append(watched, reg.Addr&^7)
 		}
 	}
 	if err := requestStop(t); err != nil {
 		return err
 	}
-	return r.stopAtMoment(t, func() (*trace.Moment, error) { return t.Space.Namer.Here(t.Thread, t.Process.Tgid, &t.Regs, telling) })
+	return r.stopAtMoment(t, func() (*trace.Moment, error) { return t.Space.Namer.Here(t.Thread, t.Process.Tgid, &t.Regs, watched) })
 }
 
 // step runs one instruction for t's tracer. Where that involves a call, or our code, the step lasts until t's next point.

@@ -20,7 +20,7 @@ func giveUpTurn(t *proc.Task, to sched.State) error {
 
 // enqueue has a task wait for the turn, once any tracer within the recording lets it.
 func (r *recorder) enqueue(t *proc.Task) error {
-	if r.ptrace.Stops(t) && t.Pending.Kind != tracee.Exiting {
+	if r.ptrace.Detains(t) && t.PendingStop.Kind != tracee.Exiting {
 		return giveUpTurn(t, sched.Traced)
 	}
 	return giveUpTurn(t, sched.Ready)
@@ -34,12 +34,12 @@ func (r *recorder) takeTurn(t *proc.Task) error {
 			return err
 		}
 	}
-	if stop := t.Pending; stop.Kind != 0 {
-		t.Pending = tracee.Stop{}
+	if stop := t.PendingStop; stop.Kind != 0 {
+		t.PendingStop = tracee.Stop{}
 		return r.handle(t, stop)
 	}
 	t.Resumed = tracee.Now()
-	return r.leavePoint(t)
+	return r.resumeFromPoint(t)
 }
 
 // recordPoint writes the event of a point that t has come to, and goes on from there.
@@ -61,21 +61,21 @@ func (r *recorder) proceed(t *proc.Task) error {
 	if err := r.snapshots.ReapForks(t); err != nil {
 		return err
 	}
-	if t.Space.Domain.MayGoOn(t) && !r.ptrace.Stops(t) {
-		return r.leavePoint(t)
+	if t.Space.Domain.MayGoOn(t) && !r.ptrace.Detains(t) {
+		return r.resumeFromPoint(t)
 	}
 	return r.enqueue(t)
 }
 
-// leavePoint resumes t from a point that the trace has, unless chaos stalls it or preempts it again at once.
-func (r *recorder) leavePoint(t *proc.Task) error {
+// resumeFromPoint resumes t from a point that the trace has, unless chaos stalls it or preempts it again at once.
+func (r *recorder) resumeFromPoint(t *proc.Task) error {
 	// Before a second task exists, there is nothing to lose a race to.
 	if !r.Chaos || len(r.table.Tasks) == 1 {
 		return r.resume(t)
 	}
 	d := t.Space.Domain
-	// A split would put off a signal that is due, or disturb the temporary mask on which one waits.
-	stalled, split := d.Disturb(t, func() bool { return d.Multithreaded() && !proc.WasInterrupted(&t.Regs) && !t.SignalDue() })
+	// A split would put off a signal that is due, or end the temporary mask that ppoll or sigsuspend has left for one.
+	stalled, split := d.Disturb(t, func() bool { return d.Multithreaded() && !proc.WasInterrupted(int64(t.Regs.Rax)) && !t.SignalDue() })
 	if stalled {
 		return r.enqueue(t)
 	}
@@ -116,7 +116,7 @@ func (r *recorder) resume(t *proc.Task) error {
 
 // requestStop has t stop at its next call, and sets the time for interrupting it.
 func requestStop(t *proc.Task) error {
-	t.Space.Domain.RequestStop(t, t.HasPending())
+	t.Space.Domain.RequestStop(t, t.HasPendingSignal())
 	return t.Space.Agent.SetStop(true)
 }
 
@@ -153,7 +153,7 @@ func (r *recorder) postpone(t *proc.Task, why proc.Postponement) error {
 	if err := endStopRequest(t); err != nil {
 		return err
 	}
-	t.Pending = tracee.Stop{Tid: t.Tid, Kind: tracee.CallEntered}
+	t.PendingStop = tracee.Stop{Tid: t.Tid, Kind: tracee.CallEntered}
 	switch why {
 	case proc.ForMerge:
 		t.Space.Domain.Promote(t)

@@ -16,7 +16,7 @@ import (
 type Journal struct {
 	// Checksum adds the hashes of all writable memory to each event.
 	Checksum bool
-	// Deferred adds to e the effects of a call that the agent made without the tracer.
+	// Deferred adds to e the effects of a call that the agent made with no stop.
 	Deferred func(t *proc.Task, c *proc.Call, file agent.Stamp, e *trace.Event) error
 	// Observe sees each event just before it is written, and may change it.
 	Observe func(t *proc.Task, s *proc.Space, e *trace.Event)

@@ -62,8 +62,9 @@ func (c *copies) lately() map[uint64]bool {
 // stopDeferring has the agents leave to us the private mappings of a file that is about to change.
 func (k *Tracker) stopDeferring(st *unix.Stat_t) {
 	if stamp := agent.StampOf(st); k.copies.byStamp[stamp].id != "" {
+		// Changing a low bit gives a stamp that no file has, and that takes the same slot in the table.
 		for s := range k.table.Spaces {
-			_ = s.Agent.Know(&k.copies.known, stamp^2) // another stamp takes its slot; fails only for a space that is dying
+			_ = s.Agent.Know(&k.copies.known, stamp^2) // fails only for a space that is dying
 		}
 	}
 }

@@ -140,7 +140,7 @@ func (k *Tracker) prepareMremap(t *proc.Task, c *proc.Call) error {
 func (k *Tracker) prepareMadvise(_ *proc.Task, c *proc.Call) error {
 	at := pagesAt(c.Args[0], c.Args[1])
 	c.Then(func(e *trace.Event) error {
-		if c.Result == 0 || c.Result == -int64(unix.ENOMEM) { // a hole does not protectAgent the rest
+		if c.Result == 0 || c.Result == -int64(unix.ENOMEM) { // a hole does not spare the rest
 			e.Ops = append(e.Ops, proc.RangeOp(trace.OpAdvise, at, uint32(c.Args[2])))
 		}
 		return nil
@@ -153,7 +153,7 @@ func (k *Tracker) prepareWipeOnFork(t *proc.Task, _ *proc.Call) error {
 	return nil
 }
 
-// Wiped returns the effects that zero what MADV_WIPEONFORK has zeroed in tid, a new fork of s or the first thread of s.
+// Wiped returns the effects that zero what MADV_WIPEONFORK has zeroed in tid, a process that has just been forked and has the layout of s.
 func (k *Tracker) Wiped(s *proc.Space, tid tracee.Tid) (ops []trace.Op) {
 	if !k.spaces[s].wipesOnFork {
 		return nil

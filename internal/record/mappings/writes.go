@@ -67,6 +67,7 @@ func (k *Tracker) updateViews(t *proc.Task, f *mappedFile, path string, views []
 	if err := k.journal.Arrive(t); err != nil {
 		return err
 	}
+	views = slices.DeleteFunc(views, func(v view) bool { return !k.table.Spaces[v.space] }) // killed during the call
 	i := slices.IndexFunc(views, func(v view) bool { return v.Shared })
 	if i >= 0 && f.object == 0 {
 		if err := k.makeObject(t, f, path, views); err != nil {

@@ -195,8 +195,8 @@ func ResumeRegs(regs linux.Regs) *linux.Regs {
 	return &regs
 }
 
-// WasInterrupted reports whether regs hold a result after which the kernel may have a restart, or a
+// WasInterrupted reports whether after this result of a call the kernel may have a restart, or a
 // temporary signal mask, pending. Injecting a call or stepping would disturb either.
-func WasInterrupted(regs *linux.Regs) bool {
-	return linux.IsRestart(int64(regs.Rax)) || int64(regs.Rax) == -int64(unix.EINTR)
+func WasInterrupted(result int64) bool {
+	return linux.IsRestart(result) || result == -int64(unix.EINTR)
 }

@@ -27,11 +27,11 @@ type pendingSignals struct {
 
 const longestStorm = 3
 
-// AddPending keeps a signal until ReleaseSignals.
-func (t *Task) AddPending(info tracee.Siginfo) { t.signals.list = append(t.signals.list, info) }
+// AddPendingSignal keeps a signal until ReleaseSignals.
+func (t *Task) AddPendingSignal(info tracee.Siginfo) { t.signals.list = append(t.signals.list, info) }
 
-// HasPending reports whether a signal waits for t to reach a point.
-func (t *Task) HasPending() bool { return len(t.signals.list) > 0 }
+// HasPendingSignal reports whether a signal waits for t to reach a point.
+func (t *Task) HasPendingSignal() bool { return len(t.signals.list) > 0 }
 
 // CancelPendingStops does to the pending signals what SIGCONT does.
 func (t *Task) CancelPendingStops() {

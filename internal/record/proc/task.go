@@ -28,8 +28,8 @@ type Task struct {
 	Creator tracee.Tid
 	// Regs holds its registers while it is stopped; see LoadRegs and StoreRegs.
 	Regs linux.Regs
-	// Pending is a stop that came while it did not have the turn, to be handled when it does.
-	Pending tracee.Stop
+	// PendingStop is a stop that came while it did not have the turn, to be handled when it does.
+	PendingStop tracee.Stop
 	// Resumed is when it last had an event.
 	Resumed time.Duration
 

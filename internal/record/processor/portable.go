@@ -18,7 +18,7 @@ import (
 
 func (m *Model) portable() bool { return cpu.IsPortable(&m.cpu) }
 
-// Unportable begins each warning that a portable trace may not be.
+// Unportable begins each warning that a trace recorded as portable may not replay elsewhere.
 const Unportable = "the trace may replay only on this kind of processor: "
 
 // warnUnportable says, once for each reason, why the trace may need this kind of processor after all.

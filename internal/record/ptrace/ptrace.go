@@ -61,8 +61,8 @@ func (em *Emulator) Roles() proc.Roles { return proc.Roles{linux.RolePtrace: em.
 // IsTarget reports whether another task traces t.
 func (em *Emulator) IsTarget(t *proc.Task) bool { return em.links[t] != nil }
 
-// Stops reports whether t must not run, as its tracer has yet to see or to end a stop.
-func (em *Emulator) Stops(t *proc.Task) bool { return em.links[t].stopped() }
+// Detains reports whether t must not run, as its tracer has yet to see or to end a stop.
+func (em *Emulator) Detains(t *proc.Task) bool { return em.links[t].stopped() }
 
 func (l *link) stopped() bool { return l != nil && (l.current != nil || len(l.pending) > 0) }
 
@@ -97,7 +97,7 @@ func (l *link) resume() error {
 		return nil
 	}
 	if l.leaving {
-		t.Pending = tracee.Stop{Tid: t.Tid, Kind: tracee.Exiting}
+		t.PendingStop = tracee.Stop{Tid: t.Tid, Kind: tracee.Exiting}
 	}
 	t.Move(sched.Ready)
 	return t.Space.Domain.Schedule()

@@ -72,13 +72,13 @@ func (em *Emulator) alterRegs(t *proc.Task, c *proc.Call, l *link, e *trace.Even
 	target := l.target
 	general, _ := binary.Append(nil, le, &l.current.regs)
 	kind, value, err := newRegs(t, c, general)
-	entering := target.Call != nil && target.Pending.Kind == tracee.CallEntered
+	entering := target.Call != nil && target.PendingStop.Kind == tracee.CallEntered
 	switch {
 	case err != nil:
 		return err
 	case kind == generalRegs && bytes.HasPrefix(general, value):
 		return proc.Answer(0)
-	case !entering && (target.Call != nil || target.Pending.Kind != 0) || l.leaving:
+	case !entering && (target.Call != nil || target.PendingStop.Kind != 0) || l.leaving:
 		em.warn("a tracer tried to change the registers of a thread that is in the midst of a system call; it got EIO")
 		return proc.Refuse(unix.EIO)
 	case kind == generalRegs:

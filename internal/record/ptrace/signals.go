@@ -45,7 +45,7 @@ func (l *link) send() error {
 		l.passed = 0
 		return nil
 	}
-	l.target.AddPending(l.current.info)
+	l.target.AddPendingSignal(l.current.info)
 	return l.target.ReleaseSignals()
 }
 

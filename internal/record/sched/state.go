@@ -69,7 +69,7 @@ func (e *Entity) State() State { return e.state }
 // HasTurn reports whether the task may run the program's code.
 func (e *Entity) HasTurn() bool { return e.state >= Stopped }
 
-// InProgram reports whether the task has been resumed, and will not stop of itself for any known reason.
+// InProgram reports whether the task has the turn and has been resumed, other than to finish a traced call.
 func (e *Entity) InProgram() bool { return e.state == Running || e.state == Sleeping }
 
 // Move is the only way in which a task changes state. It refuses a change that

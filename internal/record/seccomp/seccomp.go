@@ -166,6 +166,6 @@ func (all *Sandboxes) Enforce(t *proc.Task, c *proc.Call) error {
 	} else if err := t.Force(unix.SIGSYS, action != unix.SECCOMP_RET_TRAP); err != nil {
 		return err
 	}
-	t.AddPending(info)
+	t.AddPendingSignal(info)
 	return proc.Answer(c.Nr)
 }

@@ -90,7 +90,7 @@ func (p *Patcher) Mapped(t *proc.Task, e *trace.Event, mapping trace.Op) error {
 func (p *Patcher) Learn(t *proc.Task, c *proc.Call, e *trace.Event) error {
 	s, pc := t.Space, c.Entry.PC()
 	// A signal is on its way after such a result, and injecting a call would disturb it.
-	if proc.WasInterrupted(&t.Regs) || p.noAgent || !agent.MayServe(uint64(c.Nr)) {
+	if proc.WasInterrupted(c.Result) || p.noAgent || !agent.MayServe(uint64(c.Nr)) {
 		return nil
 	}
 	i := slices.IndexFunc(p.spaces[s].code, func(c code) bool { return c.span().Contains(pc - 1) })

@@ -157,7 +157,7 @@ func (k *Taker) SupplyXstate(t *proc.Task) error {
 // call ends, so it stands still already, and the snapshot shows it just before that call.
 func (k *Taker) LetSleep(t *proc.Task) (bool, error) {
 	s, j := t.Space, k.parts.Journal
-	if !s.Domain.Paused() || len(s.Domain.Queue()) > 0 || t.HasPending() {
+	if !s.Domain.Paused() || len(s.Domain.Queue()) > 0 || t.HasPendingSignal() {
 		return false, nil
 	}
 	if waiting, _ := s.Agent.Waiting(new(linux.Regs)); !waiting { // a death shows up as a stop

@@ -32,8 +32,8 @@ func (k *Taker) NeverFork(p *proc.Process) { k.forks.visible[p] = true }
 // injectable reads the registers of a task that can make a call of ours, and come to no harm.
 func (k *Taker) injectable(t *proc.Task, regs *linux.Regs) bool {
 	// An effect may set the registers for a restart, which would go wrong once our call has moved the thread to another kind of stop.
-	stopped := t.Pending.Kind == tracee.CallReturned && len(t.Call.Effects) == 0 || t.Pending.Kind == 0 && t.Call == nil
-	return stopped && !k.parts.Traced(t) && t.Thread.Regs(regs) == nil && !proc.WasInterrupted(regs)
+	stopped := t.PendingStop.Kind == tracee.CallReturned && len(t.Call.Effects) == 0 || t.PendingStop.Kind == 0 && t.Call == nil
+	return stopped && !k.parts.Traced(t) && t.Thread.Regs(regs) == nil && !proc.WasInterrupted(int64(regs.Rax))
 }
 
 // forksInPlace reports whether t's next child would be an ordinary one, and not perhaps the first of a pid namespace.

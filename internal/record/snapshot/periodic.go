@@ -28,7 +28,7 @@ const (
 	ForkAbove = 16 << 20
 )
 
-// Periodic is the Policy of a whole recording. It takes a snapshot of a domain when that spares enough replay.
+// Periodic is the Policy of a whole recording, which is one with no window. It takes a snapshot of a domain when that spares enough replay.
 type Periodic struct{ Taker *Taker }
 
 // Plan picks the domain that has been due the longest, if any is.

@@ -215,7 +215,7 @@ func (k *Taker) unpause(round *Round) error {
 	}
 	for _, s := range round.paused {
 		if d := s.Domain; d.Paused() && !slices.ContainsFunc(d.Spaces, needed) {
-			if err := d.Unpause((*proc.Task).HasPending); err != nil {
+			if err := d.Unpause((*proc.Task).HasPendingSignal); err != nil {
 				return err
 			}
 		}
