@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 // A recording agent can have a working copy of the vDSO, with the kernel's
@@ -22,10 +23,11 @@ func (c Control) SetClock(clock Clock) error {
 	return c.Mem.Write(control+offClock, le.AppendUint64(le.AppendUint64(nil, uint64(clock.GetTime)), uint64(clock.GetTimeOfDay)))
 }
 
-// ReadsClock reports whether at least n of the records are reads of the clock.
+// ReadsClock reports whether at least n of the records are reads of the clock or of the time-stamp counter.
 func ReadsClock(records []byte, n int) bool {
 	for ; len(records) > 0 && n > 0; records = records[le.Uint32(records):] {
-		if nr := le.Uint16(records[4:]); nr == unix.SYS_CLOCK_GETTIME || nr == unix.SYS_GETTIMEOFDAY {
+		switch le.Uint16(records[4:]) {
+		case unix.SYS_CLOCK_GETTIME, unix.SYS_GETTIMEOFDAY, trace.NrRDTSC, trace.NrRDTSCP:
 			n--
 		}
 	}

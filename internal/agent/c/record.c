@@ -40,7 +40,7 @@ struct tables {
 #define fds ((u32 *)FDS)
 #define watched ((volatile u8 *)WATCHED)
 
-enum { DEFERRED = 2, MAP_ANONYMOUS = 0x20, SYS_MMAP = 9 };
+enum { DEFERRED = 2, MAP_ANONYMOUS = 0x20, SYS_MMAP = 9, CLOCK_MONOTONIC = 1 };
 enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_CLOCK_GETTIME = 228, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
 enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
@@ -309,7 +309,8 @@ struct record *record_instruction(u16 kind, u64 *args)
 		return 0;
 	if (kind != KIND_CPUID) {
 		u64 now[2];
-		own_call(SYS_CLOCK_GETTIME, 1, (u64)now, 0);
+		if (!read_clock(SYS_CLOCK_GETTIME, (u64[]){CLOCK_MONOTONIC, (u64)now}))
+			own_call(SYS_CLOCK_GETTIME, CLOCK_MONOTONIC, (u64)now, 0);
 		return commit(begin(kind, args, 0), now[0] * 1000000000 + now[1]);
 	}
 	const struct leaf *l = table(leaf, leaves);
