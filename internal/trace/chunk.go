@@ -12,7 +12,7 @@ const EventsName = "events"
 // The framing of the events file. docs/trace-format.md is its specification.
 const (
 	magic         = "\x89reprise\r\n\x1a\n"
-	formatVersion = 1
+	formatVersion = 2
 	preambleSize  = len(magic) + 4
 
 	chunkHeaderSize = 40
@@ -31,6 +31,7 @@ const (
 	chunkZstd
 	chunkCommit // everything before this marker is whole
 	chunkEnd    // likewise, and the recording finished
+	chunkS2
 )
 
 type chunkHeader struct {
@@ -67,7 +68,7 @@ func parseChunkHeader(b *[chunkHeaderSize]byte, offset int64) (h chunkHeader, ok
 	switch h.kind {
 	case chunkRaw:
 		ok = h.stored > 0 && h.stored == h.size
-	case chunkZstd:
+	case chunkZstd, chunkS2:
 		ok = h.stored > 0 && h.stored < h.size
 	case chunkCommit, chunkEnd:
 		ok = h.stored == 0 && h.size == 0

@@ -115,6 +115,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"stray data", events(append(sample(t), 0))},
 		{"bad chunk header", events(forge([]byte{0}, []byte{0}, chunkZstd, 1<<31))},
 		{"bad compressed data", events(forge([]byte{0}, []byte{0}, chunkZstd, 100))},
+		{"bad compressed data", events(forge([]byte{0}, []byte{0}, chunkS2, 100))},
 		{"length runs past", events(forgeRaw(binary.AppendUvarint([]byte{1, 2, 1, 7}, 1<<62)...))},
 		{"record runs past", events(forgeRaw(1, 2, 1))},
 		{"unknown field", events(forgeRaw(1, 2, 1, 99, 0))},

@@ -7,7 +7,6 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/zeebo/xxh3"
 )
 
@@ -15,9 +14,6 @@ const (
 	// The queue holds at most 10 MB in large chunks and 4 MB in small ones.
 	maxQueued      = 256
 	maxQueuedLarge = 40
-
-	minCompressed = 512 // a shorter chunk would save less than its header costs
-	maxSkipped    = 16  // chunks stored raw before compression is tried again
 )
 
 // A pool recycles buffers of one size between the two goroutines.
@@ -62,15 +58,11 @@ type sink struct {
 	expected     atomic.Int64 // the file's size, if nothing in the queue compresses
 
 	// Only the goroutine uses these.
-	reserve        func(n int64) error
-	out            *bufio.Writer
-	offset         int64
-	header         [chunkHeaderSize]byte
-	encoder        *zstd.Encoder
-	compressed     []byte
-	incompressible SpaceID // the stream that last proved incompressible
-	skip           int     // how many more of its chunks to leave raw
-	backoff        int     // what skip was last set to
+	reserve    func(n int64) error
+	out        *bufio.Writer
+	offset     int64
+	header     [chunkHeaderSize]byte
+	compressor compressor
 }
 
 func startSink(f *os.File, reserve func(n int64) error) *sink {
@@ -145,8 +137,8 @@ func (s *sink) run() {
 func (s *sink) write(j job) {
 	h := chunkHeader{kind: j.kind, stream: j.stream, seq: j.seq, size: uint32(len(j.data))}
 	payload := j.data
-	if s.compress(j) {
-		h.kind, payload = chunkZstd, s.compressed
+	if len(payload) >= minCompressed && !s.backedUp() {
+		h.kind, payload = s.compressor.compress(j.stream, payload)
 	}
 	h.stored, h.sum = uint32(len(payload)), xxh3.Hash(payload)
 	s.expected.Add(int64(chunkHeaderSize + len(payload) - len(j.data)))
@@ -173,38 +165,4 @@ func (s *sink) emit(b []byte) {
 // backedUp reports whether the recording is about to wait for the queue.
 func (s *sink) backedUp() bool {
 	return len(s.queuedLarge) > maxQueuedLarge*3/4 || len(s.queue) > maxQueued*3/4
-}
-
-func newEncoder() (*zstd.Encoder, error) {
-	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(maxChunk), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false))
-}
-
-// compress fills s.compressed, if that is worth the time.
-func (s *sink) compress(j job) bool {
-	if len(j.data) < minCompressed || s.backedUp() {
-		return false
-	}
-	if j.stream == s.incompressible && s.skip > 0 {
-		s.skip--
-		return false
-	}
-	if s.encoder == nil {
-		var err error
-		s.encoder, err = newEncoder()
-		if err != nil {
-			s.fail(err)
-			return false
-		}
-	}
-	s.compressed = s.encoder.EncodeAll(j.data, s.compressed[:0])
-	if len(s.compressed) < len(j.data)*15/16 {
-		if j.stream == s.incompressible {
-			s.backoff = 0
-		}
-		return true
-	}
-	s.backoff = min(2*s.backoff+1, maxSkipped)
-	s.incompressible, s.skip = j.stream, s.backoff
-	return false
 }

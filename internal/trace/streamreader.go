@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"sync"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/zeebo/xxh3"
 )
@@ -27,15 +28,25 @@ func (t *Trace) load(c *chunkRef) ([]byte, error) {
 	if c.kind == chunkRaw {
 		return stored, nil
 	}
-	decoder, err := sharedDecoder()
-	if err != nil {
-		return nil, err
-	}
-	data, err := decoder.DecodeAll(stored, make([]byte, 0, c.size+zstdSlack))
+	data, err := decompress(c.kind, stored, int(c.size))
 	if err != nil || len(data) != int(c.size) {
 		return nil, Damaged(t.Dir, "bad compressed data in the chunk at byte %d", c.offset)
 	}
 	return data, nil
+}
+
+func decompress(kind chunkKind, stored []byte, size int) ([]byte, error) {
+	if kind == chunkS2 {
+		if claimed, err := s2.DecodedLen(stored); claimed != size { // Decode would allocate that much
+			return nil, err
+		}
+		return s2.Decode(nil, stored)
+	}
+	decoder, err := sharedDecoder()
+	if err != nil {
+		return nil, err
+	}
+	return decoder.DecodeAll(stored, make([]byte, 0, size+zstdSlack))
 }
 
 // A streamReader joins one stream's chunks. Nothing that it points to ever
