@@ -16,13 +16,16 @@ const commitInterval = 400 * time.Millisecond
 func (r *recorder) loop() error {
 	nextCommit := tracee.Now() + commitInterval
 	for len(r.table.Processes) > 0 {
-		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.snapshots.Deadline()))
+		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.journal.Deadline(), r.snapshots.Deadline()))
 		if err == nil {
 			err = r.dispatch(stop)
 		}
 		now := tracee.Now()
 		if proc.Tolerable(err) && now >= r.scheduler.Deadline() {
 			err = r.scheduler.Expire(func(t *proc.Task) error { return proc.IgnoreDeath(r.onDeadline(t)) })
+		}
+		if proc.Tolerable(err) && now >= r.journal.Deadline() {
+			err = r.journal.Drain(now)
 		}
 		if proc.Tolerable(err) && now >= nextCommit {
 			nextCommit = now + commitInterval

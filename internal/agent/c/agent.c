@@ -14,7 +14,9 @@ void agent_main(void)
 		args[1] = (u32)f->rcx;
 	}
 	control->done = 0;
-	control->target = control->site;
+	/* A stub stores the site in halves, and a load of both at once would wait for them. */
+	volatile u32 *site = (u32 *)&control->site;
+	control->target = (u64)site[1] << 32 | site[0];
 
 	struct record *r = 0;
 	if (control->replay)

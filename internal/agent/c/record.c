@@ -73,6 +73,9 @@ static struct record *commit(struct record *r, long result)
 	r->result = result;
 	__asm__ volatile("" : : : "memory");
 	control->used += r->size;
+	/* The tracer's core has read these lines since we last wrote them. */
+	for (u32 ahead = 512; ahead < 768; ahead += 64)
+		__asm__ volatile("prefetchw %0" : : "m"(((u8 *)r)[ahead]));
 	/* Emptying the buffer takes one stop after this call, and two if the next is declined. */
 	if (control->used > BUFFER_SIZE - NEARLY_FULL)
 		control->stop = 1;

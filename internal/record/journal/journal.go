@@ -31,11 +31,13 @@ type Journal struct {
 	// flushed says how many bytes of each agent's buffer are in the trace.
 	flushed   map[*proc.Space]uint32
 	checksums map[*proc.Space]map[linux.Addr]uint64
+	draining  map[*proc.Task]time.Duration // when each is next drained
 }
 
 // New returns a journal whose clock starts now.
 func New(out *trace.Writer) *Journal {
-	return &Journal{out: out, began: tracee.Now(), flushed: map[*proc.Space]uint32{}, checksums: map[*proc.Space]map[linux.Addr]uint64{}}
+	return &Journal{out: out, began: tracee.Now(), flushed: map[*proc.Space]uint32{}, checksums: map[*proc.Space]map[linux.Addr]uint64{},
+		draining: map[*proc.Task]time.Duration{}}
 }
 
 // Seq is the number of the last event.
@@ -63,6 +65,7 @@ func (j *Journal) Emit(t *proc.Task, e *trace.Event) (err error) {
 		if err := j.CollectCalls(t, e); err != nil {
 			return err
 		}
+		j.noteBuffer(t, j.flushed[s])
 		if j.flushed[s] > 0 || t.StopRequested {
 			if err := j.ResetAgent(s); err != nil {
 				return err

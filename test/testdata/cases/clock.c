@@ -110,3 +110,20 @@ CASE(signals_in_the_vdso)
 		read_clock_often();
 	}
 }
+
+/* The trap is lifted in the first loop, and returns at the mprotect. Recorded, the counter is the monotonic clock throughout. */
+CASE(counter_keeps_its_rate)
+{
+	uint64_t last = 0, sum = 0, start = now(), first = __rdtsc();
+	int recorded = start <= first && first <= now();
+	for (int round = 0; round < 2; round++) {
+		for (int i = 0, slow = 0; i < 100000 && slow < 500; i++) {
+			unsigned core;
+			uint64_t before = i % 1000 ? 0 : now(), t = i % 2 ? __rdtsc() : __rdtscp(&core);
+			CHECK(!recorded || (t >= last && t + 1000 >= before && (!before || t <= now() + 1000)));
+			slow += t - last > 5000, sum += last = t;
+		}
+		SEE(sum), SEE(bare_rdtsc());
+		CHECK(!mprotect((void *)((uintptr_t)use_counter & -PAGE), PAGE, PROT_READ | PROT_EXEC));
+	}
+}
