@@ -63,7 +63,7 @@ func signalComesFirst(t *proc.Task) bool {
 
 // onAgentStop handles an agent that was asked to stop, or has filled its buffer.
 func (r *recorder) onAgentStop(t *proc.Task) error {
-	_, err := t.Space.Agent.Leave(&t.Regs)
+	frame, err := t.Space.Agent.Leave(&t.Regs)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (r *recorder) onAgentStop(t *proc.Task) error {
 	if t.Space.Domain.Multithreaded() || r.ptrace.IsTarget(t) {
 		err = sites.TrapTSC(t)
 	} else {
-		err = r.sites.AllowTSC(t, e.Calls)
+		err = r.sites.AllowTSC(t, e.Calls, frame.Used)
 	}
 	if err := cmp.Or(err, t.Park(&t.Regs)); err != nil {
 		return err

@@ -30,9 +30,11 @@ const (
 )
 
 // AllowTSC considers lifting the trap for a task that stands at a point, with these calls just behind it.
-func (p *Patcher) AllowTSC(t *proc.Task, calls []byte) error {
+// They are the last of a buffer that held used bytes, and stand for the rest.
+func (p *Patcher) AllowTSC(t *proc.Task, calls []byte, used uint32) error {
+	many := 1 + manyClockReads*len(calls)/int(used+1)
 	v, s, began := p.vdso, t.Space, tracee.Now()
-	if t.HasCounter || v == nil || v.working == nil || began < v.nextSearch || !agent.ReadsClock(calls, manyClockReads) {
+	if t.HasCounter || v == nil || v.working == nil || began < v.nextSearch || !agent.ReadsClock(calls, many) {
 		return nil
 	}
 	defer func(spent time.Duration) { v.nextSearch = tracee.Now() + searchPause*(proc.OwnCPUTime()-spent) }(proc.OwnCPUTime())
