@@ -33,11 +33,25 @@ var workloads = []workload{
 	{name: "gotest", prepare: `go test -c -o flate.test compress/flate`,
 		run: `here=$PWD; cd $GOROOT/src/compress/flate; exec $here/flate.test -test.short -test.count=$((2*SCALE))`},
 	{name: "race", prepare: buildThreads, run: `exec ./threads 1 1 $((10000000*SCALE))`},
+	inC("connections", `16 $((4000*SCALE))`),
+	{name: "goweb", prepare: `go build -o web programs/web.go`, run: `exec ./web $((3000*SCALE))`},
+	inC("queue", `$((200000*SCALE))`),
+	inC("barriers", `$((10000*SCALE))`, "-fopenmp"),
+	inC("timer", `128 $((100*SCALE))`),
+	{name: "pipelines", run: `seq $((200*SCALE)) | xargs -P$(nproc) -I{} sh -c 'echo {} | tr 0-9 a-j | wc -c >/dev/null'`},
+	inC("mappings", `$((3*SCALE))`),
+	inC("crowd", `5000 $SCALE`),
+	inC("stamps", `$((20000000*SCALE))`),
 	{name: "true", run: `exec /bin/true`},
 	{name: "heap", prepare: buildThreads, run: `exec ./threads 4096 10240 $((3000*SCALE))`, onRequest: true, oneCore: true},
 }
 
 const buildThreads = `gcc -O2 -pthread programs/threads.c -o threads`
+
+// inC is the workload that runs the C program of its name.
+func inC(name, args string, flags ...string) workload {
+	return workload{name: name, prepare: fmt.Sprintf("gcc -O2 -pthread %s programs/%s.c -o program", strings.Join(flags, " "), name), run: "exec ./program " + args}
+}
 
 // populate writes the files that the workloads share.
 func populate(dir string) error {

@@ -20,6 +20,13 @@ func oneCase(subject, name string) workload {
 	return func(t *testing.T, _ *testkit.Sandbox) []string { return []string{compileCases(t, subject), name} }
 }
 
+// benchmark is a short run of one of the benchmark's programs.
+func benchmark(source string, args []string, flags ...string) workload {
+	return func(t *testing.T, _ *testkit.Sandbox) []string {
+		return append([]string{testkit.Compile(t, "../bench/programs/"+source, flags...)}, args...)
+	}
+}
+
 // TestSoak repeats the round trips that depend most on timing, beside a busy loop.
 func TestSoak(t *testing.T) {
 	noise := testkit.New(t)
@@ -39,6 +46,13 @@ func TestSoak(t *testing.T) {
 		"go":              compiled("busy.go"),
 		"node":            interpreted("node", "recompile.js"),
 		"java":            java,
+		"connections":     benchmark("connections.c", []string{"6", "100"}),
+		"go-service":      benchmark("web.go", []string{"15"}),
+		"queue":           benchmark("queue.c", []string{"2000"}),
+		"barriers":        benchmark("barriers.c", []string{"30"}, "-fopenmp"),
+		"spin-waits":      benchmark("spin.c", []string{"10"}),
+		"timer":           benchmark("timer.c", []string{"2", "20"}),
+		"crowd":           benchmark("crowd.c", []string{"100", "2"}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
