@@ -30,3 +30,12 @@ func TestWritesToFilesOnceMappedNeedNoStop(t *testing.T) {
 	recorded := roundTrip(t, testkit.New(t), passed, "--stats", compileCases(t, "scale"), "files_mapped_and_then_written")
 	expect(t, recorded.Stderr, `reprise: \d{1,3} stops`)
 }
+
+func TestJavaRefillsALargeArray(t *testing.T) {
+	t.Parallel()
+	box := testkit.New(t)
+	box.Must(testkit.Need(t, "javac"), box.Copy("testdata/programs/Refill.java"))
+	for _, mode := range []string{"--wait", "--no-userfaultfd"} {
+		roundTrip(t, box, laps, mode, testkit.Need(t, "java"), "-Xmx256m", "Refill")
+	}
+}

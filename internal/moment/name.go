@@ -1,11 +1,12 @@
 // Package moment names a point in a thread's run by the machine's state there,
 // and recognises that point again. Two points with equal registers and memory
-// have equal futures, so no counter is needed.
+// have equal futures, so no hardware counter is needed.
 package moment
 
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -19,8 +20,10 @@ import (
 )
 
 const (
-	// maxHashed bounds the pause: 32 MB take about 10 ms to read and hash.
-	maxHashed = 8192
+	// maxCompared bounds the untracked pages that are hashed twice more, only to learn which are busy.
+	maxCompared = 8192
+	// faultCost is that of the first write to a page that a scan has protected.
+	faultCost = time.Microsecond
 	// maxCopied bounds the pages that are searched for words that change.
 	maxCopied = 192
 	// fewPages is the size up to which copying everything beats tracking writes.
@@ -40,7 +43,11 @@ type Namer struct {
 	Untracked bool
 	// Spinning says that the last thread to be named seemed to be in a spin-wait.
 	Spinning bool
-	tracker  int // a userfaultfd, or 0 if there is none yet
+	// Pause is the pause instruction that it was seen to run, or 0.
+	Pause linux.Addr
+	// Faults estimates the time that the program will lose to the write protection that naming has left.
+	Faults  time.Duration
+	tracker int // a userfaultfd, or 0 if there is none yet
 }
 
 // Close releases the write tracker.
@@ -82,7 +89,7 @@ func (n *Namer) undisturbed(t *tracee.Thread, name func() (*trace.Moment, error)
 	if err := t.Block((mask | ^tracee.Faults) &^ trap); err != nil {
 		return nil, err
 	}
-	n.Spinning = false
+	n.Spinning, n.Pause, n.Faults = false, 0, 0
 	m, err = name()
 	if undo := errors.Join(t.SetDebugRegs(), t.Block(mask)); undo != nil && !errors.As(err, &Diverted{}) {
 		return nil, undo
@@ -101,7 +108,7 @@ func (n *naming) startScan() (*pageScan, error) {
 	}
 	s := &pageScan{mem: n.Mem, pagemap: pagemap, untracked: ranges, hashes: map[linux.Addr]uint64{}}
 	s.pagemap.NoScan = n.Untracked
-	if n.tracker == 0 && !n.Untracked && len(s.resident()) > fewPages {
+	if n.tracker == 0 && !n.Untracked && len(s.resident(fewPages+1)) > fewPages {
 		n.tracker = openTracker(n.t, n.pid, n.Mem, n.regs)
 		if err := n.setRegs(); err != nil {
 			s.pagemap.Close()
@@ -118,7 +125,7 @@ func (n *naming) startScan() (*pageScan, error) {
 			}
 		}
 	}
-	// Past the cap, small mappings (data segments, TLS) say more than a heap does.
+	// Small mappings (data segments, TLS) are likelier than a heap to tell two visits apart, so they come first.
 	slices.SortStableFunc(s.untracked, func(a, b linux.Range) int { return cmp.Compare(a.Len(), b.Len()) })
 	return s, nil
 }
@@ -156,13 +163,26 @@ func union(limit int, lists ...[]linux.Addr) (pages []linux.Addr) {
 	return pages
 }
 
+// hashWritten hashes every page that may have been written since the last moment, given those that scans have found.
+// Two visits may differ in any one of them, so none is left out. Replay compares them in order.
+func (n *naming) hashWritten(s *pageScan, found ...[]linux.Addr) []trace.Page {
+	tracked := union(math.MaxInt, slices.Concat([][]linux.Addr{n.nearRegisters(s)}, found)...)
+	if len(s.tracked) > 0 {
+		n.Faults = time.Duration(len(tracked)) * faultCost
+	}
+	return HashPages(n.Mem, union(math.MaxInt, tracked, s.resident(math.MaxInt)))
+}
+
 func (n *naming) name() (*trace.Moment, error) {
+	if err := n.findPause(); err != nil {
+		return nil, err
+	}
 	s, err := n.startScan()
 	if err != nil {
 		return nil, err
 	}
 	defer s.pagemap.Close()
-	earlier, busy := s.written(), s.resident()
+	earlier, busy := s.written(), s.resident(maxCompared)
 	everywhere := s.narrow(earlier)
 	if len(everywhere) > 0 || len(busy) > fewPages {
 		s.changed()
@@ -188,7 +208,7 @@ func (n *naming) name() (*trace.Moment, error) {
 			break
 		}
 	}
-	m.Pages = HashPages(n.Mem, union(maxHashed, n.nearRegisters(s), busy, earlier, s.resident()))
+	m.Pages = n.hashWritten(s, busy, earlier)
 	if diag.Moments {
 		diag.Printf("thread %d: moment with code %x, %d words, %d lanes, %d pages: %s",
 			n.t.Tid, m.Code, len(m.Words), len(m.Lanes), len(m.Pages), diag.Regs(n.regs))

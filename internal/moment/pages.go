@@ -147,11 +147,11 @@ func (s *pageScan) narrow(pages []linux.Addr) (old []linux.Range) {
 	return old
 }
 
-// resident returns untracked pages, any of which may have been written: all, or more than can be hashed.
-func (s *pageScan) resident() (pages []linux.Addr) {
+// resident returns untracked pages, any of which may have been written: all, or at least enough.
+func (s *pageScan) resident(enough int) (pages []linux.Addr) {
 	const piece = 256 << 20
 	for _, r := range s.untracked {
-		for step := linux.Addr(piece); r.Start < r.End && len(pages) < maxHashed; step *= 2 {
+		for step := linux.Addr(piece); r.Start < r.End && len(pages) < enough; step *= 2 {
 			part := linux.Range{Start: r.Start, End: min(r.End, r.Start+step)}
 			pages, r.Start = s.pagemap.Resident(pages, part), part.End
 		}
@@ -161,8 +161,8 @@ func (s *pageScan) resident() (pages []linux.Addr) {
 
 // changed returns the untracked pages whose hashes differ from those at the last call.
 func (s *pageScan) changed() (pages []linux.Addr) {
-	list := s.resident()
-	for _, p := range HashPages(s.mem, list[:min(len(list), maxHashed)]) {
+	list := s.resident(maxCompared)
+	for _, p := range HashPages(s.mem, list[:min(len(list), maxCompared)]) {
 		if s.hashes[p.Addr] != p.Hash {
 			s.hashes[p.Addr] = p.Hash
 			pages = append(pages, p.Addr)

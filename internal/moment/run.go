@@ -1,6 +1,7 @@
 package moment
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -91,22 +92,38 @@ func (n *naming) step(inst patch.Inst, decoded bool) error {
 	return n.ownTrap(stop)
 }
 
+// findPause notes whether the thread is in a spin-wait. An interrupt nearly always lands just after
+// a pause, which is slow. Only running it shows that those bytes are not the end of another instruction.
+func (n *naming) findPause() error {
+	at := n.regs.PC() - linux.Addr(len(patch.PauseCode))
+	if string(n.Mem.Peek(at, len(patch.PauseCode))) != patch.PauseCode || n.Ours(linux.Span(at, 1)) {
+		return nil
+	}
+	again, err := n.runTo(at, maxLoopTime)
+	if again {
+		n.Spinning, n.Pause = true, at
+	}
+	return err
+}
+
 // reachAnchor steps to an instruction that replay can put a jump on, and
 // returns the bytes that the jump would displace.
 func (n *naming) reachAnchor() ([]byte, error) {
 	// After this many steps, settle for short instructions; after four times as many, for anything.
 	const enoughSteps = 12
-	const pause = "\xf3\x90"
 	entered := map[linux.Addr]bool{} // by a branch
 	for steps := 0; ; steps++ {
 		pc := n.regs.PC()
 		code := n.Mem.Peek(pc, 32)
 		inst, decoded := patch.Decode(code)
 		span, fits := patch.Displaced(code)
-		// An interrupt nearly always lands just after a pause, which is slow.
-		n.Spinning = n.Spinning || string(n.Mem.Peek(pc-2, 2)) == pause
+		if bytes.HasPrefix(code, []byte(patch.PauseCode)) && !n.Ours(linux.Span(pc, 1)) {
+			n.Spinning, n.Pause = true, pc
+		}
+		// A counter on the pause would cover the thread's next instruction.
+		covered := n.Pause < pc && pc < n.Pause+patch.JmpLen && steps < 4*enoughSteps
 		size := max(span.Len, patch.JmpLen)
-		if decoded && len(code) >= size && !n.inAgent() && !n.Ours(linux.Span(pc, uint64(size))) {
+		if decoded && len(code) >= size && !covered && !n.inAgent() && !n.Ours(linux.Span(pc, uint64(size))) {
 			// Garbage collectors read and rewrite the addresses within compiled code.
 			stable := inst.Kind == patch.Plain && !inst.WideImmediate
 			notEntered := fits

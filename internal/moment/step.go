@@ -76,7 +76,7 @@ func (n *naming) hashState(m *trace.Moment) error {
 		return err
 	}
 	defer s.pagemap.Close()
-	m.Pages = HashPages(n.Mem, union(maxHashed, n.nearRegisters(s), s.written(), s.resident()))
+	m.Pages = n.hashWritten(s, s.written())
 	xstate, err := n.t.Xstate()
 	m.Vector = HashVector(xstate)
 	return err

@@ -93,7 +93,7 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 	if err := t.RepairIgnoredTrap(); err != nil {
 		return err
 	}
-	t.Space.Domain.NoteMoment(proc.OwnCPUTime()-began, t.Space.Namer.Spinning)
+	t.Space.Domain.NoteMoment(proc.OwnCPUTime()-began+t.Space.Namer.Faults, t.Space.Namer.Spinning)
 	r.Stats.Moments++
 	m.Nanos = int64(tracee.Now() - t.Resumed)
 	e := r.journal.Begin(trace.KindPause, trace.AtMoment)

@@ -11,8 +11,9 @@ const (
 	// A thread that is asked to stop gets a grace period in which to make a system call, where stopping
 	// costs nothing. The period is a multiple of what it costs to name a moment instead, within bounds.
 	switchFactor, signalFactor = 30, 10
+	leastFactor                = 2
 	leastGrace                 = 500 * time.Microsecond
-	// MostGrace is the longest grace period. A signal's is shorter, since programs notice a late one.
+	// MostGrace is the longest grace period, unless leastFactor asks for more. A signal's is shorter, since programs notice a late one.
 	MostGrace       = 200 * time.Millisecond
 	mostSignalGrace = 25 * time.Millisecond
 	// firstNamingCost stands in until a cost has been measured.
@@ -52,6 +53,9 @@ func (d *Domain[T]) RequestStop(t T, forSignal bool) {
 		grace = 0
 	case forSignal:
 		grace = min(cost*signalFactor, mostSignalGrace)
+	}
+	if !d.spinning { // however much a moment costs, the program gets most of the time
+		grace = max(grace, cost*leastFactor)
 	}
 	if d.paused && (len(d.queue) == 0 && !forSignal || d.pauseGrace < grace) {
 		grace = d.pauseGrace

@@ -95,3 +95,26 @@ CASE(code_in_a_dual_mapped_memfd)
 	executed = mmap(0, PAGE, PROT_READ | PROT_EXEC, MAP_SHARED, fd, 0);
 	interrupt(recompile);
 }
+
+/* Each frame writes the same bytes to a large buffer, and only a count beyond it tells frames apart. */
+enum { LARGE = 64 << 20 };
+static volatile uint64_t *frames;
+static void see_frame(int sig, siginfo_t *info, void *context) { SEE(*frames), signals++; }
+__attribute__((noinline)) static int frames_are_wanted(void) { return ++*frames, signals < 3; }
+
+CASE(same_values_in_a_large_buffer)
+{
+	char *buffer = map(LARGE + 2 * PAGE, MAP_PRIVATE, -1);
+	frames = (uint64_t *)(buffer + LARGE + PAGE);
+	/* Generated code gets no counter. It leaves no register pointing at the count:
+	 * xor %eax, %eax; xor %edx, %edx; mov %rsi, %rcx; 1: movq $1, -64(%rdi,%rcx); sub $64, %rcx; jnz 1b; ret */
+	static const char code[] = "\x31\xc0\x31\xd2\x48\x89\xf1\x48\xc7\x44\x0f\xc0\x01\x00\x00\x00\x48\x83\xe9\x40\x75\xf1\xc3";
+	void (*fill)(char *, size_t) = memcpy(mmap(0, PAGE, RW | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), code, sizeof code);
+	fill(buffer, LARGE);
+	on(SIGALRM, see_frame, 0);
+	tick(40000);
+	do
+		fill(buffer, LARGE);
+	while (frames_are_wanted());
+	tick(0);
+}
