@@ -17,6 +17,7 @@ func TestBusyClockUsesTheVDSO(t *testing.T) {
 func TestHundredsOfThreads(t *testing.T) {
 	t.Parallel()
 	roundTrip(t, testkit.New(t), passed, testkit.Compile(t, "testdata/programs/company.c"), "hundreds_of_threads")
+	roundTrip(t, testkit.New(t), laps, testkit.Compile(t, "../bench/programs/crowd.c"), "400", "1") // these all stop at once
 }
 
 func TestReadyPollNeedsNoStop(t *testing.T) {

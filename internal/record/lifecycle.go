@@ -65,7 +65,7 @@ func (r *recorder) forgetSpace(s *proc.Space) {
 // join moves t into s.
 func (r *recorder) join(t *proc.Task, s *proc.Space) error {
 	t.Space = s
-	s.Tasks = append(s.Tasks, t)
+	s.Add(t)
 	if p := t.Process; !slices.Contains(p.Spaces, s.ID) {
 		p.Spaces = append(p.Spaces, s.ID)
 		r.out.PutProcess(p.Process)
@@ -79,7 +79,8 @@ func (r *recorder) leave(t *proc.Task) error {
 	t.DropCalls()
 	r.futexes.Leave(t)
 	t.Move(sched.Detached)
-	t.Space, t.PendingStop, s.Tasks = nil, tracee.Stop{}, proc.Without(s.Tasks, t)
+	t.Space, t.PendingStop = nil, tracee.Stop{}
+	s.Remove(t)
 	if len(s.Tasks) > 0 {
 		s.Mem.Via = s.Tasks[0].Tid
 	} else {

@@ -138,6 +138,7 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 				options = unix.WNOHANG
 			}
 			tid, status, e = wait4(anyThread, options)
+			tr.recent.found(tid)
 		}
 		switch {
 		case e == unix.EINTR: // the alarm, or Go's runtime
@@ -146,19 +147,25 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 		case tid == 0:
 			return Stop{}, ErrTimeout
 		default:
-			stop := decode(tid, status)
-			tr.Stops++
-			tr.Thread(stop.Tid).last = stop.Kind
-			if stop.Kind == Exited {
-				delete(tr.threads, stop.Tid)
-			}
-			return stop, nil
+			return tr.note(tid, status), nil
 		}
 	}
 }
 
+// note decodes what wait4 has returned, and keeps track of the thread.
+func (tr *Tracer) note(tid Tid, status unix.WaitStatus) Stop {
+	stop := decode(tid, status)
+	tr.Stops++
+	tr.Thread(stop.Tid).last = stop.Kind
+	if stop.Kind == Exited {
+		delete(tr.threads, stop.Tid)
+	}
+	return stop
+}
+
 // Wait returns the next stop of any thread.
 func (tr *Tracer) Wait(deadline time.Duration) (Stop, error) {
+	tr.rollCall()
 	if len(tr.early) > 0 {
 		stop := tr.early[0]
 		tr.early = slices.Delete(tr.early, 0, 1)

@@ -31,6 +31,22 @@ type Space struct {
 	LastRunner *Process
 	// AgentMultithreaded is what the agent has been told of its domain.
 	AgentMultithreaded bool
+
+	mixed bool // its tasks belong to several processes
+}
+
+// Add lists a task that has come to live in s.
+func (s *Space) Add(t *Task) {
+	s.Tasks = append(s.Tasks, t)
+	s.mixed = s.mixed || t.IsForeign(s.Tasks[0])
+}
+
+// Remove undoes Add.
+func (s *Space) Remove(t *Task) {
+	if i := slices.Index(s.Tasks, t); i >= 0 {
+		s.Tasks = slices.Delete(s.Tasks, i, i+1)
+	}
+	s.mixed = s.mixed && len(s.Tasks) > 1 && slices.ContainsFunc(s.Tasks, s.Tasks[0].IsForeign)
 }
 
 // Capture adds to ops the effect that writes n bytes at a as they are now. It stops at memory that is not there.
@@ -126,7 +142,7 @@ func (t *Task) Exclude(others ...*Space) error {
 }
 
 // SharesSpace reports whether another process lives in t's space, as after vfork.
-func (t *Task) SharesSpace() bool { return slices.ContainsFunc(t.Space.Tasks, t.IsForeign) }
+func (t *Task) SharesSpace() bool { return t.Space.mixed }
 
 // IsForeign reports whether other belongs to another process.
 func (t *Task) IsForeign(other *Task) bool { return other.Process != t.Process }
