@@ -41,8 +41,10 @@ const (
 
 	// Stubs holds the stubs of detours in the low 2 GiB.
 	Stubs = Base + 0x130000
-	// Scratch receives the outputs of blocked calls, while recording.
+	// Scratch receives the outputs of blocked calls, while recording. Replay keeps
+	// threads' vector registers there, and leaves what follows Spare unmapped, for debuggers.
 	Scratch = Base + 0x200000
+	Spare   = Base + 0x6000000
 	End     = Base + 0x8000000
 )
 

@@ -72,17 +72,21 @@ func (c Control) Reset() error {
 }
 
 // Load gives a replaying agent its next records.
-func (c Control) Load(records []byte) error {
+func (c Control) Load(records []byte) error { return c.LoadFrom(records, 0) }
+
+// LoadFrom is Load for records of which some bytes have been consumed.
+func (c Control) LoadFrom(records []byte, used uint32) error {
 	if len(records) > bufferSize {
 		return errors.New("an event holds more calls than the agent's buffer")
 	}
 	var b [offReplay + 1]byte
+	le.PutUint32(b[offUsed:], used)
 	le.PutUint32(b[offLimit:], uint32(len(records)))
 	b[offReplay] = 1
 	if err := c.Mem.Write(control, b[:]); err != nil {
 		return err
 	}
-	return c.Mem.Write(buffer, records)
+	return c.Mem.Write(buffer+linux.Addr(used), records[used:])
 }
 
 // StopAt makes a replaying agent stop once it has consumed this many bytes; 0 means never.

@@ -50,22 +50,6 @@ func appendCalls(list []byte, calls []Call) []byte {
 	return list
 }
 
-// MaxInlined bounds the size of an event's records, for AppendProxy to add to them.
-const MaxInlined = bufferSize / 2
-
-// AppendProxy adds a record that has a replaying agent answer the call
-// in entry with result, after making the given calls in its place.
-func AppendProxy(records []byte, entry *linux.Regs, result uint64, calls []Call) []byte {
-	args := entry.Args()
-	records = le.AppendUint32(records, uint32(16+8*len(args)+callSize*len(calls)))
-	records = append(le.AppendUint16(records, uint16(entry.OrigRax)), byte(len(args)), 0)
-	records = le.AppendUint64(records, result)
-	for _, arg := range args {
-		records = le.AppendUint64(records, arg)
-	}
-	return appendCalls(records, calls)
-}
-
 // Inject has the stopped thread make calls, up to the first that fails, and
 // returns the last result. It then gives the thread the registers in restore.
 // No call may be waiting to be restarted.

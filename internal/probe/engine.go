@@ -59,6 +59,16 @@ func (e *Engine) Evict(r linux.Range) (calls []agent.Call) {
 	return calls
 }
 
+// Occupies reports whether any of the engine's pages lie in r.
+func (e *Engine) Occupies(r linux.Range) bool {
+	for _, s := range e.slots {
+		if s.pages.Overlaps(r) {
+			return true
+		}
+	}
+	return false
+}
+
 // Pages lists the pages that are the engine's, not the program's.
 func (e *Engine) Pages() (ranges []linux.Range) {
 	for _, s := range e.slots {

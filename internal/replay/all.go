@@ -144,7 +144,6 @@ func (a *autopilot) report(i int, next trace.Seq, outputs []output) bool {
 
 // replay runs one plan, and returns the event at which it failed.
 func (a *autopilot) replay(host *Host, i int) (at trace.Seq, err error) {
-	inlining := canInline(a.trace)
 	for echoed := trace.Seq(0); ; {
 		m, err := host.Begin(Start{a.plans[i], a.trace.Origin}, false)
 		if err != nil {
@@ -156,32 +155,23 @@ func (a *autopilot) replay(host *Host, i int) (at trace.Seq, err error) {
 				outputs = append(outputs, output{e.Seq, t.Pid, fd, data})
 			}
 		}
-		var inlined bool
 		for wanted := true; m.Next != nil && err == nil && wanted; outputs = nil {
-			inlined = inlining && m.inlineMappings()
-			at = m.Next.Seq
-			if err = m.runEvent(); err == nil {
-				echoed = max(echoed, at)
-				wanted = a.report(i, at+1, outputs)
+			if m.Arrived {
+				err = m.Apply()
+			} else {
+				_, err = m.Run(&Control{Through: forever})
+			}
+			if err == nil && m.applied > echoed {
+				echoed = m.applied
+				wanted = a.report(i, echoed+1, outputs)
 			}
 		}
+		if m.Next != nil {
+			at = m.Next.Seq
+		}
 		m.Close()
-		switch {
-		case errors.Is(err, ErrRewind):
-		case err != nil && inlined: // a replay of each event by itself gives a better report
-			inlining = false
-		default:
+		if !errors.Is(err, ErrRewind) {
 			return at, err
 		}
 	}
-}
-
-// runEvent takes the machine past its next event.
-func (m *Machine) runEvent() error {
-	for !m.Arrived {
-		if _, err := m.Run(&Control{}); err != nil {
-			return err
-		}
-	}
-	return m.Apply()
 }

@@ -30,9 +30,6 @@ func (m *Machine) Apply() error {
 	if err := m.applyOps(s, t); err != nil {
 		return m.failed("replay", err)
 	}
-	if e.After != nil {
-		t.Regs, t.Call = *e.After, nil
-	}
 	if e.Xstate != nil {
 		if err := s.SetXstate(t, e.Xstate); err != nil {
 			return err
@@ -41,16 +38,22 @@ func (m *Machine) Apply() error {
 	if err := m.checkMemory(s); err != nil {
 		return err
 	}
+	return m.finishEvent(s, t)
+}
+
+// finishEvent takes the machine past the next event, whose effects the real process has had.
+func (m *Machine) finishEvent(s *Space, t *Thread) error {
+	e := m.Next
+	if e.After != nil {
+		t.Regs, t.Call = *e.After, nil
+	}
 	switch e.Kind {
 	case trace.KindExec:
 		s.Auxv = readAuxv(s, linux.Addr(t.Regs.Rsp))
 	case trace.KindEnter:
 		t.Call = e.Syscall
 	case trace.KindExit:
-		delete(s.Threads, t.Tid)
-		if s.loaded == t.Tid {
-			s.loaded = 0
-		}
+		s.remove(t)
 	}
 	if e.Point != trace.Here && e.Regs != nil {
 		s.lastTime = e.Time
@@ -164,7 +167,7 @@ func (m *Machine) changeLayout(s *Space, change *layoutChange, op *trace.Op) err
 	at := linux.Span(op.Addr, op.Len)
 	replace := func(r linux.Range) {
 		change.calls = append(change.calls, s.engine.Evict(r)...)
-		s.patches, s.labels = without(s.patches, r), without(s.labels, r)
+		s.forget(r)
 	}
 	call := func(nr uint64, rest ...uint64) {
 		c := agent.Call{Nr: nr, Args: linux.Args{uint64(op.Addr), op.Len}}
@@ -281,6 +284,7 @@ func (m *Machine) spawn(s *Space, parent *Thread, op *trace.Op) error {
 		return err
 	}
 	child.Space, child.Threads, child.loaded = m.Trace.Space(op.Space), map[trace.Tid]*Thread{t.Tid: t}, 0
+	child.areas = saveAreas{}
 	m.Spaces[op.Space] = child
 	return m.pin(child)
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
+	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -42,6 +43,7 @@ type Host struct {
 	template *process // holds nothing but the agent; each exec starts from a fork of it
 	paths    map[trace.FileID]string
 	hints    map[trace.Seq]hint
+	stretch  *stretch // nil if each event must be run by itself
 }
 
 // NewHost prepares to replay t.
@@ -64,6 +66,10 @@ func NewHost(t *trace.Trace) (*Host, error) {
 	h := &Host{Trace: t, tracer: tracer, fdSocket: socket, ignored: moment.IgnoredPages{}, Names: map[trace.FileID]string{},
 		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}}
 	h.foreign, h.cannotFault = t.Header.CPU.Model != cpu.Model(), t.Header.CPU.CPUIDFaulting && !cpu.CanFault()
+	// Only our own agent is known to follow our scripts.
+	if bytes.Equal(t.Header.Agent, agent.Code) && !diag.Events {
+		h.stretch = &stretch{script: agent.Script{Bases: agent.HasBases()}, regs: map[*Thread]*linux.Regs{}}
+	}
 	if err := h.startTemplate(); err != nil {
 		h.Close()
 		return nil, fmt.Errorf("cannot start a process to replay in: %w", err)
@@ -129,7 +135,7 @@ func (h *Host) startTemplate() error {
 		return err
 	}
 	// One call at a time, since there is no memory yet for a list.
-	data := linux.Range{Start: agent.Base + 4*linux.PageSize, End: agent.Scratch}
+	data := linux.Range{Start: agent.Base + 4*linux.PageSize, End: agent.Spare}
 	calls := []agent.Call{unmap(linux.Range{End: agent.Base}), unmap(linux.Range{Start: data.Start, End: linux.UserEnd}),
 		mapAnonymous(data, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC)}
 	inherited, _ := os.ReadDir(thread.Tid.Path("fd"))
@@ -145,6 +151,11 @@ func (h *Host) startTemplate() error {
 		if err := h.template.inject(call); err != nil {
 			return err
 		}
+	}
+	// A huge page for a few save areas would be copied after each checkpoint. A kernel that has none refuses.
+	err = h.template.inject(agent.Call{Nr: unix.SYS_MADVISE, Args: linux.Args{uint64(data.Start), data.Len(), unix.MADV_NOHUGEPAGE}})
+	if err != nil && !agent.Refused(err) {
+		return err
 	}
 	return h.template.agent.Load(nil)
 }

@@ -13,12 +13,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-// stream is the unread part of one space's events.
-type stream struct {
-	head   *trace.Event
-	cursor trace.Cursor
-}
-
 // Machine is the state of a replay: some address spaces, and a place in the trace.
 // Run takes a thread to the next event's point, and Apply then makes the event happen.
 type Machine struct {
@@ -37,6 +31,7 @@ type Machine struct {
 	objects  map[trace.ObjectID]*os.File
 	pruneAt  int
 	applied  trace.Seq
+	reach    int // how many events the next stretch may have
 	progress
 }
 
@@ -48,6 +43,7 @@ type progress struct {
 	Consumed uint32
 
 	started  bool
+	ran      bool // the thread has been resumed
 	seeker   moment.Seeker
 	accesses int            // how often the program has touched the moment's code
 	spent    time.Duration  // the processor time used so far
@@ -91,6 +87,9 @@ func (m *Machine) Close() {
 func (m *Machine) Fork() (*Machine, error) {
 	c := *m
 	c.streams, c.Spaces, c.objects = slices.Clone(m.streams), map[trace.SpaceID]*Space{}, map[trace.ObjectID]*os.File{}
+	for i, s := range c.streams {
+		c.streams[i].ahead = slices.Clip(s.ahead)
+	}
 	for id, s := range m.Spaces {
 		child, err := s.fork(m.Host)
 		if err != nil {
@@ -133,12 +132,11 @@ func (m *Machine) open(id trace.SpaceID, cursor trace.Cursor) error {
 
 // read moves stream i on by one event, and drops it, with its space, when no more are needed.
 func (m *Machine) read(i int, id trace.SpaceID) error {
-	e, err := m.streams[i].cursor.Next()
+	err := m.streams[i].pop()
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	m.streams[i].head = e
-	if err == nil && e.Seq <= m.plan[id] {
+	if err == nil && m.streams[i].head.Seq <= m.plan[id] {
 		return nil
 	}
 	m.streams = slices.Delete(m.streams, i, i+1)

@@ -110,8 +110,8 @@ func (m *Machine) skipMoment() {
 	if m.EveryMoment || e == nil || e.Point != trace.AtMoment || len(m.streams) != 1 {
 		return
 	}
-	ahead, marked := m.streams[0].cursor, false
-	for next, n := e, 0; n < maxSkipped && next.Tid == e.Tid; n++ {
+	marked := false
+	for next, n := e, 0; n < maxSkipped && next != nil && next.Tid == e.Tid; n++ {
 		switch {
 		case len(m.unopened) > 0 && m.Trace.Space(m.unopened[0]).First < next.Seq:
 			return
@@ -126,9 +126,6 @@ func (m *Machine) skipMoment() {
 			return
 		}
 		marked = marked || next.Kind == trace.KindSnapshot
-		var err error
-		if next, err = ahead.Next(); err != nil {
-			return
-		}
+		next = m.streams[0].peek(n)
 	}
 }

@@ -37,6 +37,9 @@ type Control struct {
 	UntilCall uint32
 	// Deadline is on tracee.Now's clock; 0 means none.
 	Deadline time.Duration
+	// Through lets the run go through events that need no stop, as far as the point of this one.
+	// It does so only with no Step and no watch, and among the threads of one process.
+	Through trace.Seq
 }
 
 // ErrRewind means that the search for a moment went wrong, as when the program read code that
@@ -76,7 +79,7 @@ func (m *Machine) AtPoint() (bool, error) {
 		return false, err
 	}
 	if !m.started {
-		m.started, m.seeker = true, moment.Seeker{Moment: e.Moment, Regs: e.Regs, Ignored: m.ignored, Foreign: m.foreign}
+		m.start()
 		if s.hasCalls || len(e.Calls) > 0 {
 			s.hasCalls = len(e.Calls) > 0
 			if err := s.agent.Load(e.Calls); err != nil {
@@ -96,8 +99,13 @@ func (m *Machine) AtPoint() (bool, error) {
 	return m.Arrived, err
 }
 
+func (m *Machine) start() {
+	m.started, m.seeker = true, moment.Seeker{Moment: m.Next.Moment, Regs: m.Next.Regs, Ignored: m.ignored, Foreign: m.foreign}
+}
+
 // Run takes the next event's thread to the event's point, where it sets
 // Arrived, unless c ends the run sooner. The zero Outcome means that nothing else happened.
+// With c.Through, another event may be the next by then, and its thread need not have arrived.
 func (m *Machine) Run(c *Control) (probe.Outcome, error) {
 	r := run{Machine: m, Control: c}
 	r.space, r.thread = m.Current()
@@ -108,20 +116,22 @@ func (m *Machine) Run(c *Control) (probe.Outcome, error) {
 		if r.due.Reason != 0 && !r.inAgent() {
 			return r.due, nil
 		}
-		if err := r.runOnce(); err != nil {
+		if r.planStretch() {
+			if between, err := r.runStretch(); between || err != nil {
+				return r.due, err
+			}
+		} else if err := r.runOnce(); err != nil {
 			return probe.Outcome{}, err
 		}
 	}
 }
 
-func (r *run) inAgent() bool {
-	return r.thread.Regs.PC() >= agent.Base && r.thread.Regs.PC() < agent.Stubs
-}
+func (r *run) inAgent() bool { return inAgent(&r.thread.Regs) }
 
 // runOnce resumes the thread until it next stops.
 func (r *run) runOnce() (err error) {
 	e, s, regs := r.Next, r.space, &r.thread.Regs
-	s.engine.LargeWatches = r.LargeWatches
+	r.ran, s.engine.LargeWatches = true, r.LargeWatches
 	if left := uint32(len(e.Calls)); r.Consumed < left && !r.inAgent() {
 		until := uint32(0)
 		if r.UntilCall > r.Consumed {
@@ -136,7 +146,7 @@ func (r *run) runOnce() (err error) {
 	var out probe.Outcome
 	switch {
 	case r.inAgent():
-		out, err = r.runAgent()
+		out, err = s.finishAgent(regs, r.Watches)
 	case r.Step || diag.Steps(uint64(e.Seq)):
 		if diag.Steps(uint64(e.Seq)) {
 			diag.Printf("event %d, thread %d: %s", e.Seq, e.Tid, diag.Regs(regs))
@@ -153,21 +163,9 @@ func (r *run) runOnce() (err error) {
 	return r.interpret(out)
 }
 
-// runAgent lets the agent finish its call, and stop.
-func (r *run) runAgent() (probe.Outcome, error) {
-	agent.Retest(&r.thread.Regs)
-	if err := r.space.agent.SetStop(true); err != nil {
-		return probe.Outcome{}, err
-	}
-	return r.space.engine.Run(&r.thread.Regs, nil, r.Watches, tracee.Never)
-}
-
 func (r *run) runProbed() (out probe.Outcome, err error) {
 	e, s := r.Next, r.space
-	probes, watches, deadline := r.Probes, r.Watches, tracee.Now()+time.Second
-	if r.Deadline != 0 {
-		deadline = min(deadline, r.Deadline)
-	}
+	probes, watches, deadline := r.Probes, r.Watches, r.deadline()
 	goal := r.cpuidAhead(s)
 	if goal != nil {
 		probes = append([]*probe.Probe{goal}, probes...)
@@ -184,10 +182,8 @@ func (r *run) runProbed() (out probe.Outcome, err error) {
 			probes = append([]*probe.Probe{goal}, probes...)
 		}
 	}
-	for _, p := range r.Probes {
-		if err := s.removeDetours(linux.Span(p.At, patch.JmpLen)); err != nil {
-			return out, err
-		}
+	if err := r.clearWayForProbes(); err != nil {
+		return out, err
 	}
 	if out, err = s.engine.Run(&r.thread.Regs, probes, watches, deadline); err != nil {
 		return out, err
@@ -254,6 +250,11 @@ func (r *run) interpret(out probe.Outcome) (err error) {
 	if r.Step && r.due.Reason == 0 {
 		r.due.Reason = probe.Stepped
 	}
+	if int(r.Consumed) < len(e.Calls) && regs.PC() != agent.Trapped {
+		if entered, err := s.enterAgent(regs, out); entered || err != nil {
+			return err
+		}
+	}
 	switch out.Reason {
 	case probe.Called:
 		return r.onCall()
@@ -292,9 +293,6 @@ func (r *run) onCall() error {
 			r.due.Reason = probe.Stepped
 		}
 		return nil
-	case int(r.Consumed) < len(e.Calls): // its detour has been removed
-		regs.Rip, regs.Rax = regs.Rip-syscallLen, regs.OrigRax
-		return s.agent.Enter(regs, patch.Syscall)
 	case e.Point != trace.AtSyscall || regs.OrigRax != e.Regs.OrigRax:
 		return r.diverged(fmt.Sprintf("made %s at %v", linux.FormatCall(regs.OrigRax, regs.Args(), nil), regs.PC()-syscallLen))
 	}
@@ -303,12 +301,8 @@ func (r *run) onCall() error {
 }
 
 func (r *run) onFault(out probe.Outcome) error {
-	e, s, regs := r.Next, r.space, &r.thread.Regs
-	if int(r.Consumed) < len(e.Calls) {
-		if inst, ok := agent.Trapping(s.mem.Peek(regs.PC(), patch.MaxLen)); ok && agent.Handles(inst.Kind) {
-			return s.agent.Enter(regs, inst.Kind)
-		}
-	} else if e.Point == trace.AtFault {
+	e, regs := r.Next, &r.thread.Regs
+	if int(r.Consumed) >= len(e.Calls) && e.Point == trace.AtFault {
 		r.Arrived = true
 		return r.checkRegs(r.thread)
 	}

@@ -2,15 +2,14 @@ package replay
 
 import (
 	"bytes"
-	"errors"
 	"maps"
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
-	"github.com/reprise-dev/reprise/internal/x86/cpu"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
@@ -20,7 +19,8 @@ type Thread struct {
 	Regs     linux.Regs
 	// Call is the system call that the thread is in, if it is in one.
 	Call   *trace.Syscall
-	xstate []byte // the vector registers; stale while they are loaded into the real thread
+	xstate []byte     // the vector registers; see vectors.go
+	area   linux.Addr // where the agent saves them, or 0
 }
 
 // Space is a recorded address space.
@@ -32,7 +32,8 @@ type Space struct {
 	Auxv []byte
 
 	loaded   trace.Tid // whose vector registers the real thread has
-	hasCalls bool      // the agent's buffer is not empty
+	areas    saveAreas
+	hasCalls bool // the agent's buffer is not empty
 	lastTime int64
 	patches  []trace.Op // shared with forks, so never changed in place
 	labels   []trace.Op // the mappings of files' code, the vDSO, the stack and our stubs; shared likewise
@@ -50,44 +51,47 @@ func (s *Space) fork(h *Host) (*Space, error) {
 		child.Threads[tid] = &clone
 	}
 	child.patches, child.labels = slices.Clip(s.patches), slices.Clip(s.labels)
+	child.areas.free = slices.Clone(s.areas.free)
 	return &child, nil
 }
 
-// load gives the real thread t's vector registers.
-func (s *Space) load(t *Thread) (err error) {
+// remove drops a thread that has ended.
+func (s *Space) remove(t *Thread) {
+	delete(s.Threads, t.Tid)
 	if s.loaded == t.Tid {
-		return nil
+		s.loaded = 0
 	}
-	if previous := s.Threads[s.loaded]; previous != nil {
-		previous.xstate, err = s.live.Xstate()
-		if err != nil {
-			return err
+	if t.area != 0 {
+		s.areas.free = append(s.areas.free, t.area)
+	}
+}
+
+// forget drops what is known of memory that has been unmapped or replaced.
+func (s *Space) forget(r linux.Range) {
+	s.patches, s.labels = without(s.patches, r), without(s.labels, r)
+}
+
+// finishAgent lets the agent finish its call, and stop.
+func (s *Space) finishAgent(regs *linux.Regs, watches []tracee.DebugReg) (probe.Outcome, error) {
+	agent.Retest(regs)
+	if err := s.agent.SetStop(true); err != nil {
+		return probe.Outcome{}, err
+	}
+	return s.engine.Run(regs, nil, watches, tracee.Never)
+}
+
+// enterAgent hands the agent a call or an instruction that has stopped for want of a detour, and reports whether it was one.
+func (s *Space) enterAgent(regs *linux.Regs, out probe.Outcome) (bool, error) {
+	switch out.Reason {
+	case probe.Called:
+		regs.Rip, regs.Rax = regs.Rip-syscallLen, regs.OrigRax
+		return true, s.agent.Enter(regs, patch.Syscall)
+	case probe.Faulted:
+		if inst, ok := agent.Trapping(s.mem.Peek(regs.PC(), patch.MaxLen)); ok && agent.Handles(inst.Kind) {
+			return true, s.agent.Enter(regs, inst.Kind)
 		}
 	}
-	s.loaded = t.Tid
-	return s.live.SetXstate(cpu.WidenState(t.xstate))
-}
-
-// Xstate returns t's vector and x87 registers, in the standard XSAVE layout.
-func (s *Space) Xstate(t *Thread) ([]byte, error) {
-	if s.loaded == t.Tid {
-		return s.live.Xstate()
-	}
-	return cpu.WidenState(t.xstate), nil
-}
-
-// SetXstate replaces what Xstate returns.
-func (s *Space) SetXstate(t *Thread, xstate []byte) error {
-	xstate = cpu.WidenState(xstate)
-	if len(xstate) > cpu.PortableSize && len(xstate) != cpu.StateSize() {
-		return errors.New("the program used registers beyond x86-64-v3, such as AVX-512's, that this processor lacks " +
-			"or saves in another layout; replay on one like that which recorded")
-	}
-	t.xstate = xstate
-	if s.loaded == t.Tid {
-		return s.live.SetXstate(xstate)
-	}
-	return nil
+	return false, nil
 }
 
 // Raw is the real process's memory, patches and all.

@@ -125,7 +125,7 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *found
 	w.period, tl.chain.pinned = tl.chain.period(), tl.chain.top()
 	var (
 		base             *checkpoint
-		seq              trace.Seq
+		seq, hitIn       trace.Seq
 		changes, inEvent uint64 // since base, and whatever checkpoints come between
 	)
 	note := func(stop Stop, count uint64, probe int) {
@@ -148,6 +148,11 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *found
 			note(Stop{Reason: Stepped, Tid: stepper}, 0, 0)
 			return w.unwatched()
 		}
+		// Hits are counted from the start of their event, so only events that have one are run by themselves.
+		if stepper == 0 && len(w.stops.Watchpoints) == 0 && !w.m.Arrived && seq != hitIn && seq < g.seq {
+			hitIn, err = w.strideToHit()
+			return err
+		}
 		for _, p := range w.probes {
 			p.Skip, p.Latest = probe.Forever, 0
 		}
@@ -169,6 +174,21 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *found
 		return nil
 	})
 	return found, err
+}
+
+// strideToHit makes one stride. If that ends at a breakpoint, whose visit is still to come and to be counted, it returns the event.
+func (w *walk) strideToHit() (trace.Seq, error) {
+	for _, p := range w.probes {
+		p.Skip = 0
+	}
+	mv, err := w.stride()
+	for _, p := range w.probes {
+		p.Passes = 0
+	}
+	if err != nil || mv.hit == nil {
+		return 0, err
+	}
+	return w.m.Next.Seq, nil
 }
 
 // unwatched makes one move with no breakpoint or watchpoint.

@@ -115,7 +115,13 @@ func (w *walk) toStop(stepper trace.Tid, origin place, reported Reason) (Stop, e
 		ours := w.m.Next.Tid == stepper && w.runner(w.m) != nil
 		step := ours && !w.m.Arrived
 		stepped = stepped || step || ours && (w.m.Next.Kind == trace.KindSignal || w.m.Next.Kind == trace.KindSyscall)
-		mv, err := w.next(step)
+		var mv move
+		var err error
+		if stepper == 0 {
+			mv, err = w.stride()
+		} else {
+			mv, err = w.next(step)
+		}
 		switch {
 		case err != nil:
 			return Stop{}, err

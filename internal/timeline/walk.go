@@ -86,7 +86,21 @@ func updateArrived(m *replay.Machine) error {
 }
 
 // next applies the event that the machine has arrived at, or else runs it: for one instruction, if step is set.
-func (w *walk) next(step bool) (mv move, err error) {
+func (w *walk) next(step bool) (move, error) { return w.move(step, 0) }
+
+// stride is next for a caller that looks only for breakpoints, watchpoints, signals, exits and the goal.
+// It may go through many other events.
+func (w *walk) stride() (move, error) {
+	switch {
+	case len(w.stops.Watchpoints) > 0: // an event may change one
+		return w.move(false, 0)
+	case w.goal != nil:
+		return w.move(false, max(w.goal.seq, 1)-1)
+	}
+	return w.move(false, w.host.Trace.Last)
+}
+
+func (w *walk) move(step bool, through trace.Seq) (mv move, err error) {
 	if w.interrupted.Load() {
 		return mv, errInterrupted
 	}
@@ -96,7 +110,8 @@ func (w *walk) next(step bool) (mv move, err error) {
 	if w.m.Arrived {
 		err = w.m.Apply()
 	} else {
-		out, err = w.m.Run(w.control(step))
+		out, err = w.m.Run(w.control(step, through))
+		mv.tid = w.m.Next.Tid
 	}
 	if err == nil {
 		err = updateArrived(w.m)
@@ -113,8 +128,8 @@ func (w *walk) next(step bool) (mv move, err error) {
 	return mv, nil
 }
 
-func (w *walk) control(step bool) *replay.Control {
-	c := &replay.Control{Step: step, Deadline: tracee.Now() + time.Second}
+func (w *walk) control(step bool, through trace.Seq) *replay.Control {
+	c := &replay.Control{Step: step, Through: through, Deadline: tracee.Now() + time.Second}
 	if w.period > 0 {
 		c.Deadline = tracee.Now() + max(w.chain.top().clock+w.period-w.clock, w.period/4)
 	}
@@ -207,7 +222,7 @@ func (w *walk) toGoal(visit func(w *walk) error) error {
 		if visit != nil {
 			err = visit(w)
 		} else {
-			_, err = w.next(false)
+			_, err = w.stride()
 		}
 		if err != nil {
 			return err

@@ -42,4 +42,6 @@ void agent_main(void)
 		if (kind == KIND_RDTSCP)
 			f->rcx = 0;
 	}
+	if (control->replay)
+		replay_steps();
 }

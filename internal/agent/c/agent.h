@@ -63,6 +63,9 @@ struct record *record_syscall(u64 nr, const u64 *args);
 struct record *record_instruction(u16 kind, u64 *args);
 struct record *replay(u64 nr, const u64 *args);
 
+/* Takes the steps of a script that follow a replayed call. They may put another thread in the frame. */
+void replay_steps(void);
+
 static inline void copy(void *to, const void *from, u64 n)
 {
 	u8 *t = to;

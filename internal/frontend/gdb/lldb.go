@@ -71,7 +71,7 @@ func (c *connection) allocation(f *fields) string {
 		c.blocks = slices.DeleteFunc(c.blocks, func(b *block) bool { return b.Start == a && !b.mapped })
 		return replyOK
 	}
-	size, at := f.number(","), agent.Scratch
+	size, at := f.number(","), agent.Spare
 	if n := len(c.blocks); n > 0 {
 		at = c.blocks[n-1].End
 	}

@@ -62,6 +62,13 @@ func WidenState(xstate []byte) []byte {
 	return wide
 }
 
+// AsFromPtrace completes an image that this processor's xsave has stored, so that it serves like one from ptrace.
+func AsFromPtrace(xstate []byte) {
+	le.PutUint64(xstate[SoftwareAt:], here().XCR0)
+	// The kernel heeds mxcsr only if the SSE registers are marked as in use, and xsave may not mark them for it.
+	xstate[inUseAt] |= 1 << SSE
+}
+
 // StateSize is the size of this processor's XSAVE image.
 func StateSize() int { return int(Answer(here(), 0xd, 0).Ebx) }
 
