@@ -10,7 +10,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-// Deferred is a successful call that changed the address space. The agent made
+// Deferred is a successful call that changed the address space, or set up a thread. The agent made
 // it with no stop, and left the tracer all that it needs to record it later as
 // if it had been traced. Replay does stop there.
 type Deferred struct {
@@ -26,13 +26,17 @@ const (
 )
 
 // deferrable gives, for each role that can be deferred, the bits of its
-// arguments that must be clear. The tracer must see new code and shared memory at once.
+// arguments that must be clear. The tracer must see shared memory at once, and new
+// code too, unless it is known to hold no site: see KnowSiteless.
 var deferrable = map[linux.Role]map[int]uint32{
-	linux.RoleMmap:     {2: ^uint32(unix.PROT_READ | unix.PROT_WRITE), 3: unix.MAP_SHARED | unix.MAP_DROPPABLE},
+	linux.RoleMmap:     {2: ^uint32(unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC), 3: unix.MAP_SHARED | unix.MAP_DROPPABLE},
 	linux.RoleMprotect: {2: ^uint32(unix.PROT_READ | unix.PROT_WRITE)},
 	linux.RoleMunmap:   {},
 	linux.RoleMadvise:  {},
 	linux.RoleBrk:      {},
+
+	linux.RoleSetFS:      {},
+	linux.RoleTidAddress: {},
 }
 
 func deferredRule(c *linux.Call) (r rule, ok bool) {
@@ -40,8 +44,10 @@ func deferredRule(c *linux.Call) (r rule, ok bool) {
 	if !ok {
 		return r, false
 	}
-	const deferred = 2
-	r[0], r[3] = deferred, byte(len(c.Args))
+	r[0], r[3] = ruleDeferred, byte(len(c.Args))
+	if c.Role == linux.RoleSetFS || c.Role == linux.RoleTidAddress { // other threads' events may depend on these
+		r[0] = ruleDeferredAlone
+	}
 	for arg := range 6 {
 		if mask, guarded := guards[arg]; guarded {
 			r[8+8*r[7]+1] = byte(arg)
@@ -83,12 +89,15 @@ var canDefer = sync.OnceValue(func() bool {
 // Stamp stands for one version of one file.
 type Stamp uint64
 
+// mayHaveSites is set in every stamp. Known clears it for a file whose code needs no patch.
+const mayHaveSites Stamp = 2
+
 // StampOf is stamp in c/record.c.
 func StampOf(st *unix.Stat_t) (h Stamp) {
 	for _, v := range []int64{int64(st.Dev), int64(st.Ino), st.Size, st.Mtim.Sec, st.Mtim.Nsec, st.Ctim.Sec, st.Ctim.Nsec} {
 		h = Stamp(bits.RotateLeft64(uint64(h)^uint64(v), 29) * 0x9e3779b97f4a7c15)
 	}
-	return h | 1
+	return h | 1 | mayHaveSites
 }
 
 // Known is a cache of the files that the trace has copies of. The agent can defer private mappings of those.
@@ -99,7 +108,7 @@ func (s Stamp) slot() uint64 { return 8 * uint64(s>>55) }
 // All yields the stamps in k.
 func (k *Known) All(yield func(Stamp) bool) {
 	for slot := range slices.Chunk(k[:], 8) {
-		if s := Stamp(le.Uint64(slot)); s != 0 && !yield(s) {
+		if s := Stamp(le.Uint64(slot)); s != 0 && !yield(s|mayHaveSites) {
 			return
 		}
 	}
@@ -109,6 +118,14 @@ func (k *Known) All(yield func(Stamp) bool) {
 func (c Control) Know(k *Known, s Stamp) error {
 	le.PutUint64(k[s.slot():], uint64(s))
 	return c.Mem.Write(known+linux.Addr(s.slot()), k[s.slot():][:8])
+}
+
+// KnowSiteless lets the agent map a file of k as code, too.
+func (c Control) KnowSiteless(k *Known, s Stamp) error {
+	if Stamp(le.Uint64(k[s.slot():])) != s {
+		return nil
+	}
+	return c.Know(k, s&^mayHaveSites)
 }
 
 // KnowAll gives a new agent its copy of k.

@@ -20,10 +20,10 @@ func Serves(s *patch.Site) bool {
 }
 
 // Detour returns the jump that replaces the first bytes of a site at address
-// at, and the stub that it leads to. The stub runs the instructions before the
+// at, or its springboard if it has one, and the stub that it leads to. The stub runs the instructions before the
 // site's own, and then enters the agent with no register changed.
 func Detour(s *patch.Site, at, stubAt linux.Addr) (jump, stub []byte, ok bool) {
-	jump, ok = patch.Jmp(at, stubAt)
+	jump, ok = patch.Jmp(at+linux.Addr(s.Springboard), stubAt)
 	moved, err := patch.Move(s.Code[:s.At], at, stubAt)
 	if !ok || err != nil {
 		return nil, nil, false
@@ -35,7 +35,7 @@ func Detour(s *patch.Site, at, stubAt linux.Addr) (jump, stub []byte, ok bool) {
 		stub = le.AppendUint32(stub, uint32(site>>(32*half)))
 	}
 	stub = le.AppendUint32(append(stub, 0xff, 0x24, 0x25), uint32(entryTable)+8*uint32(entryIndex[s.Kind])) // jmp *abs
-	return append(jump, bytes.Repeat([]byte{0xcc}, s.Cover-len(jump))...), stub, len(stub) <= MaxStub
+	return append(jump, bytes.Repeat([]byte{0xcc}, max(s.Cover-len(jump), 0))...), stub, len(stub) <= MaxStub
 }
 
 // Disarm returns a copy of an instruction that cannot be trapped, such as

@@ -14,6 +14,16 @@ import (
 // rule is struct rule in c/record.c.
 type rule [40]byte
 
+// The kinds of rule, which are its first byte. Its third is the timeout argument of a
+// fast call, the argument that must be null in a query, and the error of a refusal.
+const (
+	ruleFast = iota + 1
+	ruleDeferred
+	ruleDeferredAlone // only while no other thread is in the domain
+	ruleQuery
+	ruleRefused
+)
+
 // Tables is the part of the system call table that the agent needs, and the answers to cpuid.
 type Tables []byte
 
@@ -82,11 +92,16 @@ func ruleFor(c *linux.Call) (r rule) {
 	if deferred, ok := deferredRule(c); ok && canDefer() {
 		return deferred
 	}
-	if !c.Fast {
+	if !c.Fast && c.Setting == 0 && !absent(c) {
 		return r
 	}
 	const none = 0xff
-	r = rule{1, byte(c.Block), byte(c.Timeout), byte(len(c.Args)), none, none, 0, byte(len(c.Out))}
+	r = rule{ruleFast, byte(c.Block), byte(c.Timeout), byte(len(c.Args)), none, none, 0, byte(len(c.Out))}
+	if c.Setting != 0 {
+		r[0], r[2] = ruleQuery, byte(c.Setting)
+	} else if absent(c) {
+		r[0], r[2] = ruleRefused, byte(c.Refuse)
+	}
 	if c.Sink != nil {
 		r[4] = byte(c.Sink.Fd)
 	}
@@ -109,10 +124,13 @@ func ruleFor(c *linux.Call) (r rule) {
 	return r
 }
 
+// absent reports whether c fails as on a kernel that lacks it, which the agent can say itself.
+func absent(c *linux.Call) bool { return c.Refuse == unix.ENOSYS && c.Mux == nil }
+
 // MayServe reports whether the agent could ever record a call with this number.
 func MayServe(nr uint64) bool {
 	row := linux.Row(nr)
-	return row != nil && (row.Fast || row.Mux != nil || deferrable[row.Role] != nil)
+	return row != nil && (row.Fast || row.Mux != nil || absent(row) || deferrable[row.Role] != nil)
 }
 
 // FreedArgument says which argument of c is a descriptor that the call closes.

@@ -30,6 +30,7 @@ func (c *Call) waits() *Call         { return c.blocks(BlockAlways) }
 func (c *Call) rarelyWaits() *Call   { return c.blocks(BlockRarely) }
 func (c *Call) reads() *Call         { return c.blocks(BlockRead) }
 func (c *Call) role(r Role) *Call    { c.Role = r; return c }
+func (c *Call) sets(arg int) *Call   { c.Setting = arg; return c }
 func (c *Call) note(s string) *Call  { c.Note = s; return c }
 
 func (c *Call) polls(b Block, timeout int) *Call { c.Timeout = timeout; return c.blocks(b) }

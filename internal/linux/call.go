@@ -19,6 +19,9 @@ type Call struct {
 	// Fast lets the agent record the call with no stop. Such a call has at most
 	// three outputs, all of kind Fixed, Result, Counted or Sized, and no Role but RoleClose or RoleDup.
 	Fast bool
+	// Setting, if not 0, is the argument that points to a new setting. While it
+	// is null the call only asks for the old one, and is Fast whatever its Role.
+	Setting int
 	// Role selects work that the recorder does beyond copying outputs.
 	Role Role
 	// Refuse, if not zero, is the error that the program gets without the call being made.
@@ -128,6 +131,7 @@ const (
 	RoleSigreturn           // rt_sigreturn
 	RoleSigaction           // rt_sigaction for SIGSEGV, SIGTRAP and SIGSYS, whose handlers our own traps can reset
 	RoleTidAddress          // set_tid_address
+	RoleSetFS               // ARCH_SET_FS
 	RoleClose               // close: frees the descriptor in argument 0
 	RoleDup                 // dup2, dup3: replaces the descriptor in argument 1
 	RoleDescriptors         // close_range, unshare: may change any descriptor

@@ -88,7 +88,7 @@ const (
 )
 
 var archPrctlCases = cases{
-	archSetFS:        tracedCase(),
+	archSetFS:        tracedCase().role(RoleSetFS),
 	archSetGS:        tracedCase(),
 	archGetFS:        tracedCase(fixed(1, sizeLong)),
 	archGetGS:        tracedCase(fixed(1, sizeLong)),

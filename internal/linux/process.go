@@ -59,7 +59,7 @@ var processCalls = rows{
 	unix.SYS_GETRLIMIT: fast("getrlimit", "dp", fixed(1, sizeRlimit)),
 	unix.SYS_SETRLIMIT: fast("setrlimit", "dp").mux(0, cases{unix.RLIMIT_STACK: tracedCase().role(RoleStackLimit)}),
 	unix.SYS_PRLIMIT64: fast("prlimit64", "ddpp", fixed(3, sizeRlimit)).
-		mux(1, cases{unix.RLIMIT_STACK: tracedCase(fixed(3, sizeRlimit)).role(RoleStackLimit)}),
+		mux(1, cases{unix.RLIMIT_STACK: tracedCase(fixed(3, sizeRlimit)).role(RoleStackLimit).sets(2)}),
 
 	unix.SYS_SCHED_YIELD:            traced("sched_yield", "").role(RoleYield),
 	unix.SYS_SCHED_GETAFFINITY:      traced("sched_getaffinity", "ddp", resultBytes(2, 1)).role(RoleGetAffinity),

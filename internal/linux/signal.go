@@ -4,9 +4,9 @@ import "golang.org/x/sys/unix"
 
 var signalCalls = rows{
 	unix.SYS_RT_SIGACTION: fast("rt_sigaction", "dppu", oldAction).mux(0, cases{
-		uint32(unix.SIGSEGV): tracedCase(oldAction).role(RoleSigaction),
-		uint32(unix.SIGSYS):  tracedCase(oldAction).role(RoleSigaction),
-		uint32(unix.SIGTRAP): tracedCase(oldAction).role(RoleSigaction),
+		uint32(unix.SIGSEGV): tracedCase(oldAction).role(RoleSigaction).sets(1),
+		uint32(unix.SIGSYS):  tracedCase(oldAction).role(RoleSigaction).sets(1),
+		uint32(unix.SIGTRAP): tracedCase(oldAction).role(RoleSigaction).sets(1),
 	}),
 	unix.SYS_RT_SIGPROCMASK: fast("rt_sigprocmask", "dppu", fixed(2, sizeSigset)),
 	unix.SYS_SIGALTSTACK:    fast("sigaltstack", "pp", fixed(1, sizeStack)),

@@ -118,13 +118,13 @@ func TestRowsAreConsistent(t *testing.T) {
 
 func TestFastRowsSuitTheAgent(t *testing.T) {
 	eachRow(func(label string, c *Call) {
-		if !c.Fast {
+		if !c.Fast && c.Setting == 0 {
 			return
 		}
 		if len(c.Out) > 3 || slices.ContainsFunc(c.Out, func(o Out) bool { return o.Kind > Sized }) {
 			t.Errorf("%s: outputs are too complex", label)
 		}
-		if c.Role != RoleNone && c.Role != RoleClose && c.Role != RoleDup || c.Refuse != 0 || c.Opaque {
+		if c.Fast && c.Role != RoleNone && c.Role != RoleClose && c.Role != RoleDup || c.Refuse != 0 || c.Opaque {
 			t.Errorf("%s: needs the recorder", label)
 		}
 	})

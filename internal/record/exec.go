@@ -24,8 +24,9 @@ var Err32Bit = errors.New("it is a 32-bit program, and reprise records only x86-
 
 // prepareExec records the call now, since the thread's memory may be gone after it.
 func (r *recorder) prepareExec(t *proc.Task, c *proc.Call) error {
+	err := r.journal.Arrive(t) // first, since set_tid_address may be among the agent's calls
 	c.ExitWrites = r.futexes.ExitWrites(t)
-	return r.journal.Arrive(t)
+	return err
 }
 
 // onExec handles a successful exec, by which the thread has taken its leader's id.
@@ -68,9 +69,10 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 
 // beginProgram gives a task that has just called exec its space, and records the image.
 func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
-	if err := awaitReturn(t, &t.Regs); err != nil {
+	if err := t.LoadRegs(); err != nil {
 		return err
 	}
+	t.Regs.Rax = 0 // exec has yet to return, and will change nothing else
 	if t.Regs.Cs != code64 {
 		return Err32Bit
 	}
@@ -85,7 +87,7 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 	t.Space = s
 	e := &trace.Event{Kind: trace.KindExec, After: &t.Regs}
 	s.Exe, _ = os.Readlink(t.Tid.Path("exe"))
-	if err = cmp.Or(r.processor.NarrowAuxv(t), r.installAgent(t)); err == nil {
+	if err = cmp.Or(r.processor.NarrowAuxv(t), r.installAgent(t, e, maps)); err == nil {
 		err = r.mappings.CaptureImage(t, e, maps)
 	}
 	if err != nil {
@@ -108,49 +110,34 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 	return r.enqueue(t)
 }
 
-// installAgent maps the agent into a new program.
-func (r *recorder) installAgent(t *proc.Task) error {
-	if err := t.WithSignalsBlocked(func() error { return mapAgent(t) }); err != nil {
+// installAgent maps the agent into a new program, and room for the first stubs, in one stop.
+func (r *recorder) installAgent(t *proc.Task, e *trace.Event, maps []tracee.Mapping) error {
+	calls := []agent.Call{agent.MapRegion}
+	if r.CPU.CPUIDFaulting {
+		calls = append(calls, agent.Call{Nr: unix.SYS_ARCH_PRCTL, Args: linux.Args{cpu.SetCPUID, 0}})
+	}
+	needed := len(calls)
+	calls = append(calls, r.sites.FirstStubArea(maps)...)
+	var results []uint64
+	err := t.WithSignalsBlocked(func() (err error) {
+		results, err = t.Space.Agent.Boot(t.Thread, &t.Regs, r.password, calls)
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	if err := t.Space.Agent.Install(r.agentTables); err != nil || !r.CPU.CPUIDFaulting {
-		return err
+	if results[0] != uint64(agent.Base) {
+		return fmt.Errorf("cannot map reprise's %d MB at %v in the program: %w", agent.Region.Len()>>20, agent.Base, unix.Errno(-results[0]))
 	}
-	_, err := t.Inject(agent.Call{Nr: unix.SYS_ARCH_PRCTL, Args: linux.Args{cpu.SetCPUID, 0}})
-	return err
-}
-
-// mapAgent makes its call from the program's entry point, since there is no agent yet to make it.
-func mapAgent(t *proc.Task) error {
-	mem, entry, regs := t.Space.Mem, t.Regs.PC(), t.Regs
-	original := mem.Peek(entry, proc.SyscallLen)
-	regs.Rax = unix.SYS_MMAP
-	regs.SetArgs(linux.Args{uint64(agent.Base), agent.Region.Len(), unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC,
-		unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE | unix.MAP_FIXED_NOREPLACE, ^uint64(0)})
-	if err := mem.Write(entry, []byte{0x0f, 0x05}); err != nil {
-		return err
+	for i, result := range results {
+		switch failed := linux.Failed(int64(result)); {
+		case failed && i < needed:
+			return &agent.CallError{Call: calls[i], Errno: unix.Errno(-result)}
+		case !failed && i >= needed:
+			r.sites.AddStubArea(t.Space, e, linux.Addr(result))
+		}
 	}
-	if _, err := t.RunOurs(&regs); err != nil {
-		return err
-	}
-	if err := awaitReturn(t, &regs); err != nil {
-		return err
-	}
-	if regs.Rax != uint64(agent.Base) {
-		return fmt.Errorf("cannot map reprise's %d MB at %v in the program: %w", agent.Region.Len()>>20, agent.Base, unix.Errno(-regs.Rax))
-	}
-	return cmp.Or(mem.Write(entry, original), t.Park(&t.Regs))
-}
-
-// awaitReturn lets t finish a call that does not block, and reads its registers then.
-func awaitReturn(t *proc.Task, regs *linux.Regs) error {
-	if err := t.FinishCall(); err != nil {
-		return err
-	}
-	if err := t.Expect(tracee.CallReturned); err != nil {
-		return err
-	}
-	return t.Thread.Regs(regs)
+	return t.Space.Agent.Install(r.agentTables)
 }
 
 // checkPrivileges warns of a program that has not been given the privileges that its file asks for.

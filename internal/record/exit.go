@@ -15,6 +15,18 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
+// prepareExit records the call now, while the thread's memory is there. If nobody else can
+// see that memory, there is nothing left to stop for: the thread leaves at once, and the error says that it is gone.
+func (r *recorder) prepareExit(t *proc.Task, c *proc.Call) error {
+	if err := r.journal.Arrive(t); err != nil || t.Space.Domain.Multithreaded() || r.ptrace.IsTarget(t) {
+		return err
+	}
+	if err := r.depart(t, int32(c.Args[0]&0xff)<<8, nil); !proc.Tolerable(err) {
+		return err
+	}
+	return cmp.Or(t.SkipExitingStop(), t.Continue(0), tracee.ErrGone)
+}
+
 // onExiting handles a task that is about to end, and still has its memory.
 func (r *recorder) onExiting(t *proc.Task) error {
 	status, err := t.Message()

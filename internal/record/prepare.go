@@ -49,7 +49,7 @@ func (r *recorder) allRoles() proc.Roles {
 	roles := proc.Roles{
 		linux.RoleClone:       r.prepareClone,
 		linux.RoleExec:        r.prepareExec,
-		linux.RoleExit:        func(t *proc.Task, _ *proc.Call) error { return r.journal.Arrive(t) }, // while its memory is there
+		linux.RoleExit:        r.prepareExit,
 		linux.RoleWait:        r.prepareWait,
 		linux.RoleOpenHow:     r.prepareOpenHow,
 		linux.RoleSigreturn:   prepareSigreturn,
@@ -64,6 +64,18 @@ func (r *recorder) allRoles() proc.Roles {
 		maps.Copy(roles, part)
 	}
 	return roles
+}
+
+// completeDeferred adds to e the effects of a call that the agent made.
+func (r *recorder) completeDeferred(t *proc.Task, c *proc.Call, file agent.Stamp, e *trace.Event) error {
+	switch {
+	case c.Row != nil && c.Row.Role == linux.RoleSetFS:
+		e.After.FsBase = c.Args[1]
+		return nil
+	case c.Row != nil && c.Row.Role == linux.RoleTidAddress:
+		return r.roles[c.Row.Role](t, c)
+	}
+	return r.mappings.CompleteDeferred(t, c, file, e)
 }
 
 func (r *recorder) prepareWait(t *proc.Task, c *proc.Call) error {

@@ -95,6 +95,7 @@ type recorder struct {
 
 	roles       proc.Roles
 	agentTables agent.Tables
+	password    tracee.Password
 	reflinks    bool // large reads can share their blocks with the trace
 
 	root       *proc.Process
@@ -113,7 +114,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	}
 	defer tracer.Close()
 	r := &recorder{Options: opts, tracer: tracer, out: out, table: proc.NewTable(), journal: journal.New(out),
-		reflinks: out.CanClone(), strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}}
+		password: tracee.NewPassword(), reflinks: out.CanClone(), strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}}
 	if err := r.connectParts(); err != nil {
 		return Result{}, StartError{err}
 	}
@@ -147,7 +148,7 @@ func (r *recorder) connectParts() (err error) {
 	r.connectSnapshots()
 	r.roles = r.allRoles()
 
-	r.journal.Checksum, r.journal.Deferred = r.Checksum, r.mappings.CompleteDeferred
+	r.journal.Checksum, r.journal.Deferred = r.Checksum, r.completeDeferred
 	r.journal.Observe = func(t *proc.Task, s *proc.Space, e *trace.Event) {
 		e.Xstate = r.processor.NarrowState(t, e.Xstate)
 		r.snapshots.Observe(t, s, e)
@@ -190,7 +191,7 @@ func (r *recorder) beginSegment() error {
 func (r *recorder) start() error {
 	thread, err := r.tracer.Start(&tracee.Launch{
 		Path: r.Path, Argv: r.Argv, Env: r.Env, FileLimit: inheritedFileLimit(),
-		Filter: tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd}),
+		Filter: r.password.Admit(tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd})),
 	})
 	if err != nil {
 		return err

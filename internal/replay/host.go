@@ -127,6 +127,9 @@ func (h *Host) startTemplate() error {
 	if err := thread.Expect(tracee.CallEntered); err != nil {
 		return err
 	}
+	if err := thread.SkipExitingStop(); err != nil {
+		return err
+	}
 	h.template, err = newProcess(thread, &process{fdSocket: h.fdSocket})
 	if err != nil {
 		return err

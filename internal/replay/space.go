@@ -126,7 +126,7 @@ func without(ops []trace.Op, r linux.Range) []trace.Op {
 // stop for us, and we hand them to the agent, so only speed changes.
 func (s *Space) removeDetours(r linux.Range) error {
 	for _, p := range s.patches {
-		if p.To == 0 || !linux.Span(p.Addr, uint64(len(p.Old))+1).Overlaps(r) {
+		if p.To == 0 || !linux.Span(p.Addr, uint64(len(p.Old))+1).Overlaps(r) && !patch.Springboard(p.Addr, p.Data).Overlaps(r) {
 			continue
 		}
 		s.patches = without(s.patches, linux.Span(p.Addr, 1))
@@ -144,6 +144,10 @@ func (s *Space) removeDetours(r linux.Range) error {
 func (s *Space) leaveStub(regs *linux.Regs) (bool, error) {
 	pc := regs.PC()
 	for _, p := range s.patches {
+		if p.To != 0 && patch.Springboard(p.Addr, p.Data).Contains(pc) {
+			regs.Rip = uint64(p.Addr)
+			return true, s.removeDetours(linux.Span(p.Addr, 1))
+		}
 		if p.To == 0 || !linux.Span(p.To, p.Len).Contains(pc) {
 			continue
 		}

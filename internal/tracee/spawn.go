@@ -133,6 +133,15 @@ type ExecError struct{ Errno syscall.Errno }
 
 func (e ExecError) Error() string { return e.Errno.Error() }
 
+const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_EXITKILL |
+	unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK |
+	unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT
+
+// SkipExitingStop lets a stopped thread, and those that it starts, end with no Exiting stop.
+func (t *Thread) SkipExitingStop() error {
+	return t.command(unix.PTRACE_SETOPTIONS, 0, options&^unix.PTRACE_O_TRACEEXIT)
+}
+
 // Start runs a program, with rdtsc trapped, up to the Execed stop.
 func (tr *Tracer) Start(l *Launch) (t *Thread, err error) {
 	p := &childPlan{launch: l, mask: tr.inherited, everything: ^Sigset(0),
@@ -151,9 +160,6 @@ func (tr *Tracer) Start(l *Launch) (t *Thread, err error) {
 		return nil, fmt.Errorf("cannot start a process: %w", e)
 	}
 	t = tr.Thread(Tid(pid))
-	const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_EXITKILL |
-		unix.PTRACE_O_TRACECLONE | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK |
-		unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT
 	if t.command(unix.PTRACE_SEIZE, 0, options) != nil {
 		err = ErrForbidden
 	} else if _, err = unix.Write(p.gate[1], []byte{0}); err == nil {

@@ -11,7 +11,7 @@ struct out {
 };
 
 struct rule {
-	u8 fast, block, timeout, nargs;
+	u8 fast, block, timeout, nargs; /* see tables.go for what timeout holds under other kinds than FAST */
 	signed char sink, frees; /* arguments that hold descriptors, or -1 */
 	u8 strings, nout;
 	struct out out[3];
@@ -40,7 +40,8 @@ struct tables {
 #define fds ((u32 *)FDS)
 #define watched ((volatile u8 *)WATCHED)
 
-enum { DEFERRED = 2, MAP_ANONYMOUS = 0x20, SYS_MMAP = 9, CLOCK_MONOTONIC = 1 };
+enum { FAST = 1, DEFERRED, DEFERRED_ALONE, QUERY, REFUSED };
+enum { MAP_ANONYMOUS = 0x20, PROT_EXEC = 4, MAY_HAVE_SITES = 2, SYS_MMAP = 9, CLOCK_MONOTONIC = 1 };
 enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_CLOCK_GETTIME = 228, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
 enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
@@ -158,7 +159,7 @@ static const struct rule *find_rule(u64 nr, const u64 *args)
 			rule = table(rule, rules) + c[i].rule;
 			break;
 		}
-	return rule->fast ? rule : 0;
+	return !rule->fast || (rule->fast == QUERY && args[rule->timeout]) ? 0 : rule;
 }
 
 /* Returns the most that an output can hold. A bad pointer must fault here,
@@ -194,7 +195,7 @@ static void add_output(struct record *r, const struct out *o, const u64 *args, u
 }
 
 /* Returns what stands for this version of a file if the trace has a copy of it, or else 0. */
-static u64 stamp(u32 fd)
+static u64 stamp(u32 fd, int as_code)
 {
 	static const u8 fields[] = {0, 1, 6, 11, 12, 13, 14}; /* device, inode, size, mtime, ctime */
 	u64 st[18], h = 0;
@@ -204,8 +205,9 @@ static u64 stamp(u32 fd)
 		h ^= st[fields[i]];
 		h = (h << 29 | h >> 35) * 0x9e3779b97f4a7c15;
 	}
-	h |= 1;
-	return ((volatile u64 *)KNOWN)[h >> 55] == h ? h : 0;
+	h |= 1 | MAY_HAVE_SITES;
+	u64 known = ((volatile u64 *)KNOWN)[h >> 55];
+	return (known | MAY_HAVE_SITES) == h && !(as_code && known & MAY_HAVE_SITES) ? h : 0;
 }
 
 static void read_bases(u64 *bases) { __asm__ volatile("rdfsbase %0; rdgsbase %1" : "=r"(bases[0]), "=r"(bases[1])); }
@@ -219,14 +221,16 @@ static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 		if (args[rule->out[i].arg] & rule->out[i].size)
 			return 0;
 	u64 extra[4] = {control->site};
-	if (control->used + MAX_HEADERS > BUFFER_SIZE || (rule->nargs > 1 && args[0] && args[0] < END && args[0] + args[1] > BASE))
+	if (control->used + MAX_HEADERS > BUFFER_SIZE)
 		return 0;
-	if (nr == SYS_MMAP && !(args[3] & MAP_ANONYMOUS) && !(extra[3] = stamp(args[4])))
+	if (rule->fast == DEFERRED_ALONE ? control->multithreaded : rule->nargs > 1 && args[0] && args[0] < END && args[0] + args[1] > BASE)
 		return 0;
+	if (nr == SYS_MMAP && (args[3] & MAP_ANONYMOUS ? args[2] & PROT_EXEC : !(extra[3] = stamp(args[4], args[2] & PROT_EXEC))))
+		return 0;
+	read_bases(extra + 1);
 	long result = call_unless_stopped(nr, args);
 	if (result < 0) /* the tracer repeats it, and sees how far it got */
 		return 0;
-	read_bases(extra + 1);
 	struct record *r = begin(KIND_DEFERRED, &control->frame.rax, sizeof control->frame / 8);
 	copy(r->args + r->nargs, extra, sizeof extra);
 	r->size += sizeof extra;
@@ -257,7 +261,7 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	const struct rule *rule = find_rule(nr, args);
 	if (!rule)
 		return 0;
-	if (rule->fast == DEFERRED)
+	if (rule->fast == DEFERRED || rule->fast == DEFERRED_ALONE)
 		return defer(rule, nr, args);
 	if (rule->sink >= 0) {
 		u16 bit = sink_bit(rule, args);
@@ -294,7 +298,9 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	if (rule->frees >= 0 && (u32)args[rule->frees] < NUM_FDS)
 		fds[(u32)args[rule->frees]] = 0;
 	long result = 0;
-	if (rule->block != NEVER)
+	if (rule->fast == REFUSED)
+		result = -rule->timeout;
+	else if (rule->block != NEVER)
 		result = call_that_can_block(nr, live);
 	else if (!read_clock(nr, args))
 		result = call_unless_stopped(nr, live);

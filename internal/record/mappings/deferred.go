@@ -59,12 +59,20 @@ func (c *copies) lately() map[uint64]bool {
 	return inos
 }
 
+// patchCode patches a new executable mapping of a file. If the file has no sites, the agents may make the next.
+func (k *Tracker) patchCode(t *proc.Task, e *trace.Event, op trace.Op, stamp agent.Stamp) error {
+	if err := k.sites.Mapped(t, e, op); err != nil || k.sites.HasSites(op.File) {
+		return err
+	}
+	return t.Space.Agent.KnowSiteless(&k.copies.known, stamp)
+}
+
 // stopDeferring has the agents leave to us the private mappings of a file that is about to change.
 func (k *Tracker) stopDeferring(st *unix.Stat_t) {
 	if stamp := agent.StampOf(st); k.copies.byStamp[stamp].id != "" {
 		// Changing a low bit gives a stamp that no file has, and that takes the same slot in the table.
 		for s := range k.table.Spaces {
-			_ = s.Agent.Know(&k.copies.known, stamp^2) // fails only for a space that is dying
+			_ = s.Agent.Know(&k.copies.known, stamp^4) // fails only for a space that is dying
 		}
 	}
 }
@@ -78,6 +86,9 @@ func (k *Tracker) CompleteDeferred(t *proc.Task, c *proc.Call, file agent.Stamp,
 		op := proc.RangeOp(trace.OpMap, at, uint32(c.Args[2]))
 		op.File, op.Offset, op.Name = known.id, c.Args[5], known.name
 		e.Ops = append(e.Ops, op)
+		if op.Prot&unix.PROT_EXEC != 0 {
+			k.sites.MappedSiteless(t.Space, op)
+		}
 	} else if c.Row == nil || k.roles[c.Row.Role] == nil || k.roles[c.Row.Role](t, c) != nil {
 		return agent.ErrOverwritten
 	}

@@ -133,5 +133,5 @@ func (k *Tracker) mapCopy(t *proc.Task, e *trace.Event, op trace.Op, from *opene
 	if op.Prot&unix.PROT_EXEC == 0 || !private {
 		return nil
 	}
-	return k.sites.Mapped(t, e, op)
+	return k.patchCode(t, e, op, stamp)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
@@ -43,7 +44,7 @@ func (p *Patcher) patchSites(t *proc.Task, e *trace.Event, mapping trace.Op, sit
 		if !p.detours(site) {
 			continue
 		}
-		area, err := ours.stubAreaNear(t, at, e)
+		area, err := p.stubAreaNear(t, at, e)
 		if err != nil {
 			return err
 		}
@@ -53,6 +54,14 @@ func (p *Patcher) patchSites(t *proc.Task, e *trace.Event, mapping trace.Op, sit
 		jump, stub, ok := agent.Detour(site, at, area.next)
 		if !ok {
 			continue
+		}
+		if site.Springboard != 0 {
+			board := linux.Span(at+linux.Addr(site.Springboard), patch.JmpLen)
+			if board.Start < mapping.Addr || board.End > mapping.Addr+linux.Addr(mapping.Len) {
+				continue
+			}
+			patches = append(patches, trace.Op{Kind: trace.OpPatch, Addr: board.Start, Data: jump, Old: make([]byte, patch.JmpLen)})
+			ours.detours, jump = append(ours.detours, board), site.ShortJump()
 		}
 		patches = append(patches, trace.Op{Kind: trace.OpPatch, Addr: at, Data: jump, Old: site.Code[:site.At], Len: uint64(len(stub)), To: area.next})
 		ours.detours = append(ours.detours, linux.Span(at, uint64(len(site.Code))))
@@ -72,31 +81,55 @@ func (p *Patcher) patchSites(t *proc.Task, e *trace.Event, mapping trace.Op, sit
 	return writer.Flush()
 }
 
+func inReach(a, b linux.Addr) bool { return max(a, b)-min(a, b) < reach }
+
 // stubAreaNear returns room for a stub that code at a can jump to, or nil.
-func (ours *patched) stubAreaNear(t *proc.Task, a linux.Addr, e *trace.Event) (*stubArea, error) {
-	near := func(b linux.Addr) bool { return max(a, b)-min(a, b) < reach }
+func (p *Patcher) stubAreaNear(t *proc.Task, a linux.Addr, e *trace.Event) (*stubArea, error) {
+	ours := p.spaces[t.Space]
 	for i := range ours.stubs {
-		if area := &ours.stubs[i]; near(area.next) && area.End-area.next >= agent.MaxStub {
+		if area := &ours.stubs[i]; inReach(a, area.next) && area.End-area.next >= agent.MaxStub {
 			return area, nil
 		}
 	}
 	maps, err := t.Tid.Mappings()
-	if err != nil {
+	calls := mapStubArea(maps, a)
+	if len(calls) == 0 {
 		return nil, err
 	}
+	at, err := t.Inject(calls...)
+	if err != nil {
+		return nil, nil //nolint:nilerr // the site stays traced
+	}
+	p.AddStubArea(t.Space, e, linux.Addr(at))
+	return &ours.stubs[len(ours.stubs)-1], nil
+}
+
+// mapStubArea returns the call that maps a stub area in reach of a, or none if there is no room.
+func mapStubArea(maps []tracee.Mapping, a linux.Addr) []agent.Call {
 	// The nearest gap below: heaps grow upwards, and nothing counts on what is under it.
 	for i := len(maps) - 1; i >= 0; i-- {
 		at := maps[i].Start - stubAreaSize
-		if maps[i].Start > a || i > 0 && at < maps[i-1].End || !near(at) {
+		if maps[i].Start > a || i > 0 && at < maps[i-1].End || !inReach(a, at) {
 			continue
 		}
-		if _, err := t.Inject(agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(at), stubAreaSize, unix.PROT_READ | unix.PROT_EXEC,
-			unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED_NOREPLACE, ^uint64(0)}}); err != nil {
-			return nil, nil //nolint:nilerr // the site stays traced
-		}
-		ours.stubs = append(ours.stubs, stubArea{linux.Span(at, stubAreaSize), at})
-		e.Ops = append(e.Ops, trace.Op{Kind: trace.OpStubs, Addr: at, Len: stubAreaSize})
-		return &ours.stubs[len(ours.stubs)-1], nil
+		return []agent.Call{{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(at), stubAreaSize, unix.PROT_READ | unix.PROT_EXEC,
+			unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED_NOREPLACE, ^uint64(0)}}}
 	}
-	return nil, nil
+	return nil
+}
+
+// FirstStubArea returns the call, if any, that gives a new program room for the stubs
+// of its vDSO, and so of its libraries. If that succeeds, AddStubArea must follow.
+func (p *Patcher) FirstStubArea(maps []tracee.Mapping) []agent.Call {
+	i := slices.IndexFunc(maps, func(m tracee.Mapping) bool { return m.Name == "[vdso]" })
+	if i < 0 || p.noAgent {
+		return nil
+	}
+	return mapStubArea(maps, maps[i].Start)
+}
+
+// AddStubArea notes a stub area that has been mapped, and adds it to e.
+func (p *Patcher) AddStubArea(s *proc.Space, e *trace.Event, at linux.Addr) {
+	p.spaces[s].stubs = append(p.spaces[s].stubs, stubArea{linux.Span(at, stubAreaSize), at})
+	e.Ops = append(e.Ops, trace.Op{Kind: trace.OpStubs, Addr: at, Len: stubAreaSize})
 }

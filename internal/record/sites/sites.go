@@ -14,6 +14,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 var le = binary.LittleEndian
@@ -86,6 +87,17 @@ func (p *Patcher) Mapped(t *proc.Task, e *trace.Event, mapping trace.Op) error {
 	return p.patchSites(t, e, mapping, sites.eager)
 }
 
+// HasSites reports whether a file holds anything that may need a patch.
+func (p *Patcher) HasSites(id trace.FileID) bool {
+	sites := p.sitesOf(id)
+	return len(sites.eager)+len(sites.lazy) > 0
+}
+
+// MappedSiteless notes an executable mapping of a file that has no sites. The space may be running.
+func (p *Patcher) MappedSiteless(s *proc.Space, mapping trace.Op) {
+	p.spaces[s].code = append(p.spaces[s].code, code{mapping, &fileSites{}})
+}
+
 // Learn adds to e a detour for the site of a call that had to stop for want of one.
 func (p *Patcher) Learn(t *proc.Task, c *proc.Call, e *trace.Event) error {
 	s, pc := t.Space, c.Entry.PC()
@@ -108,6 +120,10 @@ func (p *Patcher) Learn(t *proc.Task, c *proc.Call, e *trace.Event) error {
 		file.eager = slices.Insert(file.eager, at, site)
 	}
 	if !bytes.Equal(s.Mem.Peek(pc-linux.Addr(len(site.Code)), len(site.Code)), site.Code) { // the program has patched it itself
+		return nil
+	}
+	if board := pc - linux.Addr(len(site.Code)) + linux.Addr(site.Springboard); site.Springboard != 0 &&
+		!bytes.Equal(s.Mem.Peek(board, patch.JmpLen), make([]byte, patch.JmpLen)) {
 		return nil
 	}
 	return p.patchSites(t, e, mapping, file.lazy[i:i+1])

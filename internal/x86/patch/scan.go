@@ -32,6 +32,7 @@ type scanner struct {
 	sites           []Site
 	current         function
 	reentriesMarked bool // in current
+	lastSpringboard linux.Addr
 }
 
 func (s *scanner) scanText(text region) {
@@ -132,6 +133,9 @@ func (s *scanner) site(n int) Site {
 	// Unwinders recognise a signal frame by the bytes that call rt_sigreturn.
 	if i.Kind != Rdrand && i.Kind != Rdseed && i.Kind != Rdpid && site.Nr != rtSigreturn {
 		start, site.Cover = s.detour(n)
+		if site.Cover == 0 {
+			start, site.Cover, site.Springboard = s.shortDetour(n)
+		}
 	}
 	site.Offset, site.At, site.Code = f.offset+uint64(start), i.at-start, bytes.Clone(f.data[start:i.end()])
 	return site

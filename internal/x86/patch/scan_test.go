@@ -24,6 +24,7 @@ const trampolineSource = `fn f; mov $0xee,%eax; xor %edx,%edx; mov %rdx,0x250(%r
 
 func TestScanShapes(t *testing.T) {
 	const moves = "mov %rcx,%rsi; 1: mov %rbx,%rdi; syscall;"
+	const longNop = ".byte 0xf,0x1f,0x84,0,0,0,0,0;"
 	// Each site is written as kind, At, Cover, Nr.
 	for _, c := range []struct{ name, source, want string }{
 		{"constant", "fn f; mov $39,%eax; mov %rbx,%rdi; syscall; ret; end", "syscall 8 5 39"},
@@ -40,6 +41,11 @@ func TestScanShapes(t *testing.T) {
 		{"short moves with a jump table", "fn f;" + moves + "jmp *%rax; end", "syscall 0 0 -1"},
 		{"short moves with a cold part", "fn f;" + moves + "js g; ret; end; fn g; jmp 1b; end", "syscall 0 0 -1"},
 		{"endbr64", "fn f; endbr64; xor %eax,%eax; syscall; ret; end", "syscall 0 0 0"},
+		{"padding after", "fn f; xor %eax,%eax; syscall; ret; end;" + longNop, "syscall 2 2 0"},
+		{"padding before", longNop + "fn f; xor %eax,%eax; syscall; ret; end", "syscall 2 2 0"},
+		{"padding taken", "fn f; xor %eax,%eax; syscall; ret; end;" + longNop + "fn g; xor %eax,%eax; syscall; ret; end", "syscall 2 2 0; syscall 0 0 0"},
+		{"padding out of reach", "fn f; xor %eax,%eax; syscall; .fill 130,1,0x90; ret; end;" + longNop, "syscall 0 0 0"},
+		{"table like padding", "fn f; xor %eax,%eax; syscall; ret; end; .byte 1;" + longNop, "syscall 0 0 0"},
 		{"skipped lock", "fn f; je 1f; lock; 1: incl f(%rip); syscall; ret; end", "syscall 0 0 -1"},
 		{"dead padding", "fn f; jmp 1f; nopw 1(%rax,%rax); 1: syscall; ret; end", "syscall 0 0 -1"},
 		{"immediate", "fn f; mov $0x050f,%eax; ret; end", ""},
@@ -80,7 +86,7 @@ func checkSites(t *testing.T, file []byte) []Site {
 		if i, ok := Decode(s.Code[s.At:]); !ok || i.Kind != s.Kind || s.At+i.Len != len(s.Code) {
 			t.Fatalf("%+v does not end in its instruction", s)
 		}
-		if s.At != 0 && s.Cover < JmpLen || s.Cover > s.At {
+		if s.At != 0 && s.Cover < JmpLen && s.Springboard == 0 || s.Cover > s.At {
 			t.Fatalf("%+v has no room for a jump", s)
 		}
 		if _, err := Move(s.Code[:s.At], 1<<40, 1<<40); err != nil {

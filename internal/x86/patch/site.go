@@ -9,7 +9,7 @@ import (
 )
 
 // ScanVersion changes whenever Scan's results or their encoding do.
-const ScanVersion = 2
+const ScanVersion = 3
 
 // Site is a place in a file that needs patching.
 type Site struct {
@@ -20,6 +20,9 @@ type Site struct {
 	// Cover is how many bytes at the start of Code the jump may overwrite.
 	// It is 0 if there is no detour, and then so is At.
 	Cover int
+	// Springboard, if not 0, is how far from Code[0] the jump lies, for lack of room.
+	// A short jump at Code[0] then leads to it; see springboard.go.
+	Springboard int8
 	// Nr is the system call number if the preceding instructions show it, else -1.
 	// A jump table could still lead here with another one.
 	Nr int
@@ -36,7 +39,7 @@ func EncodeSites(sites []Site) []byte {
 	for _, s := range sites {
 		for _, v := range [...]uint64{
 			s.Offset - previous, uint64(s.Kind), uint64(s.At), uint64(s.Cover), uint64(s.Nr + 1),
-			uint64(len(s.Code)), uint64(len(s.Replace)),
+			uint64(uint8(s.Springboard)), uint64(len(s.Code)), uint64(len(s.Replace)),
 		} {
 			b = binary.AppendUvarint(b, v)
 		}
@@ -62,7 +65,7 @@ func DecodeSites(data []byte) ([]Site, error) {
 		start := end - len(c.data)
 		offset += c.uvarint()
 		s := Site{Offset: offset, Kind: Kind(c.uvarint()), At: int(c.uvarint()), Cover: int(c.uvarint())}
-		s.Nr = int(c.uvarint()) - 1
+		s.Nr, s.Springboard = int(c.uvarint())-1, int8(c.uvarint())
 		codeLen, replaceLen := c.uvarint(), c.uvarint()
 		s.Code = c.take(codeLen)
 		if replaceLen != 0 {
