@@ -26,6 +26,15 @@ func TestReadyPollNeedsNoStop(t *testing.T) {
 	expect(t, recorded.Stderr, `reprise: \d{1,3} stops`)
 }
 
+func TestThreadsSwitchWithNoStop(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"threads_take_turns", "pipes_between_threads"} {
+		command := []string{"--stats", compileCases(t, "handoff"), name}
+		expect(t, roundTrip(t, testkit.New(t), passed, command...).Stderr, `reprise: \d{1,3} stops.*\nreprise: +\d{4,} thread switches with no stop`)
+		expect(t, roundTrip(t, testkit.New(t), passed, append([]string{"--no-handoff"}, command...)...).Stderr, `reprise: \d{4,} stops`)
+	}
+}
+
 func TestWritesToFilesOnceMappedNeedNoStop(t *testing.T) {
 	t.Parallel()
 	recorded := roundTrip(t, testkit.New(t), passed, "--stats", compileCases(t, "scale"), "files_mapped_and_then_written")

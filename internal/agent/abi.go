@@ -43,9 +43,17 @@ const (
 	Stubs = Base + 0x130000
 	// Scratch receives the outputs of blocked calls, while recording. Replay keeps
 	// threads' vector registers there, and leaves what follows Spare unmapped, for debuggers.
-	Scratch = Base + 0x200000
-	Spare   = Base + 0x6000000
-	End     = Base + 0x8000000
+	Scratch    = Base + 0x200000
+	Spare      = Base + 0x6000000
+	ScratchEnd = turn
+	// What threads need in order to pass the turn among themselves, while recording.
+	turn       = End - 0x2000000
+	threads    = turn + 0x2000
+	threadSize = 2048
+	// MaxThreads is how many threads of a space can pass the turn. Any others stop for each switch.
+	MaxThreads = 6144
+
+	End = Base + 0x8000000
 )
 
 // Region is all of the agent's memory.
@@ -62,18 +70,23 @@ const (
 	Trap    = Base + 0x100
 	Trapped = Base + 0x107
 
-	callTest     = Base + 0xa0
-	callReturned = Base + 0xac
-	entries      = Base + 0x110
-	entryTable   = Base + 0x150
-	leaveTest    = Base + 0x1c0
-	leaveEnd     = Base + 0x210
+	callTest       = Base + 0xa0
+	callReturned   = Base + 0xac
+	recallTest     = Base + 0xe0
+	recallReturned = Base + 0xe8
+	recalled       = Base + 0xe9
+	finishFutex    = Base + 0x108
+	entries        = Base + 0x110
+	entryTable     = Base + 0x150
+	leaveTest      = Base + 0x1c0
+	leaveEnd       = Base + 0x210
 )
 
 // Offsets into struct control.
 const (
 	offUsed          = 0
 	offLimit         = 4
+	offSwitched      = offLimit // so that Reset clears it
 	offUntil         = 8
 	offWaiting       = offUntil // so that Reset clears it
 	offStop          = 12

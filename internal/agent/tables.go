@@ -96,11 +96,13 @@ func ruleFor(c *linux.Call) (r rule) {
 		return r
 	}
 	const none = 0xff
-	r = rule{ruleFast, byte(c.Block), byte(c.Timeout), byte(len(c.Args)), none, none, 0, byte(len(c.Out))}
+	r = rule{ruleFast, byte(c.Block), none, byte(len(c.Args)), none, none, 0, byte(len(c.Out))}
 	if c.Setting != 0 {
 		r[0], r[2] = ruleQuery, byte(c.Setting)
 	} else if absent(c) {
 		r[0], r[2] = ruleRefused, byte(c.Refuse)
+	} else if c.HasTimeout() {
+		r[2] = byte(c.Timeout)
 	}
 	if c.Sink != nil {
 		r[4] = byte(c.Sink.Fd)

@@ -56,6 +56,7 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVarP(&o.Wait, "wait", "w", false, "wait for every process, not only the first")
 	f.BoolVarP(&o.NoAgent, "no-syscall-buffer", "n", false, "stop at every system call (slow)")
 	f.BoolVar(&o.Checksum, "checksum", false, "hash memory at each event, so that replay finds the first wrong byte (slow)")
+	f.BoolVar(&o.NoHandoff, "no-handoff", false, "stop for every switch of threads, instead of switching inside the process")
 	f.BoolVar(&o.Untracked, "no-userfaultfd", false, "find written pages as on a machine without userfaultfd")
 	f.BoolVar(&o.noFaulting, "disable-cpuid-faulting", false, "record as on a machine that cannot trap cpuid")
 	f.IntVar(&o.Cores, "num-cores", 0, "tell the program that the machine has this `many` cores")
@@ -169,6 +170,9 @@ func printStats(w io.Writer, s *record.Stats) {
 	_, _ = fmt.Sscan(tracee.Field(status, "VmHWM"), &peakKB)
 	notify(w, "%d stops, %d calls recorded with no stop, %d signals, %d moments, %d snapshots, %d MB of memory",
 		s.Stops, s.AgentCalls, s.Signals, s.Moments, s.Snapshots, peakKB>>10)
+	if s.Switches > 0 {
+		notify(w, "%9d thread switches with no stop", s.Switches)
+	}
 	for _, call := range s.Busiest(12) {
 		notify(w, "%9d traced %s", call.Count, call.Name)
 	}

@@ -34,6 +34,7 @@ func (c *Call) sets(arg int) *Call   { c.Setting = arg; return c }
 func (c *Call) note(s string) *Call  { c.Note = s; return c }
 
 func (c *Call) polls(b Block, timeout int) *Call { c.Timeout = timeout; return c.blocks(b) }
+func (c *Call) waitsFor(timespec int) *Call      { c.Timespec = true; return c.polls(BlockAlways, timespec) }
 func (c *Call) sink(fd int, k SinkKind) *Call    { c.Sink = &Sink{Fd: fd, Kind: k}; return c }
 func (c *Call) writes(fd int, k SinkKind) *Call  { return c.sink(fd, k).blocks(BlockWrite) }
 func (c *Call) at(offset int) *Call              { c.Sink.Offset = offset; return c }

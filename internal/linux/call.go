@@ -12,12 +12,14 @@ type Call struct {
 	Out []Out
 	// Block says whether the call can wait for another thread or process.
 	Block Block
-	// Timeout is the argument that holds the timeout, under BlockEpoll and BlockPoll.
-	Timeout int
+	// Timeout is the argument that holds a relative timeout: in milliseconds under
+	// BlockEpoll and BlockPoll, and as a pointer if Timespec is set.
+	Timeout  int
+	Timespec bool
 	// Sink is set if the call writes to, or resizes, the file behind a descriptor.
 	Sink *Sink
 	// Fast lets the agent record the call with no stop. Such a call has at most
-	// three outputs, all of kind Fixed, Result, Counted or Sized, and no Role but RoleClose or RoleDup.
+	// three outputs, all of kind Fixed, Result, Counted or Sized, and no Role but RoleClose, RoleDup or RoleYield.
 	Fast bool
 	// Setting, if not 0, is the argument that points to a new setting. While it
 	// is null the call only asks for the old one, and is Fast whatever its Role.
@@ -33,6 +35,9 @@ type Call struct {
 	// Note states a limit, or the reason for a refusal, for the manual.
 	Note string
 }
+
+// HasTimeout reports whether Timeout is in use.
+func (c *Call) HasTimeout() bool { return c.Timespec || c.Block == BlockEpoll || c.Block == BlockPoll }
 
 // Mux describes a call such as ioctl, whose behaviour depends on an argument.
 // The row that holds the Mux applies when no case does.

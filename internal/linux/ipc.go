@@ -12,7 +12,7 @@ var ipcCalls = rows{
 
 	unix.SYS_SEMGET:     fast("semget", "xdx"),
 	unix.SYS_SEMOP:      traced("semop", "dpd").waits(),
-	unix.SYS_SEMTIMEDOP: traced("semtimedop", "dpdp").waits(),
+	unix.SYS_SEMTIMEDOP: traced("semtimedop", "dpdp").waitsFor(3),
 	unix.SYS_SEMCTL:     traced("semctl", "dddp").only(2, semctlCases),
 
 	unix.SYS_MSGGET: fast("msgget", "xx"),

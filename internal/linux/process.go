@@ -61,7 +61,7 @@ var processCalls = rows{
 	unix.SYS_PRLIMIT64: fast("prlimit64", "ddpp", fixed(3, sizeRlimit)).
 		mux(1, cases{unix.RLIMIT_STACK: tracedCase(fixed(3, sizeRlimit)).role(RoleStackLimit).sets(2)}),
 
-	unix.SYS_SCHED_YIELD:            traced("sched_yield", "").role(RoleYield),
+	unix.SYS_SCHED_YIELD:            fast("sched_yield", "").role(RoleYield),
 	unix.SYS_SCHED_GETAFFINITY:      traced("sched_getaffinity", "ddp", resultBytes(2, 1)).role(RoleGetAffinity),
 	unix.SYS_SCHED_SETAFFINITY:      traced("sched_setaffinity", "ddp").role(RoleSetAffinity),
 	unix.SYS_GETCPU:                 fast("getcpu", "ppp", fixed(0, sizeInt), fixed(1, sizeInt)),

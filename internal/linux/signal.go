@@ -17,7 +17,7 @@ var signalCalls = rows{
 
 	unix.SYS_PAUSE:           traced("pause", "").waits(),
 	unix.SYS_RT_SIGSUSPEND:   traced("rt_sigsuspend", "pu").waits(),
-	unix.SYS_RT_SIGTIMEDWAIT: traced("rt_sigtimedwait", "pppu", fixed(1, sizeSiginfo)).waits(),
+	unix.SYS_RT_SIGTIMEDWAIT: traced("rt_sigtimedwait", "pppu", fixed(1, sizeSiginfo)).waitsFor(2),
 	unix.SYS_RESTART_SYSCALL: traced("restart_syscall", "").waits(),
 
 	unix.SYS_KILL:              traced("kill", "dd"),

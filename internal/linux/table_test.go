@@ -124,7 +124,7 @@ func TestFastRowsSuitTheAgent(t *testing.T) {
 		if len(c.Out) > 3 || slices.ContainsFunc(c.Out, func(o Out) bool { return o.Kind > Sized }) {
 			t.Errorf("%s: outputs are too complex", label)
 		}
-		if c.Fast && c.Role != RoleNone && c.Role != RoleClose && c.Role != RoleDup || c.Refuse != 0 || c.Opaque {
+		if c.Fast && !slices.Contains([]Role{RoleNone, RoleClose, RoleDup, RoleYield}, c.Role) || c.Refuse != 0 || c.Opaque {
 			t.Errorf("%s: needs the recorder", label)
 		}
 	})

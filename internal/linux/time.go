@@ -13,8 +13,9 @@ var timeCalls = rows{
 	unix.SYS_ADJTIMEX:      traced("adjtimex", "p", fixed(0, sizeTimex).always()),
 	unix.SYS_CLOCK_ADJTIME: traced("clock_adjtime", "dp", fixed(1, sizeTimex)),
 
-	unix.SYS_NANOSLEEP:       fast("nanosleep", "pp", fixed(1, sizeTime).always()).waits(),
-	unix.SYS_CLOCK_NANOSLEEP: fast("clock_nanosleep", "dxpp", fixed(3, sizeTime).always()).waits(),
+	unix.SYS_NANOSLEEP: fast("nanosleep", "pp", fixed(1, sizeTime).always()).waitsFor(0),
+	unix.SYS_CLOCK_NANOSLEEP: fast("clock_nanosleep", "dxpp", fixed(3, sizeTime).always()).waitsFor(2).
+		muxBits(1, unix.TIMER_ABSTIME, cases{unix.TIMER_ABSTIME: fastCase().waits()}),
 
 	unix.SYS_ALARM:            fast("alarm", "d"),
 	unix.SYS_GETITIMER:        fast("getitimer", "dp", fixed(1, sizeItimer)),

@@ -17,7 +17,7 @@ var waitCalls = rows{
 	// A temporary signal mask lasts until delivery, which only the recorder can follow.
 	unix.SYS_EPOLL_PWAIT: traced("epoll_pwait", "fpddpu", epollEvents).polls(BlockEpoll, 3).
 		mux(4, cases{0: fastCase(epollEvents).polls(BlockEpoll, 3)}),
-	unix.SYS_EPOLL_PWAIT2: traced("epoll_pwait2", "fpdppu", epollEvents).waits(),
+	unix.SYS_EPOLL_PWAIT2: traced("epoll_pwait2", "fpdppu", epollEvents).waitsFor(3),
 
 	unix.SYS_FUTEX: absent("futex", "pxdppx", "Unknown operations are refused.").
 		muxBits(1, ^uint32(futexPrivate|futexClockRealtime), futexCases),
@@ -56,8 +56,8 @@ const (
 )
 
 var futexCases = cases{
-	futexWait:       tracedCase().waits(),
-	futexWaitBitset: tracedCase().waits(),
+	futexWait:       fastCase().waitsFor(3),
+	futexWaitBitset: fastCase().waits(),
 	futexWake:       fastCase(),
 	futexWakeBitset: fastCase(),
 	futexRequeue:    fastCase(),

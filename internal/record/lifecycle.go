@@ -46,6 +46,7 @@ func (r *recorder) newSpace(t *proc.Task, parent trace.SpaceID, forkOf *proc.Spa
 	if from := forkOf; from != nil {
 		s.Forked, s.Exe, s.File, s.Argv, s.Core = true, from.Exe, from.File, from.Argv, from.Core
 		s.VDSO, s.Text, s.AgentMultithreaded = from.VDSO, from.Text, from.AgentMultithreaded
+		r.handoffs.Fork(s, from)
 		r.mappings.Fork(s, from, t.Tid)
 	}
 	return s, nil
@@ -57,6 +58,7 @@ func (r *recorder) forgetSpace(s *proc.Space) {
 	s.Domain.Spaces = proc.Without(s.Domain.Spaces, s)
 	delete(r.table.Spaces, s)
 	r.journal.Forget(s)
+	r.handoffs.Forget(s)
 	r.sites.Forget(s)
 	r.mappings.Forget(s)
 	r.snapshots.ForgetSpace(s)
@@ -79,6 +81,7 @@ func (r *recorder) leave(t *proc.Task) error {
 	t.DropCalls()
 	r.futexes.Leave(t)
 	t.Move(sched.Detached)
+	r.handoffs.Leave(t)
 	t.Space, t.PendingStop = nil, tracee.Stop{}
 	s.Remove(t)
 	if len(s.Tasks) > 0 {

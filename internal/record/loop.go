@@ -16,11 +16,14 @@ const commitInterval = 400 * time.Millisecond
 func (r *recorder) loop() error {
 	nextCommit := tracee.Now() + commitInterval
 	for len(r.table.Processes) > 0 {
-		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.journal.Deadline(), r.snapshots.Deadline()))
+		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.journal.Deadline(), r.handoffs.Deadline(), r.snapshots.Deadline()))
 		if err == nil {
-			err = r.dispatch(stop)
+			err = r.onStop(stop)
 		}
 		now := tracee.Now()
+		if proc.Tolerable(err) && now >= r.handoffs.Deadline() {
+			err = r.handoffs.Poll()
+		}
 		if proc.Tolerable(err) && now >= r.scheduler.Deadline() {
 			err = r.scheduler.Expire(func(t *proc.Task) error { return proc.IgnoreDeath(r.onDeadline(t)) })
 		}
@@ -57,6 +60,22 @@ func (r *recorder) commit() error {
 	return r.out.Err()
 }
 
+// onStop learns what the agent has done up to a stop, handles the stop, and sees to it that someone has the turn.
+func (r *recorder) onStop(stop tracee.Stop) error {
+	t := r.table.Tasks[stop.Tid]
+	if t == nil || t.Space == nil {
+		return r.dispatch(stop)
+	}
+	s := t.Space
+	if err := r.handoffs.CatchUp(s); !proc.Tolerable(err) {
+		return err
+	}
+	if err := r.dispatch(stop); !proc.Tolerable(err) {
+		return err
+	}
+	return r.handoffs.Settle(s.Domain)
+}
+
 // dispatch handles a stop now, or leaves it pending until its task has the turn.
 func (r *recorder) dispatch(stop tracee.Stop) error {
 	t := r.table.Tasks[stop.Tid]
@@ -74,6 +93,8 @@ func (r *recorder) dispatch(stop tracee.Stop) error {
 		return r.onExiting(t)
 	case stop.Kind == tracee.Exited:
 		return r.onExited(t, stop.Status)
+	case r.handoffs.Inside(t):
+		return r.onStopInside(t, stop)
 	case stop.Kind == tracee.GroupStopped:
 		return r.onGroupStop(t, stop.Signal)
 	case !t.HasTurn():
@@ -88,6 +109,9 @@ func (r *recorder) handle(t *proc.Task, stop tracee.Stop) error {
 	t.Move(sched.Stopped)
 	if err := r.snapshots.SupplyXstate(t); err != nil {
 		return err
+	}
+	if r.handoffs.Inside(t) && !stop.Dying() {
+		return r.takeOver(t)
 	}
 	switch stop.Kind {
 	case tracee.CallEntered:

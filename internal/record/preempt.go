@@ -3,6 +3,8 @@ package record
 import (
 	"errors"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/record/proc"
@@ -99,4 +101,86 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 	e := r.journal.Begin(trace.KindPause, trace.AtMoment)
 	e.Regs, e.Moment = &t.Regs, m
 	return r.recordPoint(t, e)
+}
+
+// onStopInside handles the stop of a task that has left the turn within the agent.
+func (r *recorder) onStopInside(t *proc.Task, stop tracee.Stop) (err error) {
+	r.handoffs.NoteStop(t, stop)
+	if stop.Kind == tracee.GroupStopped {
+		if t.HasTurn() {
+			t.Move(sched.Stopped)
+			t.Move(sched.InAgent)
+		}
+		return r.onGroupStop(t, stop.Signal)
+	}
+	if err := t.LoadRegs(); err != nil {
+		return err
+	}
+	why, visits := agent.Visit(t.Regs.Rdi), stop.Kind == tracee.CallEntered
+	if stop.Kind == tracee.Signalled {
+		if visits, err = r.onSignalInside(t); err != nil {
+			return err
+		}
+		why = agent.ToFinishWithTurn
+	}
+	if visits && why != agent.ToFinish {
+		if err := r.handoffs.Reclaim(t.Space); err != nil {
+			return err
+		}
+	}
+	switch {
+	case t.HasTurn():
+		return r.handle(t, stop)
+	case visits && why != agent.ToPassTurn:
+		t.PendingStop = tracee.Stop{Tid: t.Tid, Kind: tracee.CallEntered}
+		return r.enqueue(t)
+	case !visits || t.HasPendingSignal():
+		// The kernel's own way to restart a call would not let a signal in, nor always shorten a timeout.
+		err = r.handoffs.Recall(t)
+		if agent.Recall(&t.Regs) {
+			err = errors.Join(err, t.StoreRegs())
+		}
+	}
+	if err := errors.Join(err, t.Continue(0)); !proc.Tolerable(err) {
+		return err
+	}
+	return t.Space.Domain.Schedule()
+}
+
+// takeOver finishes what t began within the agent, now that it is stopped and has been given the turn.
+func (r *recorder) takeOver(t *proc.Task) error {
+	outcome, err := r.handoffs.TakeOver(t)
+	c := t.Call
+	switch {
+	case err != nil:
+		return err
+	case c == nil: // it only gave way
+		if err := t.Park(&t.Regs); err != nil {
+			return err
+		}
+		return r.proceed(t)
+	case proc.WasInterrupted(outcome.Result):
+		// The call has done nothing, and starts again as a traced one. Such a thread has stopped at the entry to a call.
+		c.Retry(outcome.Waited)
+		if err := t.StoreRegs(); err != nil {
+			return err
+		}
+		return r.startCall(t)
+	}
+	t.Regs.Rax = uint64(outcome.Result)
+	for i := range outcome.Writes {
+		op := &outcome.Writes[i]
+		if stored := t.Space.Mem.Store(op.Addr, op.Data); stored < len(op.Data) {
+			fault := proc.Refuse(unix.EFAULT)
+			t.Regs.Rax, op.Data = uint64(fault), op.Data[:stored]
+		}
+	}
+	c.Then(func(e *trace.Event) error {
+		e.Ops = append(e.Ops, outcome.Writes...)
+		return nil
+	})
+	if err := t.Park(&t.Regs); err != nil {
+		return err
+	}
+	return r.completeCall(t)
 }

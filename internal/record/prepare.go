@@ -32,6 +32,7 @@ func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
 			return err
 		}
 	}
+	r.handoffs.PrepareFutex(t, c)
 	if r.reflinks {
 		r.mappings.PrepareClonedRead(t, c)
 	}

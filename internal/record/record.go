@@ -19,6 +19,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/flight"
 	"github.com/reprise-dev/reprise/internal/record/futex"
+	"github.com/reprise-dev/reprise/internal/record/handoff"
 	"github.com/reprise-dev/reprise/internal/record/journal"
 	"github.com/reprise-dev/reprise/internal/record/mappings"
 	"github.com/reprise-dev/reprise/internal/record/proc"
@@ -41,6 +42,7 @@ type Options struct {
 
 	Wait      bool // for every process, not only the first
 	Checksum  bool
+	NoHandoff bool // every switch of threads stops
 	NoAgent   bool
 	Cores     int // that the program is told of; 0 means the truth
 	Chaos     bool
@@ -82,6 +84,7 @@ type recorder struct {
 	table  *proc.Table
 
 	journal   *journal.Journal
+	handoffs  *handoff.Follower
 	scheduler *sched.Scheduler[*proc.Task]
 	processor *processor.Model
 	sites     *sites.Patcher
@@ -124,6 +127,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	err = r.loop()
 	r.snapshots.Close(r.flight != nil && !out.Replayable())
 	r.Stats.Stops, r.Stats.AgentCalls, r.Stats.Snapshots = tracer.Stops, r.journal.AgentCalls, r.snapshots.Count
+	r.Stats.Switches = r.handoffs.Switches
 	r.Unsaved = r.flight != nil && r.flight.Unsaved()
 	return r.Result, err
 }
@@ -142,6 +146,7 @@ func (r *recorder) connectParts() (err error) {
 	r.sites = sites.New(r.out, r.journal, r.processor, r.NoAgent)
 	r.mappings = mappings.New(r.table, r.out, r.journal, r.sites, r.processor, r.warn)
 	r.streams = stdio.Find(r.mappings.Watch)
+	r.handoffs = handoff.New(r.journal)
 	r.futexes = futex.New(r.journal)
 	r.ptrace = ptrace.New(r.table, r.journal, r.warn)
 	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
@@ -163,7 +168,7 @@ func (r *recorder) connectParts() (err error) {
 
 func (r *recorder) connectSnapshots() {
 	r.snapshots = snapshot.NewTaker(snapshot.Parts{Out: r.out, Journal: r.journal, Tracer: r.tracer,
-		Processor: r.processor, Mappings: r.mappings, Traced: r.ptrace.IsTarget})
+		Processor: r.processor, Mappings: r.mappings, Traced: r.ptrace.IsTarget, Recall: r.handoffs.Recall})
 	r.snapshots.Every, r.snapshots.ForkAbove = r.SnapshotEvery, r.ForkAbove
 	switch {
 	case r.Window != nil:

@@ -34,20 +34,12 @@ func (r *recorder) onSignal(t *proc.Task) error {
 		return r.onFault(t, &info)
 	}
 	sig := info.Signal()
-	caught, ignored, err := t.Handlers()
+	caught, dropped, err := r.disposition(t, &info)
 	if err != nil {
 		return err
 	}
-	if sig == unix.SIGTSTP && info.Code() == tracee.CodeKernel {
-		r.suspending = true
-	}
-	if sig == unix.SIGCONT {
-		t.CancelPendingStops()
-	}
-	// The first process of a pid namespace gets only the signals that it catches.
-	spared := !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.Identity().Init
 	intercepted := r.ptrace.Intercepts(t, sig)
-	if !intercepted && (spared || (ignored | ignoredByDefault&^caught).Has(sig)) {
+	if !intercepted && dropped {
 		return r.ignore(t)
 	}
 	if t.WokenInAgent() {
@@ -72,6 +64,38 @@ func (r *recorder) onSignal(t *proc.Task) error {
 		return err
 	}
 	return r.stopSoon(t)
+}
+
+// disposition does what a signal does merely by arriving. It returns the signals that t catches, and whether this one would be dropped.
+func (r *recorder) disposition(t *proc.Task, info *tracee.Siginfo) (caught tracee.Sigset, dropped bool, err error) {
+	sig := info.Signal()
+	caught, ignored, err := t.Handlers()
+	if sig == unix.SIGTSTP && info.Code() == tracee.CodeKernel {
+		r.suspending = true
+	}
+	if sig == unix.SIGCONT {
+		t.CancelPendingStops()
+	}
+	// The first process of a pid namespace gets only the signals that it catches.
+	spared := !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.Identity().Init
+	return caught, spared || (ignored | ignoredByDefault&^caught).Has(sig), err
+}
+
+// onSignalInside keeps a signal pending for a task that has left the turn within the agent. It reports
+// whether that is the agent's own fault instead, on an output that the program gave a bad address for.
+func (r *recorder) onSignalInside(t *proc.Task) (fault bool, err error) {
+	var info tracee.Siginfo
+	if err := t.Siginfo(&info); err != nil {
+		return false, err
+	}
+	if info.IsFault() && t.Regs.OrigRax == tracee.Ran {
+		return true, t.RepairAction(info.Signal())
+	}
+	if _, dropped, err := r.disposition(t, &info); err != nil || dropped && !r.ptrace.IsTarget(t) {
+		return false, err
+	}
+	t.AddPendingSignal(info)
+	return false, t.MaskTimer(&info)
 }
 
 // ignore drops the signal that t stopped for.

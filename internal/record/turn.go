@@ -1,6 +1,7 @@
 package record
 
 import (
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/record/proc"
@@ -37,6 +38,11 @@ func (r *recorder) takeTurn(t *proc.Task) error {
 	if stop := t.PendingStop; stop.Kind != 0 {
 		t.PendingStop = tracee.Stop{}
 		return r.handle(t, stop)
+	}
+	if r.handoffs.Inside(t) { // it has queued within the agent, and is taken over when it stops
+		t.Nudged = true
+		t.Move(sched.InKernel)
+		return t.Interrupt()
 	}
 	t.Resumed = tracee.Now()
 	return r.resumeFromPoint(t)
@@ -110,8 +116,18 @@ func (r *recorder) resume(t *proc.Task) error {
 	case step:
 		return r.step(t)
 	}
+	if err := r.handoffs.Grant(t, r.mayPassTurn(t.Space)); err != nil {
+		return err
+	}
 	t.Move(sched.Running)
 	return t.Continue(0)
+}
+
+// mayPassTurn reports whether the threads of s may pass the turn among themselves. That needs
+// a domain of one process, since the recorder can then neither choose the next thread nor hold one back.
+func (r *recorder) mayPassTurn(s *proc.Space) bool {
+	return len(s.Tasks) > 1 && !s.Tasks[0].SharesSpace() && len(s.Domain.Spaces) == 1 &&
+		!r.NoAgent && !r.NoHandoff && !r.Chaos && !r.ptrace.InUse() && agent.CanSwitch()
 }
 
 // requestStop has t stop at its next call, and sets the time for interrupting it.
@@ -134,6 +150,10 @@ func endStopRequest(t *proc.Task) error {
 
 // onDeadline acts on a running task whose time slice, or grace period, is over.
 func (r *recorder) onDeadline(t *proc.Task) error {
+	if err := r.handoffs.CatchUp(t.Space); err != nil || !t.InProgram() {
+		t.Space.Domain.ClearDeadline(t)
+		return err
+	}
 	if !t.StopRequested {
 		return requestStop(t)
 	}

@@ -11,6 +11,11 @@
 #define CONTROL (BASE + 0x30000)
 #define BUFFER (CONTROL + 0x100)
 #define BUFFER_SIZE (0x100000 - 0x100)
+#define TURN (END - 0x2000000)
+#define THREADS (TURN + 0x2000)
+#define NUM_THREADS 6144
+#define THREAD_SIZE 2048
+#define POOL (THREADS + NUM_THREADS * THREAD_SIZE)
 
 /* Offsets into struct control. */
 #define C_USED 0
@@ -24,6 +29,8 @@
 
 #define KIND_SYSCALL 0
 #define KIND_DEFERRED 0xfe00
+#define KIND_LEAVE 0xfe80
+#define KIND_RESUME 0xfe81
 #define KIND_CPUID 0xff00
 #define KIND_RDTSC 0xff01
 #define KIND_RDTSCP 0xff02

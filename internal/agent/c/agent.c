@@ -1,8 +1,28 @@
 /* The agent records and replays common calls inside the process. It either
  * completes a call, or declines it and returns to the original instruction,
- * which then stops for the tracer. No signal or thread switch lands inside it,
- * so one stack and one buffer serve a whole address space. */
+ * which then stops for the tracer. No signal lands inside it, and only the
+ * thread that has the turn uses its stack and buffer; see switch.c for the others. */
 #include "agent.h"
+
+void complete(u32 kind, u64 result, u64 more)
+{
+	struct frame *f = &control->frame;
+	control->done = 1;
+	control->target += kind == KIND_RDTSCP ? 3 : 2;
+	f->rax = kind ? (u32)result : result;
+	if (kind == KIND_SYSCALL) {
+		f->rcx = control->target;
+		f->r11 = f->rflags;
+	} else if (kind == KIND_CPUID) {
+		f->rbx = result >> 32;
+		f->rcx = (u32)more;
+		f->rdx = more >> 32;
+	} else {
+		f->rdx = result >> 32;
+		if (kind == KIND_RDTSCP)
+			f->rcx = 0;
+	}
+}
 
 void agent_main(void)
 {
@@ -26,22 +46,9 @@ void agent_main(void)
 	if (!r)
 		return;
 
-	control->done = 1;
-	control->target += kind == KIND_RDTSCP ? 3 : 2;
-	u64 result = r->result;
-	f->rax = kind ? (u32)result : result;
-	if (kind == KIND_SYSCALL) {
-		f->rcx = control->target;
-		f->r11 = f->rflags;
-	} else if (kind == KIND_CPUID) {
-		f->rbx = result >> 32;
-		f->rcx = (u32)r->args[2];
-		f->rdx = r->args[2] >> 32;
-	} else {
-		f->rdx = result >> 32;
-		if (kind == KIND_RDTSCP)
-			f->rcx = 0;
-	}
+	complete(kind, r->result, kind == KIND_CPUID ? r->args[2] : 0);
 	if (control->replay)
 		replay_steps();
+	else if (control->multithreaded)
+		give_way_if_asked();
 }

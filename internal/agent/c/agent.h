@@ -13,7 +13,10 @@ struct frame {
 
 struct control {
 	volatile u32 used; /* bytes of records written, or consumed */
-	u32 limit;         /* replay: bytes of records present */
+	union {
+		u32 limit;             /* replay: bytes of records present */
+		volatile u32 switched; /* recording: where the last record of a thread switch ends */
+	};
 	union {
 		u32 until;            /* replay: stop when this many are consumed */
 		volatile u32 waiting; /* recording: the thread is in a call that can block */
@@ -57,6 +60,11 @@ long proxy_call(const u64 *call);
 
 /* Called by entry.S. */
 __attribute__((used)) void agent_main(void);
+
+/* Moves the frame past its instruction, with these results. */
+void complete(u32 kind, u64 result, u64 more);
+/* Passes the turn on after a completed call, if that call has asked to. It then does not return. */
+void give_way_if_asked(void);
 
 /* Each returns the record of a call that it has completed, or 0 to decline the call. */
 struct record *record_syscall(u64 nr, const u64 *args);

@@ -28,7 +28,7 @@
 	jnz 1b
 	jmp trap
 
-/* long own_call(nr, a, b, c): a call of the agent's own, which never blocks. A fourth argument is 0. */
+/* long own_call(nr, a, b, c): a call of the agent's own, which no signal need end. A fourth argument is 0. */
 	.org 0x60
 	.globl own_call
 own_call:
@@ -75,12 +75,27 @@ proxy_call:
 	syscall
 	ret
 
+/* The end of call_unless_recalled. A tracer that finds a thread between the test and the call moves it to 1. */
+	.org 0xe0
+test_recall:
+	cmpb $0, (%r11)
+	jne 1f
+	syscall
+	.org 0xe8
+	ret
+1:	mov $ABANDONED, %rax
+	ret
+
 /* Stops for the tracer. A breakpoint would reset a blocked SIGTRAP's handler. */
 	.org 0x100
 trap:
 	mov $39, %eax
 	syscall
 	hlt
+
+/* Runs finish_futex for the tracer, on the call in the registers and on r13 and r14, and leaves its result in r13. */
+	.org 0x108
+	jmp finish_traced_futex
 
 /* Stubs jump to one of these, having stored their instruction's address. */
 	.macro entry offset, kind
@@ -123,5 +138,38 @@ leave:
 	mov CONTROL + C_RSP, %rsp
 	jmp *CONTROL + C_TARGET
 	.org 0x210
+
+finish_traced_futex:
+	mov $STACK_TOP, %esp
+	.irp r, r9, r8, r10, rdx, rsi, rdi
+	push %\r
+	.endr
+	mov %rsp, %rdi
+	mov %r13, %rsi
+	mov %r14, %rdx
+	cld
+	call finish_futex
+	mov %rax, %r13
+	jmp trap
+
+/* long call_unless_recalled(nr, args, recall): the program's call, made without the turn. */
+	.globl call_unless_recalled
+call_unless_recalled:
+	mov %rdx, %r11
+	mov %rdi, %rax
+	mov (%rsi), %rdi
+	mov 16(%rsi), %rdx
+	mov 24(%rsi), %r10
+	mov 32(%rsi), %r8
+	mov 40(%rsi), %r9
+	mov 8(%rsi), %rsi
+	jmp test_recall
+
+/* void run_on_stack(argument, function, top): calls the function, and then leaves the agent. */
+	.globl run_on_stack
+run_on_stack:
+	mov %rdx, %rsp
+	call *%rsi
+	jmp leave
 
 	.section .note.GNU-stack, "", @progbits

@@ -1,24 +1,6 @@
 /* Makes calls for the program, and appends their records to the buffer. */
 #include "agent.h"
-
-/* These follow linux.OutKind and linux.Block. */
-enum { FIXED, RESULT, COUNTED, SIZED };
-enum { NEVER, ALWAYS, RARELY, READ, WRITE, EPOLL, POLL };
-
-struct out {
-	u8 kind, arg, len, always;
-	u32 size;
-};
-
-struct rule {
-	u8 fast, block, timeout, nargs; /* see tables.go for what timeout holds under other kinds than FAST */
-	signed char sink, frees; /* arguments that hold descriptors, or -1 */
-	u8 strings, nout;
-	struct out out[3];
-	u8 mux_arg, ncases;
-	u16 first_case;
-	u32 mux_mask;
-};
+#include "record.h"
 
 struct mux_case {
 	u32 value, rule;
@@ -41,47 +23,10 @@ struct tables {
 #define watched ((volatile u8 *)WATCHED)
 
 enum { FAST = 1, DEFERRED, DEFERRED_ALONE, QUERY, REFUSED };
-enum { MAP_ANONYMOUS = 0x20, PROT_EXEC = 4, MAY_HAVE_SITES = 2, SYS_MMAP = 9, CLOCK_MONOTONIC = 1 };
-enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_CLOCK_GETTIME = 228, SYS_FSTATAT = 262 };
+enum { MAP_ANONYMOUS = 0x20, PROT_EXEC = 4, MAY_HAVE_SITES = 2, SYS_MMAP = 9 };
+enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
-enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512, MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
-
-static struct record *begin(u16 nr, const u64 *args, u8 nargs)
-{
-	struct record *r = next_record();
-	r->nr = nr;
-	r->nargs = nargs;
-	r->nparts = 0;
-	r->size = sizeof *r + 8 * nargs;
-	copy(r->args, args, 8 * nargs);
-	return r;
-}
-
-static void add_part(struct record *r, u64 addr, u64 len, u32 is_string)
-{
-	struct part *p = (struct part *)((u8 *)r + r->size);
-	*p = (struct part){addr, len, is_string};
-	if (len & 7)
-		((u64 *)(p + 1))[len / 8] = 0;
-	copy(p + 1, (void *)addr, len);
-	r->size += sizeof *p + padded(len);
-	r->nparts++;
-}
-
-/* The tracer may read the buffer at any time, so the length moves last. */
-static struct record *commit(struct record *r, long result)
-{
-	r->result = result;
-	__asm__ volatile("" : : : "memory");
-	control->used += r->size;
-	/* The tracer's core has read these lines since we last wrote them. */
-	for (u32 ahead = 512; ahead < 768; ahead += 64)
-		__asm__ volatile("prefetchw %0" : : "m"(((u8 *)r)[ahead]));
-	/* Emptying the buffer takes one stop after this call, and two if the next is declined. */
-	if (control->used > BUFFER_SIZE - NEARLY_FULL)
-		control->stop = 1;
-	return r;
-}
+enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512 };
 
 /* /proc/pid/mem is known by its mode, its size and its block size. */
 static u16 watch_bit(const u64 *stat)
@@ -162,34 +107,13 @@ static const struct rule *find_rule(u64 nr, const u64 *args)
 	return !rule->fast || (rule->fast == QUERY && args[rule->timeout]) ? 0 : rule;
 }
 
-/* Returns the most that an output can hold. A bad pointer must fault here,
- * before the call, where the tracer can still decline it for us. */
-static u64 bound(const struct out *o, const u64 *args)
-{
-	u64 p = args[o->arg], n = o->size;
-	if (!p)
-		return 0;
-	if (o->kind == SIZED)
-		n = args[o->len] ? *(u32 *)args[o->len] : 0;
-	else if (o->kind != FIXED)
-		n = args[o->len] > BUFFER_SIZE ? BUFFER_SIZE : n * args[o->len];
-	if (o->kind != RESULT && n < BUFFER_SIZE)
-		for (u64 at = p; at < p + n; at = (at | 4095) + 1)
-			(void)*(volatile u8 *)at;
-	return n;
-}
-
 static void add_output(struct record *r, const struct out *o, const u64 *args, u64 n, long result)
 {
 	if (!args[o->arg] || (result < 0 && !o->always))
 		return;
-	if (o->kind == RESULT && result >= 0 && (u64)result * o->size < n)
-		n = result * o->size;
-	if (o->kind == SIZED && args[o->len]) {
+	if (o->kind == SIZED && args[o->len])
 		add_part(r, args[o->len], 4, 0);
-		if (*(u32 *)args[o->len] < n)
-			n = *(u32 *)args[o->len];
-	}
+	n = written(o, args, n, result);
 	if (n)
 		add_part(r, args[o->arg], n, 0);
 }
@@ -209,8 +133,6 @@ static u64 stamp(u32 fd, int as_code)
 	u64 known = ((volatile u64 *)KNOWN)[h >> 55];
 	return (known | MAY_HAVE_SITES) == h && !(as_code && known & MAY_HAVE_SITES) ? h : 0;
 }
-
-static void read_bases(u64 *bases) { __asm__ volatile("rdfsbase %0; rdgsbase %1" : "=r"(bases[0]), "=r"(bases[1])); }
 
 /* Makes a call that changes the address space, for the tracer to record later; see deferred.go. */
 static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
@@ -272,7 +194,7 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	copy(live, args, sizeof live);
 	int only_peek = 0;
 	if (control->multithreaded) {
-		if (would_wait(rule, args))
+		if ((would_wait(rule, args) && !block(rule, nr, args)) || (nr == SYS_SCHED_YIELD && !yield()))
 			return 0;
 		if (rule->block == EPOLL && (int)args[rule->timeout]) {
 			live[rule->timeout] = 0;
@@ -298,12 +220,17 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	if (rule->frees >= 0 && (u32)args[rule->frees] < NUM_FDS)
 		fds[(u32)args[rule->frees]] = 0;
 	long result = 0;
+	int old = nr == SYS_FUTEX ? second_futex_word(args) : 0;
 	if (rule->fast == REFUSED)
 		result = -rule->timeout;
 	else if (rule->block != NEVER)
 		result = call_that_can_block(nr, live);
 	else if (!read_clock(nr, args))
 		result = call_unless_stopped(nr, live);
+	if (only_peek && !result)
+		block(rule, nr, args);
+	if (nr == SYS_FUTEX && control->multithreaded)
+		result = finish_futex(args, result, old);
 	/* After EFAULT the tracer repeats the call, and sees how far the kernel wrote. */
 	if (result == ABANDONED || (result == -EFAULT && rule->nout) || (only_peek && !result))
 		return 0;

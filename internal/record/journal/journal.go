@@ -122,9 +122,32 @@ func (j *Journal) CollectCalls(t *proc.Task, e *trace.Event) (err error) {
 
 // CatchUp makes events of the agent's deferred calls, and returns the records that follow the last.
 func (j *Journal) CatchUp(t *proc.Task) (calls []byte, count uint32, err error) {
-	s := t.Space
+	records, err := j.Unflushed(t.Space)
+	if err != nil {
+		return nil, 0, err
+	}
+	if t.Space.AgentMultithreaded { // a running task may have passed the turn on
+		records, _, _ = agent.CutSwitch(records)
+	}
+	return j.TakeDeferred(t, records)
+}
+
+// Flushed says how many bytes of an agent's buffer are in the trace.
+func (j *Journal) Flushed(s *proc.Space) uint32 { return j.flushed[s] }
+
+// Unflushed reads the rest. The memory is reused by the next call.
+func (j *Journal) Unflushed(s *proc.Space) (_ []byte, err error) {
 	j.calls, err = s.Agent.Records(j.flushed[s], j.calls)
-	for rest := j.calls; err == nil; {
+	return j.calls, err
+}
+
+// Skip notes that the caller has put the next n bytes in the trace.
+func (j *Journal) Skip(s *proc.Space, n int) { j.flushed[s] += uint32(n) }
+
+// TakeDeferred is CatchUp for records that the caller has read. They must be t's, and the next that are unflushed.
+func (j *Journal) TakeDeferred(t *proc.Task, records []byte) (calls []byte, count uint32, err error) {
+	s := t.Space
+	for rest := records; err == nil; {
 		calls, count, deferred, after := agent.CutDeferred(rest)
 		if deferred == nil {
 			return calls, count, nil

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -24,6 +25,7 @@ const mostRedirected uint64 = 16 << 20
 type buffer struct {
 	user, live linux.Addr
 	size       uint64
+	old        []byte // what live held at first, if that is a copy of user
 }
 
 // Set holds the outputs of one call.
@@ -93,7 +95,7 @@ func (o *Set) Free() {
 
 // place chooses where the kernel finds a buffer. contents, unless nil, is what it must find there.
 func (o *Set) place(user linux.Addr, size uint64, contents []byte) buffer {
-	b := buffer{user, user, size}
+	b := buffer{user: user, live: user, size: size}
 	if !o.redirect || user == 0 || size == 0 || contents != nil && uint64(len(contents)) < size {
 		return b // a bad pointer is the kernel's to refuse
 	}
@@ -123,14 +125,15 @@ func (o *Set) Lend(contents []byte) (linux.Addr, bool) {
 
 // placeInOut is place, for a buffer that the kernel also reads or may leave alone.
 func (o *Set) placeInOut(user linux.Addr, size uint64) buffer {
+	b := buffer{user: user, live: user, size: size}
 	if !o.redirect || user == 0 {
-		return buffer{user, user, size}
+		return b
 	}
-	contents := o.peek(user, min(size, mostRedirected))
-	if len(contents) == 0 {
-		return buffer{user, user, size}
+	if contents := o.peek(user, min(size, mostRedirected)); len(contents) > 0 {
+		b = o.place(user, size, contents)
+		b.old = contents
 	}
-	return o.place(user, size, contents)
+	return b
 }
 
 // take records n bytes at an offset into b, and gives them to the program.
@@ -141,6 +144,9 @@ func (o *Set) take(b buffer, offset, n uint64) {
 	data := o.peek(b.live+linux.Addr(offset), min(n, b.size-offset, 1<<46))
 	at := b.user + linux.Addr(offset)
 	if b.live != b.user {
+		if b.old != nil {
+			agent.KeepUnwritten(data, b.old[offset:], o.peek(at, uint64(len(data))))
+		}
 		stored := o.mem.Store(at, data)
 		o.faulted, data = o.faulted || stored < len(data), data[:stored]
 	}
@@ -151,7 +157,7 @@ func (o *Set) take(b buffer, offset, n uint64) {
 
 // Collect returns the call's writes, and its result, which a bad buffer turns into EFAULT.
 func (o *Set) Collect(result int64) ([]trace.Op, int64) {
-	o.ops, o.data, o.faulted = slices.Grow(o.ops[:0], 1), o.data[:0], false // the call's event adds to ops
+	o.ops, o.faulted = slices.Grow(o.ops[:0], 1), false // the call's event adds to ops
 	for _, t := range o.outputs {
 		amount := uint64(result)
 		if linux.Failed(result) { // after EFAULT the kernel may have written any part
@@ -237,7 +243,7 @@ func (o *Set) add(row *linux.Call, out linux.Out, args linux.Args, live *linux.A
 		}
 		t.written = func(uint64) {
 			for _, r := range ranges {
-				o.take(buffer{r.Start, r.Start, r.Len()}, 0, r.Len())
+				o.take(buffer{user: r.Start, live: r.Start, size: r.Len()}, 0, r.Len())
 			}
 		}
 	}

@@ -19,7 +19,7 @@ type Scratch struct {
 
 func (s *Scratch) take(n uint64) (linux.Addr, bool) {
 	if s.ends == nil {
-		s.free, s.ends = []linux.Range{{Start: agent.Scratch, End: agent.End}}, map[linux.Addr]linux.Addr{}
+		s.free, s.ends = []linux.Range{{Start: agent.Scratch, End: agent.ScratchEnd}}, map[linux.Addr]linux.Addr{}
 	}
 	// Whole pages keep the alignment that O_DIRECT needs.
 	size := max(linux.Addr(n).PageUp(), linux.PageSize)

@@ -23,7 +23,7 @@ func TestScratchIsHandedOutOnceAndAllComesBack(t *testing.T) {
 		n := 1 + r.Uint64N(1<<r.IntN(24))
 		if at, ok := s.take(n); ok {
 			piece := linux.Span(at, n)
-			if at < agent.Scratch || piece.End > agent.End || at != at.PageDown() || slices.ContainsFunc(held, piece.Overlaps) {
+			if at < agent.Scratch || piece.End > agent.ScratchEnd || at != at.PageDown() || slices.ContainsFunc(held, piece.Overlaps) {
 				t.Fatalf("got %v, beside %v", piece, held)
 			}
 			held = append(held, piece)
@@ -32,7 +32,7 @@ func TestScratchIsHandedOutOnceAndAllComesBack(t *testing.T) {
 	for _, piece := range held {
 		s.release(piece.Start)
 	}
-	if len(s.free) != 1 || s.free[0].End != agent.End || len(s.ends) > 0 {
+	if len(s.free) != 1 || s.free[0].End != agent.ScratchEnd || len(s.ends) > 0 {
 		t.Errorf("the gaps are %v when nothing is held", s.free)
 	}
 }

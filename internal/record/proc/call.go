@@ -39,7 +39,8 @@ type Call struct {
 	Event trace.Event
 	After linux.Regs
 
-	began time.Duration
+	began   time.Duration
+	retried bool
 }
 
 // Role prepares a call for which copying outputs is not enough. It may return an Answer or a Postponement.

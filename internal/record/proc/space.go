@@ -135,7 +135,7 @@ func (t *Task) Exclude(others ...*Space) error {
 			}
 		}
 	}
-	if len(d.Runners()) > 1 {
+	if d.Holders() > 1 {
 		return ForMerge
 	}
 	return nil

@@ -29,33 +29,31 @@ func (t *Task) Nudge() {
 	_ = t.Interrupt() // a death shows up as a stop
 }
 
-// timespecArgument locates the relative timeout of the calls that the kernel never restarts itself.
-var timespecArgument = map[uint32]int{
-	unix.SYS_RT_SIGTIMEDWAIT: 2, unix.SYS_SEMTIMEDOP: 3, unix.SYS_EPOLL_PWAIT2: 3,
-}
+// Retry notes that c begins again, having waited so long already.
+func (c *Call) Retry(waited time.Duration) { c.began, c.retried = tracee.Now()-waited, true }
 
-// ShortenRetry takes the time already waited off the timeout of a call that
-// HideWakeUp started again. Otherwise a periodic signal would keep it waiting for ever.
+// ShortenRetry takes the time already waited off the timeout of a call that HideWakeUp or
+// Retry has started again. Otherwise a periodic signal would keep it waiting for ever.
 func (t *Task) ShortenRetry(c *Call) {
-	retrying := t.retrying && t.Previous != nil && t.Previous.Nr == c.Nr
+	if t.retrying && t.Previous != nil && t.Previous.Nr == c.Nr {
+		c.began, c.retried = t.Previous.began, true
+	}
 	t.retrying = false
-	if !retrying {
+	if !c.retried || !c.Row.HasTimeout() {
 		return
 	}
-	c.began = t.Previous.began
+	const mostSeconds = 1 << 32 // beyond this, nanoseconds overflow and nobody waits
 	waited, live := tracee.Now()-c.began, t.Regs.Args()
-	if c.Nr == unix.SYS_EPOLL_WAIT || c.Nr == unix.SYS_EPOLL_PWAIT {
-		if millis := int64(int32(live[3])); millis > 0 {
-			live[3] = uint64(max(millis-waited.Milliseconds(), 0))
+	timeout := &live[c.Row.Timeout]
+	if !c.Row.Timespec {
+		if millis := int64(int32(*timeout)); millis > 0 {
+			*timeout = uint64(max(millis-waited.Milliseconds(), 0))
 		}
-	} else if arg, ok := timespecArgument[c.Nr]; ok {
-		const mostSeconds = 1 << 32 // beyond this, nanoseconds overflow and nobody waits
-		if b := t.Space.Mem.Peek(linux.Addr(live[arg]), 16); len(b) == 16 && le.Uint64(b) < mostSeconds {
-			left := max(time.Duration(le.Uint64(b))*time.Second+time.Duration(le.Uint64(b[8:]))-waited, 0)
-			b = le.AppendUint64(le.AppendUint64(nil, uint64(left/time.Second)), uint64(left%time.Second))
-			if at, ok := c.Outputs.Lend(b); ok {
-				live[arg] = uint64(at)
-			}
+	} else if b := t.Space.Mem.Peek(linux.Addr(*timeout), 16); len(b) == 16 && le.Uint64(b) < mostSeconds {
+		left := max(time.Duration(le.Uint64(b))*time.Second+time.Duration(le.Uint64(b[8:]))-waited, 0)
+		b = le.AppendUint64(le.AppendUint64(nil, uint64(left/time.Second)), uint64(left%time.Second))
+		if at, ok := c.Outputs.Lend(b); ok {
+			*timeout = uint64(at)
 		}
 	}
 	t.Regs.SetArgs(live)

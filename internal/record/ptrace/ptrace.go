@@ -58,6 +58,9 @@ func New(table *proc.Table, j *journal.Journal, warn func(string, ...any)) *Emul
 // Roles answers ptrace itself. The recorder gives the waits to PrepareWait.
 func (em *Emulator) Roles() proc.Roles { return proc.Roles{linux.RolePtrace: em.preparePtrace} }
 
+// InUse reports whether any task traces another.
+func (em *Emulator) InUse() bool { return len(em.links) > 0 }
+
 // IsTarget reports whether another task traces t.
 func (em *Emulator) IsTarget(t *proc.Task) bool { return em.links[t] != nil }
 

@@ -11,6 +11,7 @@ type Domain[T Task] struct {
 	runners    []T
 	queue      []T
 	scheduling bool
+	lent       int // to this many agents, within each of which some thread may take the turn at any time
 
 	sliceBegan time.Duration
 	namingCost time.Duration // of a moment, on average
@@ -26,6 +27,26 @@ func (d *Domain[T]) Runners() []T { return d.runners }
 // Queue lists the tasks that are Ready, first in line first.
 func (d *Domain[T]) Queue() []T { return d.queue }
 
+// Holders counts the runners, and the agents that have been lent the turn.
+func (d *Domain[T]) Holders() int { return len(d.runners) + d.lent }
+
+func (d *Domain[T]) free() bool { return d.Holders() == 0 && !d.paused }
+
+// Lend notes that the runner t has left the turn within the agent.
+func (d *Domain[T]) Lend(t T) {
+	d.Move(t, InAgent)
+	d.lent++
+}
+
+// Claim notes that t has taken a turn that was lent.
+func (d *Domain[T]) Claim(t T) {
+	d.Move(t, Running)
+	d.lent--
+}
+
+// Reclaim notes that a turn that was lent has come back.
+func (d *Domain[T]) Reclaim() { d.lent-- }
+
 // Schedule gives the turn away if it is free, and otherwise sees to it that it becomes free.
 func (d *Domain[T]) Schedule() error {
 	if d.scheduling { // a caller further up goes on with this
@@ -33,7 +54,7 @@ func (d *Domain[T]) Schedule() error {
 	}
 	d.scheduling = true
 	defer func() { d.scheduling = false }()
-	for len(d.runners) == 0 && len(d.queue) > 0 && !d.paused {
+	for d.free() && len(d.queue) > 0 {
 		t, ok := d.pick()
 		if !ok {
 			break
@@ -55,13 +76,14 @@ func (d *Domain[T]) MayGoOn(t T) bool {
 	if d.paused || t.entity().chaos.stalledUntil > now {
 		return false
 	}
-	return len(d.queue) == 0 || len(d.runners) == 1 && now < d.sliceEnd()
+	return len(d.queue) == 0 || d.Holders() == 1 && now < d.sliceEnd()
 }
 
 // Absorb moves all of other's tasks into d. If both had runners, none may go on past its next point.
 func (d *Domain[T]) Absorb(other *Domain[T]) {
 	d.runners = append(d.runners, other.runners...)
 	d.queue = append(d.queue, other.queue...)
+	d.lent += other.lent
 	if other.paused {
 		d.paused, d.pauseGrace = true, other.pauseGrace
 	}
@@ -89,7 +111,7 @@ func (d *Domain[T]) Paused() bool { return d.paused }
 
 // Still reports whether no task can run the program's code.
 func (d *Domain[T]) Still() bool {
-	return !slices.ContainsFunc(d.runners, func(t T) bool { return t.entity().state != Sleeping })
+	return d.lent == 0 && !slices.ContainsFunc(d.runners, func(t T) bool { return t.entity().state != Sleeping })
 }
 
 // Unpause ends a pause. A runner that has not stopped need not, unless wanted reports another reason.

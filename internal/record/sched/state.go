@@ -18,6 +18,7 @@ const (
 	Detached   State = iota // in no domain: not yet started, between two programs, or dead
 	Ready                   // in the queue for the turn
 	Blocked                 // in a traced system call that may wait for others
+	InAgent                 // blocked or queued within the agent, having passed the turn on there
 	Postponed               // at the entry to a call that has to wait for another task's
 	JobStopped              // stopped by job control
 	Traced                  // would be ready, but a tracer within the recording has stopped it
@@ -28,19 +29,20 @@ const (
 )
 
 func (s State) String() string {
-	return [...]string{"detached", "ready", "blocked", "postponed", "job-stopped", "traced", "stopped", "running", "sleeping", "in the kernel"}[s]
+	return [...]string{"detached", "ready", "blocked", "in the agent", "postponed", "job-stopped", "traced", "stopped", "running", "sleeping", "in the kernel"}[s]
 }
 
 // successors lists where each state can lead. Besides, a task can die, and become Detached, at any time.
 var successors = [...][]State{
 	Detached:   {Ready, Traced},
-	Ready:      {Stopped, Traced},
+	Ready:      {Stopped, Traced, Running},
+	InAgent:    {Ready, Traced, Running},
 	Blocked:    {Ready, Traced},
 	Postponed:  {Ready, Traced},
 	JobStopped: {Ready, Traced},
 	Traced:     {Ready},
-	Stopped:    {Running, InKernel, Ready, Blocked, Postponed, JobStopped, Traced},
-	Running:    {Stopped, Sleeping},
+	Stopped:    {Running, InKernel, Ready, Blocked, InAgent, Postponed, JobStopped, Traced},
+	Running:    {Stopped, Sleeping, InAgent},
 	Sleeping:   {Stopped, Running},
 	InKernel:   {Stopped},
 }
@@ -83,7 +85,7 @@ func (d *Domain[T]) Move(t T, to State) {
 	case to != Detached && !slices.Contains(successors[from], to):
 		d.scheduler.err = fmt.Errorf("internal error: a thread that was %v cannot become %v", from, to)
 		return
-	case from == Ready && to == Stopped && (len(d.runners) > 0 || d.paused):
+	case !hadTurn && (to == Stopped && !d.free() || to == Running && d.lent == 0):
 		d.scheduler.err = fmt.Errorf("internal error: a thread took a turn that was not free")
 		return
 	}
@@ -101,7 +103,7 @@ func (d *Domain[T]) Move(t T, to State) {
 		d.runners, e.StopRequested = remove(d.runners, t), false
 		d.ClearDeadline(t)
 	}
-	if from == Stopped && to == Running {
+	if to == Running && from != Sleeping {
 		d.limitSlice(t)
 	}
 }

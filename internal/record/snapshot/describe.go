@@ -130,6 +130,7 @@ func (k *Taker) image(s *proc.Space) trace.Image {
 			thread.Xstate = k.parts.Processor.NarrowState(t, xstate)
 		} else {
 			k.tasks[t].lacksXstate = true
+			_ = k.parts.Recall(t) // a death shows up as a stop
 		}
 		image.Threads = append(image.Threads, thread)
 	}

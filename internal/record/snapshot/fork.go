@@ -32,7 +32,8 @@ func (k *Taker) NeverFork(p *proc.Process) { k.forks.visible[p] = true }
 // injectable reads the registers of a task that can make a call of ours, and come to no harm.
 func (k *Taker) injectable(t *proc.Task, regs *linux.Regs) bool {
 	// An effect may set the registers for a restart, which would go wrong once our call has moved the thread to another kind of stop.
-	stopped := t.PendingStop.Kind == tracee.CallReturned && len(t.Call.Effects) == 0 || t.PendingStop.Kind == 0 && t.Call == nil
+	stopped := t.PendingStop.Kind == tracee.CallReturned && len(t.Call.Effects) == 0 || t.PendingStop.Kind == 0 && t.Call == nil ||
+		t.PendingStop.Kind == tracee.CallEntered && t.InAgent()
 	return stopped && !k.parts.Traced(t) && t.Thread.Regs(regs) == nil && !proc.WasInterrupted(int64(regs.Rax))
 }
 

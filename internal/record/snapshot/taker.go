@@ -60,6 +60,8 @@ type Parts struct {
 	Mappings  *mappings.Tracker
 	// Traced reports whether a tracer within the recording would notice a call that we inject.
 	Traced func(*proc.Task) bool
+	// Recall makes sure that a task which is blocked within the agent stops before it runs the program again.
+	Recall func(*proc.Task) error
 }
 
 // Taker takes the snapshots of one recording.

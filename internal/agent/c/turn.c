@@ -1,0 +1,54 @@
+/* The turn is a lock that goes round the threads which have queued for it. */
+#include "agent.h"
+#include "record.h"
+#include "turn.h"
+
+enum { LOCKED = 1 };
+
+/* Returns the queued thread that comes next after thread last, or turn->count. */
+static u32 next_queued(u32 last)
+{
+	u32 next = find_state(last + 1, QUEUED);
+	return next < turn->count ? next : find_state(0, QUEUED);
+}
+
+int anyone_waits(void) { return turn->wanted || find_state(0, QUEUED) < turn->count; }
+
+void pass_turn(void)
+{
+	for (u32 last = turn->current - 1;;) {
+		u32 next = next_queued(last);
+		int queued = next < turn->count;
+		if (control->stop || (turn->wanted && !(queued && turn->passes)))
+			return visit_recorder(TO_PASS_TURN);
+		if (queued) {
+			turn->passes -= turn->passes > 0;
+			if (!exchange_if(&turn->states[next], QUEUED, GRANTED))
+				continue;
+			struct thread *t = thread_at(next);
+			__sync_fetch_and_add(&t->wakeups, 1);
+			own_call(SYS_FUTEX, (u64)&t->wakeups, FUTEX_WAKE | FUTEX_PRIVATE, 1);
+			return;
+		}
+		/* A thread may queue just before the lock is released, and would then sleep for ever. */
+		if (exchange_if(&turn->word, LOCKED, 0) && (next_queued(last) >= turn->count || !exchange_if(&turn->word, 0, LOCKED)))
+			return;
+	}
+}
+
+void take_turn(struct thread *t)
+{
+	volatile u8 *state = state_of(t);
+	if (*state == IDLE && exchange_if(&turn->word, 0, LOCKED))
+		return;
+	exchange_if(state, IDLE, QUEUED);
+	for (;;) {
+		u32 seen = t->wakeups;
+		if (*state == GRANTED || exchange_if(&turn->word, 0, LOCKED))
+			break;
+		if (turn->wanted == KEPT && exchange_if(state, QUEUED, IDLE))
+			visit_recorder(TO_FINISH);
+		own_call(SYS_FUTEX, (u64)&t->wakeups, FUTEX_WAIT | FUTEX_PRIVATE, seen);
+	}
+	*state = IDLE;
+}
