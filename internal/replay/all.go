@@ -44,6 +44,8 @@ type autopilot struct {
 
 // All replays the plans to their ends, and returns the error of the earliest event that has one.
 func All(t *trace.Trace, plans []Plan, echo Echo, warn func(message string)) error {
+	// Little of the heap is live, so without this the collector would run for every few chunks that are read.
+	defer runtime.KeepAlive(make([]byte, 16<<20))
 	a := &autopilot{trace: t, plans: plans, echo: echo, warn: warn, reached: map[int]trace.Seq{}, errAt: forever}
 	a.changed.L = &a.mu
 	a.mu.Lock()

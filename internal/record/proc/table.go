@@ -80,6 +80,9 @@ func (table *Table) Find(t *Task, tid uint64) (*Task, bool) {
 		t = table.Tasks[tracee.Tid(tid)]
 		return t, t != nil
 	}
+	if t.Identity().Tid == tracee.Tid(tid) { // as each new thread may ask, of thousands
+		return t, true
+	}
 	for _, other := range table.Tasks {
 		if id := other.Identity(); id.Tid == tracee.Tid(tid) && id.namespace == namespace {
 			return other, true
