@@ -118,7 +118,7 @@ func (a *Atlas) replace(r linux.Range, regions ...region) {
 	}
 }
 
-// Apply notes an effect, and returns the addresses that it maps.
+// Apply notes an effect, and returns the addresses that it maps, or whose private copies it may drop.
 func (a *Atlas) Apply(op *trace.Op) (mapped linux.Range) {
 	at := linux.Span(op.Addr, op.Len)
 	switch op.Kind {
@@ -128,6 +128,8 @@ func (a *Atlas) Apply(op *trace.Op) (mapped linux.Range) {
 			g.offset = op.Offset
 		}
 		a.replace(at, g)
+		return at
+	case trace.OpAdvise:
 		return at
 	case trace.OpUnmap:
 		a.replace(at)

@@ -20,6 +20,7 @@ type Job struct {
 	sources    []*Source
 	views      [][]view // of each of the snapshot's objects, by offset
 	sharedDone atomic.Bool
+	err        error // of describing it
 }
 
 // view is where some offsets of an object can be read.
@@ -36,7 +37,7 @@ func NewJob(out *trace.SnapshotWriter, at time.Duration, others []trace.SpaceID)
 
 // Add completes an image that has its threads. Spaces are read in the order in which they are added.
 func (j *Job) Add(image trace.Image, atlas *Atlas, mem *tracee.Memory) *Source {
-	s := &Source{image: image, regions: atlas.regions.Values(), via: mem.Via}
+	s := &Source{image: image, regions: atlas.regions.Values(), space: mem, via: mem.Via}
 	for i := range s.regions {
 		g := &s.regions[i]
 		if g.file != "" && !j.out.Keep(g.file) {
@@ -52,7 +53,7 @@ func (j *Job) Add(image trace.Image, atlas *Atlas, mem *tracee.Memory) *Source {
 // AddObjects adds the shared memory that the images map, and ends the description.
 func (j *Job) AddObjects(all Objects) {
 	views := map[trace.ObjectID][]view{}
-	// A private view shows the object only where it has not been written, so it is the last resort.
+	// A private view has to be searched for the pages that it has written, so it is the last resort.
 	for _, private := range []bool{false, true} {
 		for _, s := range j.sources {
 			for _, g := range s.regions {
@@ -63,7 +64,9 @@ func (j *Job) AddObjects(all Objects) {
 				if _, seen := views[g.object]; !seen {
 					views[g.object], o.lacking = nil, []linux.Range{o.clip(linux.Range{End: ^linux.Addr(0)})}
 				}
-				for _, part := range o.take(g.offsets()) {
+				parts, err := o.takeShown(g, s.space)
+				j.err = cmp.Or(j.err, err)
+				for _, part := range parts {
 					views[g.object] = append(views[g.object], view{s, part, g.Start + part.Start - linux.Addr(g.offset)})
 				}
 			}
@@ -91,6 +94,9 @@ func (j *Job) Run(ctx context.Context, saves time.Duration, progress func()) (er
 			j.out.Abandon(err)
 		}
 	}()
+	if j.err != nil {
+		return j.err
+	}
 	b := &batcher{ctx: ctx, out: j.out}
 	for i, views := range j.views {
 		for _, v := range views {

@@ -14,8 +14,8 @@ type Objects map[trace.ObjectID]*object
 
 type object struct {
 	size uint64
-	// A snapshot can read only the parts of an object that are mapped. The
-	// offsets that it lacks are recorded when they are next mapped.
+	// A snapshot can read only the parts of an object that some mapping shows.
+	// The offsets that it lacks are recorded when they next come into view.
 	lacking []linux.Range
 }
 
@@ -37,7 +37,7 @@ func (o *object) clip(r linux.Range) linux.Range {
 func (o *object) take(r linux.Range) (taken []linux.Range) {
 	var rest []linux.Range
 	for _, l := range o.lacking {
-		if !l.Overlaps(r) {
+		if r.Len() == 0 || !l.Overlaps(r) {
 			rest = append(rest, l)
 			continue
 		}
@@ -48,11 +48,28 @@ func (o *object) take(r linux.Range) (taken []linux.Range) {
 	return taken
 }
 
+// takeShown is take for the offsets that can be read through g. A private mapping hides those that it has written.
+func (o *object) takeShown(g region, mem *tracee.Memory) (taken []linux.Range, err error) {
+	rest := o.clip(g.offsets())
+	if g.private && slices.ContainsFunc(o.lacking, rest.Overlaps) {
+		base := g.Start - linux.Addr(g.offset)
+		copied, err := mem.Copied(linux.Span(g.Start, rest.Len()))
+		if err != nil {
+			return nil, err
+		}
+		for _, hidden := range copied {
+			taken = append(taken, o.take(linux.Range{Start: rest.Start, End: hidden.Start - base})...)
+			rest.Start = hidden.End - base
+		}
+	}
+	return append(taken, o.take(rest)...), nil
+}
+
 var zeroPage [linux.PageSize]byte
 
 func isZero(data []byte) bool { return bytes.Equal(data, zeroPage[:len(data)]) }
 
-// Refill adds to ops the contents of whatever in r, which was just mapped, the last snapshot lacks.
+// Refill adds to ops the contents of whatever in r, which has just come into view, the last snapshot lacks.
 func (all Objects) Refill(ops []trace.Op, a *Atlas, r linux.Range, mem *tracee.Memory) []trace.Op {
 	for _, g := range a.appendOverlapping(make([]region, 0, 4), r) {
 		o := all[g.object]
@@ -60,7 +77,8 @@ func (all Objects) Refill(ops []trace.Op, a *Atlas, r linux.Range, mem *tracee.M
 			continue
 		}
 		g = g.within(r)
-		for _, part := range o.take(o.clip(g.offsets())) {
+		parts, _ := o.takeShown(g, mem) // a death shows up as a stop
+		for _, part := range parts {
 			for offset := part.Start; offset < part.End; offset += linux.PageSize {
 				data := mem.Peek(g.Start+offset-linux.Addr(g.offset), int(min(linux.PageSize, o.size-uint64(offset))))
 				if !isZero(data) {

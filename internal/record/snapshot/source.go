@@ -21,6 +21,7 @@ var errSparse = errors.New("before Linux 6.7, the pages of so large an address s
 type Source struct {
 	image   trace.Image
 	regions []region
+	space   *tracee.Memory // the recorder's own, for use only while the snapshot is described
 	live    []tracee.Mapping
 	done    atomic.Bool
 

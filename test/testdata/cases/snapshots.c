@@ -72,6 +72,17 @@ CASE(zeroed_page_of_private_file)
 	CHECK(!*p && !madvise(p, PAGE, MADV_DONTNEED) && *p == 's');
 }
 
+CASE(shared_file_left_with_private_views)
+{
+	int fd = create("views", 2 * PAGE);
+	volatile char *shared = map(2 * PAGE, MAP_SHARED, fd), *a = map(2 * PAGE, MAP_PRIVATE, fd), *b = map(2 * PAGE, MAP_PRIVATE, fd);
+	shared[0] = shared[PAGE] = 1;
+	b[0] = 2, a[PAGE] = 3, b[PAGE] = 4; /* only a shows the first page of the file, and nothing shows the second */
+	CHECK(!munmap((char *)shared, 2 * PAGE));
+	linger();
+	CHECK(a[0] == 1 && !madvise((char *)a, 2 * PAGE, MADV_DONTNEED) && b[0] == 2 && a[PAGE] == 1 && b[PAGE] == 4);
+}
+
 CASE(private_view_of_changing_file)
 {
 	enum { BALLAST = 8 << 20 }; /* read before the view, so that a fork of it has time to go stale */
