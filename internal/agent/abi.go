@@ -41,11 +41,11 @@ const (
 
 	// Stubs holds the stubs of detours in the low 2 GiB.
 	Stubs = Base + 0x130000
-	// Scratch receives the outputs of blocked calls, while recording. Replay keeps
+	// Scratch, up to ScratchEnd, receives the outputs of blocked calls while recording, and more is mapped on demand. Replay keeps
 	// threads' vector registers there, and leaves what follows Spare unmapped, for debuggers.
 	Scratch    = Base + 0x200000
 	Spare      = Base + 0x6000000
-	ScratchEnd = turn
+	ScratchEnd = Scratch + 0x40000
 	// What threads need in order to pass the turn among themselves, while recording.
 	turn       = End - 0x2000000
 	threads    = turn + 0x2000

@@ -74,7 +74,8 @@ func custom(arg int, find func(Memory, Args) []Range) Out {
 	return Out{Kind: Custom, Arg: arg, Find: find}
 }
 
-func (o Out) always() Out { o.Always = true; return o }
+func (o Out) always() Out          { o.Always = true; return o }
+func (o Out) after(header int) Out { o.Header = header; return o }
 
 // peekUint reads an unsigned integer of size bytes. Unreadable memory gives 0:
 // the kernel will fail with EFAULT before it uses the value.
@@ -86,13 +87,13 @@ func peekUint(m Memory, a uint64, size int) uint64 {
 	return binary.LittleEndian.Uint64(word[:])
 }
 
-// maxTransfer is the kernel's MAX_RW_COUNT, the most that one call moves.
-const maxTransfer = 1<<31 - PageSize
+// MaxTransfer is the kernel's MAX_RW_COUNT, the most that one call moves.
+const MaxTransfer = 1<<31 - PageSize
 
 // buffer is the n bytes at a, as a Custom output. Both numbers come from the
 // program, so null and wrapping ranges are dropped and absurd lengths are cut.
 func buffer(a, n uint64) []Range {
-	n = min(n, maxTransfer)
+	n = min(n, MaxTransfer)
 	if a == 0 || n == 0 || a+n < a {
 		return nil
 	}

@@ -30,6 +30,8 @@ type Call struct {
 	Refuse syscall.Errno
 	// Mux selects a more specific row by the value of one argument.
 	Mux *Mux
+	// Discards is set if the result may count bytes that the kernel has not written.
+	Discards bool
 	// Opaque marks a request whose outputs are unknown; the recorder looks for changed memory.
 	Opaque bool
 	// Note states a limit, or the reason for a refusal, for the manual.
@@ -67,6 +69,8 @@ type Out struct {
 	Arg  int
 	Size int // bytes, or bytes per element
 	Len  int // the argument that bounds the output
+	// Header is the number of bytes of a Result output that precede those that are counted.
+	Header int
 	// Always is set if the call can write this output and still fail.
 	Always bool
 	// Find lists the ranges of a Custom output. It runs before the call.

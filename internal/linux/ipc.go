@@ -17,7 +17,7 @@ var ipcCalls = rows{
 
 	unix.SYS_MSGGET: fast("msgget", "xx"),
 	unix.SYS_MSGSND: traced("msgsnd", "dpux").waits(),
-	unix.SYS_MSGRCV: traced("msgrcv", "dpulx", custom(1, messageBuffer)).waits(),
+	unix.SYS_MSGRCV: traced("msgrcv", "dpulx", resultBytes(1, 2).after(sizeLong)).waits(),
 	unix.SYS_MSGCTL: traced("msgctl", "ddp").only(1, msgctlCases),
 
 	unix.SYS_MQ_OPEN:         fast("mq_open", "sxop"),
@@ -91,11 +91,4 @@ var msgctlCases = cases{
 	msgStat:       tracedCase(fixed(2, sizeMsqid)),
 	msgStatAny:    tracedCase(fixed(2, sizeMsqid)),
 	msgInfo:       tracedCase(fixed(2, sizeMsginfo)),
-}
-
-// messageBuffer finds a struct msgbuf, whose size argument leaves out the leading type.
-// It is the only Custom output of a blocking call. Being one range that starts
-// at its argument, it can be moved like a Fixed one.
-func messageBuffer(_ Memory, args Args) []Range {
-	return buffer(args[1], sizeLong+min(args[2], maxTransfer))
 }

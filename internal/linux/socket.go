@@ -21,18 +21,24 @@ var socketCalls = rows{
 	unix.SYS_SENDTO:   fast("sendto", "fpuxpd").writes(0, SinkBuffer),
 	unix.SYS_SENDMSG:  fast("sendmsg", "fpx").writes(0, SinkMsghdr),
 	unix.SYS_SENDMMSG: traced("sendmmsg", "fpdx", counted(1, 2, sizeMmsghdr)).waits(),
-	unix.SYS_RECVFROM: fast("recvfrom", "fpuxpp", resultBytes(1, 2), sized(4, 5)).receives(3),
-	unix.SYS_RECVMSG:  traced("recvmsg", "fpx", Out{Kind: Msghdr, Arg: 1}).receives(2),
-	unix.SYS_RECVMMSG: traced("recvmmsg", "fpdxp", Out{Kind: Mmsghdr, Arg: 1, Len: 2}, fixed(4, sizeTime)).waits(),
+	unix.SYS_RECVFROM: fast("recvfrom", "fpuxpp", resultBytes(1, 2), sized(4, 5)).reads().receives(3),
+	unix.SYS_RECVMSG:  traced("recvmsg", "fpx", Out{Kind: Msghdr, Arg: 1}).reads().receives(2),
+	unix.SYS_RECVMMSG: traced("recvmmsg", "fpdxp", Out{Kind: Mmsghdr, Arg: 1, Len: 2}, fixed(4, sizeTime)).waits().receives(3),
 }
 
 // optionLength is listed apart from the value because a program may ask for
 // the size alone, with a null value. It gets the answer along with ERANGE.
 var optionLength = fixed(4, sizeInt).always()
 
-// receives marks a read from a socket. Under MSG_WAITALL it can block though the socket is readable.
+// receives marks a read from a socket. Under MSG_WAITALL it can block though the
+// socket is readable, and under MSG_TRUNC, TCP counts bytes that it drops.
 func (c *Call) receives(flags int) *Call {
-	return c.reads().muxBits(flags, unix.MSG_WAITALL, cases{unix.MSG_WAITALL: tracedCase(c.Out...).waits()})
+	special := cases{}
+	for _, bits := range []uint32{unix.MSG_WAITALL, unix.MSG_TRUNC, unix.MSG_WAITALL | unix.MSG_TRUNC} {
+		special[bits] = tracedCase(c.Out...).waits()
+		special[bits].Discards = bits&unix.MSG_TRUNC != 0
+	}
+	return c.muxBits(flags, unix.MSG_WAITALL|unix.MSG_TRUNC, special)
 }
 
 // socketFilter finds the value of SO_GET_FILTER, whose length counts instructions.

@@ -95,7 +95,7 @@ func TestRowsAreConsistent(t *testing.T) {
 			if (o.Size > 0) != (o.Kind <= Counted) || (o.Find != nil) != (o.Kind == Custom) {
 				t.Errorf("%s: malformed output %+v", label, o)
 			}
-			if o.Kind == Custom && c.Block != BlockNever && c.Name != "msgrcv" {
+			if o.Kind == Custom && c.Block != BlockNever {
 				t.Errorf("%s: blocks with a Custom output", label)
 			}
 		}
@@ -121,7 +121,7 @@ func TestFastRowsSuitTheAgent(t *testing.T) {
 		if !c.Fast && c.Setting == 0 {
 			return
 		}
-		if len(c.Out) > 3 || slices.ContainsFunc(c.Out, func(o Out) bool { return o.Kind > Sized }) {
+		if len(c.Out) > 3 || slices.ContainsFunc(c.Out, func(o Out) bool { return o.Kind > Sized || o.Header > 0 }) {
 			t.Errorf("%s: outputs are too complex", label)
 		}
 		if c.Fast && !slices.Contains([]Role{RoleNone, RoleClose, RoleDup, RoleYield}, c.Role) || c.Refuse != 0 || c.Opaque {
@@ -143,7 +143,7 @@ func TestLookup(t *testing.T) {
 		args Args
 		want summary
 	}{
-		{unix.SYS_FUTEX, Args{1: futexWaitBitset | futexPrivate | futexClockRealtime}, summary{Block: BlockAlways}},
+		{unix.SYS_FUTEX, Args{1: futexWaitBitset | futexPrivate | futexClockRealtime}, summary{Fast: true, Block: BlockAlways}},
 		{unix.SYS_FUTEX, Args{1: futexWake | futexPrivate}, summary{Fast: true}},
 		{unix.SYS_FUTEX, Args{1: futexLockPI2 + 1}, summary{Refuse: unix.ENOSYS}},
 		{unix.SYS_IOCTL, Args{1: junk | unix.TCGETS}, summary{Fast: true}},
@@ -191,8 +191,6 @@ func TestCustomOutputs(t *testing.T) {
 		want   []Range
 	}{
 		{unix.SYS_MINCORE, Args{0, PageSize + 1, other}, nil, []Range{Span(other, 2)}},
-		{unix.SYS_MSGRCV, Args{0, other, 5}, nil, []Range{Span(other, 13)}},
-		{unix.SYS_MSGRCV, Args{0, ^uint64(0), 5}, nil, nil},
 		{unix.SYS_NAME_TO_HANDLE_AT, Args{2: wordsAt}, words{128}, []Range{Span(wordsAt, 136)}},
 		{unix.SYS_GETXATTRAT, Args{4: wordsAt}, words{other, 7}, []Range{Span(other, 7)}},
 		{unix.SYS_GETXATTRAT, Args{4: other}, nil, nil},

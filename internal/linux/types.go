@@ -40,6 +40,19 @@ func (r Range) Contains(a Addr) bool { return r.Start <= a && a < r.End }
 // Overlaps reports whether r and o share a byte.
 func (r Range) Overlaps(o Range) bool { return r.Start < o.End && o.Start < r.End }
 
+// Without returns what is left of some ranges once r is taken out.
+func Without(list []Range, r Range) (left []Range) {
+	for _, o := range list {
+		if below := (Range{o.Start, min(o.End, r.Start)}); below.Start < below.End {
+			left = append(left, below)
+		}
+		if above := (Range{max(o.Start, r.End), o.End}); above.Start < above.End {
+			left = append(left, above)
+		}
+	}
+	return left
+}
+
 // Regs is struct user_regs_struct from <sys/user.h>.
 type Regs struct {
 	R15, R14, R13, R12, Rbp, Rbx, R11, R10, R9, R8 uint64

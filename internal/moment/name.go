@@ -98,7 +98,7 @@ func (n *Namer) undisturbed(t *tracee.Thread, name func() (*trace.Moment, error)
 }
 
 func (n *naming) startScan() (*pageScan, error) {
-	ranges, err := writable(n.t.Tid)
+	ranges, err := writable(n.t.Tid, n.Mem.Ours)
 	if err != nil {
 		return nil, err
 	}

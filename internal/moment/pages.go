@@ -23,7 +23,7 @@ func HashPages(mem *tracee.Memory, list []linux.Addr) []trace.Page {
 }
 
 // writable lists the program's writable mappings.
-func writable(tid tracee.Tid) ([]linux.Range, error) {
+func writable(tid tracee.Tid, ours []linux.Range) ([]linux.Range, error) {
 	maps, err := tid.Mappings()
 	var ranges []linux.Range
 	for _, m := range maps {
@@ -38,12 +38,15 @@ func writable(tid tracee.Tid) ([]linux.Range, error) {
 			ranges = append(ranges, linux.Range{Start: max(m.Start, agent.End), End: m.End})
 		}
 	}
+	for _, r := range ours {
+		ranges = linux.Without(ranges, r)
+	}
 	return ranges, err
 }
 
-// Resident lists every writable page that the program has touched.
-func Resident(tid tracee.Tid) ([]linux.Addr, error) {
-	ranges, err := writable(tid)
+// Resident lists every writable page that the program has touched, outside the ranges that are ours.
+func Resident(tid tracee.Tid, ours ...linux.Range) ([]linux.Addr, error) {
+	ranges, err := writable(tid, ours)
 	if err != nil {
 		return nil, err
 	}

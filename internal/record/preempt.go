@@ -49,7 +49,7 @@ func (r *recorder) adoptCall(t *proc.Task) error {
 	}
 	t.Regs = proc.EntryRegs(t.Regs)
 	c := r.beginCall(t)
-	c.Outputs.Plan(&t.Space.Scratch, c.Row, c.Args, false)
+	c.Outputs.PlanInPlace(t, &t.Space.Scratch, c.Row, c.Args)
 	t.Regs.Rax = result
 	if err := t.StoreRegs(); err != nil {
 		return err

@@ -157,6 +157,9 @@ func (r *recorder) connectParts() (err error) {
 	r.journal.Observe = func(t *proc.Task, s *proc.Space, e *trace.Event) {
 		e.Xstate = r.processor.NarrowState(t, e.Xstate)
 		r.snapshots.Observe(t, s, e)
+		if s.Scratch.Yield(e.Ops) {
+			r.warn("the program replaced memory that reprise had mapped for a blocked call, whose results may be wrong")
+		}
 	}
 	limits := agent.Limits{TraceOpens: r.Cores > 0}
 	if r.reflinks {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/outputs"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/record/sites"
@@ -101,14 +102,11 @@ func (r *recorder) startCall(t *proc.Task) error {
 		return err
 	}
 
-	blocks := proc.MayBlock(c.Row)
 	if previous := t.Interrupted; previous != nil && c.Nr == unix.SYS_RESTART_SYSCALL {
 		// The kernel still has the pointers that it was given at first.
 		c.Outputs, previous.Outputs = previous.Outputs, c.Outputs
-	} else if live, ok := c.Outputs.Plan(&t.Space.Scratch, c.Row, t.Regs.Args(), blocks && t.Space.Domain.Multithreaded()); ok {
-		t.Regs.SetArgs(live)
-	} else {
-		blocks = false
+	} else if err := r.planOutputs(t, c); err != nil {
+		return err
 	}
 	t.DropInterrupted()
 	t.ShortenRetry(c)
@@ -121,7 +119,7 @@ func (r *recorder) startCall(t *proc.Task) error {
 			return err
 		}
 	}
-	if blocks {
+	if proc.MayBlock(c.Row) {
 		return r.block(t)
 	}
 	t.Move(sched.InKernel)
@@ -133,6 +131,24 @@ func (r *recorder) startCall(t *proc.Task) error {
 		r.tracer.Unwait(stop)
 	}
 	return err
+}
+
+// planOutputs points the outputs of a call at scratch memory, if other threads may run while it lasts.
+func (r *recorder) planOutputs(t *proc.Task, c *proc.Call) error {
+	args, shared := t.Regs.Args(), proc.MayBlock(c.Row) && t.Space.Domain.Multithreaded()
+	if shared && outputs.IsLongFileRead(t.Space.Mem, c.Row, args) {
+		c.KeepTurn()
+	} else if shared {
+		live, err := c.Outputs.Redirect(t, &t.Space.Scratch, c.Row, args)
+		if !agent.Refused(err) {
+			t.Regs.SetArgs(live)
+			return err
+		}
+		// Keeping the turn instead would hang a call that waits for another thread.
+		r.warn("the program's limits leave no memory to hold the outputs of a blocked %s, so its trace may not replay; raise ulimit -v", c.Row.Name)
+	}
+	c.Outputs.PlanInPlace(t, &t.Space.Scratch, c.Row, args)
+	return nil
 }
 
 // block lets t make a call that may wait, and gives the turn to another task meanwhile.
@@ -173,8 +189,14 @@ func (r *recorder) completeCall(t *proc.Task) error {
 	var err error
 	if t.Regs.OrigRax == tracee.Ran {
 		err = t.Park(&t.Regs)
+	} else if t.Regs != live && t.Entering() { // after an injection, the call's number would have it made again
+		parked := t.Regs
+		err = t.Park(&parked)
 	} else if t.Regs != live {
 		err = t.StoreRegs()
+	}
+	if err == nil && !proc.WasInterrupted(c.Result) {
+		err = t.Space.Scratch.Trim(t)
 	}
 	if err != nil {
 		return err

@@ -15,6 +15,8 @@ type Memory struct {
 	fd int
 	// Via is a thread that lives in this address space.
 	Via Tid
+	// Ours lists what the tracer has mapped for itself outside the agent's region, by address.
+	Ours []linux.Range
 }
 
 // bulk is the size above which process_vm_readv, which copies once, beats /proc/pid/mem.
@@ -26,7 +28,7 @@ func OpenMemory(tid Tid) (*Memory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the memory of process %d: %w", tid, tid.Check(err))
 	}
-	return &Memory{fd, tid}, nil
+	return &Memory{fd: fd, Via: tid}, nil
 }
 
 // Close releases the descriptor.

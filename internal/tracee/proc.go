@@ -121,6 +121,12 @@ func (tid Tid) CPUTime() time.Duration {
 	return time.Duration(ts.Nano())
 }
 
+// Status returns the thread's /proc/tid/status, or nothing if it is gone.
+func (t *Thread) Status() []byte {
+	text, _ := t.Tid.Read("status")
+	return text
+}
+
 // Handlers returns the signals that the thread's process catches, and those that it ignores.
 func (t *Thread) Handlers() (caught, ignored Sigset, err error) {
 	text, err := t.Tid.Read("status")

@@ -54,6 +54,9 @@ func (t *Thread) resume(req int, sig unix.Signal) error {
 	return t.command(req, 0, uintptr(sig))
 }
 
+// Entering reports whether the thread has stopped at the entry to a system call, as it has after RunOurs.
+func (t *Thread) Entering() bool { return t.last == CallEntered }
+
 // Continue resumes the thread, delivering sig if it stopped for a signal and sig is not 0.
 func (t *Thread) Continue(sig unix.Signal) error { return t.resume(unix.PTRACE_CONT, sig) }
 

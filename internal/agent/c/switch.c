@@ -123,7 +123,9 @@ static u64 list_outputs(struct thread *t)
 		if (o->kind == SIZED && t->args[o->len])
 			add_pending(t, o->len, 4, padded(4));
 		u64 n = written(o, t->live, t->most[i], t->result);
-		add_pending(t, o->arg, n, o->kind == RESULT ? 0 : padded(t->most[i]));
+		/* These are written even where they keep the value that they had. */
+		int certain = o->kind == RESULT || o->kind == SIZED || (!o->always && t->result > 0 && t->rule->block == ALWAYS);
+		add_pending(t, o->arg, n, certain ? 0 : padded(t->most[i]));
 		total += n;
 	}
 	return total;

@@ -7,10 +7,10 @@ package outputs
 import (
 	"encoding/binary"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -18,8 +18,8 @@ import (
 
 var le = binary.LittleEndian
 
-// mostRedirected bounds one read of a pipe or socket whose buffer is redirected.
-const mostRedirected uint64 = 16 << 20
+// longRead is the size from which a read of a regular file is not worth copying.
+const longRead = 16 << 20
 
 // buffer is memory that a call may write. The kernel is given live in place of user.
 type buffer struct {
@@ -28,12 +28,21 @@ type buffer struct {
 	old        []byte // what live held at first, if that is a copy of user
 }
 
+// Caller is the thread that makes a call.
+type Caller interface {
+	Injector
+	// Status returns its /proc/tid/status.
+	Status() []byte
+}
+
 // Set holds the outputs of one call.
 type Set struct {
 	mem      *tracee.Memory
 	pool     *Scratch
 	redirect bool
-	full     bool // there was no room to redirect
+	discards bool // see linux.Call
+	thread   Caller
+	err      error // why there was no room to redirect
 	scratch  []linux.Addr
 	spare    linux.Range // the rest of the last piece of scratch
 	outputs  []output
@@ -47,7 +56,9 @@ type output struct {
 	buffer
 	unit    uint64              // the bytes written for each that succeeded; 0 means all of the buffer
 	written func(amount uint64) // for an output that is no single buffer
+	header  uint64              // is written besides
 	always  bool
+	certain bool // a positive result means that all of it was written, even with the values that it had
 }
 
 // mostKept is the room for data that a Set keeps from call to call. Every thread has two.
@@ -68,21 +79,29 @@ func (o *Set) peek(a linux.Addr, n uint64) []byte {
 	return slices.Clip(o.data[start:])
 }
 
-// Plan prepares for a call, and returns the arguments to make it with. It
-// reports false if outputs were to be redirected and could not be.
-func (o *Set) Plan(s *Scratch, row *linux.Call, args linux.Args, redirect bool) (linux.Args, bool) {
+// PlanInPlace prepares for a call that writes straight to the program's memory.
+func (o *Set) PlanInPlace(t Caller, s *Scratch, row *linux.Call, args linux.Args) {
+	o.plan(t, s, row, args, false)
+}
+
+// Redirect prepares for a call that writes to scratch memory, and returns the arguments to make it with.
+func (o *Set) Redirect(t Caller, s *Scratch, row *linux.Call, args linux.Args) (linux.Args, error) {
+	live := o.plan(t, s, row, args, true)
+	if o.err != nil {
+		o.Free()
+		return args, o.err
+	}
+	return live, nil
+}
+
+func (o *Set) plan(t Caller, s *Scratch, row *linux.Call, args linux.Args, redirect bool) linux.Args {
 	o.Reset()
-	o.mem, o.pool, o.redirect = s.Mem, s, redirect
+	o.thread, o.mem, o.pool, o.redirect, o.discards = t, s.Mem, s, redirect, row.Discards
 	live := args
 	for _, out := range row.Out {
 		o.add(row, out, args, &live)
 	}
-	if o.full {
-		o.Free()
-		o.Plan(s, row, args, false)
-		return args, false
-	}
-	return live, true
+	return live
 }
 
 // Free gives the scratch memory back.
@@ -96,31 +115,38 @@ func (o *Set) Free() {
 // place chooses where the kernel finds a buffer. contents, unless nil, is what it must find there.
 func (o *Set) place(user linux.Addr, size uint64, contents []byte) buffer {
 	b := buffer{user: user, live: user, size: size}
-	if !o.redirect || user == 0 || size == 0 || contents != nil && uint64(len(contents)) < size {
+	if !o.redirect || o.err != nil || user == 0 || size == 0 || contents != nil && uint64(len(contents)) < size {
 		return b // a bad pointer is the kernel's to refuse
 	}
 	if size > o.spare.Len() {
-		at, ok := o.pool.take(size)
-		o.full = o.full || !ok
-		if !ok {
+		at, err := o.pool.take(o.thread, size)
+		if err != nil {
+			o.err = err
 			return b
 		}
 		o.scratch, o.spare = append(o.scratch, at), linux.Range{Start: at, End: (at + linux.Addr(size)).PageUp()}
 	}
 	b.live, o.spare.Start = o.spare.Start, o.spare.Start+linux.Addr(size+7)&^7
-	if o.mem.Write(b.live, contents) != nil {
-		o.full = true
-	}
+	o.err = o.mem.Write(b.live, contents)
 	return b
 }
 
 // Lend puts an input of our own in scratch memory until the call ends.
-func (o *Set) Lend(contents []byte) (linux.Addr, bool) {
-	at, ok := o.pool.take(uint64(len(contents)))
-	if ok {
-		o.scratch = append(o.scratch, at)
+func (o *Set) Lend(contents []byte) (linux.Addr, error) {
+	at, err := o.pool.take(o.thread, uint64(len(contents)))
+	if err != nil {
+		return 0, err
 	}
-	return at, ok && o.mem.Write(at, contents) == nil
+	o.scratch = append(o.scratch, at)
+	return at, o.mem.Write(at, contents)
+}
+
+// placeData is place, for a buffer of which the kernel writes as much as the result says.
+func (o *Set) placeData(user linux.Addr, size uint64) buffer {
+	if o.discards {
+		return o.placeInOut(user, size)
+	}
+	return o.place(user, size, nil)
 }
 
 // placeInOut is place, for a buffer that the kernel also reads or may leave alone.
@@ -129,7 +155,7 @@ func (o *Set) placeInOut(user linux.Addr, size uint64) buffer {
 	if !o.redirect || user == 0 {
 		return b
 	}
-	if contents := o.peek(user, min(size, mostRedirected)); len(contents) > 0 {
+	if contents := o.peek(user, size); len(contents) > 0 {
 		b = o.place(user, size, contents)
 		b.old = contents
 	}
@@ -145,7 +171,7 @@ func (o *Set) take(b buffer, offset, n uint64) {
 	at := b.user + linux.Addr(offset)
 	if b.live != b.user {
 		if b.old != nil {
-			agent.KeepUnwritten(data, b.old[offset:], o.peek(at, uint64(len(data))))
+			at, data = o.changed(at, data, b.old[offset:])
 		}
 		stored := o.mem.Store(at, data)
 		o.faulted, data = o.faulted || stored < len(data), data[:stored]
@@ -153,6 +179,27 @@ func (o *Set) take(b buffer, offset, n uint64) {
 	if len(data) > 0 {
 		o.ops = append(o.ops, trace.Op{Kind: trace.OpWrite, Addr: at, Data: data})
 	}
+}
+
+// changed cuts data, which held old before the call and is bound for an address, down to what the kernel has
+// changed. The rest may be another variable, or read-only. It updates old, since the call may be resumed.
+func (o *Set) changed(at linux.Addr, data, old []byte) (linux.Addr, []byte) {
+	for len(data) > 0 && data[0] == old[0] {
+		at, data, old = at+1, data[1:], old[1:]
+	}
+	for len(data) > 0 && data[len(data)-1] == old[len(data)-1] {
+		data = data[:len(data)-1]
+	}
+	merged := o.peek(at, uint64(len(data)))
+	if len(merged) < len(data) { // storing it faults
+		return at, data
+	}
+	for i, b := range data {
+		if b != old[i] {
+			merged[i], old[i] = b, b
+		}
+	}
+	return at, merged
 }
 
 // Collect returns the call's writes, and its result, which a bad buffer turns into EFAULT.
@@ -169,9 +216,12 @@ func (o *Set) Collect(result int64) ([]trace.Op, int64) {
 		case t.written != nil:
 			t.written(amount)
 		case t.unit == 0:
+			if t.certain && result > 0 {
+				t.old = nil
+			}
 			o.take(t.buffer, 0, t.size)
 		default:
-			o.take(t.buffer, 0, min(amount, t.size/t.unit)*t.unit)
+			o.take(t.buffer, 0, t.header+min(amount, t.size/t.unit)*t.unit)
 		}
 	}
 	if o.faulted && !linux.Failed(result) {
@@ -206,21 +256,22 @@ func (o *Set) add(row *linux.Call, out linux.Out, args linux.Args, live *linux.A
 	whole := func(b buffer) { live[out.Arg], t.buffer = uint64(b.live), b }
 	switch out.Kind {
 	case linux.Fixed:
+		t.certain = !out.Always && row.Block == linux.BlockAlways
 		whole(o.placeInOut(at, size))
 	case linux.Counted:
 		whole(o.placeInOut(at, size*count))
 	case linux.FdSet:
-		whole(o.placeInOut(at, (count+63)/64*8))
-	case linux.Result:
-		if o.redirect && size*count > mostRedirected && !o.readsFile(row, args) {
-			count = mostRedirected / size // a short read, as a pipe or socket may always give
+		if count > unix.FD_SETSIZE && o.redirect { // the kernel touches no more than its table of descriptors holds
+			count = min(count, o.tableSize())
 			live[out.Len] = count
 		}
-		whole(o.place(at, size*count, nil))
-		t.unit = size
+		whole(o.placeInOut(at, (count+63)/64*8))
+	case linux.Result:
+		t.unit, t.header = size, uint64(out.Header)
+		whole(o.placeData(at, t.header+min(size*count, linux.MaxTransfer)))
 	case linux.Sized:
 		length := o.placeInOut(linux.Addr(args[out.Len]), 4)
-		b := o.placeInOut(at, min(o.length(length.user), 1<<20))
+		b := o.place(at, min(o.length(length.user), linux.MaxTransfer), nil)
 		live[out.Arg], live[out.Len] = uint64(b.live), uint64(length.live)
 		t.written = func(uint64) {
 			o.take(length, 0, 4)
@@ -237,10 +288,6 @@ func (o *Set) add(row *linux.Call, out linux.Out, args linux.Args, live *linux.A
 		live[out.Arg] = uint64(at)
 	case linux.Custom:
 		ranges := out.Find(o.mem, args)
-		if len(ranges) == 1 && ranges[0].Start == at {
-			whole(o.placeInOut(at, ranges[0].Len()))
-			break
-		}
 		t.written = func(uint64) {
 			for _, r := range ranges {
 				o.take(buffer{user: r.Start, live: r.Start, size: r.Len()}, 0, r.Len())
@@ -250,8 +297,17 @@ func (o *Set) add(row *linux.Call, out linux.Out, args linux.Args, live *linux.A
 	o.outputs = append(o.outputs, t)
 }
 
-// readsFile reports whether a call reads a regular file, where a short read would mean its end.
-func (o *Set) readsFile(row *linux.Call, args linux.Args) bool {
+// tableSize returns how many descriptors the thread has room for.
+func (o *Set) tableSize() uint64 {
+	size, err := strconv.ParseUint(tracee.Field(o.thread.Status(), "FDSize"), 10, 32)
+	if err != nil { // it has been killed
+		return unix.FD_SETSIZE
+	}
+	return size
+}
+
+// IsLongFileRead reports whether a call reads much of a regular file, and so had better keep the turn than be redirected.
+func IsLongFileRead(mem *tracee.Memory, row *linux.Call, args linux.Args) bool {
 	var st unix.Stat_t
-	return row.Block == linux.BlockRead && o.mem.Via.StatFd(int32(args[0]), &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG
+	return row.Block == linux.BlockRead && args[2] > longRead && mem.Via.StatFd(int32(args[0]), &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG
 }

@@ -4,47 +4,158 @@ import (
 	"cmp"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-// Scratch hands out the scratch memory of one address space.
+const (
+	// preferred is where more scratch is mapped if that is free: far from the program's own
+	// mappings, so that the kernel places those as it would have.
+	preferred linux.Addr = 0x6a00_0000_0000
+	// Scratch doubles, by steps within these bounds, unless a buffer needs more.
+	leastStep, mostStep = 1 << 20, 16 << 20
+	// mostIdle is how much stays mapped while no call uses it.
+	mostIdle = 32 << 20
+)
+
+// Injector is a stopped thread that can make calls of ours.
+type Injector interface {
+	// Inject leaves the thread in no call.
+	Inject(calls ...agent.Call) (uint64, error)
+	// InjectAtEntry leaves it at the entry to its own call, where it stood.
+	InjectAtEntry(calls ...agent.Call) (uint64, error)
+}
+
+// Scratch hands out the scratch memory of one address space. A little lies in the agent's region.
+// The rest is mapped when a call needs it, is listed in Mem.Ours, and is in neither the trace nor a fork.
 type Scratch struct {
 	Mem *tracee.Memory
 	// Thousands of blocked threads may each hold a piece, so it is the gaps that are searched.
-	free []linux.Range             // by address
-	ends map[linux.Addr]linux.Addr // of the pieces in use
+	free         []linux.Range             // by address
+	ends         map[linux.Addr]linux.Addr // of the pieces in use
+	lost         []linux.Range             // to the program
+	mapped, held uint64
+	released     bool // since the last Trim
 }
 
-func (s *Scratch) take(n uint64) (linux.Addr, bool) {
+// Mapped is the size of the scratch memory outside the agent's region.
+func (s *Scratch) Mapped() uint64 { return s.mapped }
+
+func (s *Scratch) take(t Injector, n uint64) (linux.Addr, error) {
 	if s.ends == nil {
 		s.free, s.ends = []linux.Range{{Start: agent.Scratch, End: agent.ScratchEnd}}, map[linux.Addr]linux.Addr{}
 	}
 	// Whole pages keep the alignment that O_DIRECT needs.
 	size := max(linux.Addr(n).PageUp(), linux.PageSize)
-	i := slices.IndexFunc(s.free, func(gap linux.Range) bool { return gap.Len() >= max(n, uint64(size)) })
+	fits := func(gap linux.Range) bool { return gap.Len() >= uint64(size) }
+	i := slices.IndexFunc(s.free, fits)
 	if i < 0 {
-		return 0, false
+		err := s.grow(t, max(uint64(size), min(max(s.mapped, leastStep), mostStep)))
+		if agent.Refused(err) { // a limit may still have room for just enough
+			err = s.grow(t, uint64(size))
+		}
+		if err != nil {
+			return 0, err
+		}
+		i = slices.IndexFunc(s.free, fits)
 	}
 	at := s.free[i].Start
 	s.free[i].Start, s.ends[at] = at+size, at+size
+	s.held += uint64(size)
 	if s.free[i].Len() == 0 {
 		s.free = slices.Delete(s.free, i, i+1)
 	}
-	return at, true
+	return at, nil
+}
+
+func (s *Scratch) grow(t Injector, size uint64) error {
+	hint := preferred
+	for _, r := range s.Mem.Ours {
+		if r.Start < hint+linux.Addr(size) && r.End > hint {
+			hint = r.End
+		}
+	}
+	at, err := t.InjectAtEntry(agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(hint), size,
+		unix.PROT_READ | unix.PROT_WRITE, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE, ^uint64(0)}})
+	if err != nil {
+		return err
+	}
+	area := linux.Span(linux.Addr(at), size)
+	s.Mem.Ours, s.free, s.lost = join(s.Mem.Ours, area), join(s.free, area), linux.Without(s.lost, area)
+	s.mapped += size
+	_, err = t.InjectAtEntry(agent.Call{Nr: unix.SYS_MADVISE, Args: linux.Args{at, size, unix.MADV_DONTFORK}})
+	return err
 }
 
 func (s *Scratch) release(at linux.Addr) {
-	gap := linux.Range{Start: at, End: s.ends[at]}
+	piece := linux.Range{Start: at, End: s.ends[at]}
 	delete(s.ends, at)
-	from, _ := slices.BinarySearchFunc(s.free, at, func(r linux.Range, at linux.Addr) int { return cmp.Compare(r.Start, at) })
+	s.held, s.released = s.held-piece.Len(), true
+	if !slices.ContainsFunc(s.lost, piece.Overlaps) {
+		s.free = join(s.free, piece)
+	}
+}
+
+// join adds r to a sorted list of ranges that it does not overlap, and merges it with its neighbours.
+func join(list []linux.Range, r linux.Range) []linux.Range {
+	from, _ := slices.BinarySearchFunc(list, r.Start, func(r linux.Range, at linux.Addr) int { return cmp.Compare(r.Start, at) })
 	to := from
-	if to < len(s.free) && s.free[to].Start == gap.End {
-		gap.End, to = s.free[to].End, to+1
+	if to < len(list) && list[to].Start == r.End {
+		r.End, to = list[to].End, to+1
 	}
-	if from > 0 && s.free[from-1].End == gap.Start {
-		gap.Start, from = s.free[from-1].Start, from-1
+	if from > 0 && list[from-1].End == r.Start {
+		r.Start, from = list[from-1].Start, from-1
 	}
-	s.free = slices.Replace(s.free, from, to, gap)
+	return slices.Replace(list, from, to, r)
+}
+
+// Trim unmaps scratch memory if much of it is idle.
+func (s *Scratch) Trim(t Injector) error {
+	for s.released && s.mapped > s.held+mostIdle && len(s.free) > 0 {
+		gap := slices.MaxFunc(s.free, func(a, b linux.Range) int { return cmp.Compare(a.Len(), b.Len()) })
+		if gap.Len() < leastStep || gap.Overlaps(agent.Region) {
+			break
+		}
+		if _, err := t.Inject(agent.Call{Nr: unix.SYS_MUNMAP, Args: linux.Args{uint64(gap.Start), gap.Len()}}); agent.Refused(err) {
+			break // splitting a mapping can exceed the limit on their number
+		} else if err != nil {
+			return err
+		}
+		s.forget(gap)
+	}
+	s.released = false
+	return nil
+}
+
+func (s *Scratch) forget(r linux.Range) {
+	s.Mem.Ours, s.free, s.mapped = linux.Without(s.Mem.Ours, r), linux.Without(s.free, r), 0
+	for _, area := range s.Mem.Ours {
+		s.mapped += area.Len()
+	}
+}
+
+// Yield gives up the scratch memory that the program has mapped over or unmapped by
+// these effects. It reports whether a call was using some of it.
+func (s *Scratch) Yield(ops []trace.Op) (inUse bool) {
+	for i := 0; i < len(ops) && s.mapped > 0; i++ {
+		r := linux.Span(ops[i].Addr, ops[i].Len)
+		if ops[i].Kind == trace.OpRemap {
+			r = linux.Span(ops[i].To, ops[i].Offset)
+		} else if ops[i].Kind != trace.OpMap && ops[i].Kind != trace.OpUnmap {
+			continue
+		}
+		if !slices.ContainsFunc(s.Mem.Ours, r.Overlaps) {
+			continue
+		}
+		for start, end := range s.ends {
+			inUse = inUse || r.Overlaps(linux.Range{Start: start, End: end})
+		}
+		s.forget(r)
+		s.lost = append(s.lost, r)
+	}
+	return inUse
 }

@@ -47,8 +47,10 @@ func Prefix(pieces []linux.Range, n uint64) []linux.Range {
 func (o *Set) addIovecs(at linux.Addr, count uint64) (linux.Addr, func(amount uint64)) {
 	list := o.mem.Peek(at, int(min(count, maxIovecs)*IovecSize))
 	var buffers []buffer
+	room := uint64(linux.MaxTransfer)
 	for rest := list; len(rest) >= IovecSize; rest = rest[IovecSize:] {
-		b := o.place(linux.Addr(le.Uint64(rest)), min(le.Uint64(rest[8:]), 1<<40), nil)
+		b := o.placeData(linux.Addr(le.Uint64(rest)), min(le.Uint64(rest[8:]), room))
+		room -= b.size
 		le.PutUint64(rest, uint64(b.live))
 		buffers = append(buffers, b)
 	}
@@ -72,8 +74,8 @@ func (o *Set) addMessages(at linux.Addr, count, stride uint64) (linux.Addr, func
 		pointer := func(offset int) linux.Addr { return linux.Addr(le.Uint64(h[offset:])) }
 		var m message
 		var iov linux.Addr
-		m.name = o.placeInOut(pointer(msgName), min(uint64(le.Uint32(h[msgNameLen:])), unix.SizeofSockaddrAny+16))
-		m.control = o.placeInOut(pointer(msgControl), min(le.Uint64(h[msgControlLen:]), 1<<20))
+		m.name = o.place(pointer(msgName), min(uint64(le.Uint32(h[msgNameLen:])), unix.SizeofSockaddrAny+16), nil)
+		m.control = o.placeInOut(pointer(msgControl), min(le.Uint64(h[msgControlLen:]), linux.MaxTransfer))
 		iov, m.data = o.addIovecs(pointer(msgIov), le.Uint64(h[msgIovLen:]))
 		le.PutUint64(h[msgName:], uint64(m.name.live))
 		le.PutUint64(h[msgControl:], uint64(m.control.live))

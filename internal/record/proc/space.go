@@ -60,7 +60,7 @@ func (s *Space) Capture(ops []trace.Op, a linux.Addr, n uint64) []trace.Op {
 // ChangedPages hashes all writable memory, and attaches the contents of each
 // page whose hash is not the one in known, which it updates.
 func (t *Task) ChangedPages(known map[linux.Addr]uint64) (pages []trace.Page, err error) {
-	list, err := moment.Resident(t.Tid)
+	list, err := moment.Resident(t.Tid, t.Space.Mem.Ours...)
 	t.Space.Mem.Pages(list, func(i int, data []byte) {
 		p := trace.Page{Addr: list[i], Hash: moment.Hash(data)}
 		if known[p.Addr] != p.Hash {

@@ -3,6 +3,7 @@
 package proc
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -93,6 +94,15 @@ func (t *Task) Inject(calls ...agent.Call) (result uint64, err error) {
 		return err
 	})
 	return result, err
+}
+
+// InjectAtEntry is Inject for a task that then stands at the entry to the call in t.Regs, wherever it stood before.
+func (t *Task) InjectAtEntry(calls ...agent.Call) (uint64, error) {
+	result, err := t.Inject(calls...)
+	if err != nil && !agent.Refused(err) {
+		return 0, err
+	}
+	return result, cmp.Or(t.StoreRegs(), err)
 }
 
 // Tolerable reports whether recording goes on after err. A task's death arrives as a stop of its own.

@@ -52,7 +52,7 @@ func (t *Task) ShortenRetry(c *Call) {
 	} else if b := t.Space.Mem.Peek(linux.Addr(*timeout), 16); len(b) == 16 && le.Uint64(b) < mostSeconds {
 		left := max(time.Duration(le.Uint64(b))*time.Second+time.Duration(le.Uint64(b[8:]))-waited, 0)
 		b = le.AppendUint64(le.AppendUint64(nil, uint64(left/time.Second)), uint64(left%time.Second))
-		if at, ok := c.Outputs.Lend(b); ok {
+		if at, err := c.Outputs.Lend(b); err == nil {
 			*timeout = uint64(at)
 		}
 	}

@@ -73,7 +73,7 @@ func (k *Taker) readFromFork(s *proc.Space) error {
 			return nil //nolint:nilerr // the process itself is read
 		}
 	}
-	if statm(child.Tid)[0] == statm(t.Tid)[0] { // or MADV_DONTFORK has kept something back
+	if statm(child.Tid)[0]+s.Scratch.Mapped() == statm(t.Tid)[0] { // or MADV_DONTFORK has kept something back
 		state.source.Switch(child.Tid)
 		state.source = nil
 	}
