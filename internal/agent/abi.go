@@ -40,7 +40,9 @@ const (
 	bufferSize = 0x100000 - 0x100
 
 	// Stubs holds the stubs of detours in the low 2 GiB.
-	Stubs = Base + 0x130000
+	Stubs    = Base + 0x130000
+	StubsEnd = counters
+	counters = Base + 0x1ff000
 	// Scratch, up to ScratchEnd, receives the outputs of blocked calls while recording, and more is mapped on demand. Replay keeps
 	// threads' vector registers there, and leaves what follows Spare unmapped, for debuggers.
 	Scratch    = Base + 0x200000
@@ -99,6 +101,7 @@ const (
 	offFrame         = 64
 	offBases         = offFrame + 17*8
 	controlSize      = offBases + 2*8
+	offGiveWay       = controlSize
 )
 
 // Present reports whether the agent is in our own memory, which means that we are being recorded.

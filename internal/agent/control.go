@@ -72,9 +72,11 @@ func (c Control) Reset() error {
 }
 
 // Load gives a replaying agent its next records.
-func (c Control) Load(records []byte) error { return c.LoadFrom(records, 0) }
+func (c Control) Load(records []byte) error {
+	return errors.Join(c.LoadFrom(records, 0), c.armCounter(records))
+}
 
-// LoadFrom is Load for records of which some bytes have been consumed.
+// LoadFrom is Load for records of which some bytes have been consumed. A count that is under way goes on.
 func (c Control) LoadFrom(records []byte, used uint32) error {
 	if len(records) > bufferSize {
 		return errors.New("an event holds more calls than the agent's buffer")

@@ -117,14 +117,14 @@ func FinishFutex(t *tracee.Thread, regs linux.Regs, args linux.Args, result int6
 	return int64(regs.R13), err
 }
 
-// Visit says why a thread that has left the turn has stopped. It is the first argument of its system call.
-type Visit uint64
+// StopReason says why a thread that has left the turn has stopped. It is the first argument of its system call.
+type StopReason uint64
 
-// The reasons for a visit.
+// The reasons.
 const (
-	ToPassTurn       Visit = iota // it hands the turn to the recorder, and must then be resumed
-	ToFinish                      // the recorder is to finish its call
-	ToFinishWithTurn              // likewise, and it has taken the turn
+	ToPassTurn       StopReason = iota // it hands the turn to the recorder, and must then be resumed
+	ToFinish                           // the recorder is to finish its call
+	ToFinishWithTurn                   // likewise, and it has taken the turn
 )
 
 // SetRecall has a thread that has left the turn stop with ToFinish or ToFinishWithTurn, when its call ends or before it begins.

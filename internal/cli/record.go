@@ -58,6 +58,7 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVar(&o.Checksum, "checksum", false, "hash memory at each event, so that replay finds the first wrong byte (slow)")
 	f.BoolVar(&o.NoHandoff, "no-handoff", false, "stop for every switch of threads, instead of switching inside the process")
 	f.BoolVar(&o.Untracked, "no-userfaultfd", false, "find written pages as on a machine without userfaultfd")
+	f.BoolVar(&o.NoCounters, "no-counters", false, "name every preemption by the program's state, instead of counting in its loops")
 	f.BoolVar(&o.noFaulting, "disable-cpuid-faulting", false, "record as on a machine that cannot trap cpuid")
 	f.IntVar(&o.Cores, "num-cores", 0, "tell the program that the machine has this `many` cores")
 	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")
@@ -172,6 +173,9 @@ func printStats(w io.Writer, s *record.Stats) {
 		s.Stops, s.AgentCalls, s.Signals, s.Moments, s.Snapshots, peakKB>>10)
 	if s.Switches > 0 {
 		notify(w, "%9d thread switches with no stop", s.Switches)
+	}
+	if s.Counters > 0 {
+		notify(w, "%9d counters planted", s.Counters)
 	}
 	for _, call := range s.Busiest(12) {
 		notify(w, "%9d traced %s", call.Count, call.Name)

@@ -138,7 +138,7 @@ const (
 	RoleExec                // execve, execveat
 	RoleExit                // exit, exit_group
 	RoleSigreturn           // rt_sigreturn
-	RoleSigaction           // rt_sigaction for SIGSEGV, SIGTRAP and SIGSYS, whose handlers our own traps can reset
+	RoleSigaction           // rt_sigaction for SIGILL, SIGSEGV, SIGTRAP and SIGSYS, whose handlers our own traps can reset
 	RoleTidAddress          // set_tid_address
 	RoleSetFS               // ARCH_SET_FS
 	RoleClose               // close: frees the descriptor in argument 0

@@ -4,6 +4,7 @@ import "golang.org/x/sys/unix"
 
 var signalCalls = rows{
 	unix.SYS_RT_SIGACTION: fast("rt_sigaction", "dppu", oldAction).mux(0, cases{
+		uint32(unix.SIGILL):  tracedCase(oldAction).role(RoleSigaction).sets(1),
 		uint32(unix.SIGSEGV): tracedCase(oldAction).role(RoleSigaction).sets(1),
 		uint32(unix.SIGSYS):  tracedCase(oldAction).role(RoleSigaction).sets(1),
 		uint32(unix.SIGTRAP): tracedCase(oldAction).role(RoleSigaction).sets(1),

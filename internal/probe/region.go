@@ -91,7 +91,9 @@ func (r *region) appendProbe(index int, p *Probe) {
 	decrement := Store(append(Load(nil, rcx, counter), 0x48, 0x8d, 0x49, 0xff), rcx, counter) // lea -1(%rcx), %rcx
 	var count []byte
 	if p.Confirm == nil && p.Seen == nil {
-		count = le.AppendUint32(le.AppendUint32([]byte{0xc7, 0x04, 0x25}, uint32(lastPassed)), uint32(index+1)) // movl
+		if !p.Unranked {
+			count = le.AppendUint32(le.AppendUint32([]byte{0xc7, 0x04, 0x25}, uint32(lastPassed)), uint32(index+1)) // movl
+		}
 		count = append(count, decrement...)
 		count = append(count, 0xe3, 0x02, 0xeb, byte(len(restore)+1)) // jrcxz trap; jmp on
 	}

@@ -39,6 +39,8 @@ type Probe struct {
 	Passes uint64
 	// Latest orders probes by their last pass: the highest passed last.
 	Latest uint64
+	// Unranked leaves it out of that order.
+	Unranked bool
 
 	mayFault bool
 }

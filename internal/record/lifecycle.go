@@ -42,6 +42,7 @@ func (r *recorder) newSpace(t *proc.Task, parent trace.SpaceID, forkOf *proc.Spa
 	s.Domain = &proc.Domain{Domain: r.scheduler.NewDomain(), Spaces: []*proc.Space{s}}
 	r.table.Spaces[s] = true
 	r.sites.Born(s, forkOf)
+	r.counters.Born(s, forkOf)
 	r.snapshots.AddSpace(s, forkOf)
 	if from := forkOf; from != nil {
 		s.Forked, s.Exe, s.File, s.Argv, s.Core = true, from.Exe, from.File, from.Argv, from.Core
@@ -60,6 +61,7 @@ func (r *recorder) forgetSpace(s *proc.Space) {
 	r.journal.Forget(s)
 	r.handoffs.Forget(s)
 	r.sites.Forget(s)
+	r.counters.Forget(s)
 	r.mappings.Forget(s)
 	r.snapshots.ForgetSpace(s)
 }

@@ -32,6 +32,7 @@ func (r *recorder) loop() error {
 		}
 		if proc.Tolerable(err) && now >= nextCommit {
 			nextCommit = now + commitInterval
+			r.counters.AskForReviews()
 			err = r.commit()
 		}
 		if proc.Tolerable(err) {

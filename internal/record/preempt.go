@@ -59,7 +59,7 @@ func (r *recorder) adoptCall(t *proc.Task) error {
 
 // stopSoon gets a task that is somewhere in the program, or in the agent, to stop soon.
 func (r *recorder) stopSoon(t *proc.Task) error {
-	if err := requestStop(t); err != nil {
+	if err := r.requestStop(t); err != nil {
 		return err
 	}
 	if agent.Retest(&t.Regs) {
@@ -77,6 +77,9 @@ func (r *recorder) preempt(t *proc.Task) error {
 
 // stopAtMoment records the moment to which name takes t, or else handles the stop that came first.
 func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)) error {
+	if err := r.counters.Ask(t); err != nil { // a loop that a counter covers whole has no place for a moment
+		return err
+	}
 	var m *trace.Moment
 	// Elapsed time would count the thread's own progress, and waits for a busy core.
 	began := proc.OwnCPUTime()
@@ -95,11 +98,15 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 	if err := t.RepairIgnoredTrap(); err != nil {
 		return err
 	}
-	t.Space.Domain.NoteMoment(proc.OwnCPUTime()-began+t.Space.Namer.Faults, t.Space.Namer.Spinning)
+	cost := proc.OwnCPUTime() - began + t.Space.Namer.Faults
+	t.Space.Domain.NoteMoment(cost, t.Space.Namer.Spinning)
 	r.Stats.Moments++
 	m.Nanos = int64(tracee.Now() - t.Resumed)
 	e := r.journal.Begin(trace.KindPause, trace.AtMoment)
 	e.Regs, e.Moment = &t.Regs, m
+	if err := r.counters.AtMoment(t, e, cost); err != nil {
+		return err
+	}
 	return r.recordPoint(t, e)
 }
 
@@ -116,14 +123,14 @@ func (r *recorder) onStopInside(t *proc.Task, stop tracee.Stop) (err error) {
 	if err := t.LoadRegs(); err != nil {
 		return err
 	}
-	why, visits := agent.Visit(t.Regs.Rdi), stop.Kind == tracee.CallEntered
+	why, onPurpose := agent.StopReason(t.Regs.Rdi), stop.Kind == tracee.CallEntered
 	if stop.Kind == tracee.Signalled {
-		if visits, err = r.onSignalInside(t); err != nil {
+		if onPurpose, err = r.onSignalInside(t); err != nil {
 			return err
 		}
 		why = agent.ToFinishWithTurn
 	}
-	if visits && why != agent.ToFinish {
+	if onPurpose && why != agent.ToFinish {
 		if err := r.handoffs.Reclaim(t.Space); err != nil {
 			return err
 		}
@@ -131,10 +138,10 @@ func (r *recorder) onStopInside(t *proc.Task, stop tracee.Stop) (err error) {
 	switch {
 	case t.HasTurn():
 		return r.handle(t, stop)
-	case visits && why != agent.ToPassTurn:
+	case onPurpose && why != agent.ToPassTurn:
 		t.PendingStop = tracee.Stop{Tid: t.Tid, Kind: tracee.CallEntered}
 		return r.enqueue(t)
-	case !visits || t.HasPendingSignal():
+	case !onPurpose || t.HasPendingSignal():
 		// The kernel's own way to restart a call would not let a signal in, nor always shorten a timeout.
 		err = r.handoffs.Recall(t)
 		if agent.Recall(&t.Regs) {

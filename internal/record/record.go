@@ -17,6 +17,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/counters"
 	"github.com/reprise-dev/reprise/internal/record/flight"
 	"github.com/reprise-dev/reprise/internal/record/futex"
 	"github.com/reprise-dev/reprise/internal/record/handoff"
@@ -40,14 +41,15 @@ type Options struct {
 	Argv, Env []string
 	CPU       trace.CPU
 
-	Wait      bool // for every process, not only the first
-	Checksum  bool
-	NoHandoff bool // every switch of threads stops
-	NoAgent   bool
-	Cores     int // that the program is told of; 0 means the truth
-	Chaos     bool
-	Seed      uint64
-	Untracked bool // do without userfaultfd
+	Wait       bool // for every process, not only the first
+	Checksum   bool
+	NoAgent    bool
+	Cores      int // that the program is told of; 0 means the truth
+	Chaos      bool
+	Seed       uint64
+	Untracked  bool // do without userfaultfd
+	NoHandoff  bool // every switch of threads stops
+	NoCounters bool
 
 	NoSnapshots   bool
 	SnapshotEvery time.Duration // 0 leaves that to the recorder
@@ -88,6 +90,7 @@ type recorder struct {
 	scheduler *sched.Scheduler[*proc.Task]
 	processor *processor.Model
 	sites     *sites.Patcher
+	counters  *counters.Planter
 	mappings  *mappings.Tracker
 	streams   stdio.Streams
 	futexes   *futex.Words
@@ -127,7 +130,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	err = r.loop()
 	r.snapshots.Close(r.flight != nil && !out.Replayable())
 	r.Stats.Stops, r.Stats.AgentCalls, r.Stats.Snapshots = tracer.Stops, r.journal.AgentCalls, r.snapshots.Count
-	r.Stats.Switches = r.handoffs.Switches
+	r.Stats.Switches, r.Stats.Counters = r.handoffs.Switches, r.counters.Planted
 	r.Unsaved = r.flight != nil && r.flight.Unsaved()
 	return r.Result, err
 }
@@ -150,6 +153,7 @@ func (r *recorder) connectParts() (err error) {
 	r.futexes = futex.New(r.journal)
 	r.ptrace = ptrace.New(r.table, r.journal, r.warn)
 	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
+	r.connectCounters()
 	r.connectSnapshots()
 	r.roles = r.allRoles()
 
@@ -167,6 +171,17 @@ func (r *recorder) connectParts() (err error) {
 	}
 	r.agentTables = agent.NewTables(r.CPU.Leaves, limits)
 	return nil
+}
+
+func (r *recorder) connectCounters() {
+	kinds := counters.All
+	if r.NoCounters || r.NoAgent {
+		kinds = counters.None
+	} else if r.Chaos { // it must be able to preempt a thread anywhere
+		kinds = counters.SpinsOnly
+	}
+	r.counters = counters.New(kinds, r.journal, r.ptrace.IsTarget)
+	r.journal.RestartCounts, r.mappings.BeforePoke = r.counters.Restart, r.counters.BeforePoke
 }
 
 func (r *recorder) connectSnapshots() {

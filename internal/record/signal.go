@@ -59,6 +59,7 @@ func (r *recorder) onSignal(t *proc.Task) error {
 	case t.AtPoint() && !t.CountStorm(&info):
 		return r.deliver(t, &info, r.journal.Begin(trace.KindSignal, trace.Here), caught.Has(sig))
 	}
+	r.counters.NoteSignal(t)
 	t.AddPendingSignal(info)
 	if err := t.MaskTimer(&info); err != nil {
 		return err

@@ -9,8 +9,8 @@ import (
 
 // Stats counts what costs time.
 type Stats struct {
-	Stops, AgentCalls, Switches, Moments, Signals, Snapshots uint64
-	Traced                                                   [linux.NumCalls]uint64
+	Stops, AgentCalls, Switches, Moments, Counters, Signals, Snapshots uint64
+	Traced                                                             [linux.NumCalls]uint64
 }
 
 // CallCount is how often one system call stopped for the tracer.

@@ -70,6 +70,9 @@ func (r *recorder) onAgentStop(t *proc.Task) error {
 	}
 	e := r.journal.Begin(trace.KindPause, trace.AfterCalls)
 	e.Regs = &t.Regs
+	if err := r.counters.AtStop(t, e); err != nil {
+		return err
+	}
 	if err := r.journal.Emit(t, e); err != nil {
 		return err
 	}
@@ -88,6 +91,9 @@ func (r *recorder) onAgentStop(t *proc.Task) error {
 func (r *recorder) startCall(t *proc.Task) error {
 	c := t.Call
 	c.Effects, c.Echo = c.Effects[:0], nil
+	if err := r.counters.BeforeCall(t, c); err != nil {
+		return err
+	}
 	switch err := r.prepare(t, c).(type) { //nolint:errorlint // roles return these bare
 	case nil:
 	case proc.Postponement:

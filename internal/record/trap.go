@@ -34,6 +34,12 @@ func (r *recorder) onFault(t *proc.Task, info *tracee.Siginfo) error {
 		}
 		return r.resume(t)
 	}
+	switch e, err := r.counters.OnFault(t, info); {
+	case err != nil:
+		return err
+	case e != nil:
+		return r.recordPoint(t, e)
+	}
 	before := t.Regs
 	if info.Signal() == unix.SIGSEGV && info.Code() == tracee.CodeKernel {
 		e := r.journal.Begin(trace.KindInstruction, trace.AtFault)
@@ -112,7 +118,7 @@ func (r *recorder) onDebugReg(t *proc.Task) error {
 			watched = append(watched, reg.Addr&^7)
 		}
 	}
-	if err := requestStop(t); err != nil {
+	if err := r.requestStop(t); err != nil {
 		return err
 	}
 	return r.stopAtMoment(t, func() (*trace.Moment, error) { return t.Space.Namer.Here(t.Thread, t.Process.Tgid, &t.Regs, watched) })

@@ -1,6 +1,8 @@
 package record
 
 import (
+	"time"
+
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
@@ -24,7 +26,11 @@ func (r *recorder) enqueue(t *proc.Task) error {
 	if r.ptrace.Detains(t) && t.PendingStop.Kind != tracee.Exiting {
 		return giveUpTurn(t, sched.Traced)
 	}
-	return giveUpTurn(t, sched.Ready)
+	d := t.Space.Domain
+	if err := giveUpTurn(t, sched.Ready); err != nil {
+		return err
+	}
+	return r.counters.TellAgents(d)
 }
 
 // takeTurn is called by the scheduler for the task that it has chosen.
@@ -65,6 +71,9 @@ func (r *recorder) proceed(t *proc.Task) error {
 		return err
 	}
 	if err := r.snapshots.ReapForks(t); err != nil {
+		return err
+	}
+	if err := r.counters.HideFromTracer(t); err != nil {
 		return err
 	}
 	if t.Space.Domain.MayGoOn(t) && !r.ptrace.Detains(t) {
@@ -119,6 +128,9 @@ func (r *recorder) resume(t *proc.Task) error {
 	if err := r.handoffs.Grant(t, r.mayPassTurn(t.Space)); err != nil {
 		return err
 	}
+	if err := r.counters.TellAgents(t.Space.Domain); err != nil {
+		return err
+	}
 	t.Move(sched.Running)
 	return t.Continue(0)
 }
@@ -130,10 +142,21 @@ func (r *recorder) mayPassTurn(s *proc.Space) bool {
 		!r.NoAgent && !r.NoHandoff && !r.Chaos && !r.ptrace.InUse() && agent.CanSwitch()
 }
 
-// requestStop has t stop at its next call, and sets the time for interrupting it.
-func requestStop(t *proc.Task) error {
-	t.Space.Domain.RequestStop(t, t.HasPendingSignal())
-	return t.Space.Agent.SetStop(true)
+// leastRun is how long a thread runs before a counter stops it, or else a fast timer would leave it no time at all.
+const leastRun = 400 * time.Microsecond
+
+// requestStop has t stop at its next call or counter, and sets the time for interrupting it.
+func (r *recorder) requestStop(t *proc.Task) error {
+	d := t.Space.Domain
+	d.RequestStop(t, t.HasPendingSignal())
+	if err := t.Space.Agent.SetStop(true); err != nil || !r.counters.CanAsk(t) {
+		return err
+	}
+	if left := t.Resumed + leastRun - tracee.Now(); left > 0 {
+		d.SetDeadline(t, left)
+		return nil
+	}
+	return r.counters.Ask(t)
 }
 
 // endStopRequest withdraws any request for t to stop, now that it has, and lets its pending signals be delivered.
@@ -154,8 +177,9 @@ func (r *recorder) onDeadline(t *proc.Task) error {
 		t.Space.Domain.ClearDeadline(t)
 		return err
 	}
-	if !t.StopRequested {
-		return requestStop(t)
+	if !t.StopRequested || r.counters.CanAsk(t) {
+		t.Space.Domain.ClearDeadline(t)
+		return r.requestStop(t)
 	}
 	if asleep, err := r.snapshots.LetSleep(t); asleep {
 		return err

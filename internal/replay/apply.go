@@ -119,7 +119,9 @@ func (m *Machine) applyOps(s *Space, t *Thread) error {
 	for i := range ops {
 		switch op := &ops[i]; {
 		case op.Kind == trace.OpPatch:
-			s.patches = append(s.patches, *op)
+			if err := s.notePatch(op); err != nil {
+				return err
+			}
 			writes.Write(op.Addr, op.Data)
 		case op.Kind == trace.OpWrite:
 			writes.Write(op.Addr, op.Data)

@@ -115,6 +115,8 @@ func (m *Machine) skipMoment() {
 		switch {
 		case len(m.unopened) > 0 && m.Trace.Space(m.unopened[0]).First < next.Seq:
 			return
+		case next != e && isVisit(next.Calls): // it counts from the moment
+			return
 		case marked && next.Point != trace.Here && (next.Point != trace.AtMoment || next.NumCalls > 0):
 			m.Next.Point, m.Next.Regs, m.Next.Moment = trace.AfterCalls, nil, nil
 			return

@@ -87,9 +87,9 @@ func (m *Machine) AtPoint() (bool, error) {
 			}
 		}
 	}
-	var err error
+	err := m.consumeVisits(s, t)
 	switch {
-	case int(m.Consumed) < len(e.Calls):
+	case err != nil, int(m.Consumed) < len(e.Calls):
 	case e.Point == trace.AfterCalls:
 		m.Arrived, err = true, m.checkRegs(t)
 	case e.Point == trace.AtMoment:
@@ -109,9 +109,12 @@ func (m *Machine) start() {
 func (m *Machine) Run(c *Control) (probe.Outcome, error) {
 	r := run{Machine: m, Control: c}
 	r.space, r.thread = m.Current()
-	for {
+	for before := m.Consumed; ; {
 		if at, err := m.AtPoint(); at || err != nil {
 			return r.due, err
+		}
+		if before < c.UntilCall && c.UntilCall <= m.Consumed && r.due.Reason == 0 {
+			r.due.Reason = probe.Stepped
 		}
 		if r.due.Reason != 0 && !r.inAgent() {
 			return r.due, nil
@@ -139,21 +142,26 @@ func (r *run) runOnce() (err error) {
 		} else if e.Point == trace.AfterCalls || e.Point == trace.AtMoment {
 			until = left
 		}
+		if next, ok := s.uncounted(e, r.Consumed+callSize(e, r.Consumed), r.Probes); ok && (until == 0 || next < until) {
+			until = next
+		}
 		if err := s.agent.StopAt(until); err != nil {
 			return err
 		}
 	}
 	var out probe.Outcome
-	switch {
+	switch visit, counts := r.nextVisit(); {
 	case r.inAgent():
 		out, err = s.finishAgent(regs, r.Watches)
 	case r.Step || diag.Steps(uint64(e.Seq)):
 		if diag.Steps(uint64(e.Seq)) {
 			diag.Printf("event %d, thread %d: %s", e.Seq, e.Tid, diag.Regs(regs))
 		}
-		if err = s.removeDetours(linux.Span(regs.PC(), 1)); err == nil {
+		if err = errors.Join(s.removeDetours(linux.Span(regs.PC(), 1)), r.countStep()); err == nil {
 			out, err = s.engine.Step(regs, r.Watches)
 		}
+	case counts && !s.hasCounter(visit.At, r.Probes):
+		out, err = r.runCounting(visit)
 	default:
 		out, err = r.runProbed()
 	}
@@ -163,9 +171,10 @@ func (r *run) runOnce() (err error) {
 	return r.interpret(out)
 }
 
-func (r *run) runProbed() (out probe.Outcome, err error) {
+// runProbed runs the thread with the caller's probes, after any of our own.
+func (r *run) runProbed(own ...*probe.Probe) (out probe.Outcome, err error) {
 	e, s := r.Next, r.space
-	probes, watches, deadline := r.Probes, r.Watches, r.deadline()
+	probes, watches, deadline := append(own, r.Probes...), r.Watches, r.deadline()
 	goal := r.cpuidAhead(s)
 	if goal != nil {
 		probes = append([]*probe.Probe{goal}, probes...)
@@ -259,6 +268,7 @@ func (r *run) interpret(out probe.Outcome) (err error) {
 	case probe.Called:
 		return r.onCall()
 	case probe.Faulted:
+		s.hideCounterFault(regs)
 		return r.onFault(out)
 	case probe.Hit:
 		r.due = out
@@ -288,9 +298,6 @@ func (r *run) onCall() error {
 		}
 		if frame.Mismatch {
 			return r.diverged(fmt.Sprintf("made %s at %v", linux.FormatCall(regs.Rax, regs.Args(), nil), frame.Site))
-		}
-		if r.Consumed == r.UntilCall && r.due.Reason == 0 {
-			r.due.Reason = probe.Stepped
 		}
 		return nil
 	case e.Point != trace.AtSyscall || regs.OrigRax != e.Regs.OrigRax:

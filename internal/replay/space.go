@@ -36,6 +36,8 @@ type Space struct {
 	hasCalls bool // the agent's buffer is not empty
 	lastTime int64
 	patches  []trace.Op // shared with forks, so never changed in place
+	counters []trace.Op // the patches that plant them; shared likewise
+	counted  bool       // it has had a counter
 	labels   []trace.Op // the mappings of files' code, the vDSO, the stack and our stubs; shared likewise
 }
 
@@ -104,10 +106,12 @@ func (s *Space) Peek(a linux.Addr, n int) []byte {
 	}
 	data := s.mem.Peek(a, n)
 	want := linux.Span(a, uint64(len(data)))
-	for _, p := range s.patches {
-		if at := linux.Span(p.Addr, uint64(min(len(p.Data), len(p.Old)))); at.Overlaps(want) {
-			from := max(at.Start, a)
-			copy(data[from-a:], p.Old[from-at.Start:at.Len()])
+	for _, list := range [...][]trace.Op{s.patches, s.counters} {
+		for _, p := range list {
+			if at := linux.Span(p.Addr, uint64(min(len(p.Data), len(p.Old)))); at.Overlaps(want) {
+				from := max(at.Start, a)
+				copy(data[from-a:], p.Old[from-at.Start:at.Len()])
+			}
 		}
 	}
 	return data
@@ -122,7 +126,7 @@ func without(ops []trace.Op, r linux.Range) []trace.Op {
 	return slices.DeleteFunc(slices.Clone(ops), inside)
 }
 
-// removeDetours removes the detours that bypass or overwrite any of r. Their calls then
+// removeDetours removes the detours and counters that bypass or overwrite any of r. Their calls then
 // stop for us, and we hand them to the agent, so only speed changes.
 func (s *Space) removeDetours(r linux.Range) error {
 	for _, p := range s.patches {
@@ -130,11 +134,17 @@ func (s *Space) removeDetours(r linux.Range) error {
 			continue
 		}
 		s.patches = without(s.patches, linux.Span(p.Addr, 1))
-		if n := min(len(p.Data), len(p.Old)); bytes.Equal(s.mem.Peek(p.Addr, n), p.Data[:n]) {
-			if err := s.mem.Write(p.Addr, p.Old[:n]); err != nil {
-				return err
-			}
+		if err := s.unpatch(&p); err != nil {
+			return err
 		}
+	}
+	return s.removeCounters(r)
+}
+
+// unpatch puts back the code that p replaced, unless the program has replaced that in turn.
+func (s *Space) unpatch(p *trace.Op) error {
+	if n := min(len(p.Data), len(p.Old)); bytes.Equal(s.mem.Peek(p.Addr, n), p.Data[:n]) {
+		return s.mem.Write(p.Addr, p.Old[:n])
 	}
 	return nil
 }
@@ -143,6 +153,9 @@ func (s *Space) removeDetours(r linux.Range) error {
 // code. It reports false if the thread is between two such points.
 func (s *Space) leaveStub(regs *linux.Regs) (bool, error) {
 	pc := regs.PC()
+	if op := s.counterAround(pc); op != nil {
+		return s.leaveCounter(op, regs)
+	}
 	for _, p := range s.patches {
 		if p.To != 0 && patch.Springboard(p.Addr, p.Data).Contains(pc) {
 			regs.Rip = uint64(p.Addr)

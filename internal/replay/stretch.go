@@ -68,6 +68,9 @@ func (st *stretch) plan(s *Space, from *stream, last trace.Seq, reach int, c *Co
 		if t == nil || t.Pid != first.Pid || !st.fits(e) || diag.Steps(uint64(e.Seq)) {
 			break
 		}
+		if _, missing := s.uncounted(e, 0, c.Probes); missing {
+			break
+		}
 		// The last event of a space ends it, which is left to Apply.
 		whole := next != nil && next.Seq <= last && agentCanApply(e) && st.canChangeLayout(e, c)
 		if !whole && (len(st.events) == 0 || e.Point != trace.AtSyscall) || !st.add(e, t, whole) || !whole {

@@ -18,7 +18,7 @@ import (
 // planStretch reports whether there is a stretch to run from here.
 func (r *run) planStretch() bool {
 	e := r.Next
-	if r.stretch == nil || r.ran || e.Seq >= r.Through || r.Step || len(r.Watches) > 0 || len(r.LargeWatches) > 0 {
+	if r.stretch == nil || r.ran || r.Consumed > 0 || e.Seq >= r.Through || r.Step || len(r.Watches) > 0 || len(r.LargeWatches) > 0 {
 		return false
 	}
 	// No event of another stream may come in between.

@@ -12,6 +12,9 @@ const (
 	NrCPUID  = 0xff00 // its arguments are the leaf and the subleaf
 	NrRDTSC  = 0xff01
 	NrRDTSCP = 0xff02
+	// NrVisit is a counter's. Its arguments are an instruction and the counter's index. Its result says
+	// which visit of that instruction, since the last record or point, the thread is about to make.
+	NrVisit = 0xff03
 )
 
 // The kinds of part in an agent's record.

@@ -142,7 +142,7 @@ const (
 	OpSpawn                     // thread Tid of process Pid begins, in this address space or in its fork Space
 	OpOutput                    // Len bytes at Addr, whose hash is To, or else Data, went to stdout (Prot 1) or stderr (Prot 2)
 	OpStubs                     // maps Addr, Len for our own code
-	OpPatch                     // Data replaces the program's code Old at Addr; if To is set, Data jumps to a stub of Len bytes there
+	OpPatch                     // Data replaces the program's code Old at Addr; if To is set, Data jumps to a stub of Len bytes there; see Counts
 	OpCloned                    // Len bytes at Offset in the trace's cloned blocks, whose hash is To, are written at Addr
 )
 
@@ -151,6 +151,12 @@ const MapPrivate = 1
 
 // Private reports whether an OpMap of an object keeps its own stores to itself.
 func (op *Op) Private() bool { return op.To == MapPrivate }
+
+// Counts reports whether an OpPatch plants a counter. Its index is Prot-1, and Old runs from Offset in its stub.
+func (op *Op) Counts() bool { return op.To != 0 && op.Prot != 0 }
+
+// Restores reports whether an OpPatch puts the program's own code back, in place of a counter.
+func (op *Op) Restores() bool { return op.To == 0 && slices.Equal(op.Data, op.Old) }
 
 // Op is one effect of an event.
 type Op struct {

@@ -49,6 +49,9 @@ func (s *Siginfo) Code() int32 { return int32(le.Uint32(s[8:])) }
 // Addr is si_addr, for a fault.
 func (s *Siginfo) Addr() linux.Addr { return linux.Addr(le.Uint64(s[16:])) }
 
+// SetAddr changes what Addr returns.
+func (s *Siginfo) SetAddr(a linux.Addr) { le.PutUint64(s[16:], uint64(a)) }
+
 // Sender is si_pid, for a signal that a process sent.
 func (s *Siginfo) Sender() Tid { return Tid(le.Uint32(s[16:])) }
 

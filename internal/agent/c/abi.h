@@ -8,6 +8,8 @@
 #define WATCHED (BASE + 0xc000)
 #define FDS (BASE + 0xe000)
 #define NUM_FDS 2048
+#define COUNTERS (BASE + 0x1ff000)
+#define NUM_COUNTERS 16
 #define CONTROL (BASE + 0x30000)
 #define BUFFER (CONTROL + 0x100)
 #define BUFFER_SIZE (0x100000 - 0x100)
@@ -34,6 +36,7 @@
 #define KIND_CPUID 0xff00
 #define KIND_RDTSC 0xff01
 #define KIND_RDTSCP 0xff02
+#define KIND_COUNTER 0xff03
 
 /* What call_unless_stopped returns in place of making the call: -ERESTARTSYS. */
 #define ABANDONED (-512)

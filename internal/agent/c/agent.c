@@ -39,16 +39,25 @@ void agent_main(void)
 	control->target = (u64)site[1] << 32 | site[0];
 
 	struct record *r = 0;
-	if (control->replay)
+	if (kind != KIND_COUNTER)
+		restart_counts();
+	if (kind == KIND_COUNTER)
+		r = reach_counter();
+	else if (control->replay)
 		r = replay(kind ? kind : f->rax, args);
 	else if (!control->stop)
 		r = kind ? record_instruction(kind, args) : record_syscall(f->rax, args);
 	if (!r)
 		return;
 
-	complete(kind, r->result, kind == KIND_CPUID ? r->args[2] : 0);
-	if (control->replay)
+	if (kind == KIND_COUNTER) /* the thread has yet to run its instruction */
+		control->done = 1;
+	else
+		complete(kind, r->result, kind == KIND_CPUID ? r->args[2] : 0);
+	if (control->replay) {
 		replay_steps();
-	else if (control->multithreaded)
+		arm_counter();
+	} else if (control->multithreaded) {
 		give_way_if_asked();
+	}
 }

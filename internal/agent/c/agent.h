@@ -32,6 +32,7 @@ struct control {
 	u64 unused;
 	struct frame frame;
 	u64 bases[2]; /* of fs and gs, while waiting */
+	u8 give_way;  /* the thread has stopped in order to give up the turn */
 };
 _Static_assert(__builtin_offsetof(struct control, stop) == C_STOP, "abi.h");
 _Static_assert(__builtin_offsetof(struct control, done) == C_DONE, "abi.h");
@@ -70,6 +71,14 @@ void give_way_if_asked(void);
 struct record *record_syscall(u64 nr, const u64 *args);
 struct record *record_instruction(u16 kind, u64 *args);
 struct record *replay(u64 nr, const u64 *args);
+struct record *reach_counter(void);
+
+/* Has visits count from here. */
+void restart_counts(void);
+/* Readies the counter that the next record to be replayed is of, if any. */
+void arm_counter(void);
+/* Returns whether the pages in a range hold a counter's code. */
+int holds_counter(u64 start, u64 len);
 
 /* Takes the steps of a script that follow a replayed call. They may put another thread in the frame. */
 void replay_steps(void);

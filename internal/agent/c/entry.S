@@ -109,8 +109,10 @@ trap:
 	entry 0x140, KIND_RDTSCP
 
 	.org 0x150
-	.quad BASE + 0x110, BASE + 0x120, BASE + 0x130, BASE + 0x140
+	.quad BASE + 0x110, BASE + 0x120, BASE + 0x130, BASE + 0x140, counter
 
+counter:
+	movl $KIND_COUNTER, CONTROL + C_KIND
 enter:
 	mov %rsp, CONTROL + C_RSP
 	mov $CONTROL + C_RSP, %esp

@@ -134,6 +134,8 @@ static u64 stamp(u32 fd, int as_code)
 	return (known | MAY_HAVE_SITES) == h && !(as_code && known & MAY_HAVE_SITES) ? h : 0;
 }
 
+static int is_ours(u64 start, u64 len) { return (start < END && start + len > BASE) || holds_counter(start, len); }
+
 /* Makes a call that changes the address space, for the tracer to record later; see deferred.go. */
 static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 {
@@ -145,7 +147,7 @@ static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 	u64 extra[4] = {control->site};
 	if (control->used + MAX_HEADERS > BUFFER_SIZE)
 		return 0;
-	if (rule->fast == DEFERRED_ALONE ? control->multithreaded : rule->nargs > 1 && args[0] && args[0] < END && args[0] + args[1] > BASE)
+	if (rule->fast == DEFERRED_ALONE ? control->multithreaded : rule->nargs > 1 && args[0] && is_ours(args[0], args[1]))
 		return 0;
 	if (nr == SYS_MMAP && (args[3] & MAP_ANONYMOUS ? args[2] & PROT_EXEC : !(extra[3] = stamp(args[4], args[2] & PROT_EXEC))))
 		return 0;

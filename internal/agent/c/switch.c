@@ -152,15 +152,15 @@ static void run_without_turn(struct thread *t)
 		t->result = call_unless_recalled(t->frame.rax, t->live, &t->recall);
 	if (is_interrupted(t->result)) {
 		t->waited = timeout_clock(t) - began;
-		visit_recorder(TO_FINISH);
+		stop_for_recorder(TO_FINISH);
 	}
 	if (t->rule)
 		size = list_outputs(t);
 	if (t->recall && *state_of(t) == IDLE)
-		visit_recorder(TO_FINISH);
+		stop_for_recorder(TO_FINISH);
 	take_turn(t);
 	if (t->recall || control->stop || control->used + size + MAX_HEADERS > BUFFER_SIZE)
-		visit_recorder(TO_FINISH_WITH_TURN);
+		stop_for_recorder(TO_FINISH_WITH_TURN);
 	record_resume(t);
 }
 

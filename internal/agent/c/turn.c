@@ -20,7 +20,7 @@ void pass_turn(void)
 		u32 next = next_queued(last);
 		int queued = next < turn->count;
 		if (control->stop || (turn->wanted && !(queued && turn->passes)))
-			return visit_recorder(TO_PASS_TURN);
+			return stop_for_recorder(TO_PASS_TURN);
 		if (queued) {
 			turn->passes -= turn->passes > 0;
 			if (!exchange_if(&turn->states[next], QUEUED, GRANTED))
@@ -47,7 +47,7 @@ void take_turn(struct thread *t)
 		if (*state == GRANTED || exchange_if(&turn->word, 0, LOCKED))
 			break;
 		if (turn->wanted == KEPT && exchange_if(state, QUEUED, IDLE))
-			visit_recorder(TO_FINISH);
+			stop_for_recorder(TO_FINISH);
 		own_call(SYS_FUTEX, (u64)&t->wakeups, FUTEX_WAIT | FUTEX_PRIVATE, seen);
 	}
 	*state = IDLE;

@@ -85,9 +85,9 @@ int prepare_wait(struct thread *t);
 void wait_for_wake(struct thread *t);
 
 /* Why a thread stops for the recorder. Only the first returns. */
-enum visit { TO_PASS_TURN, TO_FINISH, TO_FINISH_WITH_TURN };
+enum reason { TO_PASS_TURN, TO_FINISH, TO_FINISH_WITH_TURN };
 
-static inline void visit_recorder(enum visit why)
+static inline void stop_for_recorder(enum reason why)
 {
 	long getpid = 39; /* outside the untraced code, any call stops */
 	__asm__ volatile("syscall" : "+a"(getpid) : "D"((long)why) : "rcx", "r11", "memory");

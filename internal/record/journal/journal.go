@@ -20,6 +20,8 @@ type Journal struct {
 	Deferred func(t *proc.Task, c *proc.Call, file agent.Stamp, e *trace.Event) error
 	// Observe sees each event just before it is written, and may change it.
 	Observe func(t *proc.Task, s *proc.Space, e *trace.Event)
+	// RestartCounts is called at each point of a space that has counters.
+	RestartCounts func(s *proc.Space) error
 	// AgentCalls counts the calls that needed no stop.
 	AgentCalls uint64
 
@@ -66,7 +68,7 @@ func (j *Journal) Emit(t *proc.Task, e *trace.Event) (err error) {
 			return err
 		}
 		j.noteBuffer(t, j.flushed[s])
-		if j.flushed[s] > 0 || t.StopRequested {
+		if j.flushed[s] > 0 || t.StopRequested || s.Counting {
 			if err := j.ResetAgent(s); err != nil {
 				return err
 			}
@@ -88,6 +90,11 @@ func (j *Journal) Emit(t *proc.Task, e *trace.Event) (err error) {
 // ResetAgent empties the agent's buffer, and withdraws any request to stop.
 func (j *Journal) ResetAgent(s *proc.Space) error {
 	j.flushed[s] = 0
+	if s.Counting {
+		if err := j.RestartCounts(s); err != nil {
+			return err
+		}
+	}
 	return s.Agent.Reset()
 }
 

@@ -20,6 +20,9 @@ import (
 
 // Tracker follows the mappings of every space.
 type Tracker struct {
+	// BeforePoke is called when t's call is about to write to the memory of s, which stands still.
+	BeforePoke func(t *proc.Task, s *proc.Space) error
+
 	table     *proc.Table
 	out       *trace.Writer
 	journal   *journal.Journal

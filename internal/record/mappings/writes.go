@@ -160,7 +160,10 @@ func (k *Tracker) poke(t *proc.Task, c *proc.Call, pid uint64, written func() []
 		k.journal.Change(s, ops...)
 		return err
 	})
-	return t.Exclude(s)
+	if err := t.Exclude(s); err != nil {
+		return err
+	}
+	return k.BeforePoke(t, s)
 }
 
 func (k *Tracker) preparePoke(t *proc.Task, c *proc.Call) error {

@@ -31,6 +31,8 @@ type Space struct {
 	LastRunner *Process
 	// AgentMultithreaded is what the agent has been told of its domain.
 	AgentMultithreaded bool
+	// Counting is set while it has counters, whose counts each point must restart.
+	Counting bool
 
 	mixed bool // its tasks belong to several processes
 }

@@ -45,7 +45,7 @@ func New(out *trace.Writer, j *journal.Journal, model *processor.Model, noAgent 
 
 // Born starts to follow a space: a fork of parent, or if that is nil a new program.
 func (p *Patcher) Born(s, parent *proc.Space) {
-	ours := &patched{stubs: []stubArea{{linux.Range{Start: agent.Stubs, End: agent.Scratch}, agent.Stubs}}}
+	ours := &patched{stubs: []stubArea{{linux.Range{Start: agent.Stubs, End: agent.StubsEnd}, agent.Stubs}}}
 	if from := p.spaces[parent]; from != nil {
 		*ours = patched{slices.Clone(from.code), slices.Clone(from.stubs), slices.Clone(from.detours)}
 	}

@@ -146,7 +146,7 @@ func (s *Source) readPrivate(b *batcher, following bool) error {
 	for _, g := range s.regions {
 		atlas.regions.Load(g.End, g)
 	}
-	stubs := linux.Range{Start: agent.Stubs, End: agent.Scratch}
+	stubs := linux.Range{Start: agent.Stubs, End: agent.StubsEnd}
 	atlas.replace(stubs, region{Range: stubs})
 	for _, m := range s.live {
 		for _, g := range atlas.parts(m.Range) {

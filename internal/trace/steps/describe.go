@@ -65,6 +65,8 @@ func (s *Step) describeInstruction() string {
 	switch {
 	case c == nil:
 		return "--- instruction emulated" + s.where() + " ---"
+	case c.Nr == trace.NrVisit:
+		return fmt.Sprintf("--- visit %d of %v ---", uint64(c.Result), linux.Addr(c.Args[0]))
 	case c.Nr == trace.NrCPUID:
 		return fmt.Sprintf("--- cpuid leaf %#x, subleaf %#x ---", uint32(c.Args[0]), uint32(c.Args[1]))
 	}

@@ -40,7 +40,7 @@ func Name[T ~uint8](names []string, v T) string {
 	return fmt.Sprintf("unknown_%d", v)
 }
 
-var instructionNames = map[uint32]string{trace.NrCPUID: "cpuid", trace.NrRDTSC: "rdtsc", trace.NrRDTSCP: "rdtscp"}
+var instructionNames = map[uint32]string{trace.NrCPUID: "cpuid", trace.NrRDTSC: "rdtsc", trace.NrRDTSCP: "rdtscp", trace.NrVisit: "visit"}
 
 // A Step is an event, or an agent's record made to look like one.
 type Step struct {
