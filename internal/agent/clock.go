@@ -18,7 +18,7 @@ const (
 // Clock gives the addresses of the vDSO's functions. The zero Clock has the agent make system calls.
 type Clock struct{ GetTime, GetTimeOfDay linux.Addr }
 
-// SetClock tells the agent how to read the clock. While it has a vDSO, it defers no call.
+// SetClock tells the agent how to read the clock. While it has a vDSO, it defers no call that could change code.
 func (c Control) SetClock(clock Clock) error {
 	return c.Mem.Write(control+offClock, le.AppendUint64(le.AppendUint64(nil, uint64(clock.GetTime)), uint64(clock.GetTimeOfDay)))
 }

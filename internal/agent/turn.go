@@ -24,7 +24,7 @@ const NoSlot Slot = -1
 
 // Offsets into struct turn and struct thread.
 const (
-	offLocked, offWanted, offCount, offStates      = 0, 1, 8, 16
+	offLocked, offWanted, offCount, offStates      = 0, 1, 16, 24
 	offRecall, offOutputCount, offResult           = 4, 5, 8
 	offWaited, offOutputs, outputSize, mostOutputs = 16, 24, 32, 6
 )
@@ -47,13 +47,28 @@ type Grant struct {
 	Want Want
 	// Passes is how many queued threads may have the turn before it comes back, if it is Wanted.
 	Passes int
+	// InKernel holds every private futex on which a thread may be waiting in the kernel.
+	InKernel FutexSet
 }
+
+// FutexSet has a bit for each bucket of futexes' addresses.
+type FutexSet uint64
+
+// The size of a FutexSet, and the full one.
+const (
+	FutexBuckets = 64
+	AllFutexes   = ^FutexSet(0)
+)
+
+// FutexSetOf returns the set that holds one futex. It follows hash_of in c/futex.c.
+func FutexSetOf(word linux.Addr) FutexSet { return 1 << (word * 0x9e3779b97f4a7c15 >> 58) }
 
 // Grant sets up the turn, which the recorder or a stopped thread must hold.
 func (c Control) Grant(g Grant) error {
-	b := [8]byte{offLocked: 1, offWanted: byte(g.Want)}
+	b := [offCount]byte{offLocked: 1, offWanted: byte(g.Want)}
 	le.PutUint16(b[2:], uint16(g.Passes))
 	le.PutUint32(b[4:], uint32(g.Slot+1))
+	le.PutUint64(b[8:], uint64(g.InKernel))
 	return c.Mem.Write(turn, b[:])
 }
 

@@ -55,6 +55,12 @@ const (
 	futexClockRealtime = 256
 )
 
+// FutexRequeues reports whether a futex call with these arguments moves waiters to its second word.
+func FutexRequeues(args Args) bool {
+	op := uint32(args[1]) &^ futexPrivate
+	return op == futexRequeue || op == futexCmpRequeue
+}
+
 var futexCases = cases{
 	futexWait:       fastCase().waitsFor(3),
 	futexWaitBitset: fastCase().waits(),

@@ -17,6 +17,7 @@ import (
 // newTask adds a thread of p. parent is nil for the first.
 func (r *recorder) newTask(thread *tracee.Thread, p *proc.Process, parent *proc.Task) *proc.Task {
 	t := r.table.AddTask(thread, p)
+	t.ReadsTSC = parent != nil && parent.ReadsTSC
 	r.processor.Born(t, parent)
 	r.seccomp.Born(t, parent)
 	return t

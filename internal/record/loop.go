@@ -2,6 +2,7 @@ package record
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/diag"
@@ -16,13 +17,21 @@ const commitInterval = 400 * time.Millisecond
 func (r *recorder) loop() error {
 	nextCommit := tracee.Now() + commitInterval
 	for len(r.table.Processes) > 0 {
-		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.journal.Deadline(), r.handoffs.Deadline(), r.snapshots.Deadline()))
+		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.journal.Deadline(), r.handoffs.Deadline(),
+			r.processor.Deadline(), r.snapshots.Deadline()))
+		timedOut := errors.Is(err, tracee.ErrTimeout)
 		if err == nil {
 			err = r.onStop(stop)
 		}
 		now := tracee.Now()
+		if now >= r.processor.Deadline() {
+			r.processor.Scatter()
+		}
 		if proc.Tolerable(err) && now >= r.handoffs.Deadline() {
 			err = r.handoffs.Poll()
+		}
+		if proc.Tolerable(err) && timedOut {
+			err = r.counters.Sample(r.scheduler.Awaited(), now)
 		}
 		if proc.Tolerable(err) && now >= r.scheduler.Deadline() {
 			err = r.scheduler.Expire(func(t *proc.Task) error { return proc.IgnoreDeath(r.onDeadline(t)) })

@@ -33,7 +33,12 @@ func (r *recorder) onInterrupt(t *proc.Task) error {
 	switch {
 	case err != nil:
 		return err
-	case !t.StopRequested || raised:
+	case raised:
+		return r.resume(t)
+	case !t.InAgent() && r.counters.FindSpin(t) && !t.StopRequested:
+		t.Space.Domain.NoteSpinning()
+		return r.stopSoon(t)
+	case !t.StopRequested:
 		return r.resume(t)
 	case t.InAgent():
 		return r.stopSoon(t)
@@ -45,6 +50,9 @@ func (r *recorder) onInterrupt(t *proc.Task) error {
 func (r *recorder) adoptCall(t *proc.Task) error {
 	result := t.Regs.Rax
 	if _, err := t.Space.Agent.Leave(&t.Regs); err != nil {
+		return err
+	}
+	if err := t.Space.Agent.ForgetAll(); err != nil { // it may have taken the descriptor to be non-blocking
 		return err
 	}
 	t.Regs = proc.EntryRegs(t.Regs)

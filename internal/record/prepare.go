@@ -33,6 +33,9 @@ func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
 		}
 	}
 	r.handoffs.PrepareFutex(t, c)
+	if c.Row.Role == linux.RoleClone {
+		r.processor.BeforeClone(t)
+	}
 	if r.reflinks {
 		r.mappings.PrepareClonedRead(t, c)
 	}

@@ -149,7 +149,7 @@ func (r *recorder) connectParts() (err error) {
 	r.sites = sites.New(r.out, r.journal, r.processor, r.NoAgent)
 	r.mappings = mappings.New(r.table, r.out, r.journal, r.sites, r.processor, r.warn)
 	r.streams = stdio.Find(r.mappings.Watch)
-	r.handoffs = handoff.New(r.journal)
+	r.handoffs = handoff.New(r.journal, r.processor.Gather)
 	r.futexes = futex.New(r.journal)
 	r.ptrace = ptrace.New(r.table, r.journal, r.warn)
 	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
@@ -160,6 +160,7 @@ func (r *recorder) connectParts() (err error) {
 	r.journal.Checksum, r.journal.Deferred = r.Checksum, r.completeDeferred
 	r.journal.Observe = func(t *proc.Task, s *proc.Space, e *trace.Event) {
 		e.Xstate = r.processor.NarrowState(t, e.Xstate)
+		r.sites.Observe(s, e)
 		r.snapshots.Observe(t, s, e)
 		if s.Scratch.Yield(e.Ops) {
 			r.warn("the program replaced memory that reprise had mapped for a blocked call, whose results may be wrong")

@@ -10,7 +10,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/outputs"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
-	"github.com/reprise-dev/reprise/internal/record/sites"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -38,12 +37,9 @@ func (r *recorder) onEntry(t *proc.Task) error {
 	switch {
 	case t.Regs.PC() == agent.Trapped:
 		return r.onAgentStop(t)
-	case first || sites.NeedsTSCTrap(t): // the thread then makes its call again
+	case first: // the thread then makes its call again
 		entry := t.Regs
 		t.Regs.Rip, t.Regs.Rax = t.Regs.Rip-proc.SyscallLen, t.Regs.OrigRax
-		if err := sites.TrapTSC(t); err != nil {
-			return err
-		}
 		e := r.journal.Begin(trace.KindPause, trace.AtSyscall)
 		e.Regs, e.After = &entry, &t.Regs
 		return r.recordPoint(t, e)
@@ -76,9 +72,7 @@ func (r *recorder) onAgentStop(t *proc.Task) error {
 	if err := r.journal.Emit(t, e); err != nil {
 		return err
 	}
-	if t.Space.Domain.Multithreaded() || r.ptrace.IsTarget(t) {
-		err = sites.TrapTSC(t)
-	} else {
+	if !r.ptrace.IsTarget(t) {
 		err = r.sites.AllowTSC(t, e.Calls, frame.Used)
 	}
 	if err := cmp.Or(err, t.Park(&t.Regs)); err != nil {

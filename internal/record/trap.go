@@ -22,10 +22,14 @@ func (r *recorder) onFault(t *proc.Task, info *tracee.Siginfo) error {
 		return r.onDebugReg(t)
 	}
 	if t.InAgent() { // a bad pointer: let the kernel refuse it
+		pc := t.Regs.PC()
 		if _, err := t.Space.Agent.Leave(&t.Regs); err != nil {
 			return err
 		}
 		if err := t.RepairAction(info.Signal()); err != nil {
+			return err
+		}
+		if err := r.sites.LiftTSCTrap(t, pc); err != nil {
 			return err
 		}
 		t.Regs.OrigRax = tracee.Ran

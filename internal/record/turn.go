@@ -73,7 +73,7 @@ func (r *recorder) proceed(t *proc.Task) error {
 	if err := r.snapshots.ReapForks(t); err != nil {
 		return err
 	}
-	if err := r.counters.HideFromTracer(t); err != nil {
+	if err := r.counters.AtPoint(t); err != nil {
 		return err
 	}
 	if t.Space.Domain.MayGoOn(t) && !r.ptrace.Detains(t) {
@@ -124,6 +124,9 @@ func (r *recorder) resume(t *proc.Task) error {
 		return r.proceed(t)
 	case step:
 		return r.step(t)
+	}
+	if err := r.sites.GuardTSC(t, r.ptrace.IsTarget(t), r.handoffs.Recall); err != nil {
+		return err
 	}
 	if err := r.handoffs.Grant(t, r.mayPassTurn(t.Space)); err != nil {
 		return err

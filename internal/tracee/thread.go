@@ -30,8 +30,6 @@ const (
 // Thread is one traced thread.
 type Thread struct {
 	Tid Tid
-	// HasCounter says that rdtsc does not trap. Start makes it trap, and a caller that undoes that sets this.
-	HasCounter bool
 
 	tracer *Tracer
 	last   StopKind // the latest stop that the kernel has reported

@@ -1,6 +1,6 @@
 /* A thread that waits on a private futex sleeps on a word of its own instead. Waking it then
- * only queues it for the turn, and the kernel need not run it until it has that. Other threads may
- * wait on the same futex in the kernel, so every wake goes there first. */
+ * only queues it for the turn, and the kernel need not run it until it has that. Where the recorder
+ * says that other threads may wait on the same futex in the kernel, a wake goes there first. */
 #include "agent.h"
 #include "record.h"
 #include "turn.h"
@@ -10,13 +10,15 @@ enum { EAGAIN = 11, ETIMEDOUT = 110 };
 /* A thread that has been woken in vain this often runs at once, before its waker can take the lock again. */
 enum { STARVING = 2 };
 
-static u8 waiting_on(u64 futex) { return WAITING | (futex * 0x9e3779b97f4a7c15) >> 57; }
+static u64 hash_of(u64 futex) { return futex * 0x9e3779b97f4a7c15; }
+static u8 waiting_on(u64 futex) { return WAITING | hash_of(futex) >> 57; }
+static int is_word(u64 futex) { return futex % 4 == 0 && futex < 0x7ffffffff000; }
 
 /* The kernel is left to judge whatever is unusual. */
-int is_private_wait(u64 nr, const u64 *args)
+int is_emulated_wait(const u64 *args)
 {
 	u32 op = args[1];
-	return nr == SYS_FUTEX && args[0] % 4 == 0 &&
+	return is_word(args[0]) &&
 	       (op == (FUTEX_WAIT | FUTEX_PRIVATE) ||
 		((op & ~FUTEX_REALTIME) == (FUTEX_WAIT_BITSET | FUTEX_PRIVATE) && (u32)args[5] == ~0u));
 }
@@ -44,7 +46,7 @@ void wait_for_wake(struct thread *t)
 {
 	t->live[0] = (u64)&t->wakeups;
 	for (;;) {
-		t->live[2] = t->wakeups;
+		t->live[2] = before_sleep(t);
 		u8 state = *state_of(t);
 		if (!(state & WAITING))
 			return;
@@ -94,6 +96,14 @@ static int wakes_second(u32 op, int old)
 	int operand = (int)(op << 20) >> 20;
 	int outcomes[] = {old == operand, old != operand, old < operand, old <= operand, old > operand, old >= operand};
 	return (op >> 24 & 15) < 6 && outcomes[op >> 24 & 15];
+}
+
+enum futex_route route_futex(const u64 *args)
+{
+	u32 op = args[1] ^ FUTEX_PRIVATE;
+	if (!turn->current || turn->in_kernel >> (hash_of(args[0]) >> 58) & 1) /* the recorder must know where a requeue takes them */
+		return op == FUTEX_REQUEUE || op == FUTEX_CMP_REQUEUE ? TO_RECORDER : TO_KERNEL;
+	return is_word(args[0]) && (op == FUTEX_WAKE || (op == FUTEX_WAKE_BITSET && (u32)args[5])) ? TO_NOBODY : TO_KERNEL;
 }
 
 int second_futex_word(const u64 *args)

@@ -23,10 +23,14 @@ struct tables {
 #define watched ((volatile u8 *)WATCHED)
 
 enum { FAST = 1, DEFERRED, DEFERRED_ALONE, QUERY, REFUSED };
-enum { MAP_ANONYMOUS = 0x20, PROT_EXEC = 4, MAY_HAVE_SITES = 2, SYS_MMAP = 9 };
-enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_FSTATAT = 262 };
+enum { MAP_ANONYMOUS = 0x20, PROT_EXEC = 4, MAY_HAVE_SITES = 2, SYS_MMAP = 9, SYS_MREMAP = 25, SYS_MADVISE = 28 };
+enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_IOCTL = 16, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
-enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, MAX_STRING = 512 };
+enum { MAX_STRING = 512 };
+/* Above its bit of WATCHED, a descriptor's entry has these flags, and then counts the reads in a row that found nothing. */
+enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, FD_BLOCKING = 4 << 16, FD_NONBLOCKING = 8 << 16, FD_EMPTY = 1 << 24 };
+/* After a few such reads, the following are taken to find nothing too, but for one now and then. */
+enum { FEW_EMPTY = 4, MANY_EMPTY = 32 };
 
 /* /proc/pid/mem is known by its mode, its size and its block size. */
 static u16 watch_bit(const u64 *stat)
@@ -62,10 +66,17 @@ static u16 sink_bit(const struct rule *rule, const u64 *args)
 /* A wrong guess costs time only: the tracer interrupts a call that blocks. */
 static int is_ready(u32 fd, int events, int whole)
 {
-	if (classify(fd) & FD_PROMPT || own_call(SYS_FCNTL, fd, F_GETFL, 0) & O_NONBLOCK)
-		return 1;
-	int poll[2] = {fd, events};
-	return whole && own_call(SYS_POLL, (u64)poll, 1, 0) == 1;
+	u32 class = classify(fd), empty = class / FD_EMPTY;
+	if (!(class & (FD_PROMPT | FD_BLOCKING | FD_NONBLOCKING)))
+		class |= own_call(SYS_FCNTL, fd, F_GETFL, 0) & O_NONBLOCK ? FD_NONBLOCKING : FD_BLOCKING;
+	int ready = !(class & FD_BLOCKING), poll[2] = {fd, events};
+	if (!ready && whole && (events != POLLIN || empty <= FEW_EMPTY))
+		ready = own_call(SYS_POLL, (u64)poll, 1, 0) == 1;
+	if (events == POLLIN)
+		empty = ready ? 0 : empty < MANY_EMPTY ? empty + 1 : FEW_EMPTY;
+	if (fd < NUM_FDS && fds[fd])
+		fds[fd] = class % FD_EMPTY + empty * FD_EMPTY;
+	return ready;
 }
 
 /* Polls a copy of the list, since a call that is declined must have written nothing. */
@@ -139,7 +150,7 @@ static int is_ours(u64 start, u64 len) { return (start < END && start + len > BA
 /* Makes a call that changes the address space, for the tracer to record later; see deferred.go. */
 static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 {
-	if (control->clock[0]) /* it could bring back an rdtsc */
+	if (control->clock[0] && (nr == SYS_MADVISE || nr == SYS_MREMAP || (nr == SYS_MMAP && args[2] & PROT_EXEC))) /* it could bring back an rdtsc */
 		return 0;
 	for (int i = 0; i < rule->nout; i++)
 		if (args[rule->out[i].arg] & rule->out[i].size)
@@ -195,7 +206,10 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	u64 live[6], most[3], room = MAX_HEADERS;
 	copy(live, args, sizeof live);
 	int only_peek = 0;
+	enum futex_route route = TO_KERNEL;
 	if (control->multithreaded) {
+		if (nr == SYS_FUTEX && (route = route_futex(args)) == TO_RECORDER)
+			return 0;
 		if ((would_wait(rule, args) && !block(rule, nr, args)) || (nr == SYS_SCHED_YIELD && !yield()))
 			return 0;
 		if (rule->block == EPOLL && (int)args[rule->timeout]) {
@@ -221,13 +235,15 @@ struct record *record_syscall(u64 nr, const u64 *args)
 		}
 	if (rule->frees >= 0 && (u32)args[rule->frees] < NUM_FDS)
 		fds[(u32)args[rule->frees]] = 0;
+	if ((nr == SYS_FCNTL || nr == SYS_IOCTL) && (u32)args[0] < NUM_FDS) /* it may set or clear O_NONBLOCK */
+		fds[(u32)args[0]] &= ~(FD_BLOCKING | FD_NONBLOCKING);
 	long result = 0;
 	int old = nr == SYS_FUTEX ? second_futex_word(args) : 0;
 	if (rule->fast == REFUSED)
 		result = -rule->timeout;
 	else if (rule->block != NEVER)
 		result = call_that_can_block(nr, live);
-	else if (!read_clock(nr, args))
+	else if (route != TO_NOBODY && !read_clock(nr, args))
 		result = call_unless_stopped(nr, live);
 	if (only_peek && !result)
 		block(rule, nr, args);

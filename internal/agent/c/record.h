@@ -30,6 +30,8 @@ enum { MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
 int block(const struct rule *rule, u64 nr, const u64 *args);
 /* Has the thread pass the turn on after this call, and returns whether it can. */
 int yield(void);
+/* Says where a futex call has to go before finish_futex. */
+enum futex_route { TO_KERNEL, TO_RECORDER, TO_NOBODY } route_futex(const u64 *args);
 /* Returns the word that a futex call may be about to change, for finish_futex. */
 int second_futex_word(const u64 *args);
 /* Does to the waiters in futex.c what a futex call has done to the kernel's, and returns its full result. */

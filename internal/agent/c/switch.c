@@ -23,7 +23,7 @@ static void record_leave(struct thread *t)
 	t->frame = control->frame;
 	t->site = control->site;
 	t->target = control->target;
-	t->result = t->noutputs = 0;
+	t->result = t->noutputs = t->losses = 0;
 	u64 extra[3] = {control->target};
 	read_bases(extra + 1);
 	struct record *r = begin(KIND_LEAVE, &t->frame.rax, sizeof t->frame / 8);
@@ -145,7 +145,7 @@ static void run_without_turn(struct thread *t)
 {
 	u64 size = 0, began = t->rule ? timeout_clock(t) : 0;
 	int emulated = *state_of(t) & WAITING;
-	pass_turn();
+	pass_turn(emulated || !t->rule);
 	if (emulated)
 		wait_for_wake(t);
 	else if (t->rule)
@@ -185,8 +185,12 @@ int block(const struct rule *rule, u64 nr, const u64 *args)
 	t->rule = rule;
 	copy(t->args, args, sizeof t->args);
 	copy(t->live, args, sizeof t->live);
-	if (is_private_wait(nr, args) && !prepare_wait(t))
-		return 1;
+	if (nr == SYS_FUTEX && args[1] & FUTEX_PRIVATE) {
+		if (!is_emulated_wait(args))
+			return 0;
+		if (!prepare_wait(t))
+			return 1;
+	}
 	if (!redirect_outputs(t))
 		return 0;
 	switch_from(t);

@@ -17,6 +17,7 @@ struct turn {
 	};
 	u16 passes;  /* how many more threads may have the turn before the recorder that wants it */
 	u32 current; /* the thread that has it, counting from 1; or 0 if that thread may not pass it on */
+	u64 in_kernel; /* a bit for the hash of each private futex that a thread may wait on in the kernel */
 	u32 count;   /* of threads */
 	u32 give_way; /* the current thread is to pass it on after this call */
 	volatile u8 states[NUM_THREADS];
@@ -32,6 +33,8 @@ struct thread {
 	volatile u32 wakeups; /* what it sleeps on */
 	volatile u8 recall;   /* the recorder is to finish its call */
 	u8 noutputs;
+	volatile u8 roused; /* it will look at the lock again without another wake */
+	volatile u8 losses; /* how often it has looked in vain */
 	long result;
 	u64 waited; /* nanoseconds, if the call was interrupted */
 	struct output outputs[6];
@@ -70,17 +73,28 @@ static inline u32 find_state(u32 i, u8 state)
 
 #define exchange_if(p, old, new) __sync_bool_compare_and_swap(p, old, new)
 
+/* Returns the value to sleep on. The caller must look at its state afterwards. */
+static inline u32 before_sleep(struct thread *t)
+{
+	u32 seen = t->wakeups;
+	t->roused = 0;
+	__sync_synchronize();
+	return seen;
+}
+
 /* In entry.S. */
 long call_unless_recalled(long nr, const u64 *args, const volatile u8 *recall);
 __attribute__((noreturn)) void run_on_stack(struct thread *t, void (*function)(struct thread *), u64 top);
 
 /* In turn.c. */
-void pass_turn(void);
+/* A lock that is handed on stays locked while its next holder wakes. So it is only released
+ * if others may come for it meanwhile, or they would all queue, and never stop doing so. */
+void pass_turn(int by_hand);
 void take_turn(struct thread *t);
 int anyone_waits(void);
 
 /* In futex.c. */
-int is_private_wait(u64 nr, const u64 *args);
+int is_emulated_wait(const u64 *args);
 int prepare_wait(struct thread *t);
 void wait_for_wake(struct thread *t);
 

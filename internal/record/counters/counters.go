@@ -7,6 +7,7 @@ package counters
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -54,6 +55,7 @@ type space struct {
 	asked      bool // the thread that has the turn is to stop at its next counter
 	contended  bool // as the agent has been told
 	ledger
+	sampler
 }
 
 // counter is a slot, which is free if patch.To is 0.
@@ -234,12 +236,27 @@ func (sp *space) remove(t *proc.Task, e *trace.Event, i int) (err error) {
 // everywhere is all of a program's memory.
 var everywhere = linux.Range{End: linux.UserEnd}
 
-// HideFromTracer retires the counters of t, which stands at a point, if it has a tracer within the recording.
-func (p *Planter) HideFromTracer(t *proc.Task) error {
-	if !t.Space.Counting || !p.traced(t) {
+// AtPoint is told that t stands at a point which the trace has. It retires the
+// counters that a tracer within the recording could see, and plants one on a spin-wait that has been found.
+func (p *Planter) AtPoint(t *proc.Task) error {
+	sp := p.spaces[t.Space]
+	switch {
+	case sp == nil:
+		return nil
+	case p.traced(t):
+		return p.clear(t.Space, everywhere)
+	case sp.pause == 0 || proc.WasInterrupted(int64(t.Regs.Rax)):
 		return nil
 	}
-	return p.clear(t.Space, everywhere)
+	at, ok := sp.placeOnPause(sp.pause)
+	sp.pause = 0
+	if !ok || slices.ContainsFunc(sp.Tasks, p.traced) {
+		return nil
+	}
+	var e trace.Event
+	err := p.plant(t, &e, at)
+	p.journal.Change(t.Space, e.Ops...)
+	return errors.Join(err, p.Restart(t.Space))
 }
 
 // BeforePoke retires the counters of s, which stands still, before t's call writes to its memory regardless of protection.
@@ -338,10 +355,8 @@ func (p *Planter) AtMoment(t *proc.Task, e *trace.Event, cost time.Duration) err
 	if err := p.review(t, e); err != nil || slices.ContainsFunc(sp.Tasks, p.traced) {
 		return err
 	}
-	if at, ok := sp.placeOnPause(sp.Namer.Pause); ok {
-		return p.plant(t, e, at)
-	}
-	if p.kinds == SpinsOnly || !sp.wantsCounter() {
+	sp.pause = cmp.Or(sp.Namer.Pause, sp.pause)
+	if sp.pause != 0 || p.kinds == SpinsOnly || !sp.wantsCounter() {
 		return nil
 	}
 	if at, ok := sp.placeFrom(t.Regs.PC()); ok {

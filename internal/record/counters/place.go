@@ -74,7 +74,7 @@ func (sp *space) placeFrom(pc linux.Addr) (place, bool) {
 
 // placeOnPause returns the place on a pause instruction. Any other in its loop might also be passed when there is no need to wait.
 func (sp *space) placeOnPause(pause linux.Addr) (at place, ok bool) {
-	if pause == 0 {
+	if string(sp.Mem.Peek(pause, len(patch.PauseCode))) != patch.PauseCode { // it has been replaced since
 		return at, false
 	}
 	at, ok = sp.placeAt(pause, sp.follow(pause).targets)

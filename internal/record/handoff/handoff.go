@@ -6,10 +6,7 @@
 package handoff
 
 import (
-	"encoding/binary"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -25,6 +22,8 @@ type Follower struct {
 	journal *journal.Journal
 	spaces  map[*proc.Space]*space
 	threads map[*proc.Task]*thread
+	waits   map[*proc.Space]*kernelWaits
+	gather  func(*proc.Task)
 	// active holds the spaces in which something can happen with no stop, and which are therefore polled.
 	active   map[*space]bool
 	nextPoll time.Duration
@@ -50,6 +49,8 @@ type space struct {
 	lastProxy agent.Slot
 	passes    int // for the next grant
 	idlePolls int
+	// switched lists the threads that have taken the turn since the last poll, after little work in the kernel.
+	switched []*thread
 }
 
 type thread struct {
@@ -60,9 +61,10 @@ type thread struct {
 	regs         linux.Regs // the program's, while it is inside
 }
 
-// New returns a follower that knows no space yet.
-func New(j *journal.Journal) *Follower {
-	return &Follower{journal: j, spaces: map[*proc.Space]*space{}, threads: map[*proc.Task]*thread{}, active: map[*space]bool{}}
+// New returns a follower that knows no space yet. It calls gather for threads that had better share a core.
+func New(j *journal.Journal, gather func(*proc.Task)) *Follower {
+	return &Follower{journal: j, gather: gather, waits: map[*proc.Space]*kernelWaits{},
+		spaces: map[*proc.Space]*space{}, threads: map[*proc.Task]*thread{}, active: map[*space]bool{}}
 }
 
 // Fork makes the agent of s, a new fork of parent, forget the parent's threads.
@@ -76,10 +78,12 @@ func (f *Follower) Fork(s, parent *proc.Space) {
 func (f *Follower) Forget(s *proc.Space) {
 	delete(f.active, f.spaces[s])
 	delete(f.spaces, s)
+	delete(f.waits, s)
 }
 
 // Leave drops a task that is leaving its space.
 func (f *Follower) Leave(t *proc.Task) {
+	f.waits[t.Space].drop(t)
 	s := f.spaces[t.Space]
 	if s == nil {
 		return
@@ -114,6 +118,8 @@ func (f *Follower) Inside(t *proc.Task) bool {
 
 // Grant tells the agent that t, which is stopped and has the turn, is about to run, and whether it may pass the turn on.
 func (f *Follower) Grant(t *proc.Task, mayPass bool) error {
+	waits := f.waits[t.Space]
+	waits.drop(t)
 	s := f.spaces[t.Space]
 	if s == nil {
 		if !mayPass {
@@ -128,7 +134,7 @@ func (f *Follower) Grant(t *proc.Task, mayPass bool) error {
 		if err != nil {
 			return err
 		}
-		grant = agent.Grant{Slot: slot}
+		grant = agent.Grant{Slot: slot, InKernel: waits.all()}
 		if s.othersWait() {
 			grant.Want, grant.Passes = agent.Wanted, s.passes
 		}
@@ -222,6 +228,9 @@ func (f *Follower) resumed(s *space, record agent.Switch) error {
 		t.EndCall()
 	}
 	f.Switches++
+	if done.Result <= smallTransfer {
+		s.switched = append(s.switched, s.slots[slot])
+	}
 	s.takeOut(s.slots[slot])
 	s.runner, s.lent, s.grant.Slot = t, false, slot
 	s.Domain.Claim(t)
@@ -264,30 +273,6 @@ func (f *Follower) TakeOver(t *proc.Task) (agent.Outcome, error) {
 		s.passes = f.turn.Queued()
 	}
 	return outcome, err
-}
-
-// PrepareFutex has a traced futex call reach the threads that wait within the agent, as the agent's own calls do.
-func (f *Follower) PrepareFutex(t *proc.Task, c *proc.Call) {
-	s := f.spaces[t.Space]
-	if s == nil || s.inside == 0 || c.Nr != unix.SYS_FUTEX || c.Row.Block != linux.BlockNever || c.Row.Role != linux.RoleNone {
-		return
-	}
-	var old [4]byte
-	_ = s.Mem.Read(linux.Addr(c.Args[4]), old[:]) // if the call uses it, and succeeds, it is there
-	c.OnSuccess(func(*trace.Event) error {
-		if err := f.readTurn(s); err != nil || !f.turn.HasFutexWaiters() {
-			return err
-		}
-		err := t.WithSignalsBlocked(func() (err error) {
-			c.Result, err = agent.FinishFutex(t.Thread, t.Regs, c.Args, c.Result, binary.LittleEndian.Uint32(old[:]))
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		t.Regs.Rax = uint64(c.Result)
-		return t.Park(&t.Regs)
-	})
 }
 
 func (f *Follower) readTurn(s *space) (err error) {

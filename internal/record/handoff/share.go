@@ -18,6 +18,9 @@ const (
 	// After this many polls that find the turn free and unused, the recorder keeps it, and polls no more.
 	// The next thread to want it then costs a stop.
 	mostIdlePolls = 10
+	// This many switches between two polls cost more across cores than a second core gains,
+	// which is only what the kernel does for calls that move at most smallTransfer bytes.
+	manySwitches, smallTransfer = 20, 16 << 10
 )
 
 // othersWait reports whether the recorder needs the turn for something other than the agent's own queue.
@@ -117,6 +120,17 @@ func (f *Follower) noticeQueue(s *space) error {
 	return nil
 }
 
+func (f *Follower) gatherBusy(s *space) {
+	if len(s.switched) >= manySwitches {
+		for _, th := range s.switched {
+			if s.slots[th.slot] == th {
+				f.gather(th.Task)
+			}
+		}
+	}
+	s.switched = s.switched[:0]
+}
+
 // Deadline is when Poll must next be called.
 func (f *Follower) Deadline() time.Duration {
 	if len(f.active) == 0 {
@@ -130,6 +144,7 @@ func (f *Follower) Poll() error {
 	for s := range f.active {
 		s.idlePolls++
 		err := f.CatchUp(s.Space)
+		f.gatherBusy(s)
 		if err == nil && s.runner != nil {
 			err = f.noticeQueue(s)
 		}

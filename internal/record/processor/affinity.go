@@ -32,7 +32,10 @@ func (m *Model) Born(t, parent *proc.Task) {
 }
 
 // Forget drops a task that has ended.
-func (m *Model) Forget(t *proc.Task) { delete(m.affinities, t) }
+func (m *Model) Forget(t *proc.Task) {
+	delete(m.affinities, t)
+	delete(m.gathering.before, t)
+}
 
 // NoteGeneratedCode pins a process that makes executable memory, on a machine
 // that cannot trap cpuid. No scan has seen that code, and cpuid tells cores apart.
@@ -41,6 +44,7 @@ func (m *Model) NoteGeneratedCode(t *proc.Task, prot uint32) error {
 	if prot&unix.PROT_EXEC == 0 || m.cpu.CPUIDFaulting || s.Core != 0 {
 		return nil
 	}
+	m.Scatter()
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(int(t.Tid), &allowed); err != nil {
 		return t.Tid.Check(err)
@@ -84,6 +88,7 @@ func setBytes(set *unix.CPUSet) []byte {
 }
 
 func (m *Model) prepareGetAffinity(t *proc.Task, c *proc.Call) error {
+	m.Scatter()
 	if target, ok := m.table.Find(t, c.Args[0]); ok && m.affinities[target].believed != nil {
 		believed := setBytes(m.affinities[target].believed)
 		c.OnSuccess(func(e *trace.Event) error {
@@ -96,6 +101,7 @@ func (m *Model) prepareGetAffinity(t *proc.Task, c *proc.Call) error {
 }
 
 func (m *Model) prepareSetAffinity(t *proc.Task, c *proc.Call) error {
+	m.Scatter()
 	target, ok := m.table.Find(t, c.Args[0])
 	if !ok || m.affinities[target].believed == nil {
 		return nil

@@ -29,6 +29,7 @@ type Model struct {
 	told       coreCount
 	affinities map[*proc.Task]affinity
 	nextCore   int
+	gathering  gathering
 	unportable map[string]bool // the reasons that the user has been told
 }
 

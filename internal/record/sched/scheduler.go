@@ -1,6 +1,8 @@
 package sched
 
 import (
+	"iter"
+	"maps"
 	"math"
 	"time"
 )
@@ -32,6 +34,9 @@ func (s *Scheduler[T]) Err() error { return s.err }
 
 // Deadline is when Expire must next be called.
 func (s *Scheduler[T]) Deadline() time.Duration { return s.earliest }
+
+// Awaited lists the runners that something waits for.
+func (s *Scheduler[T]) Awaited() iter.Seq[T] { return maps.Keys(s.timed) }
 
 // Expire calls overdue for each running task whose deadline has passed. That must set or clear the deadline.
 func (s *Scheduler[T]) Expire(overdue func(T) error) error {

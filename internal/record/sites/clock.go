@@ -1,6 +1,7 @@
 package sites
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -16,9 +17,15 @@ import (
 )
 
 // The real vDSO needs rdtsc, which is trapped, so a clock read is a system call.
-// A thread that makes many has the trap lifted, so that its agent can use a copy of the vDSO,
-// if it is alone and every rdtsc that it could reach has been patched to fault.
-// The trap returns before any call that could give it new code, or another thread.
+// A process that makes many gets a working copy of the vDSO for its agent, if every rdtsc of its own can be
+// patched to fault. Each thread has the trap lifted when it first faults in that copy. After any
+// effect that could give the process new code, each has it back before it runs that process's code again.
+
+// clockState says whether the threads of a space may run rdtsc.
+type clockState struct {
+	lent     bool          // the agent has the working copy
+	disarmed []linux.Range // the code that holds no rdtsc, which is all the code; or nil
+}
 
 const (
 	// manyClockReads, in one buffer, outweigh the stops that lift and restore the trap.
@@ -29,12 +36,13 @@ const (
 	searchPause = 30
 )
 
-// AllowTSC considers lifting the trap for a task that stands at a point, with these calls just behind it.
+// AllowTSC considers that for the space of a task that stands at a point, with these calls just behind it.
 // They are the last of a buffer that held used bytes, and stand for the rest.
 func (p *Patcher) AllowTSC(t *proc.Task, calls []byte, used uint32) error {
 	many := 1 + manyClockReads*len(calls)/int(used+1)
 	v, s, began := p.vdso, t.Space, tracee.Now()
-	if t.HasCounter || v == nil || v.working == nil || began < v.nextSearch || !agent.ReadsClock(calls, many) {
+	ours := p.spaces[s]
+	if ours.lent || len(s.Domain.Spaces) > 1 || v == nil || v.working == nil || began < v.nextSearch || !agent.ReadsClock(calls, many) {
 		return nil
 	}
 	defer func(spent time.Duration) { v.nextSearch = tracee.Now() + searchPause*(proc.OwnCPUTime()-spent) }(proc.OwnCPUTime())
@@ -59,7 +67,12 @@ func (p *Patcher) AllowTSC(t *proc.Task, calls []byte, used uint32) error {
 		}
 		return err
 	}
-	t.HasCounter = true
+	t.ReadsTSC, ours.lent = true, true
+	for _, m := range maps {
+		if m.Prot&unix.PROT_EXEC != 0 && m.Name != "" {
+			ours.disarmed = append(ours.disarmed, m.Range)
+		}
+	}
 	if err := s.Mem.Write(agent.ClockCode, v.working); err != nil {
 		return err
 	}
@@ -70,26 +83,70 @@ func setTSC(mode uint64) agent.Call {
 	return agent.Call{Nr: unix.SYS_PRCTL, Args: linux.Args{unix.PR_SET_TSC, mode}}
 }
 
-// TrapTSC traps rdtsc again, in a task that stands at a point.
-func TrapTSC(t *proc.Task) error {
-	if !t.HasCounter {
+// LiftTSCTrap lifts the trap for t, if the agent's fault at pc was for that.
+func (p *Patcher) LiftTSCTrap(t *proc.Task, pc linux.Addr) error {
+	if t.ReadsTSC || p.spaces[t.Space].disarmed == nil || pc < agent.ClockCode || pc >= agent.ClockEnd {
 		return nil
 	}
-	t.HasCounter = false
-	if err := t.Space.Agent.SetClock(agent.Clock{}); err != nil {
-		return err
-	}
-	_, err := t.Inject(setTSC(unix.PR_TSC_SIGSEGV))
+	t.ReadsTSC = true
+	_, err := t.Inject(setTSC(unix.PR_TSC_ENABLE))
 	return err
 }
 
-// NeedsTSCTrap reports whether the trap is lifted for t, and must return before the call that t is at.
-func NeedsTSCTrap(t *proc.Task) bool {
-	if !t.HasCounter {
-		return false
+// Observe notes whether an event may have brought an rdtsc into s.
+func (p *Patcher) Observe(s *proc.Space, e *trace.Event) {
+	for i := range e.Ops {
+		ours := p.spaces[s]
+		if ours == nil || ours.disarmed == nil {
+			return
+		}
+		if changesCode(&e.Ops[i], ours.disarmed) {
+			ours.disarmed = nil
+		}
 	}
-	row := t.RowAtEntry()
-	return row == nil || row.Role != linux.RoleNone || row.Sink != nil || row.Opaque || t.Space.Domain.Multithreaded()
+}
+
+func changesCode(op *trace.Op, code []linux.Range) bool {
+	switch op.Kind {
+	case trace.OpUnmap, trace.OpSpawn, trace.OpOutput, trace.OpStubs, trace.OpPatch:
+		return false
+	case trace.OpMap, trace.OpProtect:
+		return op.Prot&unix.PROT_EXEC != 0
+	case trace.OpWrite, trace.OpCloned, trace.OpAdvise, trace.OpRemap:
+		return slices.ContainsFunc(code, linux.Span(op.Addr, max(op.Len, uint64(len(op.Data)))).Overlaps)
+	}
+	return true
+}
+
+// GuardTSC is called before t runs, and traps rdtsc again if it has to be. A thread with a tracer within the recording must not
+// meet the vDSO's copy. recall has another thread stop before it runs on, if it could do so with no stop.
+func (p *Patcher) GuardTSC(t *proc.Task, traced bool, recall func(*proc.Task) error) error {
+	s := t.Space
+	ours := p.spaces[s]
+	if traced || len(s.Domain.Spaces) > 1 {
+		ours.disarmed = nil
+	}
+	if ours.disarmed != nil || !t.AtPoint() {
+		return nil
+	}
+	if ours.lent {
+		ours.lent = false
+		err := s.Agent.SetClock(agent.Clock{})
+		for _, other := range s.Tasks {
+			if other.ReadsTSC {
+				err = cmp.Or(err, recall(other))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if result := int64(t.Regs.Rax); !t.ReadsTSC || t.Regs.OrigRax != tracee.NoCall && (linux.IsRestart(result) || proc.WasInterrupted(result) && t.SignalDue()) {
+		return nil // it stops again before it runs any of the program's code
+	}
+	t.ReadsTSC = false
+	_, err := t.Inject(setTSC(unix.PR_TSC_SIGSEGV))
+	return err
 }
 
 // tscReads returns the patches that disarm every rdtsc in s, if it can be sure of them all.
@@ -102,7 +159,7 @@ func (p *Patcher) tscReads(s *proc.Space, maps []tracee.Mapping) (patches []trac
 		if searched += m.Len(); m.Shared || m.Prot&unix.PROT_WRITE != 0 || searched > mostSearched {
 			return nil, false
 		}
-		if m.Name == "[vdso]" || slices.ContainsFunc(p.spaces[s].stubs, func(a stubArea) bool { return a.Range == m.Range }) {
+		if m.Name == "[vdso]" || m.Name == "" && isOurs(s, m.Range) {
 			continue
 		}
 		i := slices.IndexFunc(p.spaces[s].code, func(c code) bool { return c.span().Contains(m.Start) })
@@ -124,6 +181,13 @@ func (p *Patcher) tscReads(s *proc.Space, maps []tracee.Mapping) (patches []trac
 		}
 	}
 	return patches, true
+}
+
+func isOurs(s *proc.Space, r linux.Range) bool {
+	for r.Start < r.End && s.Namer.Ours(linux.Span(r.Start, 1)) {
+		r.Start += linux.PageSize
+	}
+	return r.Start >= r.End
 }
 
 // moveClockData returns the calls that put the vDSO's data below the agent's copy of its code, unless it is there.

@@ -36,6 +36,7 @@ type patched struct {
 	code    []code
 	stubs   []stubArea
 	detours []linux.Range
+	clockState
 }
 
 // New returns a patcher. With noAgent it makes no detours.
@@ -47,7 +48,7 @@ func New(out *trace.Writer, j *journal.Journal, model *processor.Model, noAgent 
 func (p *Patcher) Born(s, parent *proc.Space) {
 	ours := &patched{stubs: []stubArea{{linux.Range{Start: agent.Stubs, End: agent.StubsEnd}, agent.Stubs}}}
 	if from := p.spaces[parent]; from != nil {
-		*ours = patched{slices.Clone(from.code), slices.Clone(from.stubs), slices.Clone(from.detours)}
+		*ours = patched{slices.Clone(from.code), slices.Clone(from.stubs), slices.Clone(from.detours), clockState{lent: from.lent}}
 	}
 	p.spaces[s], s.Namer.Ours = ours, ours.overlaps
 }
