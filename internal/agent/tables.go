@@ -22,6 +22,7 @@ const (
 	ruleDeferredAlone // only while no other thread is in the domain
 	ruleQuery
 	ruleRefused
+	ruleTimed // only once the agent times its calls on sockets
 )
 
 // Tables is the part of the system call table that the agent needs, and the answers to cpuid.
@@ -101,6 +102,8 @@ func ruleFor(c *linux.Call) (r rule) {
 		r[0], r[2] = ruleQuery, byte(c.Setting)
 	} else if absent(c) {
 		r[0], r[2] = ruleRefused, byte(c.Refuse)
+	} else if c.Role == linux.RoleSocketTimeout {
+		r[0] = ruleTimed
 	} else if c.HasTimeout() {
 		r[2] = byte(c.Timeout)
 	}

@@ -166,7 +166,7 @@ func Recall(regs *linux.Regs) (changed bool) {
 // Outcome is how a call that was made without the turn has ended.
 type Outcome struct {
 	Result int64
-	Waited time.Duration // if it was interrupted, and has a timeout
+	Waited time.Duration // if it was interrupted or cut short, and has a timeout
 	// Writes are its outputs, which the program has yet to be given.
 	Writes []trace.Op
 }

@@ -18,8 +18,10 @@ type Call struct {
 	Timespec bool
 	// Sink is set if the call writes to, or resizes, the file behind a descriptor.
 	Sink *Sink
+	// Flow is set if a wake-up can cut the call short.
+	Flow *Flow
 	// Fast lets the agent record the call with no stop. Such a call has at most
-	// three outputs, all of kind Fixed, Result, Counted or Sized, and no Role but RoleClose, RoleDup or RoleYield.
+	// three outputs, all of kind Fixed, Result, Counted or Sized, and no Role but RoleClose, RoleDup, RoleYield or RoleSocketTimeout.
 	Fast bool
 	// Setting, if not 0, is the argument that points to a new setting. While it
 	// is null the call only asks for the old one, and is Fast whatever its Role.
@@ -158,6 +160,7 @@ const (
 	RolePriorityUnlock      // FUTEX_UNLOCK_PI
 	RoleRequeueWait         // FUTEX_WAIT_REQUEUE_PI
 	RoleRequeue             // FUTEX_CMP_REQUEUE_PI
+	RoleSocketTimeout       // SO_RCVTIMEO and SO_SNDTIMEO, which the recorder sees only once
 	RoleOpenHow             // openat2, which may truncate
 	RoleCancelled           // a recorded tracer cancelled the call, and supplies its result
 	RolePretend             // returns 0 without being made

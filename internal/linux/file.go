@@ -4,25 +4,25 @@ import "golang.org/x/sys/unix"
 
 // fileCalls work on descriptors.
 var fileCalls = rows{
-	unix.SYS_READ:       fast("read", "fpu", resultBytes(1, 2)).reads(),
-	unix.SYS_PREAD64:    fast("pread64", "fpul", resultBytes(1, 2)).reads(),
-	unix.SYS_READV:      traced("readv", "fpd", iovecs(1, 2)).reads(),
-	unix.SYS_PREADV:     traced("preadv", "fpdl", iovecs(1, 2)).reads(),
-	unix.SYS_PREADV2:    traced("preadv2", "fpdllx", iovecs(1, 2)).reads(),
+	unix.SYS_READ:       fast("read", "fpu", resultBytes(1, 2)).reads().takes(FlowBuffer),
+	unix.SYS_PREAD64:    fast("pread64", "fpul", resultBytes(1, 2)).reads().takes(FlowBuffer),
+	unix.SYS_READV:      traced("readv", "fpd", iovecs(1, 2)).reads().takes(FlowIovec),
+	unix.SYS_PREADV:     traced("preadv", "fpdl", iovecs(1, 2)).reads().takes(FlowIovec),
+	unix.SYS_PREADV2:    traced("preadv2", "fpdllx", iovecs(1, 2)).reads().takes(FlowIovec).unlessNoWait(),
 	unix.SYS_GETDENTS:   fast("getdents", "fpd", resultBytes(1, 2)),
 	unix.SYS_GETDENTS64: fast("getdents64", "fpd", resultBytes(1, 2)),
 
-	unix.SYS_WRITE:     fast("write", "fpu").writes(0, SinkBuffer),
+	unix.SYS_WRITE:     fast("write", "fpu").writes(0, SinkBuffer).gives(FlowBuffer),
 	unix.SYS_PWRITE64:  fast("pwrite64", "fpul").writes(0, SinkBuffer).at(3),
-	unix.SYS_WRITEV:    fast("writev", "fpd").writes(0, SinkIovec),
+	unix.SYS_WRITEV:    fast("writev", "fpd").writes(0, SinkIovec).gives(FlowIovec),
 	unix.SYS_PWRITEV:   fast("pwritev", "fpdl").writes(0, SinkIovec).at(3),
-	unix.SYS_PWRITEV2:  traced("pwritev2", "fpdllx").writes(0, SinkIovec).at(3),
+	unix.SYS_PWRITEV2:  traced("pwritev2", "fpdllx").writes(0, SinkIovec).at(3).gives(FlowIovec).unlessNoWait(),
 	unix.SYS_FTRUNCATE: fast("ftruncate", "fl").sink(0, SinkResize),
 	unix.SYS_FALLOCATE: fast("fallocate", "fxll").sink(0, SinkResize),
 
-	unix.SYS_COPY_FILE_RANGE: fast("copy_file_range", "fpfpux", fixed(1, sizeLong), fixed(3, sizeLong)).writes(2, SinkKernel),
-	unix.SYS_SENDFILE:        traced("sendfile", "ffpu", fixed(2, sizeLong).always()).sink(0, SinkKernel).waits(),
-	unix.SYS_SPLICE:          traced("splice", "fpfpux", fixed(1, sizeLong), fixed(3, sizeLong)).sink(2, SinkKernel).waits(),
+	unix.SYS_COPY_FILE_RANGE: fast("copy_file_range", "fpfpux", fixed(1, sizeLong), fixed(3, sizeLong)).writes(2, SinkKernel).gives(FlowKernel).count(4),
+	unix.SYS_SENDFILE:        traced("sendfile", "ffpu", fixed(2, sizeLong).always()).sink(0, SinkKernel).waits().gives(FlowKernel).count(3),
+	unix.SYS_SPLICE:          traced("splice", "fpfpux", fixed(1, sizeLong), fixed(3, sizeLong)).sink(2, SinkKernel).waits().gives(FlowKernel).count(4),
 	unix.SYS_TEE:             traced("tee", "ffux").sink(1, SinkKernel).waits(),
 
 	unix.SYS_CLOSE:             fast("close", "f").role(RoleClose).rarelyWaits(),

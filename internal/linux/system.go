@@ -6,7 +6,7 @@ import "golang.org/x/sys/unix"
 var systemCalls = rows{
 	unix.SYS_UNAME:     fast("uname", "p", fixed(0, sizeUtsname)),
 	unix.SYS_SYSINFO:   fast("sysinfo", "p", fixed(0, sizeSysinfo)),
-	unix.SYS_GETRANDOM: fast("getrandom", "pux", resultBytes(0, 1)),
+	unix.SYS_GETRANDOM: fast("getrandom", "pux", resultBytes(0, 1)).takes(FlowRandom).count(1),
 	unix.SYS_SYSLOG: traced("syslog", "dpd").mux(0, cases{
 		unix.SYSLOG_ACTION_READ:       tracedCase(resultBytes(1, 2)).waits(),
 		unix.SYSLOG_ACTION_READ_ALL:   tracedCase(resultBytes(1, 2)),

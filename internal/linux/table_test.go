@@ -77,6 +77,15 @@ func TestArgumentsExist(t *testing.T) {
 				want("the offset", c.Sink.Offset, "l")
 			}
 		}
+		if f := c.Flow; f != nil && f.Kind != FlowRandom {
+			want("the flow's descriptor", f.Fd, "f")
+			if f.Kind != FlowNone && f.Kind != FlowMsghdr {
+				want("the flow's count", f.Count, "du")
+			}
+			if f.Flags != 0 {
+				want("the flow's flags", f.Flags, "x")
+			}
+		}
 		if c.Mux != nil {
 			want("the selector", c.Mux.Arg, "dxp")
 		}
@@ -124,7 +133,7 @@ func TestFastRowsSuitTheAgent(t *testing.T) {
 		if len(c.Out) > 3 || slices.ContainsFunc(c.Out, func(o Out) bool { return o.Kind > Sized || o.Header > 0 }) {
 			t.Errorf("%s: outputs are too complex", label)
 		}
-		if c.Fast && !slices.Contains([]Role{RoleNone, RoleClose, RoleDup, RoleYield}, c.Role) || c.Refuse != 0 || c.Opaque {
+		if c.Fast && !slices.Contains([]Role{RoleNone, RoleClose, RoleDup, RoleYield, RoleSocketTimeout}, c.Role) || c.Refuse != 0 || c.Opaque {
 			t.Errorf("%s: needs the recorder", label)
 		}
 	})
@@ -196,6 +205,8 @@ func TestCustomOutputs(t *testing.T) {
 		{unix.SYS_GETXATTRAT, Args{4: other}, nil, nil},
 		{unix.SYS_GETSOCKOPT, Args{0, unix.SOL_SOCKET, unix.SO_GET_FILTER, other, wordsAt}, words{3}, []Range{Span(other, 24)}},
 		{unix.SYS_GETSOCKOPT, Args{0, unix.SOL_IPV6, unix.IPV6_V6ONLY, other, wordsAt}, words{4}, []Range{Span(other, 4)}},
+		{unix.SYS_GETSOCKOPT, Args{0, unix.SOL_IP, bridgeEntries, wordsAt}, words{5: 300, 12: 2, 13: other, 14: 2 * other},
+			[]Range{Span(2*other, 300), Span(other, 32)}},
 		{unix.SYS_IOCTL, Args{0, fsFiemap, wordsAt}, words{3: 2}, []Range{Span(wordsAt, 144)}},
 		{unix.SYS_IOCTL, Args{0, unix.FIDEDUPERANGE, wordsAt}, words{2: 2}, []Range{Span(wordsAt, 88)}},
 		{unix.SYS_IOCTL, Args{0, unix.SIOCGIFCONF, wordsAt}, words{80, other}, []Range{Span(wordsAt, 16), Span(other, 80)}},

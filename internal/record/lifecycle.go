@@ -82,6 +82,7 @@ func (r *recorder) join(t *proc.Task, s *proc.Space) error {
 func (r *recorder) leave(t *proc.Task) error {
 	s, d := t.Space, t.Space.Domain
 	t.DropCalls()
+	r.transfers.Forget(t)
 	r.futexes.Leave(t)
 	t.Move(sched.Detached)
 	r.handoffs.Leave(t)

@@ -9,6 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
+	"github.com/reprise-dev/reprise/internal/record/transfer"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -20,6 +21,9 @@ func (r *recorder) onInterrupt(t *proc.Task) error {
 	}
 	if callTrapped(t) {
 		return r.resume(t)
+	}
+	if cutShortInAgent(t) {
+		return r.adoptTransfer(t)
 	}
 	if agent.InCall(t.Regs.PC()) && t.HideWakeUp() || t.WokenInAgent() {
 		if err := r.adoptCall(t); err != nil {
@@ -48,6 +52,25 @@ func (r *recorder) onInterrupt(t *proc.Task) error {
 
 // adoptCall takes an interrupted call out of the agent, and records it as if it had been traced.
 func (r *recorder) adoptCall(t *proc.Task) error {
+	if err := r.adopt(t); err != nil {
+		return err
+	}
+	return r.finishCall(t)
+}
+
+func cutShortInAgent(t *proc.Task) bool { return agent.InCall(t.Regs.PC()) && transfer.IsShort(t) }
+
+// adoptTransfer takes a call that we may have cut short out of the agent, and lets it go on as a traced one.
+func (r *recorder) adoptTransfer(t *proc.Task) error {
+	if err := r.adopt(t); err != nil {
+		return err
+	}
+	t.Nudged = true
+	return r.afterAttempt(t, false)
+}
+
+// adopt makes the call that has just returned to the agent t's traced call.
+func (r *recorder) adopt(t *proc.Task) error {
 	result := t.Regs.Rax
 	if _, err := t.Space.Agent.Leave(&t.Regs); err != nil {
 		return err
@@ -58,11 +81,9 @@ func (r *recorder) adoptCall(t *proc.Task) error {
 	t.Regs = proc.EntryRegs(t.Regs)
 	c := r.beginCall(t)
 	c.Outputs.PlanInPlace(t, &t.Space.Scratch, c.Row, c.Args)
+	c.Backdate(t.Space.Agent.Waited())
 	t.Regs.Rax = result
-	if err := t.StoreRegs(); err != nil {
-		return err
-	}
-	return r.finishCall(t)
+	return t.StoreRegs()
 }
 
 // stopSoon gets a task that is somewhere in the program, or in the agent, to stop soon.
@@ -176,13 +197,22 @@ func (r *recorder) takeOver(t *proc.Task) error {
 		return r.proceed(t)
 	case proc.WasInterrupted(outcome.Result):
 		// The call has done nothing, and starts again as a traced one. Such a thread has stopped at the entry to a call.
-		c.Retry(outcome.Waited)
+		c.Backdate(outcome.Waited)
+		c.Retry(outcome.Result)
 		if err := t.StoreRegs(); err != nil {
 			return err
 		}
 		return r.startCall(t)
 	}
 	t.Regs.Rax = uint64(outcome.Result)
+	if flow := c.Row.Flow; flow != nil && flow.Sends && len(c.Row.Out) == 0 && transfer.IsShort(t) {
+		c.Backdate(outcome.Waited)
+		c.Outputs.PlanInPlace(t, &t.Space.Scratch, c.Row, c.Args)
+		if err := t.Park(&t.Regs); err != nil {
+			return err
+		}
+		return r.afterAttempt(t, true)
+	}
 	for i := range outcome.Writes {
 		op := &outcome.Writes[i]
 		if stored := t.Space.Mem.Store(op.Addr, op.Data); stored < len(op.Data) {

@@ -64,7 +64,7 @@ func (r *recorder) allRoles() proc.Roles {
 		linux.RoleCancelled:   func(t *proc.Task, _ *proc.Call) error { return proc.Answer(t.Regs.Rax) },
 		linux.RolePretend:     func(*proc.Task, *proc.Call) error { return proc.Answer(0) },
 	}
-	for _, part := range []proc.Roles{r.mappings.Roles(), r.processor.Roles(), r.futexes.Roles(), r.seccomp.Roles(), r.ptrace.Roles()} {
+	for _, part := range []proc.Roles{r.mappings.Roles(), r.processor.Roles(), r.futexes.Roles(), r.seccomp.Roles(), r.ptrace.Roles(), r.transfers.Roles()} {
 		maps.Copy(roles, part)
 	}
 	return roles

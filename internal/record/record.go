@@ -31,6 +31,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/sites"
 	"github.com/reprise-dev/reprise/internal/record/snapshot"
 	"github.com/reprise-dev/reprise/internal/record/stdio"
+	"github.com/reprise-dev/reprise/internal/record/transfer"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -93,6 +94,7 @@ type recorder struct {
 	counters  *counters.Planter
 	mappings  *mappings.Tracker
 	streams   stdio.Streams
+	transfers *transfer.Keeper
 	futexes   *futex.Words
 	seccomp   *seccomp.Sandboxes
 	ptrace    *ptrace.Emulator
@@ -155,7 +157,6 @@ func (r *recorder) connectParts() (err error) {
 	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
 	r.connectCounters()
 	r.connectSnapshots()
-	r.roles = r.allRoles()
 
 	r.journal.Checksum, r.journal.Deferred = r.Checksum, r.completeDeferred
 	r.journal.Observe = func(t *proc.Task, s *proc.Space, e *trace.Event) {
@@ -171,6 +172,8 @@ func (r *recorder) connectParts() (err error) {
 		limits.LongestFileRead = mappings.LeastCloned - 1
 	}
 	r.agentTables = agent.NewTables(r.CPU.Leaves, limits)
+	r.transfers = transfer.New(transfer.Parts{Table: r.table, Tables: r.agentTables, Traced: r.ptrace.IsTarget, Halting: r.ptrace.Halts, Warn: r.warn})
+	r.roles = r.allRoles()
 	return nil
 }
 

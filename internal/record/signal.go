@@ -14,9 +14,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
-// ignoredByDefault follows signal(7).
-var ignoredByDefault = tracee.Signals(unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH)
-
 // onSignal delivers a signal if t is at a point, and otherwise keeps it pending until t is.
 func (r *recorder) onSignal(t *proc.Task) error {
 	var info tracee.Siginfo
@@ -79,7 +76,10 @@ func (r *recorder) disposition(t *proc.Task, info *tracee.Siginfo) (caught trace
 	}
 	// The first process of a pid namespace gets only the signals that it catches.
 	spared := !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.Identity().Init
-	return caught, spared || (ignored | ignoredByDefault&^caught).Has(sig), err
+	if dropped = spared || (ignored | proc.IgnoredByDefault&^caught).Has(sig); dropped {
+		t.Process.NoteDroppedSignal()
+	}
+	return caught, dropped, err
 }
 
 // onSignalInside keeps a signal pending for a task that has left the turn within the agent. It reports
@@ -101,6 +101,9 @@ func (r *recorder) onSignalInside(t *proc.Task) (fault bool, err error) {
 
 // ignore drops the signal that t stopped for.
 func (r *recorder) ignore(t *proc.Task) error {
+	if cutShortInAgent(t) {
+		return r.adoptTransfer(t)
+	}
 	hidden := t.HideWakeUp()
 	if hidden {
 		if err := t.StoreRegs(); err != nil {
@@ -191,6 +194,11 @@ func frameState(t *proc.Task) (at linux.Addr, size uint64) {
 func (r *recorder) onGroupStop(t *proc.Task, sig unix.Signal) error {
 	if err := t.LoadRegs(); err != nil {
 		return err
+	}
+	if t.Space != nil && !callTrapped(t) && !r.ptrace.IsTarget(t) {
+		if err := t.KeepResult(); err != nil {
+			return err
+		}
 	}
 	if t.Space != nil && t.HasTurn() && t.AtPoint() && !callTrapped(t) {
 		if err := endStopRequest(t); err != nil {

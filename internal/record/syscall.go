@@ -10,6 +10,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/outputs"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
+	"github.com/reprise-dev/reprise/internal/record/transfer"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -110,7 +111,7 @@ func (r *recorder) startCall(t *proc.Task) error {
 	}
 	t.DropInterrupted()
 	t.ShortenRetry(c)
-	if err := r.processor.RedirectCoreList(t, c); err != nil {
+	if err := cmp.Or(r.transfers.Start(t, c), r.processor.RedirectCoreList(t, c)); err != nil {
 		return err
 	}
 	tracee.Mark(&t.Regs)
@@ -170,6 +171,20 @@ func (r *recorder) onReturn(t *proc.Task) error {
 	if err := t.LoadRegs(); err != nil {
 		return err
 	}
+	return r.afterAttempt(t, false)
+}
+
+// afterAttempt completes a call that the kernel has returned from, unless tracing has cut it short; see transfer.Keeper.Returned.
+func (r *recorder) afterAttempt(t *proc.Task, unwatched bool) error {
+	switch next, err := r.transfers.Returned(t, unwatched); {
+	case err != nil:
+		return err
+	case next == transfer.Waits:
+		return r.block(t)
+	case next == transfer.Runs:
+		t.Move(sched.InKernel)
+		return t.FinishCall()
+	}
 	return r.completeCall(t)
 }
 
@@ -178,7 +193,7 @@ func (r *recorder) completeCall(t *proc.Task) error {
 	c, live := t.Call, t.Regs
 	if c.Row.Role != linux.RoleSigreturn {
 		t.Regs.SetArgs(c.Args)
-		if t.Nudged {
+		if t.WokenByUs(c) {
 			t.HideWakeUp()
 		}
 	}

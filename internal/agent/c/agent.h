@@ -29,7 +29,7 @@ struct control {
 	u32 kind;
 	u32 mismatch; /* replay: the call is not the recorded one */
 	int (*clock[2])(u64, u64); /* the vDSO's clock_gettime and gettimeofday, while rdtsc works */
-	u64 unused;
+	u64 began; /* when the last call that can block did, if it may have a timeout */
 	struct frame frame;
 	u64 bases[2]; /* of fs and gs, while waiting */
 	u8 give_way;  /* the thread has stopped in order to give up the turn */

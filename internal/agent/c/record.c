@@ -13,7 +13,8 @@ struct leaf {
 
 /* Offsets are from TABLES. */
 struct tables {
-	u32 rules, cases, leaves, nleaves, longest_file_read, reads_bases;
+	u32 rules, cases, leaves, nleaves, longest_file_read;
+	u16 reads_bases, times_sockets;
 	u16 index[512];
 };
 
@@ -22,7 +23,7 @@ struct tables {
 #define fds ((u32 *)FDS)
 #define watched ((volatile u8 *)WATCHED)
 
-enum { FAST = 1, DEFERRED, DEFERRED_ALONE, QUERY, REFUSED };
+enum { FAST = 1, DEFERRED, DEFERRED_ALONE, QUERY, REFUSED, TIMED };
 enum { MAP_ANONYMOUS = 0x20, PROT_EXEC = 4, MAY_HAVE_SITES = 2, SYS_MMAP = 9, SYS_MREMAP = 25, SYS_MADVISE = 28 };
 enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_IOCTL = 16, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
@@ -89,7 +90,7 @@ static int any_is_ready(u64 list, u32 count)
 	return own_call(SYS_POLL, (u64)polls, count, 0) > 0;
 }
 
-static int would_wait(const struct rule *rule, const u64 *args)
+static int would_wait(const struct rule *rule, u64 nr, const u64 *args)
 {
 	switch (rule->block) {
 	case ALWAYS:
@@ -97,7 +98,7 @@ static int would_wait(const struct rule *rule, const u64 *args)
 	case READ:
 		return !is_ready(args[0], POLLIN, 1);
 	case WRITE:
-		return !is_ready(args[rule->sink], POLLOUT, args[2] <= PIPE_BUF);
+		return !is_ready(args[rule->sink], POLLOUT, bytes_to_send(nr, args) <= PIPE_BUF);
 	case POLL:
 		return (int)args[rule->timeout] != 0 && !any_is_ready(args[0], args[1]);
 	}
@@ -115,6 +116,8 @@ static const struct rule *find_rule(u64 nr, const u64 *args)
 			rule = table(rule, rules) + c[i].rule;
 			break;
 		}
+	if (rule->fast == TIMED && !tables->times_sockets)
+		return 0;
 	return !rule->fast || (rule->fast == QUERY && args[rule->timeout]) ? 0 : rule;
 }
 
@@ -179,9 +182,24 @@ static int read_clock(u64 nr, const u64 *args)
 	       !control->clock[nr == SYS_GETTIMEOFDAY](args[0], args[1]);
 }
 
-/* Lets the tracer see where the program stands without interrupting the call; see Waiting. */
-static long call_that_can_block(u64 nr, const u64 *args)
+static u64 monotonic_time(void)
 {
+	u64 now[2];
+	if (!read_clock(SYS_CLOCK_GETTIME, (u64[]){CLOCK_MONOTONIC, (u64)now}))
+		own_call(SYS_CLOCK_GETTIME, CLOCK_MONOTONIC, (u64)now, 0);
+	return now[0] * 1000000000 + now[1];
+}
+
+int may_have_socket_timeout(const struct rule *rule, u64 nr)
+{
+	return tables->times_sockets && (rule->block == READ || rule->block == WRITE || nr == SYS_CONNECT);
+}
+
+/* Lets the tracer see where the program stands without interrupting the call; see Waiting. */
+static long call_that_can_block(const struct rule *rule, u64 nr, const u64 *args)
+{
+	int timed = rule->block == EPOLL ? (int)args[rule->timeout] > 0 : may_have_socket_timeout(rule, nr);
+	control->began = timed ? monotonic_time() : 0;
 	if (tables->reads_bases)
 		read_bases(control->bases);
 	__asm__ volatile("" : : : "memory");
@@ -210,7 +228,7 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	if (control->multithreaded) {
 		if (nr == SYS_FUTEX && (route = route_futex(args)) == TO_RECORDER)
 			return 0;
-		if ((would_wait(rule, args) && !block(rule, nr, args)) || (nr == SYS_SCHED_YIELD && !yield()))
+		if ((would_wait(rule, nr, args) && !block(rule, nr, args)) || (nr == SYS_SCHED_YIELD && !yield()))
 			return 0;
 		if (rule->block == EPOLL && (int)args[rule->timeout]) {
 			live[rule->timeout] = 0;
@@ -242,7 +260,7 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	if (rule->fast == REFUSED)
 		result = -rule->timeout;
 	else if (rule->block != NEVER)
-		result = call_that_can_block(nr, live);
+		result = call_that_can_block(rule, nr, live);
 	else if (route != TO_NOBODY && !read_clock(nr, args))
 		result = call_unless_stopped(nr, live);
 	if (only_peek && !result)
@@ -261,12 +279,8 @@ struct record *record_instruction(u16 kind, u64 *args)
 {
 	if (control->used + MAX_HEADERS > BUFFER_SIZE)
 		return 0;
-	if (kind != KIND_CPUID) {
-		u64 now[2];
-		if (!read_clock(SYS_CLOCK_GETTIME, (u64[]){CLOCK_MONOTONIC, (u64)now}))
-			own_call(SYS_CLOCK_GETTIME, CLOCK_MONOTONIC, (u64)now, 0);
-		return commit(begin(kind, args, 0), now[0] * 1000000000 + now[1]);
-	}
+	if (kind != KIND_CPUID)
+		return commit(begin(kind, args, 0), monotonic_time());
 	const struct leaf *l = table(leaf, leaves);
 	for (u32 i = 0; i < tables->nleaves; i++)
 		if (l[i].leaf == args[0] && (l[i].subleaf == args[1] || l[i].subleaf == ~0u)) {

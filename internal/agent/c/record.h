@@ -21,13 +21,16 @@ struct rule {
 	u32 mux_mask;
 };
 
-enum { SYS_SCHED_YIELD = 24, SYS_FUTEX = 202, SYS_CLOCK_GETTIME = 228, CLOCK_MONOTONIC = 1 };
+enum { SYS_SCHED_YIELD = 24, SYS_CONNECT = 42, SYS_FUTEX = 202, SYS_CLOCK_GETTIME = 228, CLOCK_MONOTONIC = 1 };
 enum { FUTEX_WAIT, FUTEX_WAKE, FUTEX_PRIVATE = 128 };
 enum { MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
 
 /* Makes a call that may wait while other threads run, and does not return. If it does
  * return, that says whether the call can be made as it is, since it will not wait after all. */
 int block(const struct rule *rule, u64 nr, const u64 *args);
+/* Returns how many bytes a call that writes would wait to send. A bad pointer faults here. */
+u64 bytes_to_send(u64 nr, const u64 *args);
+int may_have_socket_timeout(const struct rule *rule, u64 nr);
 /* Has the thread pass the turn on after this call, and returns whether it can. */
 int yield(void);
 /* Says where a futex call has to go before finish_futex. */

@@ -135,7 +135,8 @@ static u64 list_outputs(struct thread *t)
 static u64 timeout_clock(const struct thread *t)
 {
 	u64 now[2] = {0, 0}, nr = t->frame.rax;
-	if (t->rule->timeout < 6 && (t->rule->block == ALWAYS ? t->args[t->rule->timeout] != 0 : (int)t->args[t->rule->timeout] > 0))
+	if (t->rule->timeout >= 6 ? may_have_socket_timeout(t->rule, nr) :
+	    t->rule->block == ALWAYS ? t->args[t->rule->timeout] != 0 : (int)t->args[t->rule->timeout] > 0)
 		own_call(SYS_CLOCK_GETTIME, nr == SYS_CLOCK_NANOSLEEP && t->args[0] ? t->args[0] : CLOCK_MONOTONIC, (u64)now, 0);
 	return now[0] * 1000000000 + now[1];
 }
@@ -150,7 +151,7 @@ static void run_without_turn(struct thread *t)
 		wait_for_wake(t);
 	else if (t->rule)
 		t->result = call_unless_recalled(t->frame.rax, t->live, &t->recall);
-	if (is_interrupted(t->result)) {
+	if (is_interrupted(t->result) || (t->result > 0 && (u64)t->result < t->to_send)) {
 		t->waited = timeout_clock(t) - began;
 		stop_for_recorder(TO_FINISH);
 	}
@@ -183,6 +184,7 @@ int block(const struct rule *rule, u64 nr, const u64 *args)
 	if (!t)
 		return 0;
 	t->rule = rule;
+	t->to_send = rule->block == WRITE ? bytes_to_send(nr, args) : 0;
 	copy(t->args, args, sizeof t->args);
 	copy(t->live, args, sizeof t->live);
 	if (nr == SYS_FUTEX && args[1] & FUTEX_PRIVATE) {

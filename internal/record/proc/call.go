@@ -39,7 +39,10 @@ type Call struct {
 	Event trace.Event
 	After linux.Regs
 
-	began   time.Duration
+	// Began is when the program made the call, and Attempted when the kernel last began on it.
+	Began, Attempted time.Duration
+	// Woken is set if it starts again after an EINTR that we have hidden.
+	Woken   bool
 	retried bool
 }
 
@@ -136,7 +139,8 @@ func (t *Task) BeginCall() *Call {
 		c = &Call{Outputs: &outputs.Set{}}
 	}
 	c.Outputs.Reset()
-	*c = Call{Outputs: c.Outputs, Effects: c.Effects[:0], Entry: t.Regs, began: tracee.Now(), Row: cmp.Or(t.RowAtEntry(), UnknownCall)}
+	now := tracee.Now()
+	*c = Call{Outputs: c.Outputs, Effects: c.Effects[:0], Entry: t.Regs, Began: now, Attempted: now, Row: cmp.Or(t.RowAtEntry(), UnknownCall)}
 	c.Nr, c.Args = uint32(t.Regs.OrigRax), t.Regs.Args()
 	for i, letter := range c.Row.Args {
 		if letter == 's' {

@@ -12,6 +12,9 @@ import (
 // StopSignals are those whose default action is to stop a process.
 var StopSignals = tracee.Signals(unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 
+// IgnoredByDefault follows signal(7).
+var IgnoredByDefault = tracee.Signals(unix.SIGCHLD, unix.SIGCONT, unix.SIGURG, unix.SIGWINCH)
+
 // pendingSignals holds the signals that we took from the kernel because their thread was not at a point.
 type pendingSignals struct {
 	list []tracee.Siginfo
@@ -79,8 +82,15 @@ func (t *Task) ContinuePending() bool {
 
 // SignalDue reports whether the kernel will deliver a signal before t's next instruction, as after raise.
 func (t *Task) SignalDue() bool {
-	status, _ := t.Tid.Read("status")
-	return (statusSet(status, "SigPnd")|statusSet(status, "ShdPnd"))&^statusSet(status, "SigBlk") != 0
+	due, _ := t.DueSignals()
+	return due != 0
+}
+
+// DueSignals returns those signals, and the ones that t would drop. A fault is never among the latter.
+func (t *Task) DueSignals() (due, dropped tracee.Sigset) {
+	status := t.Status()
+	due = (statusSet(status, "SigPnd") | statusSet(status, "ShdPnd")) &^ statusSet(status, "SigBlk")
+	return due, (statusSet(status, "SigIgn") | IgnoredByDefault&^statusSet(status, "SigCgt")) &^ tracee.Faults
 }
 
 func fromTimer(info *tracee.Siginfo) bool {

@@ -55,6 +55,7 @@ type Process struct {
 	Tgid tracee.Tid
 	// actions holds the program's handlers for the signals that our own traps raise.
 	actions map[unix.Signal][]byte
+	dropped time.Duration // when one of its threads last took a signal that it ignores
 }
 
 // Kill ends the process. It is our tracee, so the id is still its own.

@@ -29,21 +29,38 @@ func (t *Task) Nudge() {
 	_ = t.Interrupt() // a death shows up as a stop
 }
 
-// Retry notes that c begins again, having waited so long already.
-func (c *Call) Retry(waited time.Duration) { c.began, c.retried = tracee.Now()-waited, true }
+// KeepResult keeps HideWakeUp, and the like, from the call that job control has woken, as it does natively.
+func (t *Task) KeepResult() error {
+	if int64(t.Regs.OrigRax) < 0 || linux.IsRestart(int64(t.Regs.Rax)) {
+		return nil
+	}
+	return t.Park(&t.Regs)
+}
+
+// NoteDroppedSignal is told that a thread has taken a signal that p ignores. It may have woken another.
+func (p *Process) NoteDroppedSignal() { p.dropped = tracee.Now() }
+
+// WokenByUs reports whether tracing may have woken t's call, other than by a signal that is still pending.
+func (t *Task) WokenByUs(c *Call) bool { return t.Nudged || t.Process.dropped >= c.Attempted }
+
+// Backdate notes that c has waited so long already, within the agent.
+func (c *Call) Backdate(waited time.Duration) { c.Began = min(c.Began, tracee.Now()-waited) }
+
+// Retry notes that c begins again, after an attempt with this result.
+func (c *Call) Retry(result int64) { c.retried, c.Woken = true, result == -int64(unix.EINTR) }
 
 // ShortenRetry takes the time already waited off the timeout of a call that HideWakeUp or
 // Retry has started again. Otherwise a periodic signal would keep it waiting for ever.
 func (t *Task) ShortenRetry(c *Call) {
 	if t.retrying && t.Previous != nil && t.Previous.Nr == c.Nr {
-		c.began, c.retried = t.Previous.began, true
+		c.Began, c.retried, c.Woken = t.Previous.Began, true, true
 	}
 	t.retrying = false
 	if !c.retried || !c.Row.HasTimeout() {
 		return
 	}
 	const mostSeconds = 1 << 32 // beyond this, nanoseconds overflow and nobody waits
-	waited, live := tracee.Now()-c.began, t.Regs.Args()
+	waited, live := tracee.Now()-c.Began, t.Regs.Args()
 	timeout := &live[c.Row.Timeout]
 	if !c.Row.Timespec {
 		if millis := int64(int32(*timeout)); millis > 0 {

@@ -64,6 +64,9 @@ func (em *Emulator) InUse() bool { return len(em.links) > 0 }
 // IsTarget reports whether another task traces t.
 func (em *Emulator) IsTarget(t *proc.Task) bool { return em.links[t] != nil }
 
+// Halts reports whether t's tracer has interrupted its call, and waits for it to stop.
+func (em *Emulator) Halts(t *proc.Task) bool { return em.links[t] != nil && em.links[t].halting }
+
 // Detains reports whether t must not run, as its tracer has yet to see or to end a stop.
 func (em *Emulator) Detains(t *proc.Task) bool { return em.links[t].stopped() }
 
