@@ -33,6 +33,7 @@ type file struct {
 	// The rest comes from inspect.
 	touched bool // the thread has made calls of ours
 	failed  bool // so that the call has ended for a reason of its own
+	ready   bool
 	stream  bool
 	domain  uint32
 	timeout time.Duration
@@ -55,7 +56,8 @@ func describe(t *proc.Task, flow *linux.Flow, args linux.Args) file {
 	case unix.S_IFSOCK:
 		f.kind = socket
 	case unix.S_IFCHR:
-		if f.kind = device; unix.Major(st.Rdev) == memoryDevices {
+		f.kind = device
+		if unix.Major(st.Rdev) == memoryDevices {
 			f.kind = generator
 		}
 	}
@@ -91,13 +93,22 @@ func (f *file) timeoutError(c *proc.Call) proc.Answer {
 	return proc.Refuse(unix.EAGAIN)
 }
 
+// pollFd is the struct pollfd that asks whether the call could go on.
+func (f *file) pollFd() []byte {
+	events := uint32(unix.POLLIN)
+	if f.sends {
+		events = unix.POLLOUT
+	}
+	return le.AppendUint32(le.AppendUint32(nil, uint32(f.fd)), events)
+}
+
 // inspect has t look at its own descriptor, and leaves it at the entry to a call. On the way, t takes
 // and drops those of the given signals that are pending, which would wake the next attempt at once.
 func (f *file) inspect(t *proc.Task, dropped tracee.Sigset) error {
 	const poll, kind, domain, timeout, failure, queued, size = 0, 8, 32, 56, 80, 104, 112
 	var b [size]byte
 	at, fd := uint64(agent.Strings), uint64(f.fd)
-	le.PutUint32(b[poll:], uint32(f.fd))
+	copy(b[poll:], f.pollFd())
 	var calls []agent.Call
 	option := func(name, offset uint64) { // each has 16 bytes, and then its length
 		le.PutUint32(b[offset+16:], 16)
@@ -131,9 +142,8 @@ func (f *file) inspect(t *proc.Task, dropped tracee.Sigset) error {
 		return err
 	}
 	events := le.Uint16(b[poll+6:])
-	if f.failed = events&(unix.POLLERR|unix.POLLHUP|unix.POLLNVAL) != 0; !f.sends && le.Uint32(b[queued:]) > 0 {
-		f.failed = false // the data comes first
-	}
+	f.ready = events != 0
+	f.failed = events&(unix.POLLERR|unix.POLLHUP|unix.POLLNVAL) != 0 && le.Uint32(b[queued:]) == 0 // data comes before an error
 	f.stream, f.domain = le.Uint32(b[kind:]) == unix.SOCK_STREAM, le.Uint32(b[domain:])
 	const mostSeconds = 1 << 32 // beyond this, nanoseconds overflow and nobody waits
 	f.timeout = time.Duration(min(le.Uint64(b[timeout:]), mostSeconds))*time.Second + time.Duration(le.Uint64(b[timeout+8:]))*time.Microsecond

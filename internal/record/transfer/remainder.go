@@ -47,7 +47,8 @@ func measure(t *proc.Task, flow *linux.Flow) (r remainder, short bool) {
 	case linux.FlowMsghdr:
 		r.pieces = outputs.AppendMessage(nil, t.Space.Mem, r.args[1])
 	case linux.FlowMmsghdr:
-		if r.size = uint64(uint32(count)); flow.Sends {
+		r.size = uint64(uint32(count))
+		if flow.Sends {
 			r.size = min(r.size, mostMessages)
 		}
 	default:
@@ -116,17 +117,18 @@ func (r *remainder) prepare(t *proc.Task, isSocket bool) (err error) {
 	}
 	switch kind := r.flow.Kind; {
 	case kind == linux.FlowKernel: // the kernel has moved the offsets
-		if args[count] = r.size - r.done; nr == unix.SYS_SPLICE {
+		args[count] = r.size - r.done
+		if nr == unix.SYS_SPLICE {
 			args[5] |= unix.SPLICE_F_NONBLOCK // it must not wait for the pipe to be refilled
 		}
 	case kind == linux.FlowMmsghdr:
 		args[1], args[count], args[r.flow.Flags] = args[1]+r.done*mmsghdrSize, r.size-r.done, flags
 	case isSocket:
-		if _, err = r.lendHeader(t); r.flow.Sends {
+		nr = unix.SYS_RECVMSG
+		if r.flow.Sends {
 			nr = unix.SYS_SENDMSG
-		} else {
-			nr = unix.SYS_RECVMSG
 		}
+		_, err = r.lendHeader(t)
 		args[1], args[2] = uint64(r.header), flags
 	case kind == linux.FlowIovec:
 		args[count], err = r.lendHeader(t)
@@ -150,7 +152,8 @@ func (r *remainder) lendHeader(t *proc.Task) (count uint64, err error) {
 	}
 	b := make([]byte, unix.SizeofMsghdr, unix.SizeofMsghdr+len(pieces)*outputs.IovecSize)
 	if r.header == 0 {
-		if r.header, err = t.Call.Outputs.Lend(b[:cap(b)]); err != nil {
+		r.header, err = t.Call.Outputs.Lend(b[:cap(b)])
+		if err != nil {
 			return 0, err
 		}
 	}

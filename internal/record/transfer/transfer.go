@@ -42,9 +42,11 @@ type progress struct {
 	remainder
 	file
 	resumed bool          // an attempt of ours is being made
+	polling bool          // it only waits for the socket to be ready
 	since   time.Duration // the socket's timeout counts from here
 	alarm   time.Duration // when to end the attempt; 0 means never
 	expired bool
+	pollAt  linux.Addr
 }
 
 // New returns a keeper that follows no call yet.
@@ -172,6 +174,9 @@ func (k *Keeper) Returned(t *proc.Task, unwatched bool) (Next, error) {
 }
 
 func (k *Keeper) afterResuming(t *proc.Task, p *progress, result int64) (Next, error) {
+	if p.polling {
+		return k.decide(t, p, false, result > 0)
+	}
 	if result > 0 {
 		if err := p.advance(t.Space.Mem, uint64(result)); err != nil {
 			return Ends, err
@@ -216,7 +221,7 @@ func (k *Keeper) decide(t *proc.Task, p *progress, moved, unwatched bool) (Next,
 	if p.timeout > 0 {
 		p.alarm = p.since + p.timeout
 	}
-	if err := p.prepare(t, p.kind == socket); agent.Refused(err) {
+	if err := p.prepareAttempt(t); agent.Refused(err) {
 		k.Warn("the program's limits leave no memory to finish a %s, which returned a short count; raise ulimit -v", c.Row.Name)
 		return k.end(t, p)
 	} else if err != nil {
@@ -227,6 +232,21 @@ func (k *Keeper) decide(t *proc.Task, p *progress, moved, unwatched bool) (Next,
 		return Runs, t.StoreRegs()
 	}
 	return Waits, t.StoreRegs()
+}
+
+// prepareAttempt puts the next call in t.Regs. A network socket gives its error only to a call that has
+// moved nothing. That must be the program's next, so ours is not made until it can move something.
+func (p *progress) prepareAttempt(t *proc.Task) (err error) {
+	p.polling = p.kind == socket && p.domain != unix.AF_UNIX && !p.ready
+	if !p.polling {
+		return p.prepare(t, p.kind == socket)
+	}
+	if p.pollAt == 0 {
+		p.pollAt, err = t.Call.Outputs.Lend(p.pollFd())
+	}
+	t.Regs.OrigRax = unix.SYS_POLL
+	t.Regs.SetArgs(linux.Args{uint64(p.pollAt), 1, ^uint64(0)})
+	return err
 }
 
 // end gives the program the sum of the attempts.

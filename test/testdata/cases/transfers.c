@@ -157,7 +157,10 @@ static void end_for_a_reason(void)
 		}
 		close(ends[0]);
 		long n = write(ends[1], sent, SIZE);
-		CHECK(n >= 1000 && n < SIZE && !close(ends[1]) && !kill(child, SIGKILL));
+		CHECK(n >= 1000 && n < SIZE);
+		if (!lap) /* the error is left for the next call */
+			CHECK(write(ends[1], sent, 1) == -1 && errno == ECONNRESET);
+		CHECK(!close(ends[1]) && !kill(child, SIGKILL));
 		reap(child);
 	}
 }
