@@ -49,3 +49,13 @@ func TestJavaRefillsALargeArray(t *testing.T) {
 		roundTrip(t, box, laps, mode, testkit.Need(t, "java"), "-Xmx256m", "Refill")
 	}
 }
+
+func TestCountersReplaceMoments(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"ticks_fall_in_the_loop", "threads_spin"} {
+		command := []string{"--stats", compileCases(t, "counters"), name}
+		expect(t, roundTrip(t, testkit.New(t), passed, command...).Stderr, `(?s) 1?\d moments.*\d counters planted`)
+	}
+	without := roundTrip(t, testkit.New(t), passed, "--stats", "--no-counters", compileCases(t, "counters"), "ticks_fall_in_the_loop")
+	expect(t, without.Stderr, ` [2-9]\d moments`)
+}

@@ -127,3 +127,45 @@ CASE(counter_keeps_its_rate)
 		CHECK(!mprotect((void *)((uintptr_t)use_counter & -PAGE), PAGE, PROT_READ | PROT_EXEC));
 	}
 }
+
+static int orders[2], reports[2];
+
+/* Between two orders, this thread is blocked, and with the counter if it has had it. */
+static void *obey(void *unused)
+{
+	for (uint32_t (*f)(void); read(orders[0], &f, sizeof f) == sizeof f;) {
+		uint32_t result = f();
+		CHECK(write(reports[1], &result, sizeof result) == sizeof result);
+	}
+	return 0;
+}
+
+static void order(uint32_t (*f)(void))
+{
+	uint32_t result;
+	CHECK(write(orders[1], &f, sizeof f) == sizeof f && read(reports[0], &result, sizeof result) == sizeof result);
+	SEE(result);
+}
+
+static uint32_t read_often(void) { return read_clock_often(), bare_rdtsc(); }
+
+CASE(code_generated_while_another_thread_waits)
+{
+	CHECK(!pipe(orders) && !pipe(reports));
+	pthread_t thread = start(obey, 0);
+	for (int i = 0; i < 3; i++)
+		read_clock_often(), order(read_often);
+	char *code = memcpy(map(PAGE, MAP_PRIVATE, -1), generated, sizeof generated);
+	CHECK(!mprotect(code, PAGE, PROT_READ | PROT_EXEC));
+	order((void *)code);
+	SEE(((uint32_t(*)(void))code)());
+	close(orders[1]), join(thread);
+}
+
+/* Dropping a page of code drops the patch of its rdtsc. */
+CASE(code_dropped_and_read_again)
+{
+	read_clock_often();
+	CHECK(!madvise((void *)((uintptr_t)bare_rdtsc & -PAGE), PAGE, MADV_DONTNEED));
+	SEE(bare_rdtsc());
+}

@@ -309,3 +309,21 @@ CASE(pipes_beside_a_thread_that_makes_no_call)
 	word = 1;
 	SEE(join(t));
 }
+
+static void *check_cores(void *expected)
+{
+	cpu_set_t own;
+	CHECK(!sched_getaffinity(0, sizeof own, &own) && CPU_EQUAL(&own, (cpu_set_t *)expected));
+	return 0;
+}
+
+/* Threads that switch this often are kept on one core. */
+CASE(affinity_stays_as_it_was)
+{
+	cpu_set_t before;
+	CHECK(!sched_getaffinity(0, sizeof before, &before));
+	pipes_between_threads();
+	join(start(check_cores, &before));
+	pipes_between_threads();
+	check_cores(&before);
+}
