@@ -79,7 +79,8 @@ func (s *streamWriter) uvarint(v uint64) {
 	if cap(s.buf)-len(s.buf) < binary.MaxVarintLen64 {
 		s.makeRoom()
 	}
-	s.buf = binary.AppendUvarint(s.buf, v)
+	n := len(s.buf)
+	s.buf = s.buf[:n+binary.PutUvarint(s.buf[n:cap(s.buf)], v)]
 }
 
 func writeBytes[T string | []byte](s *streamWriter, b T) {
