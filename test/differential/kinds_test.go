@@ -181,7 +181,11 @@ func (s *scenario) kill() {
 		s.delay(victim.parent)
 		s.say(victim.parent, "kill", victim.id, int(unix.SIGCONT))
 	}
-	s.say(victim.parent, "kill", victim.id, int(pick(s, unix.SIGKILL, unix.SIGKILL, unix.SIGTERM)))
+	if s.oneIn(2) {
+		s.say(victim.parent, "kill_unseen", victim.id)
+	} else {
+		s.say(victim.parent, "kill", victim.id, int(pick(s, unix.SIGKILL, unix.SIGTERM)))
+	}
 	s.end(victim)
 }
 

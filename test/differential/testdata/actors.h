@@ -57,8 +57,13 @@ OPERATION(reap)
 /* kill ACTOR SIGNAL */
 OPERATION(kill) { certain("%ld", RESULT(kill(children[NUMBER(0)], NUMBER(1)))); }
 
-/* exit STATUS: ends the whole process. */
-OPERATION(exit) { flush(), _exit(NUMBER(0)); }
+/* kill_unseen ACTOR: sends SIGKILL by a write. Unlike kill, that has no stop, so it can come while the recorder handles the victim. */
+OPERATION(kill_unseen)
+{
+	int ends[2];
+	CHECK(!pipe2(ends, O_CLOEXEC) && !fcntl(ends[0], F_SETOWN, children[NUMBER(0)]) && !fcntl(ends[0], F_SETSIG, SIGKILL));
+	CHECK(!fcntl(ends[0], F_SETFL, O_ASYNC) && write(ends[1], "", 1) == 1 && !close(ends[0]) && !close(ends[1]));
+}
 
 OPERATION(mute) { me.muted = 1; }
 
