@@ -11,6 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
@@ -41,12 +42,18 @@ func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 	if e := s.faultOnStack(stop); e != nil {
 		return s.explainFault(e, stop)
 	}
-	ownSignal := stop.Reason == timeline.AtSignal && stop.Siginfo.Code() <= 0 && s.history.threads[trace.Tid(stop.Siginfo.Sender())]
-	if r.Signal != "" && (!ownSignal || r.Signal != "SIGABRT") {
-		s.conclude(Signal, "%s", s.whoSent(stop))
-		return s.explainWaits()
+	ownSignal := stop.Reason == timeline.AtSignal && s.history.sentItself(&stop.Siginfo)
+	switch caught := s.history.caught[stop.Siginfo.Signal()]; {
+	case r.Signal == "", ownSignal && r.Signal == "SIGABRT" && caught == nil:
+		return s.explainAbortOrExit()
+	case stop.Reason != timeline.AtSignal:
+		s.conclude(Signal, "No trace says who sent a SIGKILL. It may be a time limit, as of record --kill-after or hunt, or lack of memory.")
+	case ownSignal && caught != nil: // A handler that reports a crash, or cleans up, ends like this.
+		s.conclude(Signal, "%s A handler caught it at %v, and the process then sent it to itself again.", s.whoSent(siginfo(caught)), s.after(caught.Seq, caught.Tid))
+	default:
+		s.conclude(Signal, "%s", s.whoSent(stop.Siginfo))
 	}
-	return s.explainAbortOrExit()
+	return s.explainWaits()
 }
 
 func (s *explainer) whyUnfinished() string {
@@ -59,13 +66,11 @@ func (s *explainer) whyUnfinished() string {
 	return "The recording ends before it does."
 }
 
-func (s *explainer) whoSent(stop timeline.Stop) string {
+func (s *explainer) whoSent(info tracee.Siginfo) string {
 	const sentByKill, sentByQueue, sentByTkill = 0, -1, -6 // si_code, from <asm-generic/siginfo.h>
-	sender := trace.Tid(stop.Siginfo.Sender())
-	switch code := stop.Siginfo.Code(); {
-	case stop.Reason != timeline.AtSignal:
-		return "No trace says who sent a SIGKILL. It may be a time limit, as of record --kill-after or hunt, or lack of memory."
-	case stop.Siginfo.Signal() == unix.SIGPIPE:
+	sender := trace.Tid(info.Sender())
+	switch code := info.Code(); {
+	case info.Signal() == unix.SIGPIPE:
 		return "It wrote to a pipe or a socket whose other end was closed."
 	case code != sentByKill && code != sentByQueue && code != sentByTkill || sender == 0:
 		return "The kernel sent the signal, as it does for a timer, a terminal or a limit."

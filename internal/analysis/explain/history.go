@@ -25,6 +25,8 @@ type history struct {
 	threads     map[trace.Tid]bool        // includes those that have exited
 	signals     map[trace.Tid]unix.Signal // holds each thread's last signal
 	writes      []write                   // holds the last writes to stdout and stderr
+	// caught holds the last delivery of each signal that came from elsewhere, and did not kill.
+	caught map[unix.Signal]*trace.Event
 	// lastRunner is the last thread to have been given the processor.
 	lastRunner trace.Tid
 	// fromExec says that the events begin with the program, and not with a fork or a snapshot.
@@ -33,7 +35,7 @@ type history struct {
 
 func (s *explainer) readHistory() error {
 	h := &history{faults: map[linux.Addr]*trace.Event{}, interrupted: map[trace.Tid]*trace.Syscall{},
-		threads: map[trace.Tid]bool{s.Process().Pid: true}, signals: map[trace.Tid]unix.Signal{}}
+		threads: map[trace.Tid]bool{s.Process().Pid: true}, signals: map[trace.Tid]unix.Signal{}, caught: map[unix.Signal]*trace.Event{}}
 	s.history = h
 	for _, id := range s.Process().Spaces {
 		if space := s.Trace.Space(id); space != nil && space.First <= s.To {
@@ -112,6 +114,9 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 	}
 	info := siginfo(e)
 	h.signals[e.Tid] = info.Signal()
+	if !e.Fatal && !info.IsFault() && !h.sentItself(&info) {
+		h.caught[info.Signal()] = e
+	}
 	if !info.IsFault() || e.Regs == nil {
 		return
 	}
@@ -120,6 +125,10 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 	if first := h.faults[e.Regs.PC()]; first == nil || !e.Fatal || !moment.SameRegs(first.Regs, e.Regs) || e.Seq-first.Seq > maxGap {
 		h.faults[e.Regs.PC()] = e
 	}
+}
+
+func (h *history) sentItself(info *tracee.Siginfo) bool {
+	return info.Code() <= 0 && h.threads[trace.Tid(info.Sender())]
 }
 
 func siginfo(e *trace.Event) (info tracee.Siginfo) {

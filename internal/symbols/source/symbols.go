@@ -42,7 +42,7 @@ func (f *File) Symbols() []Symbol {
 			kind := elf.ST_TYPE(s.Info)
 			if isFunc := kind == elf.STT_FUNC || kind == elf.STT_GNU_IFUNC; (isFunc || kind == elf.STT_OBJECT) && s.Section != elf.SHN_UNDEF && s.Section != elf.SHN_ABS {
 				name, _, _ := strings.Cut(s.Name, "@GLIBC")
-				list = append(list, Symbol{name, s.Value, s.Size, isFunc})
+				list = append(list, Symbol{strings.TrimSuffix(name, "@"), s.Value, s.Size, isFunc})
 			}
 		}
 		// An alias such as __libc_write is less familiar than write.
