@@ -79,8 +79,8 @@ func recordFlags(random *rand.Rand) []string {
 		}
 	}
 	maybe(3, "-n", "-n", "--no-handoff", "--no-handoff", fmt.Sprint("--chaos --seed=", random.Uint32()))
-	maybe(4, "--no-userfaultfd", "--disable-cpuid-faulting")
-	maybe(6, "--snapshots=5ms", "--snapshots=5ms --twin-above=0", "--snapshots=5ms --last=1h")
+	maybe(4, "--no-userfaultfd", "--disable-cpuid-faulting", "--no-counters")
+	maybe(6, "--snapshots=10ms", "--snapshots=10ms --twin-above=0", "--snapshots=10ms --last=1h")
 	return flags
 }
 

@@ -65,12 +65,12 @@ func (s *scenario) transfer() {
 
 // timeout never ends if each ignored signal starts the wait afresh.
 func (s *scenario) timeout() {
-	s.during(s.anyone(), pick(s, "", "harmless", "ignored"), "wait", pick(s, timedCalls...), s.between(1, 8))
+	s.during(s.anyone(), pick(s, "", "harmless", "ignored"), forever, "wait", pick(s, timedCalls...), s.between(1, 8))
 }
 
 // interruption ends a long wait by a handler. No call with a timeout is restarted.
 func (s *scenario) interruption() {
-	s.during(s.anyone(), pick(s, "restarting", "interrupting", "process"), "wait", pick(s, timedCalls...), 1000000)
+	s.during(s.anyone(), pick(s, "restarting", "interrupting", "process"), forever, "wait", pick(s, timedCalls...), 1000000)
 }
 
 // neighbour stores to a part of a blocked call's buffer that the kernel will not write.
@@ -147,7 +147,7 @@ func (s *scenario) spin() {
 }
 
 func (s *scenario) compute() {
-	s.during(s.anyone(), pick(s, "restarting", "process"), "compute", pick(s, "integers", "doubles", "x87", "strings"), s.between(1, 2))
+	s.during(s.anyone(), pick(s, "restarting", "process"), forever, "compute", pick(s, "integers", "doubles", "x87", "strings"), s.between(1, 2))
 }
 
 func (s *scenario) signals() {
@@ -156,7 +156,7 @@ func (s *scenario) signals() {
 	if s.oneIn(12) {
 		how = "spin"
 	}
-	s.during(pair[0], pick(s, "", "", "harmless"), "collect", channel, how, count)
+	s.during(pair[0], pick(s, "", "", "harmless"), 1, "collect", channel, how, count)
 	s.say(pair[1], "signal", channel, pick(s, "process", "thread"), count, pick(s, 0, s.between(1, 500)))
 }
 

@@ -12,6 +12,8 @@ import (
 // These bounds are the interpreter's, less what one more encounter can need.
 const mostActors, mostSlots = 28 - 6, 32 - 2
 
+const forever = 0
+
 // An actor is a thread or a process of a scenario.
 type actor struct {
 	id      int
@@ -147,13 +149,13 @@ func (s *scenario) slot(parties []*actor) string {
 
 // disturbed adds a line, during which the actor may get signals that must not change its result.
 func (s *scenario) disturbed(a *actor, words ...any) {
-	s.during(a, pick(s, "", "", "", "", "", "harmless", "ignored", "restarting", "interrupting", "process"), words...)
+	s.during(a, pick(s, "", "", "", "", "", "harmless", "ignored", "restarting", "interrupting", "process"), s.between(1, 4), words...)
 }
 
-// during adds a line that runs with a timer of the given kind, if any.
-func (s *scenario) during(a *actor, timer string, words ...any) {
+// during adds a line that runs with a timer of the given kind, if any. That goes off so many times, or for ever.
+func (s *scenario) during(a *actor, timer string, ticks int, words ...any) {
 	if timer != "" {
-		s.say(a, "timer", timer, s.between(700, 2500))
+		s.say(a, "timer", timer, s.between(500, 2500), ticks)
 		defer s.say(a, "quiet")
 	}
 	s.say(a, words...)

@@ -55,6 +55,7 @@ static __thread struct actor {
 	int noisy;  /* a handler may cut its calls short */
 	int file;   /* the one that it maps, or 0 */
 	timer_t timer;
+	int most_ticks; /* of the timer, or 0 */
 	volatile int handled;
 	volatile uint64_t values; /* a hash of those that signals have brought */
 	size_t used;
@@ -85,7 +86,7 @@ static struct timespec microseconds(long us) { return (struct timespec){us / 100
 
 static void doze(long us)
 {
-	for (struct timespec left = microseconds(us); nanosleep(&left, &left);)
+	for (struct timespec end = microseconds(now() / 1000 + us); clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, 0);)
 		continue;
 }
 

@@ -2,7 +2,8 @@
 
 static void on_signal(int sig, siginfo_t *info, void *context)
 {
-	me.handled++;
+	if (++me.handled == me.most_ticks)
+		timer_settime(me.timer, 0, &(struct itimerspec){}, 0);
 	if (sig >= SIGRTMIN)
 		me.values = mix(me.values, info->si_value.sival_int);
 	__asm__ volatile("pcmpeqd %%xmm0, %%xmm0; pcmpeqd %%xmm1, %%xmm1" : : : "xmm0", "xmm1"); /* the kernel must restore them */
@@ -18,22 +19,25 @@ OPERATION(block) { mask(SIG_BLOCK, NUMBER(0)); }
 OPERATION(unblock) { mask(SIG_UNBLOCK, NUMBER(0)); }
 OPERATION(ignore) { signal(NUMBER(0), SIG_IGN); }
 
-/* timer harmless|ignored|restarting|interrupting|process MICROSECONDS: signals the actor again and again, until quiet. */
+/* timer harmless|ignored|restarting|interrupting|process MICROSECONDS TICKS: signals the actor until quiet. Unless TICKS is 0,
+ * it stops after that many, or after one if there is no handler to count them. A slow recording would otherwise get ever more. */
 OPERATION(timer)
 {
 	int sig = IS(0, "harmless") ? SIGWINCH : IS(0, "ignored") ? SIGVTALRM : IS(0, "restarting") ? SIGUSR1 : IS(0, "interrupting") ? SIGUSR2 : SIGRTMIN + me.id;
 	struct sigevent event = {.sigev_notify = IS(0, "process") ? SIGEV_SIGNAL : SIGEV_THREAD_ID, .sigev_signo = sig, ._sigev_un._tid = gettid()};
 	struct timespec period = microseconds(NUMBER(1));
-	me.noisy = sig != SIGWINCH && sig != SIGVTALRM, me.handled = 0;
+	me.noisy = sig != SIGWINCH && sig != SIGVTALRM, me.handled = 0, me.most_ticks = me.noisy ? NUMBER(2) : 0;
 	if (me.noisy)
 		handle(sig, on_signal, sig == SIGUSR1 ? SA_RESTART : 0), mask(SIG_UNBLOCK, sig);
 	else if (sig == SIGVTALRM)
 		signal(sig, SIG_IGN);
-	CHECK(!timer_create(CLOCK_MONOTONIC, &event, &me.timer) && !timer_settime(me.timer, 0, &(struct itimerspec){period, period}, 0));
+	struct itimerspec times = {me.noisy || !NUMBER(2) ? period : microseconds(0), period};
+	CHECK(!timer_create(CLOCK_MONOTONIC, &event, &me.timer) && !timer_settime(me.timer, 0, &times, 0));
 }
 
 OPERATION(quiet)
 {
+	me.most_ticks = 0;
 	CHECK(!timer_delete(me.timer));
 	mask(SIG_BLOCK, SIGRTMIN + me.id);
 	me.noisy = 0;
