@@ -40,7 +40,7 @@ func (r *recorder) onInterrupt(t *proc.Task) error {
 	case raised:
 		return r.resume(t)
 	case !t.InAgent() && r.counters.FindSpin(t) && !t.StopRequested:
-		t.Space.Domain.NoteSpinning()
+		t.Space.Domain.NoteSpinning(true)
 		return r.stopSoon(t)
 	case !t.StopRequested:
 		return r.resume(t)

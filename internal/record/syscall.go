@@ -154,7 +154,7 @@ func (r *recorder) planOutputs(t *proc.Task, c *proc.Call) error {
 
 // block lets t make a call that may wait, and gives the turn to another task meanwhile.
 func (r *recorder) block(t *proc.Task) error {
-	t.Space.Domain.NoteBlocking()
+	t.Space.Domain.NoteSpinning(false)
 	if err := r.journal.Arrive(t); err != nil {
 		return err
 	}

@@ -255,6 +255,9 @@ func (p *Planter) AtPoint(t *proc.Task) error {
 	}
 	var e trace.Event
 	err := p.plant(t, &e, at)
+	if len(e.Ops) > 0 {
+		sp.Domain.NoteSpinning(false)
+	}
 	p.journal.Change(t.Space, e.Ops...)
 	return errors.Join(err, p.Restart(t.Space))
 }
@@ -360,6 +363,7 @@ func (p *Planter) AtMoment(t *proc.Task, e *trace.Event, cost time.Duration) err
 		return nil
 	}
 	if at, ok := sp.placeFrom(t.Regs.PC()); ok {
+		at.idle = sp.Namer.Spinning
 		return p.plant(t, e, at)
 	}
 	return nil
@@ -382,8 +386,11 @@ func (p *Planter) AtStop(t *proc.Task, e *trace.Event) error {
 	if givesWay {
 		sp.Domain.EndSlice()
 	}
-	if i := sp.find(linux.Span(t.Regs.PC(), 1)); i >= 0 && t.HasPendingSignal() {
-		sp.counters[i].signals++
+	if i := sp.find(linux.Span(t.Regs.PC(), 1)); i >= 0 {
+		sp.Domain.NoteSpinning(sp.counters[i].idle)
+		if t.HasPendingSignal() {
+			sp.counters[i].signals++
+		}
 	}
 	if err != nil || givesWay && sp.reviewedLately() {
 		return err

@@ -11,7 +11,7 @@ import (
 
 const (
 	// A visit costs two jumps and a few loads and stores.
-	visitCost = time.Nanosecond
+	visitCost = 2 * time.Nanosecond
 	// A stop for a signal is worth the moment that it spares, and something in any case for being on time.
 	leastSignalWorth = 500 * time.Microsecond
 	// A switch could wait for a long grace period instead, so it is worth only a part of a moment.

@@ -21,7 +21,8 @@ const longestPath = 96
 type place struct {
 	addr linux.Addr
 	span patch.Span
-	spin bool
+	spin bool        // it is a pause
+	idle bool        // its loop has no pause, but was seen to change nothing
 	loop linux.Range // the code around it that runs about as often
 }
 

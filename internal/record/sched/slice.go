@@ -72,8 +72,5 @@ func (d *Domain[T]) NoteMoment(cost time.Duration, spinning bool) {
 	d.namingCost, d.spinning = (d.namingCost+cost)/2, spinning
 }
 
-// NoteSpinning learns that a thread has been seen in a spin-wait.
-func (d *Domain[T]) NoteSpinning() { d.spinning = true }
-
-// NoteBlocking learns that a thread waits in the kernel, and so not by spinning.
-func (d *Domain[T]) NoteBlocking() { d.spinning = false }
+// NoteSpinning learns whether threads wait by spinning where only a preemption ends that.
+func (d *Domain[T]) NoteSpinning(spinning bool) { d.spinning = spinning }

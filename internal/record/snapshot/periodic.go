@@ -20,8 +20,10 @@ const (
 	leastEffort = 4 * time.Second
 	// lookInterval is the time between looks for a domain that is due.
 	lookInterval = 400 * time.Millisecond
-	// A snapshot reads memory at about 2 GB/s, and should take at most a tenth of one core.
+	// A snapshot reads unchanged memory at about 2 GB/s, and should take at most a tenth of one core.
 	bytesPerSecond = 200 << 20
+	// Memory that has changed is compressed, at a tenth of that speed. A whole recording can do without, so it waits this many times longer.
+	thrift = 20
 	// MostShared bounds the shared memory that a whole recording reads, since reading brings sparse memory into being.
 	MostShared = 1 << 30
 	// ForkAbove is the usual value of Taker.ForkAbove.
@@ -63,7 +65,7 @@ func (p Periodic) isDue(d *proc.Domain, sinceLast time.Duration) bool {
 		return false
 	}
 	private, shared := k.Sizes(slices.Values(d.Spaces))
-	return shared <= MostShared && (k.Every > 0 || effort >= Interval(private+shared))
+	return shared <= MostShared && (k.Every > 0 || effort >= thrift*Interval(private+shared))
 }
 
 // Began has nothing to do.

@@ -16,6 +16,20 @@ const (
 func (s *scanner) detour(n int) (start, cover int) {
 	f := &s.current
 	first := f.runStart(n)
+	// A branch to an instruction after the jump passes it by. The loader has loops that would do so at each cpuid.
+	for k := n - 1; k > first && f.steps[n].Kind != Syscall; k-- {
+		if f.entered(f.steps[k].at, f.steps[k].at+1) {
+			if start, cover = s.detourFrom(k, n); cover != 0 {
+				return start, cover
+			}
+		}
+	}
+	return s.detourFrom(first, n)
+}
+
+// detourFrom is detour for a jump that lies no earlier than step first.
+func (s *scanner) detourFrom(first, n int) (start, cover int) {
+	f := &s.current
 	for k := n - 1; k >= first; k-- {
 		if i := &f.steps[k]; i.Len >= JmpLen && !f.entered(i.at+1, i.end()) {
 			return i.at, i.Len
