@@ -107,9 +107,18 @@ func (p *Patcher) stubAreaNear(t *proc.Task, a linux.Addr, e *trace.Event) (*stu
 // mapStubArea returns the call that maps a stub area in reach of a, or none if there is no room.
 func mapStubArea(maps []tracee.Mapping, a linux.Addr) []agent.Call {
 	// The nearest gap below: heaps grow upwards, and nothing counts on what is under it.
+	var top linux.Addr
 	for i := len(maps) - 1; i >= 0; i-- {
+		if maps[i].End <= linux.UserEnd {
+			top = max(top, maps[i].End)
+		}
 		at := maps[i].Start - stubAreaSize
-		if maps[i].Start > a || i > 0 && at < maps[i-1].End || !inReach(a, at) {
+		if maps[i].Name == "[stack]" { // it grows into that gap; older kernels put the vDSO above it
+			at = top
+		} else if i > 0 && at < maps[i-1].End {
+			continue
+		}
+		if maps[i].Start > a || at+stubAreaSize > linux.UserEnd || !inReach(a, at) {
 			continue
 		}
 		return []agent.Call{{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(at), stubAreaSize, unix.PROT_READ | unix.PROT_EXEC,
