@@ -108,14 +108,11 @@ func templateProgram(code []byte) []byte {
 }
 
 func (h *Host) startTemplate() error {
-	program, err := newMemfd("reprise")
+	program, err := executableFile(templateProgram(h.Trace.Header.Agent))
 	if err != nil {
 		return err
 	}
-	defer program.Close() //nolint:errcheck // in memory
-	if _, err := program.Write(templateProgram(h.Trace.Header.Agent)); err != nil {
-		return err
-	}
+	defer program.Close() //nolint:errcheck // it has no name
 	thread, err := h.tracer.Start(&tracee.Launch{Path: fmt.Sprintf("/proc/self/fd/%d", program.Fd()),
 		Argv: []string{"reprise-replay"}, Filter: filter(), OwnSession: true, Input: h.fdSocket.theirs})
 	if err != nil {
@@ -171,6 +168,9 @@ func (h *Host) path(id trace.FileID) (string, error) {
 	path, err := h.Trace.Path(id)
 	if err == nil {
 		err = h.Trace.Verify(id)
+	}
+	if err == nil {
+		path, err = mappable(path, id)
 	}
 	if err == nil {
 		h.paths[id] = path
