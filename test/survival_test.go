@@ -48,10 +48,11 @@ func TestFullDisk(t *testing.T) {
 	const script = `"$0" record -o /mnt/trace "$1" >recorded; echo $?; "$0" replay -a /mnt/trace >replayed`
 	r := box.Must("bwrap", "--dev-bind", "/", "/", "--size", "3000000", "--tmpfs", "/mnt",
 		"sh", "-c", script, testkit.Reprise(t), testkit.Compile(t, "testdata/programs/chatter.c"))
-	expect(t, r.Stdout+r.Stderr, `^70\nreprise: recording stopped.*(space|full).*\nreprise: .*cut short.*\n$`)
+	expect(t, r.Stdout+r.Stderr, `^70\nreprise: recording stopped.*(space|full).*REPRISE_TRACE_DIR; what came before.*\nreprise: .*cut short.*\n$`)
 	recorded, replayed := box.Must("cat", "recorded").Stdout, box.Must("cat", "replayed").Stdout
-	if replayed == "" || !strings.HasPrefix(recorded, replayed) {
-		t.Errorf("%d bytes were recorded, and replay gave %q", len(recorded), replayed)
+	// The program may be ended in a write that has printed already.
+	if lost, ok := strings.CutPrefix(recorded, replayed); replayed == "" || !ok || strings.Count(lost, "\n") > 1 {
+		t.Errorf("%d bytes were printed, and replay gave %d", len(recorded), len(replayed))
 	}
 }
 

@@ -118,7 +118,10 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 		out.Discard()
 		return cannotStart(args[0], failure.Err)
 	}
-	if err != nil {
+	if out.Removed() && err == nil {
+		notify(stderr, "%v", trace.ErrRemoved)
+		_ = out.Abort() // nothing can read it
+	} else if err != nil {
 		_ = out.Abort() // err says more
 	} else if o.keep == "failed" && result.Status == 0 && !result.Unsaved {
 		out.Discard()
@@ -128,7 +131,7 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 		err = out.Close()
 	}
 	if err != nil {
-		return exitError{statusRecorder, fmt.Errorf("recording stopped, and the program was ended: %w; what came before replays from %s", err, out.Dir())}
+		return recordingFailed(out, err)
 	}
 	if o.printStats {
 		printStats(stderr, &result.Stats)
@@ -137,6 +140,13 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 		signals.Die(result.Status.Signal())
 	}
 	return exitError{status: linux.ShellStatus(syscall.WaitStatus(result.Status))}
+}
+
+func recordingFailed(out *store.Recording, cause error) error {
+	if out.Removed() {
+		cause = trace.ErrRemoved
+	}
+	return exitError{statusRecorder, fmt.Errorf("recording stopped, and the program was ended: %w; %s", cause, out.Outcome())}
 }
 
 // processor describes the CPU as the program is to see it.

@@ -48,7 +48,7 @@ func (r *recorder) loop() error {
 		if proc.Tolerable(err) {
 			err = r.snapshots.Tend(now, r.ending)
 		}
-		if err := cmp.Or(proc.IgnoreDeath(err), r.scheduler.Err()); err != nil {
+		if err := cmp.Or(proc.IgnoreDeath(err), r.scheduler.Err(), r.out.MustStop()); err != nil {
 			return err
 		}
 	}
@@ -65,10 +65,7 @@ func (r *recorder) commit() error {
 		}
 	}
 	r.out.Commit()
-	if r.flight != nil { // it goes on without room
-		return nil
-	}
-	return r.out.Err()
+	return nil
 }
 
 // onStop learns what the agent has done up to a stop, handles the stop, and sees to it that someone has the turn.

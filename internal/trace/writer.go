@@ -22,6 +22,7 @@ type Writer struct {
 	lock  *os.File
 	known map[blob.Key]FileID
 
+	room      room // unused in a window
 	refs      refCounts
 	snapshots []*storedSnapshot // empty in a window
 	window    *window           // nil unless KeepOnly was called
@@ -67,6 +68,9 @@ func (w *Writer) Append(e *Event) {
 		w.sink.fail(fmt.Errorf("internal error: event %d of address space %d follows event %d", e.Seq, e.Space, w.last))
 		return
 	}
+	if w.window == nil {
+		w.makeRoom(e)
+	}
 	w.last = e.Seq
 	s := w.stream(e.Space)
 	coder{out: s}.event(e, &s.prev)
@@ -95,6 +99,7 @@ func (w *Writer) Commit() {
 		w.mark(chunkCommit)
 		if w.window == nil {
 			w.makeRoomForEvents()
+			w.room.credit = 0 // others may be filling the disk
 		}
 	}
 }
@@ -107,6 +112,7 @@ func (w *Writer) Abort() error { return w.finish(chunkCommit) }
 
 func (w *Writer) finish(kind chunkKind) error {
 	err := w.chunkWriter.finish(kind)
+	w.releaseRoom()
 	if win := w.window; win != nil && win.stop != nil {
 		win.stop <- struct{}{}
 		win.stop = nil

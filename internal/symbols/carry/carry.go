@@ -54,29 +54,17 @@ func Gather(t *trace.Trace, sources bool, warn func(message string)) (*trace.Att
 	return g.Attachments, nil
 }
 
-// mappedFiles gives the name under which each file was first mapped.
+// mappedFiles gives the name under which each file was first mapped. It fails if the trace lacks one.
 func mappedFiles(t *trace.Trace) (map[trace.FileID]string, error) {
 	names := map[trace.FileID]string{}
-	note := func(ops []trace.Op) {
-		for i := range ops {
-			if op := &ops[i]; op.Kind == trace.OpMap && op.File != "" && names[op.File] == "" {
-				names[op.File] = op.Name
-			}
-		}
-	}
 	for _, s := range t.Spaces {
 		names[s.File] = s.Exe
-		if s.First < t.First {
-			note(t.FirstOps(s.ID))
-		}
 	}
-	for e, err := range t.All() {
-		if err != nil {
-			return nil, err
+	return names, t.CheckFiles(func(op *trace.Op) {
+		if op.Kind == trace.OpMap && op.File != "" && names[op.File] == "" {
+			names[op.File] = op.Name
 		}
-		note(e.Ops)
-	}
-	return names, nil
+	})
 }
 
 // addObject adds what describes one program or library, which was mapped as name and is now at path.
