@@ -162,6 +162,7 @@ const (
 	RoleRequeue             // FUTEX_CMP_REQUEUE_PI
 	RoleSocketTimeout       // SO_RCVTIMEO and SO_SNDTIMEO, which the recorder sees only once
 	RoleOpenHow             // openat2, which may truncate
+	RoleCredentials         // setuid and its like
 	RoleCancelled           // a recorded tracer cancelled the call, and supplies its result
 	RolePretend             // returns 0 without being made
 )

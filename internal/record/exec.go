@@ -59,7 +59,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 	t.NoteExec()
 	r.processor.Unpin(t)
 	if err = r.beginProgram(t, old); errors.Is(err, Err32Bit) || errors.Is(err, unix.EACCES) && !tracee.Gone(err) {
-		exe, _ := os.Readlink(pid.Path("exe"))
+		exe, _ := tracee.Readlink(pid.Path("exe"))
 		r.Warn(fmt.Sprintf("ended process %d %s: %v", pid, exe, err))
 		t.Process.Kill()
 		return nil
@@ -86,7 +86,7 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 	}
 	t.Space = s
 	e := &trace.Event{Kind: trace.KindExec, After: &t.Regs}
-	s.Exe, _ = os.Readlink(t.Tid.Path("exe"))
+	s.Exe, _ = tracee.Readlink(t.Tid.Path("exe"))
 	if err = cmp.Or(r.processor.NarrowAuxv(t), r.installAgent(t, e, maps)); err == nil {
 		err = r.mappings.CaptureImage(t, e, maps)
 	}
@@ -143,7 +143,7 @@ func (r *recorder) installAgent(t *proc.Task, e *trace.Event, maps []tracee.Mapp
 // checkPrivileges warns of a program that has not been given the privileges that its file asks for.
 func (r *recorder) checkPrivileges(t *proc.Task) {
 	var st unix.Stat_t
-	if unix.Stat(t.Tid.Path("exe"), &st) == nil && (st.Mode&unix.S_ISUID != 0 && int(st.Uid) != os.Geteuid() ||
+	if tracee.Stat(t.Tid.Path("exe"), &st) == nil && (st.Mode&unix.S_ISUID != 0 && int(st.Uid) != os.Geteuid() ||
 		st.Mode&unix.S_ISGID != 0 && int(st.Gid) != os.Getegid()) {
 		r.warn("%s is setuid or setgid, which has no effect in a recording; it runs without those privileges", t.Space.Exe)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/ptrace"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // prepare does what a call needs before it is made. It may return a proc.Answer or a proc.Postponement.
@@ -58,6 +59,7 @@ func (r *recorder) allRoles() proc.Roles {
 		linux.RoleOpenHow:     r.prepareOpenHow,
 		linux.RoleSigreturn:   prepareSigreturn,
 		linux.RoleSigaction:   proc.PrepareSigaction,
+		linux.RoleCredentials: proc.PrepareCredentials(r.warn),
 		linux.RoleClose:       prepareClose,
 		linux.RoleDup:         prepareClose,
 		linux.RoleDescriptors: prepareClose,
@@ -121,7 +123,7 @@ func (r *recorder) prepareSink(t *proc.Task, c *proc.Call) error {
 	fd := int32(c.Args[sink.Fd])
 	if sink.Kind == linux.SinkPath {
 		path = pathArgument(t, c, sink.Fd)
-		err = unix.Stat(path, &st)
+		err = tracee.Stat(path, &st)
 	} else {
 		err = t.Tid.StatFd(fd, &st)
 	}
@@ -181,6 +183,6 @@ func (r *recorder) prepareOpaque(t *proc.Task, c *proc.Call) error {
 func isGPU(path string) bool {
 	const drm, nvidia = 226, 195 // major numbers
 	var st unix.Stat_t
-	return unix.Stat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFCHR &&
+	return tracee.Stat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFCHR &&
 		(unix.Major(st.Rdev) == drm || unix.Major(st.Rdev) == nvidia)
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strconv"
 	"time"
 	"unsafe"
 
@@ -44,11 +45,7 @@ func ForwardToProgram(killAfterTerm bool, limit time.Duration) func(pid int) {
 	return func(pid int) {
 		// Had these been ignored earlier, the program would have inherited that.
 		signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE, unix.SIGXFSZ)
-		// A pidfd cannot come to mean another process.
-		program, err := unix.PidfdOpen(pid, 0)
-		if err != nil {
-			return
-		}
+		send := sender(pid)
 		if limit > 0 {
 			time.AfterFunc(limit, kill)
 		}
@@ -56,8 +53,23 @@ func ForwardToProgram(killAfterTerm bool, limit time.Duration) func(pid int) {
 			if killAfterTerm && sig == unix.SIGTERM {
 				time.AfterFunc(gracePeriod, kill)
 			}
-			return unix.PidfdSendSignal(program, sig.(unix.Signal), nil, 0)
+			return send(sig.(unix.Signal))
 		})
+	}
+}
+
+// sender returns a function that signals our child pid, and no later process that has its id.
+func sender(pid int) func(unix.Signal) error {
+	// A descriptor for this folder stays with its process. Before Linux 5.1, that can only tell whether it still exists.
+	folder, _ := unix.Open("/proc/"+strconv.Itoa(pid), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	return func(sig unix.Signal) error {
+		if unix.PidfdSendSignal(folder, sig, nil, 0) == nil {
+			return nil
+		}
+		if err := unix.Fstatat(folder, "stat", new(unix.Stat_t), 0); err != nil {
+			return err
+		}
+		return unix.Kill(pid, sig)
 	}
 }
 

@@ -1,6 +1,7 @@
 package tracee
 
 import (
+	"cmp"
 	"slices"
 	"unsafe"
 
@@ -35,8 +36,27 @@ func (tid Tid) MappingsOver(r linux.Range) ([]Mapping, error) {
 	return slices.DeleteFunc(maps, func(m Mapping) bool { return !m.Overlaps(r) }), err
 }
 
+// MappedInode is what /proc/pid/maps shows for a file, which need not be what stat does.
+func MappedInode(path string) (Inode, error) {
+	fd, err := open(path, unix.O_RDONLY)
+	if err != nil {
+		return Inode{}, err
+	}
+	defer unix.Close(fd) //nolint:errcheck // read-only
+	page, err := unix.Mmap(fd, 0, linux.PageSize, unix.PROT_READ, unix.MAP_PRIVATE)
+	if err != nil {
+		return Inode{}, err
+	}
+	defer unix.Munmap(page) //nolint:errcheck // cannot fail
+	maps, err := Tid(unix.Getpid()).MappingsOver(linux.Span(linux.Addr(uintptr(unsafe.Pointer(&page[0]))), 1))
+	if len(maps) == 0 {
+		return Inode{}, cmp.Or(err, error(unix.ENOENT))
+	}
+	return maps[0].Inode, nil
+}
+
 func (tid Tid) queryMappings(r linux.Range) (maps []Mapping, ok bool) {
-	fd, err := unix.Open(tid.Path("maps"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := open(tid.Path("maps"), unix.O_RDONLY)
 	if err != nil {
 		return nil, false
 	}

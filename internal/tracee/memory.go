@@ -24,7 +24,7 @@ const bulk = 8 << 10
 
 // OpenMemory opens the address space that tid is in now.
 func OpenMemory(tid Tid) (*Memory, error) {
-	fd, err := unix.Open(tid.Path("mem"), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	fd, err := open(tid.Path("mem"), unix.O_RDWR)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the memory of process %d: %w", tid, tid.Check(err))
 	}
@@ -42,20 +42,21 @@ type remoteIovec struct {
 	len  uint64
 }
 
-func (m *Memory) direct(nr uintptr, b []byte, remote []remoteIovec) int {
+// direct calls process_vm_readv or process_vm_writev. A filter may deny those, and so does the kernel once the tracee has changed its ids.
+func (m *Memory) direct(nr uintptr, b []byte, remote []remoteIovec) (done int, denied bool) {
 	local := unix.Iovec{Base: &b[0], Len: uint64(len(b))}
 	n, _, e := unix.RawSyscall6(nr, uintptr(m.Via), uintptr(unsafe.Pointer(&local)), 1,
 		uintptr(unsafe.Pointer(&remote[0])), uintptr(len(remote)), 0)
 	runtime.KeepAlive(b)
 	if e != 0 {
-		return 0
+		return 0, e == unix.EPERM || e == unix.EACCES || e == unix.ENOSYS
 	}
-	return int(n)
+	return int(n), false
 }
 
 func (m *Memory) transfer(directNr, fileNr uintptr, a linux.Addr, b []byte) (done int, err error) {
 	if len(b) > bulk {
-		done = m.direct(directNr, b, []remoteIovec{{a, uint64(len(b))}})
+		done, _ = m.direct(directNr, b, []remoteIovec{{a, uint64(len(b))}})
 	}
 	for done < len(b) {
 		at := a + linux.Addr(done)
@@ -113,7 +114,26 @@ func (m *Memory) Store(a linux.Addr, b []byte) int {
 	if len(b) == 0 {
 		return 0
 	}
-	return m.direct(unix.SYS_PROCESS_VM_WRITEV, b, []remoteIovec{{a, uint64(len(b))}})
+	done, denied := m.direct(unix.SYS_PROCESS_VM_WRITEV, b, []remoteIovec{{a, uint64(len(b))}})
+	if denied {
+		done, _ = m.transfer(unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PWRITE64, a, b[:m.writable(a, len(b))])
+	}
+	return done
+}
+
+// writable says how many of the n bytes at a the program could write.
+func (m *Memory) writable(a linux.Addr, n int) int {
+	maps, err := m.Via.MappingsOver(linux.Span(a, uint64(n)))
+	if err != nil { // it is dead, or we are locked out and have said so
+		return n
+	}
+	end := a
+	for _, mapping := range maps {
+		if mapping.Contains(end) && mapping.Prot&unix.PROT_WRITE != 0 {
+			end = mapping.End
+		}
+	}
+	return min(n, int(end-a))
 }
 
 // Pages calls visit with the contents of each readable page in the list. The slice is reused.
@@ -131,7 +151,12 @@ func (m *Memory) Pages(pages []linux.Addr, visit func(i int, data []byte)) {
 				remote = append(remote, remoteIovec{p, linux.PageSize})
 			}
 		}
-		got := m.direct(unix.SYS_PROCESS_VM_READV, buf[:n*linux.PageSize], remote) / linux.PageSize
+		got, denied := m.direct(unix.SYS_PROCESS_VM_READV, buf[:n*linux.PageSize], remote)
+		if denied {
+			n = int(remote[0].len / linux.PageSize)
+			got, _ = m.transfer(unix.SYS_PROCESS_VM_READV, unix.SYS_PREAD64, pages[i], buf[:remote[0].len])
+		}
+		got /= linux.PageSize
 		for k := range got {
 			visit(i+k, buf[k*linux.PageSize:][:linux.PageSize])
 		}

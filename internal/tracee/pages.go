@@ -21,7 +21,7 @@ type Pagemap struct {
 
 // OpenPagemap opens the page map of the address space that tid is in now.
 func OpenPagemap(tid Tid) (*Pagemap, error) {
-	fd, err := unix.Open(tid.Path("pagemap"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := open(tid.Path("pagemap"), unix.O_RDONLY)
 	return &Pagemap{fd: fd, tid: tid}, tid.Check(err)
 }
 

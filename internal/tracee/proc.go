@@ -25,10 +25,14 @@ func (tid Tid) StatFd(fd int32, st *unix.Stat_t) error {
 	var b [40]byte
 	path := strconv.AppendInt(append(b[:0], "/proc/"...), int64(tid), 10)
 	strconv.AppendInt(append(path, "/fd/"...), int64(fd), 10)
-	if _, _, e := unix.Syscall(unix.SYS_STAT, uintptr(unsafe.Pointer(&b)), uintptr(unsafe.Pointer(st)), 0); e != 0 {
+	switch _, _, e := unix.Syscall(unix.SYS_STAT, uintptr(unsafe.Pointer(&b)), uintptr(unsafe.Pointer(st)), 0); e {
+	case 0:
+		return nil
+	case unix.EACCES:
+		return tid.Check(Stat(tid.FdPath(fd), st))
+	default:
 		return tid.Check(e)
 	}
-	return nil
 }
 
 // FdInfo returns the offset and the flags of the thread's descriptor fd, or zeros.
@@ -40,8 +44,11 @@ func (tid Tid) FdInfo(fd int32) (offset, flags uint64) {
 }
 
 // Read returns a file from the thread's /proc folder.
-func (tid Tid) Read(name string) ([]byte, error) {
-	text, err := readFile(tid.Path(name))
+func (tid Tid) Read(name string) (text []byte, err error) {
+	err = tid.AsOwner(func() error {
+		text, err = readFile(tid.Path(name))
+		return err
+	})
 	return text, tid.Check(err)
 }
 
@@ -88,6 +95,23 @@ func (tid Tid) Stat() ([]string, error) {
 		return fields, nil
 	}
 	return nil, tid.Check(fmt.Errorf("%s is cut short", tid.Path("stat")))
+}
+
+// HeapStart is where the program break began.
+func (tid Tid) HeapStart() (linux.Addr, error) {
+	var start uint64
+	err := tid.AsOwner(func() error {
+		fields, err := tid.Stat()
+		if err != nil {
+			return err
+		}
+		if fields[26] == "1" { // the kernel blanks the addresses for a reader who may not see them
+			return unix.EACCES
+		}
+		start, err = strconv.ParseUint(fields[47], 10, 64)
+		return err
+	})
+	return linux.Addr(start), err
 }
 
 func statFields(text []byte) []string {

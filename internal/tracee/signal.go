@@ -91,12 +91,14 @@ func (t *Thread) Send(pid Tid, sig unix.Signal, ticket uint64) error {
 	le.PutUint32(s[4:], ticketMark)
 	le.PutUint32(s[8:], uint32(code))
 	le.PutUint64(s[24:], ticket)
-	_, _, e := unix.RawSyscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(pid), uintptr(t.Tid), uintptr(sig),
-		uintptr(unsafe.Pointer(&s)), 0, 0)
-	if e != 0 {
-		return t.Tid.Check(e)
-	}
-	return nil
+	return t.Tid.Check(t.Tid.AsOwner(func() error {
+		_, _, e := unix.RawSyscall6(unix.SYS_RT_TGSIGQUEUEINFO, uintptr(pid), uintptr(t.Tid), uintptr(sig),
+			uintptr(unsafe.Pointer(&s)), 0, 0)
+		if e != 0 {
+			return e
+		}
+		return nil
+	}))
 }
 
 // sigaction is the kernel's struct sigaction.

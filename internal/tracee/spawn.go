@@ -26,10 +26,13 @@ type Launch struct {
 var ErrForbidden = errors.New("ptrace is not permitted here; allow it with " +
 	"kernel.yama.ptrace_scope=1 or, in a container, --cap-add=SYS_PTRACE, and run under no other tracer")
 
+// OldestKernel is the first version of Linux that has all that reprise cannot do without.
+const OldestKernel = "4.18"
+
 // Other things that a machine may forbid.
 var (
 	ErrNoCounterTrap = errors.New("this kernel or container forbids prctl(PR_SET_TSC), which reprise needs")
-	ErrNoFilters     = errors.New("this kernel or container forbids seccomp filters, which reprise needs")
+	ErrNoFilters     = errors.New("this kernel or container forbids seccomp filters, which reprise needs, or is older than Linux " + OldestKernel)
 )
 
 // Instructions of a filter.
@@ -155,7 +158,9 @@ func (tr *Tracer) Start(l *Launch) (t *Thread, err error) {
 	}
 	defer unix.Close(p.gate[0]) //nolint:errcheck // nothing is lost
 	defer unix.Close(p.gate[1]) //nolint:errcheck // nothing is lost
+	syscall.ForkLock.Lock()
 	pid, e := p.fork()
+	syscall.ForkLock.Unlock()
 	if e != 0 {
 		return nil, fmt.Errorf("cannot start a process: %w", e)
 	}

@@ -70,7 +70,7 @@ func NewTracer() (*Tracer, error) {
 // Close kills and reaps every thread that is left.
 func (tr *Tracer) Close() {
 	for tid, t := range tr.threads {
-		_ = unix.Kill(int(tid), unix.SIGKILL)
+		_ = tid.Signal(unix.SIGKILL)
 		_ = t.Continue(0) // a second SIGKILL does not end an Exiting stop
 	}
 	for {
@@ -79,7 +79,7 @@ func (tr *Tracer) Close() {
 			break
 		}
 		if err == nil && stop.Kind != Exited {
-			_ = unix.Kill(int(stop.Tid), unix.SIGKILL)
+			_ = stop.Tid.Signal(unix.SIGKILL)
 			_ = tr.Thread(stop.Tid).Continue(0)
 		}
 	}
@@ -264,7 +264,7 @@ func (t *Thread) Kill() {
 	if t.tracer.threads[t.Tid] != t {
 		return
 	}
-	_ = unix.Kill(int(t.Tid), unix.SIGKILL)
+	_ = t.Tid.Signal(unix.SIGKILL)
 	for {
 		_ = t.Continue(0)
 		if stop, err := t.Wait(); err != nil || stop.Kind == Exited {

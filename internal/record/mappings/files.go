@@ -1,7 +1,7 @@
 package mappings
 
 import (
-	"os"
+	"errors"
 	"slices"
 	"time"
 
@@ -11,6 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // opened is the file behind a descriptor that is being mapped.
@@ -33,7 +34,9 @@ func exclude(t *proc.Task, views []view) error {
 func (k *Tracker) prepareFileMapping(t *proc.Task, fd int32, prot uint32, shared bool) (*opened, error) {
 	f := &opened{path: t.Tid.FdPath(fd)}
 	const zeroDevice = 0x105
-	if unix.Stat(f.path, &f.stat) != nil || f.stat.Mode&unix.S_IFMT == unix.S_IFCHR && f.stat.Rdev == zeroDevice {
+	if err := tracee.Stat(f.path, &f.stat); errors.Is(err, tracee.ErrLockedOut) {
+		return f, nil // its contents stand in for it
+	} else if err != nil || f.stat.Mode&unix.S_IFMT == unix.S_IFCHR && f.stat.Rdev == zeroDevice {
 		return nil, nil //nolint:nilerr // the kernel refuses a bad descriptor
 	}
 	if !shared && !canFollow(prot) || f.stat.Mode&unix.S_IFMT != unix.S_IFREG {
@@ -44,11 +47,11 @@ func (k *Tracker) prepareFileMapping(t *proc.Task, fd int32, prot uint32, shared
 	}
 	var link unix.Stat_t // its mode is the descriptor's
 	known := k.files[proc.InodeOf(&f.stat)]
-	writable := shared && unix.Lstat(f.path, &link) == nil && link.Mode&unix.S_IWUSR != 0
+	writable := shared && tracee.Reach(f.path, func() error { return unix.Lstat(f.path, &link) }) == nil && link.Mode&unix.S_IWUSR != 0
 	if writable {
 		k.stopDeferring(&f.stat)
 	}
-	if known != nil && known.object != 0 && known.latestIsSharedBy(t) {
+	if known != nil && known.object != 0 && k.latestIsSharedBy(known, t) {
 		f.shares = true // t has met the other views already, and there may be thousands
 	} else if writable || known != nil && known.object != 0 {
 		f.views = k.viewsOf(proc.InodeOf(&f.stat))
@@ -63,12 +66,17 @@ func (k *Tracker) prepareFileMapping(t *proc.Task, fd int32, prot uint32, shared
 
 // mapFile completes op, a mapping of a file, and adds it to e.
 func (k *Tracker) mapFile(t *proc.Task, e *trace.Event, op trace.Op, file *opened, shared bool) error {
-	op.Name, _ = os.Readlink(file.path)
+	op.Name, _ = tracee.Readlink(file.path)
 	if file.stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		k.warn("the program mapped %s; changes that a device makes there cannot be replayed", op.Name)
+		if op.Name != "" {
+			k.warn("the program mapped %s; changes that a device makes there cannot be replayed", op.Name)
+		}
 		op.Offset = 0
 		e.Ops = t.Space.Capture(append(e.Ops, op), op.Addr, op.Len)
 		return nil
+	}
+	if k.copies.byStamp[agent.StampOf(&file.stat)].id == "" {
+		k.identities.learn(t, file, op.Addr)
 	}
 	k.limitFiles()
 	if shared && k.files[proc.InodeOf(&file.stat)] == nil {
@@ -78,6 +86,9 @@ func (k *Tracker) mapFile(t *proc.Task, e *trace.Event, op trace.Op, file *opene
 	if !shared && !file.shares && f.object != 0 && slices.ContainsFunc(k.viewsOf(f.inode), func(v view) bool { return v.Shared }) ||
 		slices.ContainsFunc(file.views, func(v view) bool { return !v.Shared && !canFollow(v.Prot) }) {
 		k.warnNotFollowed(op.Name)
+	}
+	if shared && !file.shares && k.identities.overlays[file.stat.Dev] && f.born.IsZero() {
+		f.born = birthTime(file.path)
 	}
 	if !file.shares {
 		return k.mapCopy(t, e, op, file, !shared)
@@ -109,7 +120,7 @@ func (k *Tracker) mapCopy(t *proc.Task, e *trace.Event, op trace.Op, from *opene
 	changing := f != nil && f.object != 0 || k.stale[stamp]
 	op.File = k.copies.byStamp[stamp].id
 	if op.File == "" || changing {
-		file, err := os.Open(from.path)
+		file, err := tracee.Open(from.path)
 		if err != nil {
 			// The program may hold a file that its user can no longer open.
 			op.Offset = 0

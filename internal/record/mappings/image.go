@@ -3,7 +3,6 @@ package mappings
 import (
 	"cmp"
 	"encoding/binary"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -18,12 +17,11 @@ import (
 func (k *Tracker) CaptureImage(t *proc.Task, e *trace.Event, maps []tracee.Mapping) error {
 	s, l := t.Space, &layout{bounds: map[*mappedFile]linux.Range{}}
 	k.spaces[s] = l
-	stat, err := t.Tid.Stat()
+	brk, err := t.Tid.HeapStart()
 	if err := cmp.Or(err, s.Agent.WatchAll(&k.watched.now), s.Agent.KnowAll(&k.copies.known)); err != nil {
 		return err
 	}
-	brk, _ := strconv.ParseUint(stat[47], 10, 64)
-	l.brk = linux.Addr(brk)
+	l.brk = brk
 	for _, m := range maps {
 		op := proc.RangeOp(trace.OpMap, m.Range, m.Prot)
 		op.Name = m.Name
@@ -48,16 +46,18 @@ func (k *Tracker) CaptureImage(t *proc.Task, e *trace.Event, maps []tracee.Mappi
 }
 
 func (k *Tracker) captureSegment(t *proc.Task, e *trace.Event, op trace.Op, m tracee.Mapping) error {
-	s, path, first := t.Space, m.Name, len(e.Ops)
+	s, file, first := t.Space, &opened{path: t.Tid.Path("exe")}, len(e.Ops)
 	if m.Name == s.Exe {
-		path = t.Tid.Path("exe")
+		_ = tracee.Stat(file.path, &file.stat) // fails only by a death
+	} else if file = k.identities.findLoader(t, m); file.path == "" {
+		k.warn("cannot open the loader %s as the program sees it; the trace has its memory, but not its symbols, and replay may diverge on another core", m.Name)
 	}
-	var st unix.Stat_t
-	if unix.Stat(path, &st) == nil {
-		k.noteMapping(s, proc.InodeOf(&st), m.Range)
+	if file.stat.Ino != 0 {
+		k.identities.note(m.Inode, &file.stat)
+		k.noteMapping(s, proc.InodeOf(&file.stat), m.Range)
 	}
 	op.Offset = m.Offset
-	if err := k.mapCopy(t, e, op, &opened{path: path, stat: st}, true); err != nil {
+	if err := k.mapCopy(t, e, op, file, true); err != nil {
 		return err
 	}
 	if m.Name == s.Exe {

@@ -34,6 +34,7 @@ type Tracker struct {
 	spaces     map[*proc.Space]*layout
 	files      map[tracee.Inode]*mappedFile
 	copies     copies
+	identities identities
 	watched    watchList
 	lastObject trace.ObjectID
 	// stale holds the stamps that files had when they were mapped for writing. On tmpfs,
@@ -54,7 +55,7 @@ type layout struct {
 
 // New returns a tracker that knows no space yet.
 func New(table *proc.Table, out *trace.Writer, j *journal.Journal, patcher *sites.Patcher, model *processor.Model, warn func(string, ...any)) *Tracker {
-	k := &Tracker{table: table, out: out, journal: j, sites: patcher, processor: model, warn: warn,
+	k := &Tracker{table: table, out: out, journal: j, sites: patcher, processor: model, warn: warn, identities: newIdentities(),
 		spaces: map[*proc.Space]*layout{}, files: map[tracee.Inode]*mappedFile{}, stale: map[agent.Stamp]bool{}}
 	k.Watch(agent.MemoryFiles)
 	k.roles = proc.Roles{

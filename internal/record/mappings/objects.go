@@ -2,7 +2,6 @@ package mappings
 
 import (
 	"fmt"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -30,11 +29,12 @@ func (k *Tracker) link(s, other *proc.Space) {
 
 // makeObject gives a file an object, with its present contents, and moves its views there.
 func (k *Tracker) makeObject(t *proc.Task, f *mappedFile, path string, views []view) error {
-	file, err := os.Open(path)
+	file, err := tracee.Open(path)
 	if err != nil {
 		return fmt.Errorf("cannot copy a file that the program has mapped: %w", t.Tid.Check(err))
 	}
 	defer file.Close() //nolint:errcheck // read-only
+	k.checkCopyUp(f, path, views)
 	id, err := k.out.AddSnapshot(file)
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (k *Tracker) showsSharing(maps []tracee.Mapping) bool {
 			changing[inode.Ino] = true
 		}
 	}
-	return slices.ContainsFunc(maps, func(m tracee.Mapping) bool { return m.Shared || changing[m.Inode.Ino] })
+	return slices.ContainsFunc(maps, func(m tracee.Mapping) bool { return m.Shared || changing[k.identities.number(m)] })
 }
 
 // CaptureShared adds to ops the contents of the shared memory of s, as its thread tid sees them.
@@ -114,4 +114,11 @@ func (k *Tracker) CaptureShared(ops []trace.Op, s *proc.Space, tid tracee.Tid) [
 		}
 	}
 	return ops
+}
+
+// checkCopyUp warns if f, which is about to change, has been copied up since it got its shared views. They stay on the old file.
+func (k *Tracker) checkCopyUp(f *mappedFile, path string, views []view) {
+	if i := slices.IndexFunc(views, func(v view) bool { return v.Shared }); i >= 0 && !f.born.IsZero() && !f.born.Equal(birthTime(path)) {
+		k.warn("overlayfs copied %s up while it was mapped; replay will diverge if the old mapping is read after a write", views[i].Name)
+	}
 }

@@ -1,7 +1,6 @@
 package mappings
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -21,17 +20,15 @@ var serviceMemory = []string{
 }
 
 func isServiceMemory(path string) bool {
-	name, _ := os.Readlink(path)
+	name, _ := tracee.Readlink(path)
 	return slices.ContainsFunc(serviceMemory, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // checkSharers warns if a process outside the recording can write to a file that is being mapped.
 func (k *Tracker) checkSharers(f *opened, name string) {
 	// Looking at every process is slow, so pass over new files, and those that nobody seems to write.
-	var st unix.Statx_t
 	if !f.shares && f.stat.Nlink > 0 && !strings.HasPrefix(name, "/dev/shm/") ||
-		unix.Statx(unix.AT_FDCWD, f.path, 0, unix.STATX_BTIME, &st) == nil &&
-			time.Since(time.Unix(st.Btime.Sec, int64(st.Btime.Nsec))) < k.journal.Elapsed() {
+		time.Since(birthTime(f.path)) < k.journal.Elapsed() {
 		return
 	}
 	folders, _ := filepath.Glob("/proc/[0-9]*")
@@ -42,7 +39,7 @@ func (k *Tracker) checkSharers(f *opened, name string) {
 		}
 		maps, _ := tracee.Tid(pid).Mappings()
 		if slices.ContainsFunc(maps, func(m tracee.Mapping) bool {
-			return m.Shared && m.Prot&unix.PROT_WRITE != 0 && m.Inode.Ino == f.stat.Ino && m.Name == name
+			return m.Shared && m.Prot&unix.PROT_WRITE != 0 && k.identities.number(m) == f.stat.Ino && m.Name == name
 		}) {
 			k.warnShared(name)
 		}

@@ -1,7 +1,6 @@
 package mappings
 
 import (
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -9,6 +8,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // LeastCloned is the size of read from which two stops and a reflink cost less than storing the data.
@@ -28,7 +28,7 @@ func (k *Tracker) PrepareClonedRead(t *proc.Task, c *proc.Call) {
 		return offset
 	}
 	var before, after unix.Stat_t
-	if unix.Stat(t.Tid.FdPath(fd), &before) != nil || before.Mode&unix.S_IFMT != unix.S_IFREG ||
+	if tracee.Stat(t.Tid.FdPath(fd), &before) != nil || before.Mode&unix.S_IFMT != unix.S_IFREG ||
 		time.Since(time.Unix(before.Ctim.Unix())) < settled {
 		return
 	}
@@ -42,7 +42,7 @@ func (k *Tracker) PrepareClonedRead(t *proc.Task, c *proc.Call) {
 		if f := k.files[proc.InodeOf(&before)]; f != nil && f.object != 0 {
 			return nil
 		}
-		if file, err := os.OpenFile(t.Tid.FdPath(fd), os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
+		if file, err := tracee.Open(t.Tid.FdPath(fd)); err == nil {
 			defer file.Close() //nolint:errcheck // read-only
 			if op, ok := k.out.Clone(e.Ops[0], file, offset); ok &&
 				unix.Fstat(int(file.Fd()), &after) == nil && agent.StampOf(&after) == agent.StampOf(&before) {

@@ -3,6 +3,7 @@ package mappings
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
@@ -16,6 +17,7 @@ type mappedFile struct {
 	spaces []*proc.Space // that map it, or did: unmapping is noticed only when it matters
 	// object is set once the file can change under its shared mappings.
 	object trace.ObjectID
+	born   time.Time  // on overlayfs, its birth time when it was mapped shared for reading
 	latest linux.Addr // where it was last mapped shared
 }
 
@@ -27,15 +29,14 @@ type view struct {
 
 var anywhere = linux.Range{End: ^linux.Addr(0)}
 
-func (f *mappedFile) isMappedBy(m tracee.Mapping) bool {
-	// Some file systems show another device here than in stat.
-	return m.Inode.Ino == f.inode.Ino && strings.HasPrefix(m.Name, "/SYSV") == (f.inode.Dev == sysvDevice) && m.Name != ""
+func (k *Tracker) isViewOf(f *mappedFile, m tracee.Mapping) bool {
+	return k.identities.number(m) == f.inode.Ino && strings.HasPrefix(m.Name, "/SYSV") == (f.inode.Dev == sysvDevice) && m.Name != ""
 }
 
 // latestIsSharedBy reports whether t has a shared mapping of the file where the last one was made.
-func (f *mappedFile) latestIsSharedBy(t *proc.Task) bool {
+func (k *Tracker) latestIsSharedBy(f *mappedFile, t *proc.Task) bool {
 	maps, _ := t.Tid.MappingsOver(linux.Span(f.latest, 1))
-	return len(maps) == 1 && maps[0].Shared && f.isMappedBy(maps[0])
+	return len(maps) == 1 && maps[0].Shared && k.isViewOf(f, maps[0])
 }
 
 // viewsOf finds the mappings of a file, and forgets the spaces that have none.
@@ -57,7 +58,7 @@ func (k *Tracker) viewsOf(inode tracee.Inode) (views []view) {
 		}
 		maps, _ := s.Mem.Via.MappingsOver(bounds)
 		for _, m := range maps {
-			if f.isMappedBy(m) {
+			if k.isViewOf(f, m) {
 				views = append(views, view{s, m})
 			}
 		}

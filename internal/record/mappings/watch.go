@@ -68,7 +68,7 @@ func (k *Tracker) sweep() {
 			return
 		}
 		for _, m := range maps {
-			needed[m.Inode.Ino] = true
+			needed[k.identities.number(m)] = true
 		}
 		w.mappings += len(maps)
 	}

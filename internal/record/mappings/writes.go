@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -47,7 +46,7 @@ func (k *Tracker) PrepareWrite(t *proc.Task, c *proc.Call, path string, st *unix
 // changedBy returns the offsets that a successful call may have changed in a file of the given size.
 func changedBy(t *proc.Task, c *proc.Call, fd int32, oldSize uint64, path string) linux.Range {
 	var st unix.Stat_t
-	_ = unix.Stat(path, &st)
+	_ = tracee.Stat(path, &st)
 	size, sink := uint64(st.Size), c.Row.Sink
 	switch {
 	case c.Nr == unix.SYS_FTRUNCATE || sink.Kind == linux.SinkPath:
@@ -116,7 +115,7 @@ func (k *Tracker) updateViews(t *proc.Task, f *mappedFile, path string, views []
 }
 
 func copyToObject(object trace.ObjectID, path string, changed linux.Range) ([]trace.Op, error) {
-	file, err := os.Open(path)
+	file, err := tracee.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read a file that the program has mapped: %w", err)
 	}
@@ -174,10 +173,10 @@ func (k *Tracker) preparePoke(t *proc.Task, c *proc.Call) error {
 // prepareMemoryFile sees to a write to /proc/pid/mem, if that is what fd is.
 func (k *Tracker) prepareMemoryFile(t *proc.Task, c *proc.Call, fd int32) error {
 	path := t.Tid.FdPath(fd)
-	name, _ := os.Readlink(path)
+	name, _ := tracee.Readlink(path)
 	pid, _ := strconv.ParseUint(filepath.Base(filepath.Dir(name)), 10, 32)
 	var fs unix.Statfs_t
-	if pid == 0 || filepath.Base(name) != "mem" || unix.Statfs(path, &fs) != nil || fs.Type != unix.PROC_SUPER_MAGIC {
+	if pid == 0 || filepath.Base(name) != "mem" || tracee.Reach(path, func() error { return unix.Statfs(path, &fs) }) != nil || fs.Type != unix.PROC_SUPER_MAGIC {
 		return nil //nolint:nilerr // it is some other file
 	}
 	return k.poke(t, c, pid, func() []linux.Range { return []linux.Range{changedBy(t, c, fd, math.MaxUint64, path)} })

@@ -2,7 +2,6 @@ package proc
 
 import (
 	"maps"
-	"os"
 	"strconv"
 	"strings"
 
@@ -64,7 +63,7 @@ func (t *Task) Identity() Identity {
 	status, _ := t.Tid.Read("status")
 	if ids := strings.Fields(tracee.Field(status, "NSpid")); len(ids) > 1 {
 		tid, _ := strconv.Atoi(ids[len(ids)-1])
-		namespace, _ := os.Readlink(t.Tid.Path("ns/pid"))
+		namespace, _ := tracee.Readlink(t.Tid.Path("ns/pid"))
 		t.identity = Identity{tracee.Tid(tid), strings.HasSuffix(tracee.Field(status, "NStgid"), "\t1"), namespace}
 	}
 	return t.identity

@@ -59,7 +59,7 @@ type Process struct {
 }
 
 // Kill ends the process. It is our tracee, so the id is still its own.
-func (p *Process) Kill() { _ = unix.Kill(int(p.Tgid), unix.SIGKILL) }
+func (p *Process) Kill() { _ = p.Tgid.Signal(unix.SIGKILL) }
 
 // ID is the task's id in the trace.
 func (t *Task) ID() trace.Tid { return trace.Tid(t.Tid) }

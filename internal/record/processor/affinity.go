@@ -9,6 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // affinity describes a task whose real affinity mask is not the one that it sees.
@@ -62,7 +63,7 @@ func (m *Model) NoteGeneratedCode(t *proc.Task, prot uint32) error {
 	only.Set(core)
 	for _, member := range s.Tasks {
 		m.affinities[member] = affinity{cmp.Or(m.affinities[member].believed, &allowed), &allowed}
-		_ = unix.SchedSetaffinity(int(member.Tid), &only) // fails only for a dying thread
+		_ = setAffinity(member.Tid, &only) // fails only for a dying thread
 	}
 	s.Core = core + 1
 	m.warnUnportable(t, "generates code, in which this machine cannot trap cpuid")
@@ -79,8 +80,12 @@ func (m *Model) Unpin(t *proc.Task) {
 	if m.told.set == nil {
 		a.unpinned, a.believed = a.believed, nil
 	}
-	_ = unix.SchedSetaffinity(int(t.Tid), a.unpinned) // or it stays where it is
+	_ = setAffinity(t.Tid, a.unpinned) // or it stays where it is
 	m.affinities[t] = affinity{believed: a.believed}
+}
+
+func setAffinity(tid tracee.Tid, set *unix.CPUSet) error {
+	return tid.AsOwner(func() error { return unix.SchedSetaffinity(int(tid), set) })
 }
 
 func setBytes(set *unix.CPUSet) []byte {

@@ -36,7 +36,7 @@ func (l *link) add(stop report) {
 		stop.regs.OrigRax = tracee.Ran
 	}
 	l.pending = append(l.pending, stop)
-	_ = unix.Kill(int(l.tracer.Process.Tgid), unix.SIGCHLD) // it is our tracee, so the id is still its own
+	_ = l.tracer.Process.Tgid.Signal(unix.SIGCHLD) // it is our tracee, so the id is still its own
 	l.wakeTracer()
 }
 

@@ -39,8 +39,8 @@ func (k *Taker) injectable(t *proc.Task, regs *linux.Regs) bool {
 
 // forksInPlace reports whether t's next child would be an ordinary one, and not perhaps the first of a pid namespace.
 func forksInPlace(t *proc.Task) bool {
-	own, err := os.Readlink(t.Tid.Path("ns/pid"))
-	next, _ := os.Readlink(t.Tid.Path("ns/pid_for_children"))
+	own, err := tracee.Readlink(t.Tid.Path("ns/pid"))
+	next, _ := tracee.Readlink(t.Tid.Path("ns/pid_for_children"))
 	return err == nil && own == next
 }
 
@@ -104,7 +104,7 @@ func (k *Taker) fork(t *proc.Task, regs *linux.Regs) (*tracee.Thread, error) {
 
 func (f *forks) kill() {
 	for tid := range f.live {
-		_ = unix.Kill(int(tid), unix.SIGKILL) // its parent has not been told of its end, so the id is still its own
+		_ = tid.Signal(unix.SIGKILL) // its parent has not been told of its end, so the id is still its own
 	}
 }
 

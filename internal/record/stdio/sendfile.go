@@ -1,13 +1,12 @@
 package stdio
 
 import (
-	"os"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // mostSent bounds what one call that sends a file to stdout may add to an event.
@@ -37,7 +36,7 @@ func captureSent(t *proc.Task, c *proc.Call, e *trace.Event, stream int32) error
 	if !given {
 		end, _ = t.Tid.FdInfo(fd)
 	}
-	file, err := os.Open(t.Tid.FdPath(fd))
+	file, err := tracee.Open(t.Tid.FdPath(fd))
 	if err != nil {
 		return nil //nolint:nilerr // only the echo is lost
 	}
