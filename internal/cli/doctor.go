@@ -36,3 +36,11 @@ func newDoctorCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }
+
+func newExerciseCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    doctor.ExerciseCommand,
+		Hidden: true,
+		RunE:   func(cmd *cobra.Command, _ []string) error { return doctor.Exercise(cmd.OutOrStdout()) },
+	}
+}

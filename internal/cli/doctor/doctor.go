@@ -49,17 +49,26 @@ func (r *Report) prefer(name string, present bool, use, fallback string) {
 // Run makes all checks.
 func Run() *Report {
 	r := &Report{CanRecord: true}
+	var host unix.Utsname
+	_ = unix.Uname(&host) // cannot fail
+	r.prefer("kernel", true, "Linux "+unix.ByteSliceToString(host.Release[:])+"; reprise needs "+tracee.OldestKernel+" or later", "")
 	r.checkTracing()
 	r.prefer("CPUID faulting", cpu.CanFault(), "every cpuid is answered by reprise",
 		"cpuid is patched in mapped files; a process that generates code is pinned to one core, and replays only on that core of this CPU model")
 	r.prefer("userfaultfd", moment.CanTrackWrites(), "preempting a thread hashes only the pages that were written",
-		"preempting a thread hashes resident pages, up to 32 MB: slower, and a weaker check in large programs (needs Linux 6.7, and Docker denies it)")
+		"preempting a thread hashes all resident pages, which is slower in large programs (needs Linux 6.7, and Docker denies it)")
 	r.prefer("PAGEMAP_SCAN", tracee.CanScanPages(), "resident pages are listed in one call",
 		"/proc/PID/pagemap is read instead, which is slower for large mappings (needs Linux 6.7)")
-	reflinks, err := tryReflink(store.Root())
+	dir := nearestExisting(store.Root())
+	reflinks, err := tryReflink(dir)
 	r.require("trace folder", store.Root(), err)
 	r.prefer("reflinks", reflinks, "mapped files on the same file system take no room in a trace",
 		"each mapped file is copied once, and shared between traces")
+	if r.CanRecord {
+		r.require("round trip", "a program with threads, signals and a child was recorded, and replayed the same", roundTrip(dir))
+	} else {
+		r.Checks = append(r.Checks, Check{"round trip", "unknown", true, "cannot be tried while something that it needs is missing"})
+	}
 	for _, debugger := range []string{"gdb", "lldb", "dlv"} {
 		path, err := exec.LookPath(debugger)
 		r.prefer(debugger, err == nil, path, "not in PATH; recording and replay -a do not need it")
@@ -97,14 +106,19 @@ func (r *Report) checkTracing() {
 	}
 }
 
-// tryReflink clones a file in dir, or in the nearest folder above it that exists.
+// nearestExisting returns dir, or else the nearest folder above it that exists.
+func nearestExisting(dir string) string {
+	if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) && filepath.Dir(dir) != dir {
+		return nearestExisting(filepath.Dir(dir))
+	}
+	return dir
+}
+
+// tryReflink clones a file in dir.
 func tryReflink(dir string) (bool, error) {
 	var files [2]*os.File
 	for i := range files {
 		f, err := os.CreateTemp(dir, ".doctor-")
-		if errors.Is(err, os.ErrNotExist) && filepath.Dir(dir) != dir {
-			return tryReflink(filepath.Dir(dir))
-		}
 		if err != nil {
 			return false, fmt.Errorf("cannot write in %s (%w); set REPRISE_TRACE_DIR, or use record -o", dir, errors.Unwrap(err))
 		}
