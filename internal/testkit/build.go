@@ -1,6 +1,8 @@
 package testkit
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
@@ -66,15 +68,21 @@ func build(t testing.TB, name string, command []string, inputs ...string) string
 	if root == "" {
 		t.Fatal("TestMain must call testkit.Main")
 	}
+	// With $REPRISE_TEST_PROGRAMS, one run builds for another that has no compilers.
+	key, kept := fmt.Sprint(command, inputs), os.Getenv("REPRISE_TEST_PROGRAMS")
+	dir := filepath.Join(cmp.Or(kept, root), fmt.Sprintf("bin-%.6x", sha256.Sum256([]byte(key))))
+	path := filepath.Join(dir, name)
 	if _, err := exec.LookPath(command[0]); err != nil {
-		missing(t, command[0])
-	}
-	once, _ := builds.LoadOrStore(fmt.Sprint(command, inputs), sync.OnceValues(func() (string, error) {
-		dir, err := os.MkdirTemp(root, "bin-")
-		if err != nil {
-			return "", err
+		if _, err := os.Stat(path); err != nil {
+			missing(t, command[0])
 		}
-		path := filepath.Join(dir, name)
+		return path
+	}
+	once, _ := builds.LoadOrStore(key, sync.OnceValue(func() error {
+		err := os.MkdirAll(dir, 0o755)
+		if err != nil {
+			return err
+		}
 		cmd := exec.Command(command[0], slices.Concat(command[1:], []string{"-o", path}, inputs)...)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		var out strings.Builder
@@ -83,11 +91,10 @@ func build(t testing.TB, name string, command []string, inputs ...string) string
 			err = cmd.Wait()
 		}
 		if err != nil {
-			return "", fmt.Errorf("%v: %w\n%s", cmd, err, &out)
+			return fmt.Errorf("%v: %w\n%s", cmd, err, &out)
 		}
-		return path, os.Chmod(dir, 0o755)
+		return os.Chmod(dir, 0o755)
 	}))
-	path, err := once.(func() (string, error))()
-	check(t, err)
+	check(t, once.(func() error)())
 	return path
 }

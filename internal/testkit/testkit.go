@@ -92,7 +92,7 @@ func reachable(path string) bool {
 }
 
 func credential() *syscall.Credential {
-	if os.Geteuid() != 0 {
+	if os.Geteuid() != 0 || os.Getenv("REPRISE_TEST_AS_ROOT") != "" {
 		return nil
 	}
 	return &syscall.Credential{Uid: nobody, Gid: nobody}
