@@ -48,6 +48,8 @@ type Namer struct {
 	// Faults estimates the time that the program will lose to the write protection that naming has left.
 	Faults  time.Duration
 	tracker int // a userfaultfd, or 0 if there is none yet
+	// The huge mappings that the last survey searched, and the chunks in which any survey has found pages.
+	surveyed, occupied []linux.Range
 }
 
 // Close releases the write tracker.
@@ -108,7 +110,7 @@ func (n *naming) startScan() (*pageScan, error) {
 	}
 	s := &pageScan{mem: n.Mem, pagemap: pagemap, untracked: ranges, hashes: map[linux.Addr]uint64{}}
 	s.pagemap.NoScan = n.Untracked
-	if n.tracker == 0 && !n.Untracked && len(s.resident(fewPages+1)) > fewPages {
+	if n.tracker == 0 && !n.Untracked && tracee.CanScanPages() && len(s.resident(fewPages+1)) > fewPages {
 		n.tracker = openTracker(n.t, n.pid, n.Mem, n.regs)
 		if err := n.setRegs(); err != nil {
 			s.pagemap.Close()
@@ -182,6 +184,9 @@ func (n *naming) name() (*trace.Moment, error) {
 		return nil, err
 	}
 	defer s.pagemap.Close()
+	if err := n.skipHoles(s, false); err != nil {
+		return nil, err
+	}
 	earlier, busy := s.written(), s.resident(maxCompared)
 	everywhere := s.narrow(earlier)
 	if len(everywhere) > 0 || len(busy) > fewPages {
@@ -207,6 +212,9 @@ func (n *naming) name() (*trace.Moment, error) {
 			n.Spinning = n.Spinning || !distinct
 			break
 		}
+	}
+	if err := n.skipHoles(s, true); err != nil {
+		return nil, err
 	}
 	m.Pages = n.hashWritten(s, busy, earlier)
 	if diag.Moments {

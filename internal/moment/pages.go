@@ -118,6 +118,7 @@ type pageScan struct {
 	pagemap   *tracee.Pagemap
 	tracked   []linux.Range
 	untracked []linux.Range
+	whole     []linux.Range // untracked as it was, if its holes have been left out
 	hashes    map[linux.Addr]uint64
 }
 

@@ -3,6 +3,7 @@ package tracee
 import (
 	"errors"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -38,7 +39,7 @@ func CheckSupport() error {
 }
 
 // CanScanPages reports whether the kernel has PAGEMAP_SCAN.
-func CanScanPages() bool {
+var CanScanPages = sync.OnceValue(func() bool {
 	p, err := OpenPagemap(Tid(os.Getpid()))
 	if err != nil {
 		return false
@@ -46,4 +47,4 @@ func CanScanPages() bool {
 	defer p.Close()
 	_, err = p.scan(nil, linux.Span(1<<20, linux.PageSize), 0, 0)
 	return err == nil
-}
+})

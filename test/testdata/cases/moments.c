@@ -67,6 +67,18 @@ CASE(counter_deep_in_a_large_heap)
 	SEE(heap[9000000 / 8]);
 }
 
+/* As a sanitizer's shadow does, a mapping of terabytes holds a few pages. It must still be one mapping afterwards. */
+CASE(counter_deep_in_a_sparse_mapping)
+{
+	const uint64_t size = 4ul << 40;
+	uint64_t *base = map(size, MAP_PRIVATE | MAP_NORESERVE, -1);
+	heap = base + (3ul << 40) / 8;
+	void loop(void) { for (;;) __asm__ volatile("mov %0, %%rax; incq 9000000(%%rax); xor %%eax, %%eax" : : "m"(heap) : "rax", "memory"); }
+	interrupt(loop);
+	SEE(heap[9000000 / 8]);
+	CHECK(mremap(base, size, size + PAGE, MREMAP_MAYMOVE) != MAP_FAILED);
+}
+
 /* The hot function is: mov $n, %eax; 1: sub $1, %eax (long form); jnz 1b; ret */
 static const char hot[] = "\xb8\x00\x10\x00\x00\x2d\x01\x00\x00\x00\x75\xf9\xc3";
 static volatile char *written, *executed;
