@@ -120,3 +120,21 @@ func open(path string, access int) (fd int, err error) {
 	})
 	return fd, err
 }
+
+// SoftLimit returns one of the thread's resource limits, or RLIM_INFINITY if it is dead.
+func (tid Tid) SoftLimit(resource int) uint64 {
+	var limit unix.Rlimit
+	if unix.Prlimit(int(tid), resource, nil, &limit) == nil {
+		return limit.Cur
+	}
+	// prlimit wants our real ids to be the thread's. Anyone may read this table, which has a row for each resource.
+	const valueColumn = 26
+	text, _ := tid.Read("limits")
+	if rows := strings.Split(string(text), "\n"); resource+2 < len(rows) {
+		value, _, _ := strings.Cut(rows[resource+1][valueColumn:], " ")
+		if n, err := strconv.ParseUint(value, 10, 64); err == nil {
+			return n
+		}
+	}
+	return unix.RLIM_INFINITY
+}

@@ -41,7 +41,7 @@ func (m *Model) Gather(t *proc.Task) {
 	var masks gathered
 	if core >= 0 && unix.SchedGetaffinity(int(t.Tid), &masks.own) == nil && masks.own.IsSet(core) {
 		masks.only.Set(core)
-		_ = unix.SchedSetaffinity(int(t.Tid), &masks.only) // or it stays where it is
+		_ = setAffinity(t.Tid, &masks.only) // or it stays where it is
 	}
 	g.before[t] = masks
 }
@@ -82,7 +82,7 @@ func (m *Model) Scatter() {
 func (masks *gathered) release(t *proc.Task) {
 	var now unix.CPUSet
 	if unix.SchedGetaffinity(int(t.Tid), &now) == nil && now == masks.only {
-		_ = unix.SchedSetaffinity(int(t.Tid), &masks.own) // fails only for a dying thread
+		_ = setAffinity(t.Tid, &masks.own) // fails only for a dying thread
 	}
 }
 
