@@ -73,7 +73,7 @@ func findRecorders(dir string) ([]recorder, error) {
 	}
 	recorders := []recorder{{"reprise", reprise, []string{"--stats"}}}
 	if *variants {
-		for _, off := range []string{"-n", "--no-userfaultfd"} {
+		for _, off := range []string{"-n", "--no-handoff", "--no-counters", "--no-userfaultfd"} {
 			recorders = append(recorders, recorder{"reprise " + off, reprise, []string{"--stats", off}})
 		}
 	}

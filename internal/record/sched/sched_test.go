@@ -1,12 +1,21 @@
 package sched
 
 import (
+	"cmp"
+	"flag"
+	"os"
 	"slices"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 )
+
+// The properties are checked from the same seed each time, unless RAPID_SEED or -rapid.seed gives another.
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", cmp.Or(os.Getenv("RAPID_SEED"), "1"))
+	m.Run()
+}
 
 type task struct {
 	Entity
@@ -42,7 +51,7 @@ func (m *model) check(err error) {
 }
 
 func (m *model) takeTurn(t *task) error {
-	if runners := t.domain.Runners(); len(runners) != 1 || runners[0] != t || t.domain.Paused() {
+	if runners := t.domain.Runners(); t.domain.Holders() != 1 || runners[0] != t || t.domain.Paused() {
 		m.Fatalf("a task took the turn among %d runners; paused: %v", len(runners), t.domain.Paused())
 	}
 	m.turns[t]++
@@ -129,13 +138,20 @@ func (m *model) merge(t *task, other *Domain[*task]) {
 			member.domain = d
 		}
 	}
-	if len(d.Runners()) == 1 {
+	if d.Holders() == 1 {
 		m.check(m.reachPoint(t))
 		return
 	}
 	d.Promote(t)
 	if d.Queue()[0] != t {
 		m.Fatal("a promoted task is not first in line")
+	}
+	m.check(d.Schedule())
+}
+
+func (m *model) reclaim(d *Domain[*task]) {
+	for d.lent > 0 {
+		d.Reclaim()
 	}
 	m.check(d.Schedule())
 }
@@ -150,8 +166,20 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			caller.domain.Move(caller, Stopped)
 			m.check(m.moveAndSchedule(caller, rapid.SampledFrom([]State{InKernel, Blocked, Postponed, JobStopped, Traced}).Draw(t, "state")))
 		},
-		"wake":  func(t *rapid.T) { m.check(m.moveAndSchedule(m.pick(t, Blocked, Postponed, JobStopped, Traced), Ready)) },
-		"merge": func(t *rapid.T) { m.merge(m.pick(t, Running), m.pick(t).domain) },
+		"wake": func(t *rapid.T) {
+			m.check(m.moveAndSchedule(m.pick(t, Blocked, InAgent, Postponed, JobStopped, Traced), Ready))
+		},
+		"lend": func(t *rapid.T) {
+			leaver := m.pick(t, Running)
+			leaver.domain.Lend(leaver)
+		},
+		"claim": func(t *rapid.T) {
+			if taker := m.pick(t, InAgent, Ready); taker.domain.lent > 0 {
+				taker.domain.Claim(taker)
+			}
+		},
+		"reclaim": func(t *rapid.T) { m.reclaim(m.pick(t).domain) },
+		"merge":   func(t *rapid.T) { m.merge(m.pick(t, Running), m.pick(t).domain) },
 		"die": func(t *rapid.T) {
 			dead := m.pick(t)
 			m.tasks = slices.DeleteFunc(m.tasks, func(t *task) bool { return t == dead })
@@ -183,11 +211,11 @@ func (m *model) invariants() {
 		if len(d.Queue())+len(d.Runners()) != n {
 			m.Fatal("a domain lists a task that is dead, or another's")
 		}
-		if len(d.Runners()) > 1+m.excess[d] {
-			m.Fatalf("a domain has %d runners", len(d.Runners()))
+		if d.Holders() > 1+m.excess[d] {
+			m.Fatalf("%d hold the turn of a domain", d.Holders())
 		}
-		m.excess[d] = max(len(d.Runners())-1, 0)
-		if !m.chaos && !d.Paused() && len(d.Runners()) == 0 && len(d.Queue()) > 0 {
+		m.excess[d] = max(d.Holders()-1, 0)
+		if !m.chaos && !d.Paused() && d.Holders() == 0 && len(d.Queue()) > 0 {
 			m.Fatal("the turn is free while a task waits")
 		}
 	}
@@ -210,6 +238,7 @@ func TestNobodyStarves(t *testing.T) {
 		waiting := slices.DeleteFunc(slices.Clone(m.tasks), func(t *task) bool { return t.State() != Ready })
 		clear(m.turns)
 		for _, t := range m.tasks {
+			m.reclaim(t.domain)
 			if t.domain.Paused() {
 				m.check(t.domain.Unpause(func(*task) bool { return false }))
 			}
