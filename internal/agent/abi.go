@@ -102,6 +102,7 @@ const (
 	offBases         = offFrame + 17*8
 	controlSize      = offBases + 2*8
 	offGiveWay       = controlSize
+	offCode          = offGiveWay + 8
 )
 
 // Present reports whether the agent is in our own memory, which means that we are being recorded.

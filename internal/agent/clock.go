@@ -1,6 +1,9 @@
 package agent
 
 import (
+	"errors"
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -12,15 +15,23 @@ import (
 const (
 	ClockData = ProbeData
 	ClockCode = ClockData + 0xc000
-	ClockEnd  = Work
+	ClockEnd  = codeList
+	codeList  = ClockCode + 0x3000
+	// MostCodeRanges bounds the list that SetClock takes.
+	MostCodeRanges = linux.PageSize/16 - 1
 )
 
 // Clock gives the addresses of the vDSO's functions. The zero Clock has the agent make system calls.
 type Clock struct{ GetTime, GetTimeOfDay linux.Addr }
 
-// SetClock tells the agent how to read the clock. While it has a vDSO, it defers no call that could change code.
-func (c Control) SetClock(clock Clock) error {
-	return c.Mem.Write(control+offClock, le.AppendUint64(le.AppendUint64(nil, uint64(clock.GetTime)), uint64(clock.GetTimeOfDay)))
+// SetClock tells the agent how to read the clock. While it has a vDSO, it defers no call that could add code, or change that in the list.
+func (c Control) SetClock(clock Clock, code []linux.Range) error {
+	var list []byte
+	for _, r := range append(slices.Clip(code), linux.Range{}) {
+		list = le.AppendUint64(le.AppendUint64(list, uint64(r.Start)), uint64(r.End))
+	}
+	fields := le.AppendUint64(le.AppendUint64(nil, uint64(clock.GetTime)), uint64(clock.GetTimeOfDay))
+	return errors.Join(c.Mem.Write(codeList, list), c.Mem.Write(control+offCode, le.AppendUint64(nil, uint64(codeList))), c.Mem.Write(control+offClock, fields))
 }
 
 // ReadsClock reports whether at least n of the records are reads of the clock or of the time-stamp counter.

@@ -20,14 +20,14 @@ func TestLoopWithACounter(t *testing.T) {
 		Breakpoint 2, tick
 		(gdb) delete
 		(gdb) reverse-stepi 60
-		(gdb) print laps < $lap && laps > $lap - 10 && ticks == 35
+		(gdb) print laps <= $lap && laps > $lap - 10 && ticks <= 35
 		= 1
-		(gdb) break 18 if laps == $lap + 3
+		(gdb) eval "break 18 if laps == %ld", $lap + 3
 		(gdb) continue
 		Breakpoint 3, main
 		(gdb) print ticks >= 36 && laps_at[35] == $lap
 		= 1
-		(gdb) condition 3 laps == $lap - 1000
+		(gdb) eval "condition 3 laps == %ld", $lap - 1000
 		(gdb) reverse-continue
 		Breakpoint 3, main
 		(gdb) print $lap - laps

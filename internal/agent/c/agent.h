@@ -11,6 +11,10 @@ struct frame {
 	u64 rax, rcx, rdx, rbx, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, rflags, rsp;
 };
 
+struct range {
+	u64 start, end;
+};
+
 struct control {
 	volatile u32 used; /* bytes of records written, or consumed */
 	union {
@@ -33,6 +37,7 @@ struct control {
 	struct frame frame;
 	u64 bases[2]; /* of fs and gs, while waiting */
 	u8 give_way;  /* the thread has stopped in order to give up the turn */
+	const struct range *code; /* where the program's code is, while clock is set; an empty range ends the list */
 };
 _Static_assert(__builtin_offsetof(struct control, stop) == C_STOP, "abi.h");
 _Static_assert(__builtin_offsetof(struct control, done) == C_DONE, "abi.h");

@@ -13,9 +13,7 @@ struct counters {
 	/* Stubs count these up, and come here at 0. So replay starts one at minus the recorded count. */
 	u64 visits[NUM_COUNTERS];
 	u64 total[NUM_COUNTERS], stops[NUM_COUNTERS];
-	struct {
-		u64 start, end;
-	} memory[NUM_COUNTERS][2]; /* the code that it covers, and its stub */
+	struct range memory[NUM_COUNTERS][2]; /* the code that it covers, and its stub */
 	u32 planted;               /* none has this index or a higher one */
 	volatile u32 contended;    /* the tracer has a task that waits for the turn */
 	u64 saved_rcx;

@@ -150,10 +150,19 @@ static u64 stamp(u32 fd, int as_code)
 
 static int is_ours(u64 start, u64 len) { return (start < END && start + len > BASE) || holds_counter(start, len); }
 
+static int may_bring_rdtsc(u64 nr, const u64 *args)
+{
+	if (nr == SYS_MADVISE || nr == SYS_MREMAP)
+		for (const struct range *r = control->code; r->end; r++)
+			if (r->start < args[0] + args[1] && args[0] < r->end)
+				return 1;
+	return nr == SYS_MMAP && args[2] & PROT_EXEC;
+}
+
 /* Makes a call that changes the address space, for the tracer to record later; see deferred.go. */
 static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 {
-	if (control->clock[0] && (nr == SYS_MADVISE || nr == SYS_MREMAP || (nr == SYS_MMAP && args[2] & PROT_EXEC))) /* it could bring back an rdtsc */
+	if (control->clock[0] && may_bring_rdtsc(nr, args))
 		return 0;
 	for (int i = 0; i < rule->nout; i++)
 		if (args[rule->out[i].arg] & rule->out[i].size)

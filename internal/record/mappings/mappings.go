@@ -7,6 +7,7 @@ package mappings
 
 import (
 	"maps"
+	"time"
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -40,6 +41,8 @@ type Tracker struct {
 	// stale holds the stamps that files had when they were mapped for writing. On tmpfs,
 	// stores leave a file's times alone, so a copy with such a stamp may be out of date.
 	stale map[agent.Stamp]bool
+	// sharersChecked says when other processes were last searched for each file.
+	sharersChecked map[string]time.Duration
 }
 
 // layout is what we know of one space. A fork inherits it.

@@ -31,6 +31,14 @@ func (k *Tracker) checkSharers(f *opened, name string) {
 		time.Since(birthTime(f.path)) < k.journal.Elapsed() {
 		return
 	}
+	// Each process of a build may map the same file.
+	if last, ok := k.sharersChecked[name]; ok && k.journal.Elapsed() < last+time.Second {
+		return
+	}
+	if k.sharersChecked == nil || len(k.sharersChecked) > 1<<10 {
+		k.sharersChecked = map[string]time.Duration{}
+	}
+	k.sharersChecked[name] = k.journal.Elapsed()
 	folders, _ := filepath.Glob("/proc/[0-9]*")
 	for _, folder := range folders {
 		pid, _ := strconv.Atoi(filepath.Base(folder))

@@ -50,9 +50,15 @@ func (p *Patcher) AllowTSC(t *proc.Task, calls []byte, used uint32) error {
 	if err != nil {
 		return err
 	}
+	var code []linux.Range
+	for _, m := range maps {
+		if m.Prot&unix.PROT_EXEC != 0 && m.Name != "" {
+			code = append(code, m.Range)
+		}
+	}
 	patches, sure := p.tscReads(s, maps)
 	moves, movable := moveClockData(maps, s.VDSO.Start)
-	if !sure || !movable {
+	if !sure || !movable || len(code) > agent.MostCodeRanges {
 		return nil
 	}
 	for _, op := range patches {
@@ -67,16 +73,11 @@ func (p *Patcher) AllowTSC(t *proc.Task, calls []byte, used uint32) error {
 		}
 		return err
 	}
-	t.ReadsTSC, ours.lent = true, true
-	for _, m := range maps {
-		if m.Prot&unix.PROT_EXEC != 0 && m.Name != "" {
-			ours.disarmed = append(ours.disarmed, m.Range)
-		}
-	}
+	t.ReadsTSC, ours.clockState = true, clockState{true, code}
 	if err := s.Mem.Write(agent.ClockCode, v.working); err != nil {
 		return err
 	}
-	return s.Agent.SetClock(v.clock)
+	return s.Agent.SetClock(v.clock, code)
 }
 
 func setTSC(mode uint64) agent.Call {
@@ -131,7 +132,7 @@ func (p *Patcher) GuardTSC(t *proc.Task, traced bool, recall func(*proc.Task) er
 	}
 	if ours.lent {
 		ours.lent = false
-		err := s.Agent.SetClock(agent.Clock{})
+		err := s.Agent.SetClock(agent.Clock{}, nil)
 		for _, other := range s.Tasks {
 			if other.ReadsTSC {
 				err = cmp.Or(err, recall(other))
@@ -151,13 +152,18 @@ func (p *Patcher) GuardTSC(t *proc.Task, traced bool, recall func(*proc.Task) er
 
 // tscReads returns the patches that disarm every rdtsc in s, if it can be sure of them all.
 func (p *Patcher) tscReads(s *proc.Space, maps []tracee.Mapping) (patches []trace.Op, sure bool) {
-	var searched uint64
+	var size uint64
 	for _, m := range maps {
-		if m.Prot&unix.PROT_EXEC == 0 || agent.Region.Contains(m.Start) || m.Name == "[vsyscall]" {
+		if !isProgramCode(m) {
 			continue
 		}
-		if searched += m.Len(); m.Shared || m.Prot&unix.PROT_WRITE != 0 || searched > mostSearched {
+		if size += m.Len(); m.Shared || m.Prot&unix.PROT_WRITE != 0 || size > mostSearched {
 			return nil, false
+		}
+	}
+	for _, m := range maps {
+		if !isProgramCode(m) {
+			continue
 		}
 		if m.Name == "[vdso]" || m.Name == "" && isOurs(s, m.Range) {
 			continue
@@ -181,6 +187,10 @@ func (p *Patcher) tscReads(s *proc.Space, maps []tracee.Mapping) (patches []trac
 		}
 	}
 	return patches, true
+}
+
+func isProgramCode(m tracee.Mapping) bool {
+	return m.Prot&unix.PROT_EXEC != 0 && !agent.Region.Contains(m.Start) && m.Name != "[vsyscall]"
 }
 
 func isOurs(s *proc.Space, r linux.Range) bool {

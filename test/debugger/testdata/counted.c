@@ -14,7 +14,7 @@ int main(void)
 {
 	signal(SIGALRM, tick);
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, 3000}, {0, 3000}}, 0);
-	while (ticks < 40) {
+	while (ticks < 40 || laps < laps_at[35] + 10) {
 		laps++;
 		__asm__ volatile(".rept 8; sqrtsd %%xmm1, %%xmm1; .endr" : : : "xmm1");
 	}
