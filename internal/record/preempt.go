@@ -46,6 +46,8 @@ func (r *recorder) onInterrupt(t *proc.Task) error {
 		return r.resume(t)
 	case t.InAgent():
 		return r.stopSoon(t)
+	case !t.Overdue: // the interrupt was for something else
+		return r.resume(t)
 	}
 	return r.preempt(t)
 }

@@ -165,6 +165,7 @@ func (r *recorder) requestStop(t *proc.Task) error {
 // endStopRequest withdraws any request for t to stop, now that it has, and lets its pending signals be delivered.
 func endStopRequest(t *proc.Task) error {
 	t.Space.Domain.ClearDeadline(t)
+	t.Overdue = false
 	if t.StopRequested {
 		t.StopRequested = false
 		if err := t.Space.Agent.SetStop(false); err != nil {
@@ -187,7 +188,7 @@ func (r *recorder) onDeadline(t *proc.Task) error {
 	if asleep, err := r.snapshots.LetSleep(t); asleep {
 		return err
 	}
-	t.Nudged = true
+	t.Nudged, t.Overdue = true, true
 	t.Space.Domain.SetDeadline(t, sched.InterruptAgain)
 	return t.Interrupt()
 }

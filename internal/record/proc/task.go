@@ -39,6 +39,8 @@ type Task struct {
 	Interrupted *Call // which restart_syscall may resume
 	spare       *Call // whose memory the next call reuses
 
+	// Overdue is set once it has been interrupted because its grace period is over.
+	Overdue bool
 	// ReadsTSC is set while rdtsc does not trap.
 	ReadsTSC bool
 	// Nudged is set while an interrupt of ours may still wake a call.
