@@ -29,6 +29,8 @@ func (r *recorder) onSignal(t *proc.Task) error {
 		return r.onTrappedCall(t)
 	} else if info.IsFault() && t.Regs.OrigRax == tracee.Ran {
 		return r.onFault(t, &info)
+	} else {
+		t.KeepOrder(&info)
 	}
 	sig := info.Signal()
 	caught, dropped, err := r.disposition(t, &info)
@@ -91,6 +93,11 @@ func (r *recorder) onSignalInside(t *proc.Task) (fault bool, err error) {
 	}
 	if info.IsFault() && t.Regs.OrigRax == tracee.Ran {
 		return true, t.RepairAction(info.Signal())
+	}
+	if ticket, ok := info.Ticket(); ok {
+		t.Redeem(&info, ticket)
+	} else {
+		t.KeepOrder(&info)
 	}
 	if _, dropped, err := r.disposition(t, &info); err != nil || dropped && !r.ptrace.IsTarget(t) {
 		return false, err

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 
@@ -66,6 +67,27 @@ func (t *Task) Redeem(info *tracee.Siginfo, ticket uint64) {
 	if original, ours := t.signals.tickets[ticket]; ours {
 		*info = original
 		delete(t.signals.tickets, ticket)
+	}
+}
+
+// KeepOrder is for a signal that is not one of those. Real-time signals must arrive in order, but the ones that we gave back
+// have joined the end of the kernel's queue. So each moves up by one place, and the first takes that of info.
+func (t *Task) KeepOrder(info *tracee.Siginfo) {
+	const firstRealTime = 32
+	sig, tickets := info.Signal(), t.signals.tickets
+	if sig < firstRealTime || len(tickets) == 0 {
+		return
+	}
+	status, _ := t.Tid.Read("status")
+	queued := statusSet(status, "SigPnd").Has(sig)
+	for _, ticket := range slices.Backward(slices.Sorted(maps.Keys(tickets))) {
+		switch earlier := tickets[ticket]; {
+		case earlier.Signal() != sig:
+		case queued:
+			tickets[ticket], *info = *info, earlier
+		default: // the program has discarded it
+			delete(tickets, ticket)
+		}
 	}
 }
 

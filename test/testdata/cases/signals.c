@@ -221,3 +221,25 @@ CASE(own_debug_traps)
 	on(SIGTRAP, note_trap, 0);
 	__asm__ volatile(".byte 0xf1; sub $128, %%rsp; pushf; orl $0x100, (%%rsp); popf; nop; nop; pushf; andl $~0x100, (%%rsp); popf; add $128, %%rsp" : : : "cc");
 }
+
+static void in_order(int sig, siginfo_t *info, void *context) { CHECK(info->si_value.sival_int == signals++); }
+
+/* They reach a thread that computes, so each is held back until a point, while more are queued. */
+CASE(real_time_signals_keep_their_order)
+{
+	enum { COUNT = 60 };
+	on(SIGRTMIN, in_order, 0);
+	pid_t child = fork();
+	if (!child) {
+		while (signals < COUNT)
+			hash++;
+		_exit(0);
+	}
+	for (int i = 0; i < COUNT; i++) {
+		siginfo_t info = {.si_signo = SIGRTMIN, .si_code = SI_QUEUE};
+		info.si_value.sival_int = i;
+		usleep(100);
+		syscall(SYS_rt_tgsigqueueinfo, child, child, SIGRTMIN, &info);
+	}
+	CHECK(!reap(child));
+}
