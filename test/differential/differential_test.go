@@ -100,14 +100,14 @@ func trySeed(t *testing.T, seed uint64, kinds []kind, traces string) {
 	})
 	interpreter := testkit.Compile(t, "testdata/interpreter.c", linking)
 	box := testkit.New(t)
-	box.Env = append(box.Env, "REPRISE_TRACE_DIR="+traces)
+	box.Env = append(box.Env, "REPRISE_TRACE_DIR="+traces, "SCENARIO="+scenario)
 	dir := filepath.Join(box.Traces, "trace")
 
-	native := box.Run(interpreter, scenario)
+	native := box.Run(interpreter)
 	if native.Status != 0 || native.Stderr != "" {
 		t.Fatalf("the scenario fails natively: %v", native)
 	}
-	recorded := box.Run("reprise", slices.Concat([]string{"record", "-o", dir}, flags, []string{interpreter, scenario})...)
+	recorded := box.Run("reprise", slices.Concat([]string{"record", "-o", dir}, flags, []string{interpreter})...)
 	recorded.Stderr = windowKept.ReplaceAllString(recorded.Stderr, "")
 	if recorded.Status != 0 || recorded.Stderr != "" {
 		t.Fatalf("in %s, recording failed with status %d: %s", dir, recorded.Status, recorded.Stderr)

@@ -12,11 +12,11 @@ type kind struct {
 }
 
 var allKinds = []kind{
-	{"transfer", 0, (*scenario).transfer},
-	{"timeout", 0, (*scenario).timeout},
+	{"transfer", 10, (*scenario).transfer},
+	{"timeout", 4, (*scenario).timeout},
 	{"interruption", 3, (*scenario).interruption},
-	{"neighbour", 0, (*scenario).neighbour},
-	{"crowd", 0, (*scenario).crowd},
+	{"neighbour", 3, (*scenario).neighbour},
+	{"crowd", 1, (*scenario).crowd},
 	{"lock", 6, (*scenario).lock},
 	{"queue", 6, (*scenario).queue},
 	{"barriers", 2, (*scenario).barriers},
@@ -29,7 +29,7 @@ var allKinds = []kind{
 	{"kill", 3, (*scenario).kill},
 	{"mappings", 0, (*scenario).mappings},
 	{"stack", 0, (*scenario).stack},
-	{"limits", 0, (*scenario).limits},
+	{"limits", 1, (*scenario).limits},
 	{"footprint", 0, (*scenario).footprint},
 	{"inheritance", 0, (*scenario).inheritance},
 }
@@ -146,8 +146,9 @@ func (s *scenario) spin() {
 	}
 }
 
+// compute may be interrupted often enough to get a counter.
 func (s *scenario) compute() {
-	s.during(s.anyone(), pick(s, "restarting", "process"), forever, "compute", pick(s, "integers", "doubles", "x87", "strings"), s.between(1, 2))
+	s.during(s.anyone(), pick(s, "restarting", "process"), forever, "compute", pick(s, "integers", "doubles", "x87", "strings"), pick(s, 1, 2, 7))
 }
 
 func (s *scenario) signals() {

@@ -14,7 +14,7 @@ static pthread_t start_thread(void *(*run)(void *), void *arg)
 
 static void become(const char *actor)
 {
-	execl(program, program, scenario, actor, NULL);
+	execl(program, program, actor, NULL);
 	CHECK(!"exec");
 }
 
@@ -28,7 +28,7 @@ OPERATION(start)
 		return;
 	}
 	if (IS(1, "spawn")) {
-		CHECK(!posix_spawn(&child, program, 0, 0, (char *[]){program, scenario, (char *)line->words[0], 0}, environ));
+		CHECK(!posix_spawn(&child, program, 0, 0, (char *[]){program, (char *)line->words[0], 0}, environ));
 	} else if (IS(1, "fork")) {
 		if (!(child = fork()))
 			act((void *)id), _exit(0);

@@ -1,4 +1,4 @@
-/* Runs a scenario: interpreter SCENARIO [ACTOR].
+/* Runs the scenario in $SCENARIO, as the actor that its argument names, or else as actor 0.
  *
  * Each line of a scenario is "ACTOR OPERATION ARGUMENT...". An actor is a thread or a process, and runs its own
  * lines in order. It prints what Linux defines as "LINE OPERATION: RESULT", and what may vary after a "~". */
@@ -47,7 +47,7 @@ static int noperations;
 
 static struct line lines[MOST_LINES];
 static int nlines;
-static char *program, *scenario;
+static char *program;
 
 static __thread struct actor {
 	int id, at;
@@ -168,9 +168,9 @@ static void *act(void *id)
 
 int main(int argc, char **argv)
 {
-	CHECK(argc > 1);
-	program = argv[0], scenario = argv[1];
-	for (char *rest = strdup(scenario), *text; (text = strsep(&rest, "\n")) && *text; nlines++) {
+	CHECK(getenv("SCENARIO"));
+	program = argv[0];
+	for (char *rest = strdup(getenv("SCENARIO")), *text; (text = strsep(&rest, "\n")) && *text; nlines++) {
 		CHECK(nlines < MOST_LINES);
 		struct line *line = &lines[nlines];
 		line->actor = atoi(strsep(&text, " "));
@@ -178,6 +178,6 @@ int main(int argc, char **argv)
 		for (int i = 0; i < MOST_WORDS; i++)
 			line->words[i] = text ? strsep(&text, " ") : "";
 	}
-	act((void *)(argc > 2 ? atol(argv[2]) : 0));
+	act((void *)(argc > 1 ? atol(argv[1]) : 0));
 	return 0;
 }
