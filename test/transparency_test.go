@@ -11,22 +11,27 @@ import (
 )
 
 // TestSameAsUnrecorded runs each script twice: with $R empty, and with $R standing for "reprise record".
-// Go's runtime resets other inherited signal settings, and fills closed standard descriptors, before reprise can see them.
 func TestSameAsUnrecorded(t *testing.T) {
 	for name, script := range map[string]string{
-		"exit status":       `exec $R sh -c 'exit 42'`,
-		"death by a signal": `exec $R sh -c 'kill -USR1 $$'`,
-		"death by a fault":  `ulimit -c 0; exec $R sh -c 'kill -SEGV $$'`,
-		"death by SIGKILL":  `exec $R sh -c 'kill -KILL $$'`,
-		"stdin":             `printf 'a\nb\n' | { $R sh -c 'read x; echo $x'; cat; }`,
-		"descriptors":       `echo hi >f; $R sh -c 'cat <&7; ls /proc/self/fd' 7<f 3>/dev/null`,
-		"environment":       `env -u _ 'odd name=1' EMPTY= $R env`,
-		"arguments":         `$R printf '[%s]' -o '' --help 'a b'`,
-		"limits":            `ulimit -Sn 100; ulimit -Ss 4000; umask 027; $R sh -c 'cat /proc/self/limits; umask; nproc'`,
-		"default signals":   `$R grep -E '^Sig(Ign|Blk)' /proc/self/status`,
-		"ignored signals":   `trap '' INT HUP TSTP TTOU; $R grep -E '^Sig(Ign|Blk)' /proc/self/status`,
-		"blocked signals":   `env --block-signal=USR2,ALRM,PIPE $R grep -E '^Sig(Ign|Blk)' /proc/self/status`,
-		"broken pipe":       `$R yes | head -1; echo ${PIPESTATUS[0]}`,
+		"exit status":           `exec $R sh -c 'exit 42'`,
+		"death by a signal":     `exec $R sh -c 'kill -USR1 $$'`,
+		"death by a fault":      `ulimit -c 0; exec $R sh -c 'kill -SEGV $$'`,
+		"death by SIGKILL":      `exec $R sh -c 'kill -KILL $$'`,
+		"stdin":                 `printf 'a\nb\n' | { $R sh -c 'read x; echo $x'; cat; }`,
+		"descriptors":           `echo hi >f; $R sh -c 'cat <&7; ls /proc/self/fd' 7<f 3>/dev/null`,
+		"environment":           `env -u _ 'odd name=1' EMPTY= $R env`,
+		"arguments":             `$R printf '[%s]' -o '' --help 'a b'`,
+		"limits":                `ulimit -Sn 100; ulimit -Ss 4000; umask 027; $R sh -c 'cat /proc/self/limits; umask; nproc'`,
+		"default signals":       `$R grep -E '^Sig(Ign|Blk)' /proc/self/status`,
+		"ignored signals":       `trap '' INT HUP TSTP TTOU; $R grep -E '^Sig(Ign|Blk)' /proc/self/status`,
+		"blocked signals":       `env --block-signal=USR2,ALRM,PIPE $R grep -E '^Sig(Ign|Blk)' /proc/self/status`,
+		"all signals ignored":   `env --ignore-signal $R grep -E '^Sig(Ign|Blk)' /proc/self/status`,
+		"all signals blocked":   `env --block-signal $R grep -E '^Sig(Ign|Blk)' /proc/self/status`,
+		"signals through traps": `env --block-signal --ignore-signal=SEGV,TRAP $R ${R:+-n} env grep -E '^Sig(Ign|Blk)' /proc/self/status`,
+		"closed descriptors":    `$R sh -c 'for n in 0 1 2; do test -e /proc/$$/fd/$n; echo $? >&3; done' 3>&1 <&- 2>&-`,
+		"service variables":     `LISTEN_PID=$$ WATCHDOG_PID=$$ SYSTEMD_EXEC_PID=1 exec $R sh -c 'test $LISTEN_PID$WATCHDOG_PID = $$$$; echo $? $SYSTEMD_EXEC_PID'`,
+		"confinement":           `$R perl -e 'print syscall(157, $_, 0, 0, 0, 0) for 3, 21, 39'`, // dumpable, seccomp, no_new_privs
+		"broken pipe":           `$R yes | head -1; echo ${PIPESTATUS[0]}`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -141,6 +141,7 @@ const (
 	RoleExit                // exit, exit_group
 	RoleSigreturn           // rt_sigreturn
 	RoleSigaction           // rt_sigaction for SIGILL, SIGSEGV, SIGTRAP and SIGSYS, whose handlers our own traps can reset
+	RoleContinue            // sends SIGCONT
 	RoleTidAddress          // set_tid_address
 	RoleSetFS               // ARCH_SET_FS
 	RoleClose               // close: frees the descriptor in argument 0
@@ -154,6 +155,8 @@ const (
 	RoleShmget              // shmget of a private segment
 	RoleFilter              // installs a seccomp filter
 	RoleStrictMode          // enters seccomp's strict mode
+	RoleConfinement         // PR_GET_SECCOMP, and getting or setting no_new_privs, which would show our filter
+	RoleDumpable            // PR_GET_DUMPABLE, PR_SET_DUMPABLE
 	RolePtrace              // ptrace
 	RoleWait                // waitid, which a tracer may call
 	RolePriorityLock        // FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_TRYLOCK_PI

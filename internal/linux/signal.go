@@ -21,12 +21,17 @@ var signalCalls = rows{
 	unix.SYS_RT_SIGTIMEDWAIT: traced("rt_sigtimedwait", "pppu", fixed(1, sizeSiginfo)).waitsFor(2),
 	unix.SYS_RESTART_SYSCALL: traced("restart_syscall", "").waits(),
 
-	unix.SYS_KILL:              traced("kill", "dd"),
-	unix.SYS_TKILL:             traced("tkill", "dd"),
-	unix.SYS_TGKILL:            traced("tgkill", "ddd"),
-	unix.SYS_RT_SIGQUEUEINFO:   traced("rt_sigqueueinfo", "ddp"),
-	unix.SYS_RT_TGSIGQUEUEINFO: traced("rt_tgsigqueueinfo", "dddp"),
-	unix.SYS_PIDFD_SEND_SIGNAL: traced("pidfd_send_signal", "fdpx"),
+	unix.SYS_KILL:              traced("kill", "dd").signals(1),
+	unix.SYS_TKILL:             traced("tkill", "dd").signals(1),
+	unix.SYS_TGKILL:            traced("tgkill", "ddd").signals(2),
+	unix.SYS_RT_SIGQUEUEINFO:   traced("rt_sigqueueinfo", "ddp").signals(1),
+	unix.SYS_RT_TGSIGQUEUEINFO: traced("rt_tgsigqueueinfo", "dddp").signals(2),
+	unix.SYS_PIDFD_SEND_SIGNAL: traced("pidfd_send_signal", "fdpx").signals(1),
 }
 
 var oldAction = fixed(2, sizeSigaction)
+
+// signals marks a call that sends the signal in an argument.
+func (c *Call) signals(arg int) *Call {
+	return c.mux(arg, cases{uint32(unix.SIGCONT): tracedCase().role(RoleContinue)})
+}

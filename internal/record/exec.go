@@ -103,7 +103,7 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 	if err := r.journal.Emit(t, e); err != nil {
 		return err
 	}
-	if err := cmp.Or(r.seccomp.RestrictAgent(t), r.ptrace.ReportExec(t)); err != nil {
+	if err := cmp.Or(r.seccomp.RestrictAgent(t), t.WatchMask(), r.ptrace.ReportExec(t)); err != nil {
 		return err
 	}
 	r.checkPrivileges(t)

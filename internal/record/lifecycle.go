@@ -48,6 +48,7 @@ func (r *recorder) newSpace(t *proc.Task, parent trace.SpaceID, forkOf *proc.Spa
 	if from := forkOf; from != nil {
 		s.Forked, s.Exe, s.File, s.Argv, s.Core = true, from.Exe, from.File, from.Argv, from.Core
 		s.VDSO, s.Text, s.AgentMultithreaded = from.VDSO, from.Text, from.AgentMultithreaded
+		s.Undumpable = from.Undumpable
 		r.handoffs.Fork(s, from)
 		r.mappings.Fork(s, from, t.Tid)
 	}

@@ -16,6 +16,9 @@ import (
 
 // prepare does what a call needs before it is made. It may return a proc.Answer or a proc.Postponement.
 func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
+	if c.Row.Role == linux.RoleCancelled {
+		return proc.Answer(t.Regs.Rax)
+	}
 	if c.Row == proc.UnknownCall {
 		r.warn("the program made system call %d, which reprise does not know; it got ENOSYS", c.Nr)
 	}
@@ -60,10 +63,11 @@ func (r *recorder) allRoles() proc.Roles {
 		linux.RoleSigreturn:   prepareSigreturn,
 		linux.RoleSigaction:   proc.PrepareSigaction,
 		linux.RoleCredentials: proc.PrepareCredentials(r.warn),
+		linux.RoleDumpable:    proc.PrepareDumpable,
+		linux.RoleContinue:    proc.PrepareContinue,
 		linux.RoleClose:       prepareClose,
 		linux.RoleDup:         prepareClose,
 		linux.RoleDescriptors: prepareClose,
-		linux.RoleCancelled:   func(t *proc.Task, _ *proc.Call) error { return proc.Answer(t.Regs.Rax) },
 		linux.RolePretend:     func(*proc.Task, *proc.Call) error { return proc.Answer(0) },
 	}
 	for _, part := range []proc.Roles{r.mappings.Roles(), r.processor.Roles(), r.futexes.Roles(), r.seccomp.Roles(), r.ptrace.Roles(), r.transfers.Roles()} {
@@ -170,8 +174,7 @@ func (r *recorder) prepareOpaque(t *proc.Task, c *proc.Call) error {
 	name, _, _ := strings.Cut(linux.FormatCall(uint64(c.Nr), c.Args, nil), "(")
 	r.warn("%s request %#x is unknown to reprise, which records the memory that it changes; that is slow",
 		name, uint32(c.Args[linux.Row(uint64(c.Nr)).Mux.Arg]))
-	known := map[linux.Addr]uint64{}
-	_, err := t.ChangedPages(known)
+	known, err := t.PageHashes()
 	c.Then(func(e *trace.Event) (err error) {
 		e.Ops, err = t.CaptureChanged(e.Ops, known)
 		return err

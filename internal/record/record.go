@@ -10,7 +10,6 @@ package record
 import (
 	"cmp"
 	"fmt"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -216,32 +215,21 @@ func (r *recorder) beginSegment() error {
 }
 
 func (r *recorder) start() error {
+	inherited := tracee.Inheritance()
 	thread, err := r.tracer.Start(&tracee.Launch{
-		Path: r.Path, Argv: r.Argv, Env: r.Env, FileLimit: inheritedFileLimit(),
+		Path: r.Path, Argv: r.Argv, Env: r.Env, Inherited: inherited,
 		Filter: r.password.Admit(tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd})),
 	})
 	if err != nil {
 		return err
 	}
 	r.root = r.table.AddProcess(thread.Tid, nil, r.journal.Seq()+1)
+	r.root.Inherit(inherited.Ignored)
 	if err := r.beginProgram(r.newTask(thread, r.root, nil), 0); err != nil {
 		return err
 	}
 	r.Started(int(thread.Tid))
 	return nil
-}
-
-// inheritedFileLimit returns the limit on descriptors that we were started
-// with. Go raises it at start-up, and puts it back only on the way into an exec.
-func inheritedFileLimit() *unix.Rlimit {
-	var raised, inherited unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &raised) != nil {
-		return nil
-	}
-	_ = syscall.Exec("", nil, nil) // fails, as it must
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &inherited)
-	_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &raised)
-	return &inherited
 }
 
 // warn gives each message once.

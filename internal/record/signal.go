@@ -52,7 +52,10 @@ func (r *recorder) onSignal(t *proc.Task) error {
 		r.ptrace.ReportSignal(t, &info)
 		return r.proceed(t)
 	case intercepted:
-	case stops && (t.AtPoint() || !t.Space.Domain.Multithreaded() && r.Window == nil): // a window's snapshots need everyone at a point
+	case stops && (t.AtPoint() || r.mayStopAnywhere(t, &info)):
+		for _, other := range t.Space.Tasks {
+			other.RunsStopped = other.RunsStopped && t.IsForeign(other)
+		}
 		t.Move(sched.Running)
 		return t.Continue(sig)
 	case t.AtPoint() && !t.CountStorm(&info):
@@ -66,6 +69,12 @@ func (r *recorder) onSignal(t *proc.Task) error {
 	return r.stopSoon(t)
 }
 
+// mayStopAnywhere reports whether t can be stopped by job control while it has the turn. A window's snapshots need
+// it at a point, and so would a sender within the recording that went on to trace it, or to share its memory.
+func (r *recorder) mayStopAnywhere(t *proc.Task, info *tracee.Siginfo) bool {
+	return !t.Space.Domain.Multithreaded() && r.Window == nil && r.table.Tasks[info.Sender()] == nil
+}
+
 // disposition does what a signal does merely by arriving. It returns the signals that t catches, and whether this one would be dropped.
 func (r *recorder) disposition(t *proc.Task, info *tracee.Siginfo) (caught tracee.Sigset, dropped bool, err error) {
 	sig := info.Signal()
@@ -75,6 +84,7 @@ func (r *recorder) disposition(t *proc.Task, info *tracee.Siginfo) (caught trace
 	}
 	if sig == unix.SIGCONT {
 		t.CancelPendingStops()
+		t.Process.JobStop = 0
 	}
 	// The first process of a pid namespace gets only the signals that it catches.
 	spared := !caught.Has(sig) && sig != unix.SIGSTOP && !info.IsFault() && t.Identity().Init
@@ -147,6 +157,7 @@ func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, c
 			return err
 		}
 		t.Move(sched.InKernel)
+		t.BeforeFatalSignal()
 		if t.Identity().Init { // traced, it would survive its own fault
 			t.Process.Kill()
 			return nil
@@ -213,6 +224,10 @@ func (r *recorder) onGroupStop(t *proc.Task, sig unix.Signal) error {
 		}
 		t.Move(sched.Stopped)
 		t.Move(sched.JobStopped)
+	}
+	t.Process.JobStop = sig
+	if t.State() == sched.JobStopped && r.ptrace.ReportGroupStop(t, sig) {
+		return r.enqueue(t)
 	}
 	if err := t.Listen(); err != nil || t.Space == nil {
 		return err

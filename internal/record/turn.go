@@ -84,6 +84,9 @@ func (r *recorder) proceed(t *proc.Task) error {
 
 // resumeFromPoint resumes t from a point that the trace has, unless chaos stalls it or preempts it again at once.
 func (r *recorder) resumeFromPoint(t *proc.Task) error {
+	if err := t.NoteMask(); err != nil {
+		return err
+	}
 	// Before a second task exists, there is nothing to lose a race to.
 	if !r.Chaos || len(r.table.Tasks) == 1 {
 		return r.resume(t)

@@ -151,6 +151,12 @@ func (t *Thread) Status() []byte {
 	return text
 }
 
+// Can reports whether the thread has a capability, in its own user namespace.
+func (t *Thread) Can(capability int) bool {
+	effective, _ := strconv.ParseUint(Field(t.Status(), "CapEff"), 16, 64)
+	return effective>>capability&1 != 0
+}
+
 // Handlers returns the signals that the thread's process catches, and those that it ignores.
 func (t *Thread) Handlers() (caught, ignored Sigset, err error) {
 	text, err := t.Tid.Read("status")

@@ -17,9 +17,9 @@ type Launch struct {
 	Path       string
 	Argv, Env  []string
 	Filter     []unix.SockFilter
-	FileLimit  *unix.Rlimit // RLIMIT_NOFILE, if it is not ours
-	Input      int          // becomes descriptor 0
-	OwnSession bool         // keeps the terminal's signals away
+	Inherited  Inherited
+	Input      int  // becomes descriptor 0
+	OwnSession bool // keeps the terminal's signals away
 }
 
 // ErrForbidden means that this machine or container does not let us trace a child.
@@ -66,7 +66,7 @@ type childPlan struct {
 	argv, env  []*byte
 	filter     unix.SockFprog
 	gate       [2]int
-	mask       Sigset
+	pids       []*[len(pidRoom) + 1]byte // in env, to be filled in
 	action     sigaction
 	everything Sigset
 	previous   Sigset
@@ -99,8 +99,8 @@ func (p *childPlan) fork() (uintptr, syscall.Errno) {
 	}
 	for sig := uintptr(1); sig <= 64; sig++ {
 		_, _ = raw(unix.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&p.action)), 8)
-		if p.action.handler > sigIgnore {
-			p.action = sigaction{}
+		if ignored := uint64(p.launch.Inherited.Ignored >> (sig - 1) & 1); p.action.handler > sigIgnore || ignored != 0 {
+			p.action = sigaction{handler: ignored * sigIgnore}
 			_, _ = raw(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&p.action)), 0, 8)
 		}
 	}
@@ -110,9 +110,15 @@ func (p *childPlan) fork() (uintptr, syscall.Errno) {
 	if p.launch.Input != 0 {
 		_, _ = raw(unix.SYS_DUP2, uintptr(p.launch.Input), 0, 0, 0)
 	}
-	if p.launch.FileLimit != nil {
-		_, _ = raw(unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(p.launch.FileLimit)), 0, 0)
+	if p.launch.Inherited.FileLimit != nil {
+		_, _ = raw(unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(p.launch.Inherited.FileLimit)), 0, 0)
 	}
+	for fd := range uintptr(3) {
+		if p.launch.Inherited.Closed>>fd&1 != 0 {
+			_, _ = raw(unix.SYS_CLOSE, fd, 0, 0, 0)
+		}
+	}
+	p.fillInPid()
 	_, _ = raw(unix.SYS_CLOSE, uintptr(p.gate[1]), 0, 0, 0)
 	if n, _ := raw(unix.SYS_READ, uintptr(p.gate[0]), uintptr(unsafe.Pointer(&p.action)), 1, 0); n != 1 {
 		_, _ = raw(unix.SYS_EXIT_GROUP, 1, 0, 0, 0)
@@ -121,13 +127,31 @@ func (p *childPlan) fork() (uintptr, syscall.Errno) {
 		_, _ = raw(unix.SYS_EXIT_GROUP, failedCounter, 0, 0, 0)
 	}
 	_, _ = raw(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
-	_, _ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.mask)), 0, 8)
+	_, _ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.launch.Inherited.Blocked)), 0, 8)
 	if _, e = raw(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&p.filter)), 0); e != 0 {
 		_, _ = raw(unix.SYS_EXIT_GROUP, failedFilter, 0, 0, 0)
 	}
 	_, _ = raw(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.path)), uintptr(unsafe.Pointer(&p.argv[0])), uintptr(unsafe.Pointer(&p.env[0])), 0)
 	for {
 		_, _ = raw(unix.SYS_EXIT_GROUP, 127, 0, 0, 0)
+	}
+}
+
+//go:nosplit
+//go:norace
+func (p *childPlan) fillInPid() {
+	pid, _ := raw(unix.SYS_GETPID, 0, 0, 0, 0)
+	for _, text := range p.pids {
+		unit := uintptr(1)
+		for unit*10 <= pid {
+			unit *= 10
+		}
+		for i := range text {
+			text[i] = 0
+			if unit > 0 {
+				text[i], unit = byte('0'+pid/unit%10), unit/10
+			}
+		}
 	}
 }
 
@@ -147,14 +171,18 @@ func (t *Thread) SkipExitingStop() error {
 
 // Start runs a program, with rdtsc trapped, up to the Execed stop.
 func (tr *Tracer) Start(l *Launch) (t *Thread, err error) {
-	p := &childPlan{launch: l, mask: tr.inherited, everything: ^Sigset(0),
+	p := &childPlan{launch: l, everything: ^Sigset(0),
 		filter: unix.SockFprog{Len: uint16(len(l.Filter)), Filter: &l.Filter[0]}}
 	var errs [3]error
 	p.path, errs[0] = syscall.BytePtrFromString(l.Path)
 	p.argv, errs[1] = syscall.SlicePtrFromStrings(l.Argv)
-	p.env, errs[2] = syscall.SlicePtrFromStrings(l.Env)
+	env, places := readdress(l.Env)
+	p.env, errs[2] = syscall.SlicePtrFromStrings(env)
 	if err := errors.Join(append(errs[:], unix.Pipe2(p.gate[:], unix.O_CLOEXEC))...); err != nil {
 		return nil, err
+	}
+	for _, i := range places {
+		p.pids = append(p.pids, (*[len(pidRoom) + 1]byte)(unsafe.Add(unsafe.Pointer(p.env[i]), len(env[i])-len(pidRoom))))
 	}
 	defer unix.Close(p.gate[0]) //nolint:errcheck // nothing is lost
 	defer unix.Close(p.gate[1]) //nolint:errcheck // nothing is lost

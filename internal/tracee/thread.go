@@ -30,6 +30,8 @@ const (
 // Thread is one traced thread.
 type Thread struct {
 	Tid Tid
+	// RunsStopped says that it has been let out of its group stop, which the kernel would go on reporting for each interrupt.
+	RunsStopped bool
 
 	tracer *Tracer
 	last   StopKind // the latest stop that the kernel has reported

@@ -39,7 +39,6 @@ type Tracer struct {
 	armed      time.Duration
 	woken      atomic.Bool
 	xstateSize int
-	inherited  Sigset
 	// Stops counts the stops so far.
 	Stops uint64
 }
@@ -57,7 +56,7 @@ func NewTracer() (*Tracer, error) {
 	tr := &Tracer{threads: map[Tid]*Thread{}, armed: Never}
 	alarm := Signals(alarmSignal)
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_UNBLOCK,
-		uintptr(unsafe.Pointer(&alarm)), uintptr(unsafe.Pointer(&tr.inherited)), 8, 0, 0)
+		uintptr(unsafe.Pointer(&alarm)), 0, 8, 0, 0)
 	const toThread = 4 // SIGEV_THREAD_ID
 	event := [16]int32{2: int32(alarmSignal), 3: toThread, 4: int32(unix.Gettid())}
 	if _, _, e := unix.RawSyscall(unix.SYS_TIMER_CREATE, unix.CLOCK_MONOTONIC,
@@ -156,7 +155,11 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 func (tr *Tracer) note(tid Tid, status unix.WaitStatus) Stop {
 	stop := decode(tid, status)
 	tr.Stops++
-	tr.Thread(stop.Tid).last = stop.Kind
+	t := tr.Thread(stop.Tid)
+	if stop.Kind == GroupStopped && t.RunsStopped {
+		stop.Kind, stop.Signal = Interrupted, unix.SIGTRAP
+	}
+	t.last = stop.Kind
 	if stop.Kind == Exited {
 		delete(tr.threads, stop.Tid)
 	}

@@ -27,22 +27,56 @@ func PrepareSigaction(t *Task, c *Call) error {
 	return nil
 }
 
+// ourTraps are the signals that our own traps raise.
+var ourTraps = []unix.Signal{unix.SIGILL, unix.SIGSEGV, unix.SIGSYS, unix.SIGTRAP}
+
+// Inherit notes which of those the first process has been given as ignored.
+func (p *Process) Inherit(ignored tracee.Sigset) {
+	for _, sig := range ourTraps {
+		if ignored.Has(sig) {
+			p.actions[sig] = append([]byte{1}, make([]byte, sigactionSize-1)...)
+		}
+	}
+}
+
+// WatchMask is told that t begins a program. If that has inherited one of those signals as blocked, all its changes to
+// its mask are traced from now on: with no handler to lose, nothing else would show that a trap has unblocked the signal.
+func (t *Task) WatchMask() error {
+	mask, err := t.Blocked()
+	t.Process.watchesMask, t.signals.blocked = mask&tracee.Signals(ourTraps...) != 0, 0
+	if err != nil || !t.Process.watchesMask {
+		return err
+	}
+	return t.Space.Agent.Decline(func(nr uint32) bool { return nr == unix.SYS_RT_SIGPROCMASK })
+}
+
+// NoteMask is told that t is about to run on from a point.
+func (t *Task) NoteMask() (err error) {
+	if t.Process.watchesMask {
+		t.signals.blocked, err = t.Blocked()
+	}
+	return err
+}
+
 // RepairAction undoes what one of our traps does to a signal that is blocked
 // or ignored: the kernel unblocks it, and resets its action.
 func (t *Task) RepairAction(sig unix.Signal) error {
-	action := t.Process.actions[sig]
-	if action == nil || le.Uint64(action) == 0 {
+	blocked := t.signals.blocked.Has(sig)
+	if action := t.Process.actions[sig]; action != nil && le.Uint64(action) != 0 {
+		caught, ignored, err := t.Handlers()
+		if err != nil || (caught | ignored).Has(sig) {
+			return err
+		}
+		if err := t.setAction(sig, action); err != nil {
+			return err
+		}
+		blocked = blocked || !ignores(action)
+	}
+	if !blocked {
 		return nil
 	}
-	caught, ignored, err := t.Handlers()
-	if err != nil || (caught | ignored).Has(sig) {
-		return err
-	}
-	if err := t.setAction(sig, action); err != nil {
-		return err
-	}
 	mask, err := t.Blocked()
-	if err != nil || ignores(action) {
+	if err != nil {
 		return err
 	}
 	return t.Block(mask | tracee.Signals(sig))

@@ -17,6 +17,7 @@ func PrepareCredentials(warn func(format string, args ...any)) func(*Task, *Call
 			if !t.Tid.LockedOut() {
 				return nil
 			}
+			t.Space.Undumpable = true
 			_, err := t.Inject(agent.Call{Nr: unix.SYS_PRCTL, Args: linux.Args{unix.PR_SET_DUMPABLE, 1}})
 			if err == nil && t.Tid.LockedOut() {
 				warn("%s changed only some of its ids, so replay may lack its output or diverge: %v", t.Space.Exe, tracee.ErrLockedOut)

@@ -26,6 +26,7 @@ type pendingSignals struct {
 	// A timer may fire faster than we can deliver its signal, which would keep a thread in its handler for ever.
 	stormSignal unix.Signal
 	stormLength int           // deliveries with nothing run between them
+	blocked     tracee.Sigset // by the program, if its process watches its mask
 	masked      tracee.Sigset // blocked by us, until the thread's next point
 }
 
@@ -99,7 +100,13 @@ func statusSet(status []byte, name string) tracee.Sigset {
 // ContinuePending reports whether a SIGCONT has come, which cancels a stop signal that we have yet to deliver.
 func (t *Task) ContinuePending() bool {
 	status, _ := t.Tid.Read("status")
-	return statusSet(status, "ShdPnd").Has(unix.SIGCONT)
+	return (statusSet(status, "SigPnd") | statusSet(status, "ShdPnd")).Has(unix.SIGCONT)
+}
+
+// PrepareContinue keeps a SIGCONT from coming just before ReleaseSignals sends a stop signal, which would discard it.
+func PrepareContinue(_ *Task, c *Call) error {
+	c.Atomic = true
+	return nil
 }
 
 // SignalDue reports whether the kernel will deliver a signal before t's next instruction, as after raise.

@@ -33,6 +33,8 @@ type Space struct {
 	AgentMultithreaded bool
 	// Counting is set while it has counters, whose counts each point must restart.
 	Counting bool
+	// Undumpable is what the program takes its dumpable flag to be, if the kernel says otherwise.
+	Undumpable bool
 
 	mixed bool // its tasks belong to several processes
 }
@@ -71,6 +73,14 @@ func (t *Task) ChangedPages(known map[linux.Addr]uint64) (pages []trace.Page, er
 		pages = append(pages, p)
 	})
 	return pages, err
+}
+
+// PageHashes returns what ChangedPages needs in order to find the pages that change from now on.
+func (t *Task) PageHashes() (map[linux.Addr]uint64, error) {
+	list, err := moment.Resident(t.Tid, t.Space.Mem.Ours...)
+	known := make(map[linux.Addr]uint64, len(list))
+	t.Space.Mem.Pages(list, func(i int, data []byte) { known[list[i]] = moment.Hash(data) })
+	return known, err
 }
 
 // CaptureChanged adds to ops the effects that write the pages that ChangedPages finds changed.

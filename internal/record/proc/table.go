@@ -29,6 +29,7 @@ func (table *Table) AddProcess(pid tracee.Tid, parent *Process, first trace.Seq)
 	p.Pid, p.First = trace.Tid(pid), first
 	if parent != nil {
 		p.Parent, p.Argv, p.actions = parent.Pid, parent.Argv, maps.Clone(parent.actions)
+		p.watchesMask = parent.watchesMask
 	}
 	table.Processes[pid] = p
 	return p

@@ -55,9 +55,12 @@ type Task struct {
 type Process struct {
 	trace.Process
 	Tgid tracee.Tid
+	// JobStop is the signal of its last group stop, until SIGCONT is taken.
+	JobStop unix.Signal
 	// actions holds the program's handlers for the signals that our own traps raise.
-	actions map[unix.Signal][]byte
-	dropped time.Duration // when one of its threads last took a signal that it ignores
+	actions     map[unix.Signal][]byte
+	watchesMask bool          // see WatchMask
+	dropped     time.Duration // when one of its threads last took a signal that it ignores
 }
 
 // Kill ends the process. It is our tracee, so the id is still its own.

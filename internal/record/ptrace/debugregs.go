@@ -119,8 +119,14 @@ func (em *Emulator) BeforeResume(t *proc.Task) (stopped, step bool) {
 	switch l := em.links[t]; {
 	case l == nil || !t.AtPoint():
 		return false, false
-	case l.listening && l.passed == 0:
-		l.listening = false
+	case l.listen == toListen:
+		l.listen = listening
+		l.rejoinStop()
+		return false, false
+	case l.listen != notListening: // or else it would be in its group stop
+		l.listen, l.continued, t.Process.JobStop = notListening, true, 0
+		l.halt()
+	case l.halting:
 		l.halt()
 	case l.stepped || l.hits != 0:
 		l.reportTrap()

@@ -34,14 +34,17 @@ type link struct {
 	seized         bool
 	options        uint64
 	calls          bool        // the target was resumed by PTRACE_SYSCALL
-	inCall         bool        // the tracer has seen the entry to its call
+	emulates       bool        // or rather by PTRACE_SYSEMU
+	inCall         bool        // the tracer has seen a stop within its call
+	skips          bool        // that call is not to be made, whatever the tracer does
 	step, stepped  bool        // it is to run one instruction; it has begun to
 	passed         unix.Signal // on its way, with the tracer's consent
-	listening      bool        // it was left in a job control stop, whose end is to be reported
-	leaving        bool        // it is stopped at its exit
-	restarts       uint32      // the call that restart_syscall would go on with, if that is known
+	listen         listenState
+	continued      bool   // the end of its group stop has been reported, and its SIGCONT has not
+	leaving        bool   // it is stopped at its exit
+	restarts       uint32 // the call that restart_syscall would go on with, if that is known
 	ended          bool
-	halting        bool // it is to stop when its call returns
+	halting        bool // it is to stop when its call returns, or its present stop ends
 	filtered       bool // a seccomp filter has had it stop before this call
 	debug          debugRegs
 	hits           uint64 // bits of DR6 that are to be reported
@@ -92,12 +95,23 @@ func (em *Emulator) detach(l *link) error {
 	em.all = proc.Without(em.all, l)
 	delete(em.links, l.target)
 	l.pending = nil
+	l.rejoinStop()
 	return l.resume()
 }
 
 // resume ends the present stop, and lets the target wait for the turn unless there is another.
 func (l *link) resume() error {
 	l.current = nil
+	if len(l.pending) > 0 && l.pending[0].message == callExit && l.pending[0].call {
+		if l.calls && !l.emulates {
+			l.pending[0].status = stoppedBy(l.callSignal())
+		} else {
+			l.pending = l.pending[1:]
+		}
+	}
+	if len(l.pending) > 0 {
+		l.notify()
+	}
 	t := l.target
 	if t.State() != sched.Traced || l.stopped() {
 		return nil

@@ -16,6 +16,12 @@ import (
 // Kinds of register set, from <elf.h>.
 const generalRegs, floatingRegs, fxsaveSize = 1, 2, 512
 
+// From <asm/prctl.h>.
+const setGS, setFS, getFS, getGS = 0x1001, 0x1002, 0x1003, 0x1004
+
+// baseOffsets locates, among the general registers, the one that each code of PTRACE_ARCH_PRCTL means.
+var baseOffsets = map[uint64]int{setFS: 21 * 8, getFS: 21 * 8, setGS: 22 * 8, getGS: 22 * 8}
+
 // alter answers the requests by which a tracer changes a stopped task.
 func (em *Emulator) alter(t *proc.Task, c *proc.Call, l *link) error {
 	request, addr, data, target := c.Args[0], c.Args[2], c.Args[3], l.target
@@ -49,6 +55,12 @@ func newRegs(t *proc.Task, c *proc.Call, general []byte) (kind uint64, value []b
 			return generalRegs, le.AppendUint64(general[:offset:offset], c.Args[3]), nil
 		}
 		return 0, nil, proc.Refuse(unix.EIO)
+	case unix.PTRACE_ARCH_PRCTL:
+		if c.Args[2] >= linux.UserEnd {
+			return 0, nil, proc.Refuse(unix.EPERM)
+		}
+		offset := baseOffsets[c.Args[3]]
+		return generalRegs, le.AppendUint64(general[:offset:offset], c.Args[2]), nil
 	case unix.PTRACE_SETREGS:
 		kind, size = generalRegs, uint64(len(general))
 	case unix.PTRACE_SETFPREGS:
@@ -86,7 +98,7 @@ func (em *Emulator) alterRegs(t *proc.Task, c *proc.Call, l *link, e *trace.Even
 		_, _ = binary.Decode(general, le, &l.current.regs) // the sizes are equal
 		target.Regs = l.current.regs
 		if entering {
-			err = replaceCall(target)
+			err = replaceCall(target, l.skips)
 		} else {
 			e.After, err = &target.Regs, l.takeRegs()
 		}
@@ -129,9 +141,9 @@ func (l *link) takeRegs() error {
 var cancelledCall = &linux.Call{Role: linux.RoleCancelled}
 
 // replaceCall has a task at the entry to a call make the one in t.Regs. The call's end records the change.
-func replaceCall(t *proc.Task) error {
+func replaceCall(t *proc.Task, skipped bool) error {
 	regs := t.Regs
-	cancelled := int32(regs.OrigRax) < 0
+	cancelled := skipped || int32(regs.OrigRax) < 0
 	if cancelled {
 		t.Regs.OrigRax = uint64(t.Call.Nr)
 	}

@@ -1,6 +1,7 @@
 package ptrace
 
 import (
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -19,8 +20,12 @@ type report struct {
 	info    tracee.Siginfo
 	signal  bool // info is of a signal that the target has not had
 	group   bool // the stop is for job control, by the signal in info
+	call    bool // it is at the entry to a call, or the exit from one
 	taken   bool // by a wait
 }
+
+// The messages of the stops at a call, from <linux/ptrace.h>.
+const callEntry, callExit = 1, 2
 
 func stoppedBy(sig unix.Signal) uint32 { return uint32(sig)<<8 | 0x7f }
 
@@ -35,7 +40,11 @@ func (l *link) add(stop report) {
 	if stop.regs.OrigRax == tracee.NoCall {
 		stop.regs.OrigRax = tracee.Ran
 	}
-	l.pending = append(l.pending, stop)
+	l.pending, l.halting = append(l.pending, stop), false
+	l.notify()
+}
+
+func (l *link) notify() {
 	_ = l.tracer.Process.Tgid.Signal(unix.SIGCHLD) // it is our tracee, so the id is still its own
 	l.wakeTracer()
 }
@@ -52,40 +61,63 @@ func (l *link) wakeTracer() {
 	}
 }
 
-// stop reports that the target has stopped with a signal, or for a ptrace event.
-func (l *link) stop(sig unix.Signal, event uint32, message uint64) {
+// describe returns a stop with a signal, or for a ptrace event.
+func (l *link) describe(sig unix.Signal, event uint32, message uint64) report {
 	stop := report{status: event<<16 | stoppedBy(sig), message: message, regs: l.target.Regs}
-	le.PutUint32(stop.info[0:], uint32(sig&0x7f))
-	le.PutUint32(stop.info[8:], stop.status>>8)
-	l.add(stop)
+	stop.info = l.siginfo(sig&0x7f, stop.status>>8)
+	return stop
 }
 
-// halt reports the stop that follows an attachment or a birth.
+// siginfo describes a signal that the target has sent itself.
+func (l *link) siginfo(sig unix.Signal, code uint32) (info tracee.Siginfo) {
+	for i, field := range []uint32{uint32(sig), 0, code, 0, uint32(l.id), uint32(os.Getuid())} {
+		le.PutUint32(info[4*i:], field)
+	}
+	return info
+}
+
+func (l *link) stop(sig unix.Signal, event uint32, message uint64) {
+	l.add(l.describe(sig, event, message))
+}
+
+// halt reports the stop that follows an attachment, an interrupt or a birth.
 func (l *link) halt() {
-	if l.seized {
+	switch t := l.target; {
+	case !l.seized:
+		l.add(report{status: stoppedBy(unix.SIGSTOP), regs: t.Regs, info: tracee.Siginfo{byte(unix.SIGSTOP)}, signal: true})
+	case t.RunsStopped && t.Process.JobStop != 0 && !t.ContinuePending():
+		l.stopForJob(t.Process.JobStop)
+	default:
 		l.stop(unix.SIGTRAP, unix.PTRACE_EVENT_STOP, 0)
-	} else {
-		l.stop(unix.SIGSTOP, 0, 0)
 	}
 }
 
-func (l *link) stopAtCall(entering bool) {
-	l.inCall = entering
+func (l *link) callSignal() unix.Signal {
 	if l.options&unix.PTRACE_O_TRACESYSGOOD != 0 {
-		l.stop(unix.SIGTRAP|0x80, 0, 0)
-	} else {
-		l.stop(unix.SIGTRAP, 0, 0)
+		return unix.SIGTRAP | 0x80
 	}
+	return unix.SIGTRAP
+}
+
+// stopAtCall reports the entry to, or the exit from, the call that has this value of orig_rax.
+func (l *link) stopAtCall(message, nr uint64) {
+	stop := l.describe(l.callSignal(), 0, message)
+	stop.call, stop.regs.OrigRax = true, nr
+	l.add(stop)
 }
 
 // ReportEntry stops t at the entry to a call, if its tracer has asked for that, and reports whether it did.
 func (em *Emulator) ReportEntry(t *proc.Task) bool {
 	l := em.links[t]
-	shown := l != nil && l.calls && !t.InVDSO()
-	if shown {
-		l.stopAtCall(true)
+	if l == nil || !l.calls || t.InVDSO() {
+		return false
 	}
-	return shown
+	l.inCall, l.skips = true, l.emulates
+	if l.skips {
+		t.Call.Row = cancelledCall
+	}
+	l.stopAtCall(callEntry, t.Regs.OrigRax)
+	return true
 }
 
 // ReportFiltered does what a seccomp filter's SECCOMP_RET_TRACE asks. It returns nil once the tracer has let the call go on.
@@ -108,18 +140,28 @@ func (em *Emulator) ReportReturn(t *proc.Task) {
 	if l == nil {
 		return
 	}
+	nr := t.Regs.OrigRax
+	if c := t.Previous; nr == tracee.NoCall && (c.Row != cancelledCall || l.skips) { // the recorder has answered it
+		nr = uint64(c.Nr)
+	}
+	l.endCall(nr)
+}
+
+// endCall reports the exit from a call. If the tracer has yet to end a stop within it, resume sees whether it still wants that.
+func (l *link) endCall(nr uint64) {
 	l.noteRestart()
-	if l.calls && l.inCall {
-		l.stopAtCall(false)
+	if l.inCall && (l.calls && !l.emulates || l.stopped()) {
+		l.stopAtCall(callExit, nr)
 	} else if l.halting {
 		l.halt()
 	}
-	l.halting, l.filtered, l.inCall = false, false, false
+	l.filtered, l.inCall, l.skips = false, false, false
 }
 
 // ReportVforkDone tells t's tracer that its child has let go of its memory.
 func (em *Emulator) ReportVforkDone(t *proc.Task, child uint64) {
 	if l := em.links[t]; l.wants(unix.PTRACE_EVENT_VFORK_DONE) {
+		l.inCall = true
 		l.stop(unix.SIGTRAP, unix.PTRACE_EVENT_VFORK_DONE, child)
 	}
 }
@@ -152,11 +194,16 @@ func (em *Emulator) ReportExec(t *proc.Task) error {
 	former := l.id
 	l.id, l.debug, l.hits = l.tracer.IDOf(t), debugRegs{}, 0
 	if l.wants(unix.PTRACE_EVENT_EXEC) {
-		l.stop(unix.SIGTRAP, unix.PTRACE_EVENT_EXEC, uint64(former))
-	} else if !l.seized {
-		l.stop(unix.SIGTRAP, 0, 0)
+		stop := l.describe(unix.SIGTRAP, unix.PTRACE_EVENT_EXEC, uint64(former))
+		stop.regs.OrigRax, stop.regs.Rax, l.inCall = unix.SYS_EXECVE, proc.EntryRegs(t.Regs).Rax, true
+		l.add(stop)
 	}
-	em.ReportReturn(t)
+	l.endCall(unix.SYS_EXECVE) // even after execveat
+	if !l.wants(unix.PTRACE_EVENT_EXEC) && !l.seized {
+		stop := report{status: stoppedBy(unix.SIGTRAP), regs: t.Regs, info: l.siginfo(unix.SIGTRAP, 0), signal: true}
+		stop.regs.OrigRax = unix.SYS_EXECVE
+		l.add(stop)
+	}
 	return l.restrictAgent()
 }
 
@@ -173,6 +220,7 @@ func (em *Emulator) ReportBirth(t, child *proc.Task, flags uint64) {
 	}
 	l := em.newLink(em.links[t].tracer, child)
 	l.seized, l.options = em.links[t].seized, em.links[t].options
+	em.links[t].inCall = true
 	em.links[t].stop(unix.SIGTRAP, event, uint64(l.id))
 	l.halt()
 }

@@ -35,6 +35,8 @@ func (em *Emulator) preparePtrace(t *proc.Task, c *proc.Call) error {
 	l := em.all[i]
 	register, isDebug := debugIndex(c.Args[2])
 	switch {
+	case request == unix.PTRACE_INTERRUPT && !l.seized:
+		return proc.Refuse(unix.EIO)
 	case request == unix.PTRACE_INTERRUPT:
 		if err := t.Exclude(l.target.Space); err != nil {
 			return err
@@ -44,8 +46,11 @@ func (em *Emulator) preparePtrace(t *proc.Task, c *proc.Call) error {
 		l.target.Process.Kill()
 	case l.current == nil:
 		return proc.Refuse(unix.ESRCH)
-	case request == unix.PTRACE_GET_SYSCALL_INFO: // as before Linux 5.3
-		return proc.Refuse(unix.EIO)
+	case request == unix.PTRACE_GET_SYSCALL_INFO:
+		info := l.current.callInfo()
+		return t.AnswerWith(c, int64(len(info)), data, info[:min(uint64(len(info)), c.Args[2])])
+	case request == unix.PTRACE_GETSIGMASK, request == unix.PTRACE_SETSIGMASK:
+		return l.signalMask(t, c)
 	case request == unix.PTRACE_POKEUSR && isDebug:
 		return l.setDebug(register, data)
 	case request == unix.PTRACE_PEEKUSR && isDebug:
@@ -54,13 +59,16 @@ func (em *Emulator) preparePtrace(t *proc.Task, c *proc.Call) error {
 		if copy(l.current.info[:], t.Space.Mem.Peek(linux.Addr(data), len(l.current.info))) < len(l.current.info) {
 			return proc.Refuse(unix.EFAULT)
 		}
+	case request == unix.PTRACE_SETOPTIONS && data&^unix.PTRACE_O_MASK != 0:
+		return proc.Refuse(unix.EINVAL)
 	case request == unix.PTRACE_SETOPTIONS:
 		l.options = data
-	case request == unix.PTRACE_DETACH, request == unix.PTRACE_LISTEN,
+	case request == unix.PTRACE_DETACH, request == unix.PTRACE_LISTEN, request == unix.PTRACE_SYSEMU, request == unix.PTRACE_SYSEMU_SINGLESTEP,
 		request == unix.PTRACE_CONT, request == unix.PTRACE_SYSCALL, request == unix.PTRACE_SINGLESTEP:
 		return em.release(c, l)
 	case request == unix.PTRACE_POKETEXT, request == unix.PTRACE_POKEDATA, request == unix.PTRACE_POKEUSR,
-		request == unix.PTRACE_SETREGS, request == unix.PTRACE_SETFPREGS, request == unix.PTRACE_SETREGSET:
+		request == unix.PTRACE_SETREGS, request == unix.PTRACE_SETFPREGS, request == unix.PTRACE_SETREGSET,
+		request == unix.PTRACE_ARCH_PRCTL && (data == setFS || data == setGS):
 		return em.alter(t, c, l)
 	default:
 		return em.inspect(t, c, l)
@@ -77,23 +85,18 @@ func (em *Emulator) release(c *proc.Call, l *link) error {
 		if !l.seized || !l.current.group {
 			return proc.Refuse(unix.EIO)
 		}
-		l.listening = true
-		_ = l.send()
+		l.listen = toListen
 	case c.Args[3] > lastSignal:
 		return proc.Refuse(unix.EIO)
 	case request == unix.PTRACE_DETACH:
 		then = em.detach
-		if l.current.group {
-			_ = l.send()
-		}
 		_ = l.pass(sig)
 	default:
-		if !l.reportJobStop(sig) {
-			_ = l.pass(sig)
-		}
-		l.step = request == unix.PTRACE_SINGLESTEP
-		l.stepped = l.step && l.target.Call != nil
-		if calls := request == unix.PTRACE_SYSCALL; calls != l.calls {
+		_ = l.pass(sig)
+		l.emulates = request == unix.PTRACE_SYSEMU || request == unix.PTRACE_SYSEMU_SINGLESTEP
+		l.step = request == unix.PTRACE_SINGLESTEP || request == unix.PTRACE_SYSEMU_SINGLESTEP
+		l.stepped = l.step && !l.emulates && l.target.Call != nil
+		if calls := request == unix.PTRACE_SYSCALL || l.emulates; calls != l.calls {
 			l.calls = calls
 			_ = l.restrictAgent()
 		}
@@ -104,7 +107,14 @@ func (em *Emulator) release(c *proc.Call, l *link) error {
 
 func (em *Emulator) attach(t *proc.Task, c *proc.Call) error {
 	target, ok := em.table.Find(t, c.Args[1])
-	if !ok || target.Space == nil || target.Process == t.Process || em.links[target] != nil {
+	seizes := c.Args[0] == unix.PTRACE_SEIZE
+	switch pid := int(int32(c.Args[1])); {
+	case pid <= 0 || !ok && unix.Kill(pid, 0) == unix.ESRCH:
+		return proc.Refuse(unix.ESRCH)
+	case seizes && (c.Args[2] != 0 || c.Args[3]&^unix.PTRACE_O_MASK != 0):
+		return proc.Refuse(unix.EIO)
+	case !ok || target.Space == nil || target.Process == t.Process || em.links[target] != nil,
+		target.Space.Undumpable && !t.Can(unix.CAP_SYS_PTRACE):
 		return proc.Refuse(unix.EPERM)
 	}
 	if err := t.Exclude(target.Space); err != nil {
@@ -114,9 +124,10 @@ func (em *Emulator) attach(t *proc.Task, c *proc.Call) error {
 		return err
 	}
 	l := em.newLink(t, target)
-	l.seized = c.Args[0] == unix.PTRACE_SEIZE
+	l.seized = seizes
 	if l.seized {
 		l.options = c.Args[3]
+		l.recall()
 	} else {
 		l.interrupt()
 	}
@@ -130,12 +141,14 @@ func becomeTracer(t *proc.Task) error {
 // interrupt stops a target that is in its tracer's domain, and so does not have the turn.
 func (l *link) interrupt() {
 	t := l.target
-	if l.stopped() {
+	if l.recall() {
 		return
 	}
-	l.halting = t.Call != nil
-	if l.halting {
+	l.listen, l.halting = notListening, t.Call != nil || l.stopped()
+	if t.Call != nil {
 		t.Nudge()
+	}
+	if l.halting {
 		return
 	}
 	if t.State() == sched.Ready {
@@ -167,6 +180,12 @@ func (em *Emulator) inspect(t *proc.Task, c *proc.Call, l *link) error {
 		if addr < uint64(len(regs)) {
 			copy(value, regs[addr:])
 		}
+	case unix.PTRACE_ARCH_PRCTL:
+		offset, known := baseOffsets[data]
+		if !known {
+			return proc.Refuse(unix.EINVAL)
+		}
+		value, data = regs[offset:][:8], addr
 	case unix.PTRACE_GETREGS:
 		value = regs
 	case unix.PTRACE_GETFPREGS:
@@ -194,4 +213,23 @@ func (em *Emulator) inspect(t *proc.Task, c *proc.Call, l *link) error {
 		return proc.Refuse(unix.EIO)
 	}
 	return t.AnswerWith(c, 0, data, value)
+}
+
+// callInfo returns a struct ptrace_syscall_info, as far as it is in use.
+func (r *report) callInfo() []byte {
+	op, details := uint32(unix.PTRACE_SYSCALL_INFO_NONE), []byte(nil)
+	entry, _ := binary.Append(le.AppendUint64(nil, r.regs.OrigRax), le, r.regs.Args())
+	switch marked := r.call && r.status == stoppedBy(unix.SIGTRAP|0x80); {
+	case marked && r.message == callEntry:
+		op, details = unix.PTRACE_SYSCALL_INFO_ENTRY, entry
+	case marked:
+		op, details = unix.PTRACE_SYSCALL_INFO_EXIT, append(le.AppendUint64(nil, r.regs.Rax), 0)
+		if linux.Failed(int64(r.regs.Rax)) {
+			details[8] = 1
+		}
+	case r.status>>16 == unix.PTRACE_EVENT_SECCOMP:
+		op, details = unix.PTRACE_SYSCALL_INFO_SECCOMP, le.AppendUint32(entry, uint32(r.message))
+	}
+	info := le.AppendUint32(le.AppendUint32(nil, op), unix.AUDIT_ARCH_X86_64)
+	return append(le.AppendUint64(le.AppendUint64(info, r.regs.Rip), r.regs.Rsp), details...)
 }

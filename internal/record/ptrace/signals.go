@@ -3,6 +3,7 @@ package ptrace
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -24,6 +25,12 @@ func (em *Emulator) Intercepts(t *proc.Task, sig unix.Signal) bool {
 func (em *Emulator) ReportSignal(t *proc.Task, info *tracee.Siginfo) {
 	l := em.links[t]
 	l.step, l.stepped = false, false
+	if info.Signal() == unix.SIGCONT && l.seized {
+		if !l.continued {
+			l.halt()
+		}
+		l.continued = false
+	}
 	l.add(report{status: stoppedBy(info.Signal()), regs: t.Regs, info: *info, signal: true})
 }
 
@@ -35,12 +42,7 @@ func (l *link) pass(sig unix.Signal) error {
 	if l.current.info.Signal() != sig {
 		l.current.info = tracee.Siginfo{byte(sig)}
 	}
-	return l.send()
-}
-
-// send has the target take the signal of its present stop.
-func (l *link) send() error {
-	l.passed = l.current.info.Signal()
+	l.passed = sig
 	if proc.StopSignals.Has(l.passed) && l.target.ContinuePending() {
 		l.passed = 0
 		return nil
@@ -49,19 +51,19 @@ func (l *link) send() error {
 	return l.target.ReleaseSignals()
 }
 
-// reportJobStop stands in for pass if sig would stop the target. The real stop waits
-// until the tracer lets it last, since nothing but SIGCONT could end that.
-func (l *link) reportJobStop(sig unix.Signal) bool {
-	if !l.current.signal || sig == 0 || !proc.StopSignals.Has(sig) || l.target.ContinuePending() {
-		return false
+// signalMask answers PTRACE_GETSIGMASK and PTRACE_SETSIGMASK.
+func (l *link) signalMask(t *proc.Task, c *proc.Call) error {
+	mask, err := l.target.Blocked()
+	given, readable := t.Space.Mem.Word(linux.Addr(c.Args[3]))
+	switch {
+	case c.Args[2] != 8:
+		return proc.Refuse(unix.EINVAL)
+	case !readable:
+		return proc.Refuse(unix.EFAULT)
+	case err == nil && c.Args[0] == unix.PTRACE_GETSIGMASK:
+		return t.AnswerWith(c, 0, c.Args[3], le.AppendUint64(nil, uint64(mask)))
+	case err != nil || l.target.Block(tracee.Sigset(given)) != nil:
+		return proc.Refuse(unix.ESRCH)
 	}
-	if caught, ignored, _ := l.target.Handlers(); (caught | ignored).Has(sig) {
-		return false
-	}
-	stop := report{status: stoppedBy(sig), regs: l.current.regs, info: tracee.Siginfo{byte(sig)}, group: true}
-	if l.seized {
-		stop.status |= unix.PTRACE_EVENT_STOP << 16
-	}
-	l.add(stop)
-	return true
+	return proc.Answer(0)
 }

@@ -1,7 +1,9 @@
 package ptrace
 
 import (
+	"bytes"
 	"os"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -76,10 +78,24 @@ func (em *Emulator) PrepareWait(t *proc.Task, c *proc.Call) error {
 		} else if c.Result == -int64(unix.ECHILD) {
 			em.childless[t] = true
 			t.RepeatCall(c)
+		} else if em.repeatsStop(t, c) {
+			t.RepeatCall(c)
 		}
 		return nil
 	})
 	return nil
+}
+
+// repeatsStop reports whether the kernel has told t, as a parent, of a group stop that t learns of as a tracer.
+func (em *Emulator) repeatsStop(t *proc.Task, c *proc.Call) bool {
+	const childStopped = 5 // CLD_STOPPED
+	id, stopped := uint64(c.Result), false
+	if c.Nr == unix.SYS_WAIT4 {
+		stopped = c.Result > 0 && bytes.Equal(t.Space.Mem.Peek(linux.Addr(c.Args[1]), 1), []byte{0x7f})
+	} else if info := t.Space.Mem.Peek(linux.Addr(c.Args[2]), 20); len(info) == 20 && c.Args[3]&unix.WNOWAIT == 0 {
+		id, stopped = uint64(le.Uint32(info[16:])), c.Result == 0 && le.Uint32(info[8:]) == childStopped
+	}
+	return stopped && slices.ContainsFunc(em.all, func(l *link) bool { return l.tracer.Process == t.Process && l.id == tracee.Tid(id) })
 }
 
 // answerWait reports the status of task id, or, if that is 0, that there is nothing to report.

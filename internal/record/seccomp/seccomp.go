@@ -24,26 +24,30 @@ type Sandboxes struct {
 	// traced does what SECCOMP_RET_TRACE asks. It returns nil if the call is to go on.
 	traced func(t *proc.Task, data uint32) error
 	tasks  map[*proc.Task]sandbox
+	// inherited says that we were started with no_new_privs, which our filter needs in any case.
+	inherited bool
 }
 
 type sandbox struct {
-	filters []linux.Filter // shared between tasks, so never changed in place
-	strict  bool
+	filters    []linux.Filter // shared between tasks, so never changed in place
+	strict     bool
+	noNewPrivs bool // the program has asked for that
 }
 
 // New returns the state of a recording that has no filter yet.
 func New(j *journal.Journal, traced func(t *proc.Task, data uint32) error) *Sandboxes {
-	return &Sandboxes{j, traced, map[*proc.Task]sandbox{}}
+	set, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+	return &Sandboxes{j, traced, map[*proc.Task]sandbox{}, set == 1}
 }
 
 // Roles handles the calls that install filters.
 func (all *Sandboxes) Roles() proc.Roles {
-	return proc.Roles{linux.RoleFilter: all.prepareFilter, linux.RoleStrictMode: all.prepareStrictMode}
+	return proc.Roles{linux.RoleFilter: all.prepareFilter, linux.RoleStrictMode: all.prepareStrictMode, linux.RoleConfinement: all.prepareConfinement}
 }
 
 // Born gives a new task the filters of its parent.
 func (all *Sandboxes) Born(t, parent *proc.Task) {
-	if s := all.tasks[parent]; s.active() {
+	if s, ok := all.tasks[parent]; ok {
 		all.tasks[t] = s
 	}
 }
@@ -85,6 +89,23 @@ func (all *Sandboxes) RestrictAgent(t *proc.Task) error {
 	})
 }
 
+// prepareConfinement answers as if our own filter were not there.
+func (all *Sandboxes) prepareConfinement(t *proc.Task, c *proc.Call) error {
+	s, option := all.tasks[t], int32(c.Args[0])
+	switch {
+	case option == unix.PR_SET_NO_NEW_PRIVS:
+		c.OnSuccess(func(*trace.Event) error {
+			s.noNewPrivs = true
+			all.tasks[t] = s
+			return nil
+		})
+	case option == unix.PR_GET_SECCOMP && !s.active() && !tracee.Confined(),
+		option == unix.PR_GET_NO_NEW_PRIVS && !s.noNewPrivs && !all.inherited && c.Args[1]|c.Args[2]|c.Args[3]|c.Args[4] == 0:
+		return proc.Answer(0)
+	}
+	return nil
+}
+
 func (all *Sandboxes) prepareStrictMode(t *proc.Task, c *proc.Call) error {
 	if all.tasks[t].active() || c.Nr == unix.SYS_SECCOMP && c.Args[1]|c.Args[2] != 0 {
 		return proc.Refuse(unix.EINVAL)
@@ -116,11 +137,14 @@ func (all *Sandboxes) prepareFilter(t *proc.Task, c *proc.Call) error {
 	if count == 0 || count > unix.BPF_MAXINSNS || len(code) < count*instruction {
 		return nil
 	}
+	if !all.inherited && !all.tasks[t].noNewPrivs && !t.Can(unix.CAP_SYS_ADMIN) {
+		return proc.Refuse(unix.EACCES)
+	}
 	c.OnSuccess(func(*trace.Event) error {
 		if c.Result != 0 { // the id of a thread that could not be synchronised
 			return nil
 		}
-		all.tasks[t] = sandbox{filters: append(slices.Clip(all.tasks[t].filters), code)}
+		all.tasks[t] = sandbox{filters: append(slices.Clip(all.tasks[t].filters), code), noNewPrivs: all.tasks[t].noNewPrivs}
 		for _, other := range t.Space.Tasks {
 			if flags&unix.SECCOMP_FILTER_FLAG_TSYNC != 0 && other.Process == t.Process {
 				all.tasks[other] = all.tasks[t]

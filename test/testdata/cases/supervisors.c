@@ -60,6 +60,34 @@ CASE(own_seccomp_filters)
 
 CASE(inherited_filter) { CHECK(close(77) && errno == (getenv("FILTERED") ? EDOM : EBADF)); }
 
+CASE(filters_need_no_new_privs)
+{
+	struct sock_fprog allow = {1, &(struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+	int before = prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0), mode = prctl(PR_GET_SECCOMP);
+	if (!before && geteuid())
+		CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &allow) && errno == EACCES);
+	CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && prctl(PR_GET_SECCOMP) == mode);
+	if (!fork())
+		_exit(prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1);
+	CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &allow) && prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER);
+	CHECK(wait(&before) > 0 && !before);
+}
+
+CASE(dumpable_flag)
+{
+	CHECK(prctl(PR_GET_DUMPABLE) == 1 && prctl(PR_SET_DUMPABLE, 5) && errno == EINVAL);
+	CHECK(!prctl(PR_SET_DUMPABLE, 0) && !prctl(PR_GET_DUMPABLE));
+	pid_t child = fork();
+	if (!child) {
+		struct rlimit limit;
+		CHECK(!prctl(PR_GET_DUMPABLE) && !getrlimit(RLIMIT_CORE, &limit));
+		setrlimit(RLIMIT_CORE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+		abort();
+	}
+	CHECK(reap(child) == SIGABRT);
+	CHECK(!prctl(PR_SET_DUMPABLE, 1) && prctl(PR_GET_DUMPABLE) == 1);
+}
+
 CASE(strict_seccomp)
 {
 	pid_t pid = fork();

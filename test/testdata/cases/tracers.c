@@ -275,3 +275,135 @@ CASE(filter_calls_the_tracer)
 	CHECK(resume(PTRACE_SYSCALL, 0) == (SIGTRAP | 0x80) && user(offsetof(struct user, regs.rax)) == getpid());
 	finish();
 }
+
+#define REG(name) offsetof(struct user_regs_struct, name)
+#define GROUP_STOP (SIGSTOP | PTRACE_EVENT_STOP << 8)
+#define AT_CALL (SIGTRAP | 0x80)
+
+static void make_emulated_calls(void)
+{
+	halt();
+	CHECK(syscall(SYS_wait4, -1, 0, 0, 0) == 11 && syscall(SYS_exit_group, 1) == -1 && errno == ENOSYS);
+	CHECK(syscall(SYS_close, 1) == 33 && fcntl(1, F_GETFD) >= 0);
+}
+
+CASE(tracer_emulates_calls)
+{
+	struct __ptrace_syscall_info info;
+	seize(make_emulated_calls, PTRACE_O_TRACESYSGOOD);
+	CHECK(next_stop() == SIGUSR1);
+	CHECK(resume(PTRACE_SYSEMU, 0) == AT_CALL && user(REG(orig_rax)) == SYS_wait4 && !ptrace(PTRACE_POKEUSER, child, REG(rax), 11));
+	long after = user(REG(rip));
+	CHECK(resume(PTRACE_SYSEMU_SINGLESTEP, 0) == SIGTRAP && user(REG(rip)) != after && user(REG(rax)) == 11);
+	CHECK(resume(PTRACE_SYSEMU, 0) == AT_CALL && ptrace(PTRACE_GET_SYSCALL_INFO, child, sizeof info, &info) > 0);
+	CHECK(info.op == PTRACE_SYSCALL_INFO_ENTRY && info.entry.nr == SYS_exit_group && info.entry.args[0] == 1);
+	CHECK(resume(PTRACE_SYSEMU, 0) == AT_CALL && !ptrace(PTRACE_POKEUSER, child, REG(rax), 33));
+	CHECK(resume(PTRACE_SYSCALL, 0) == AT_CALL && user(REG(orig_rax)) == SYS_close && user(REG(rax)) == 33);
+	finish();
+}
+
+static void read_through_gs(void)
+{
+	long value;
+	word = 99;
+	halt();
+	__asm__ volatile("mov %%gs:0, %0" : "=r"(value));
+	CHECK(value == 99 && blocked(SIGUSR2));
+}
+
+CASE(segment_bases_and_mask)
+{
+	enum { ARCH_PRCTL = 30, SET_GS = 0x1001, GET_FS = 0x1003, GET_GS };
+	long base, set;
+	seize(read_through_gs, 0);
+	CHECK(next_stop() == SIGUSR1);
+	CHECK(!ptrace(ARCH_PRCTL, child, &base, GET_FS) && base == (long)pthread_self());
+	CHECK(!ptrace(ARCH_PRCTL, child, &word, SET_GS) && !ptrace(ARCH_PRCTL, child, &base, GET_GS) && base == (long)&word);
+	CHECK(ptrace(ARCH_PRCTL, child, -1l, SET_GS) && errno == EPERM && ptrace(ARCH_PRCTL, child, &base, 0) && errno == EINVAL);
+	CHECK(!ptrace(PTRACE_GETSIGMASK, child, 8, &set) && !ptrace(PTRACE_SETSIGMASK, child, 8, &(long){set | 1 << (SIGUSR2 - 1)}));
+	CHECK(ptrace(PTRACE_SETOPTIONS, child, 0, 1 << 30) && errno == EINVAL);
+	CHECK(!ptrace(PTRACE_INTERRUPT, child, 0, 0) && resume(PTRACE_CONT, 0) == EVENT(STOP));
+	finish();
+}
+
+static void run_again(void) { halt(), execl(self, self, NULL); }
+
+CASE(exec_reports)
+{
+	seize(run_again, PTRACE_O_TRACEEXEC | PTRACE_O_TRACESYSGOOD);
+	CHECK(next_stop() == SIGUSR1 && resume(PTRACE_CONT, 0) == EVENT(EXEC) && message() == child);
+	CHECK(user(REG(orig_rax)) == SYS_execve && user(REG(rax)) == -ENOSYS);
+	CHECK(resume(PTRACE_SYSCALL, 0) == AT_CALL && user(REG(orig_rax)) == SYS_execve && !user(REG(rax)));
+	CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && !reap(child));
+
+	if (!(child = fork()))
+		ptrace(PTRACE_TRACEME, 0, 0, 0), run_again();
+	CHECK(next_stop() == SIGUSR1 && !ptrace(PTRACE_SETOPTIONS, child, 0, PTRACE_O_TRACESYSGOOD));
+	CHECK(ptrace(PTRACE_INTERRUPT, child, 0, 0) && errno == EIO);
+	CHECK(resume(PTRACE_SYSCALL, 0) == AT_CALL && resume(PTRACE_SYSCALL, 0) == AT_CALL && user(REG(orig_rax)) == SYS_execve);
+	siginfo_t info;
+	CHECK(resume(PTRACE_CONT, 0) == SIGTRAP && !ptrace(PTRACE_GETSIGINFO, child, 0, &info));
+	CHECK(info.si_code == SI_USER && info.si_pid == child && user(REG(orig_rax)) == SYS_execve);
+	CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && !reap(child));
+}
+
+static void start_stopped_spinner(void)
+{
+	int ready[2], status;
+	CHECK(!pipe(ready));
+	if (!(child = fork()))
+		for (CHECK(write(ready[1], "", 1) == 1); !word;)
+			other++;
+	if (!child)
+		_exit(7);
+	CHECK(read(ready[0], &status, 1) == 1 && !kill(child, SIGSTOP) && waitpid(child, &status, WUNTRACED) == child);
+}
+
+CASE(attach_to_a_stopped_process)
+{
+	siginfo_t info;
+	start_stopped_spinner();
+	if (ptrace(PTRACE_SEIZE, child, 0, PTRACE_O_EXITKILL))
+		kill(child, SIGKILL), SKIP("no ptrace");
+	CHECK(next_stop() == GROUP_STOP && !ptrace(PTRACE_GETSIGINFO, child, 0, &info) && info.si_code == GROUP_STOP);
+	CHECK(!ptrace(PTRACE_LISTEN, child, 0, 0) && resume(PTRACE_INTERRUPT, 0) == GROUP_STOP);
+	CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && !usleep(5000) && resume(PTRACE_INTERRUPT, 0) == GROUP_STOP);
+	CHECK(!ptrace(PTRACE_POKEDATA, child, &word, 1) && !ptrace(PTRACE_DETACH, child, 0, 0));
+	usleep(20000);
+	CHECK(!waitpid(child, 0, WNOHANG) && !kill(child, SIGCONT) && reap(child) == 7 << 8);
+
+	start_stopped_spinner();
+	CHECK(resume(PTRACE_ATTACH, 0) == SIGSTOP && ptrace(PTRACE_GETSIGINFO, child, 0, &info) && errno == EINVAL);
+	CHECK(resume(PTRACE_CONT, 0) == SIGSTOP && !ptrace(PTRACE_GETSIGINFO, child, 0, &info));
+	CHECK(!ptrace(PTRACE_POKEDATA, child, &word, 1));
+	finish();
+}
+
+static void *sleep_for_ever(void *unused)
+{
+	for (word = 1;;)
+		pause();
+	return unused;
+}
+
+static void stop_with_a_sibling(void)
+{
+	start(sleep_for_ever, 0);
+	while (!word)
+		usleep(1000);
+	raise(SIGSTOP);
+}
+
+CASE(group_stop_reaches_each_thread)
+{
+	int status;
+	seize(stop_with_a_sibling, PTRACE_O_TRACECLONE);
+	CHECK(next_stop() == EVENT(CLONE));
+	pid_t sibling = message();
+	CHECK(waitpid(sibling, &status, __WALL) == sibling && status >> 8 == EVENT(STOP) && !ptrace(PTRACE_CONT, sibling, 0, 0));
+	CHECK(resume(PTRACE_CONT, 0) == SIGSTOP && resume(PTRACE_CONT, SIGSTOP) == GROUP_STOP);
+	CHECK(waitpid(sibling, &status, __WALL) == sibling && status >> 8 == GROUP_STOP);
+	CHECK(!waitpid(child, &status, WUNTRACED | WNOHANG));
+	CHECK(!kill(child, SIGCONT) && resume(PTRACE_CONT, 0) == EVENT(STOP) && resume(PTRACE_CONT, 0) == SIGCONT);
+	CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && waitpid(sibling, &status, __WALL) == sibling && reap(child) == 7 << 8);
+}
