@@ -7,7 +7,7 @@ import "github.com/reprise-dev/reprise/internal/linux"
 // inode numbers, so it also holds some others.
 type Watched [1 << 16 / 8]byte
 
-// MemoryFiles is the inode number under which the agent looks up every /proc/pid/mem.
+// MemoryFiles is the inode number under which the agent looks up every /proc/pid/mem and /proc/pid/comm.
 const MemoryFiles = 0
 
 func watchBit(inode uint64) uint64 { return inode%65535 + 1 }

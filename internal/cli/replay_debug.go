@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/frontend/gdb"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/signals"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -41,7 +43,7 @@ func (o *replayOptions) debug(cmd *cobra.Command, t *trace.Trace, debuggerArgs [
 	if err != nil {
 		return err
 	}
-	defer server.Close()
+	defer server.Root.Close()
 	defer server.Files.Close()
 
 	caught := signals.Catch()
@@ -50,13 +52,13 @@ func (o *replayOptions) debug(cmd *cobra.Command, t *trace.Trace, debuggerArgs [
 		return server.Serve(ctx, listener, keep, func(err error) { notify(stderr, "%v", err) })
 	}
 	if !o.serve {
-		debugger, err := o.startDebugger(server, listener.Addr(), caught, debuggerArgs)
+		exited, err := o.startDebugger(server, listener.Addr(), caught, debuggerArgs)
 		if err != nil {
 			return err
 		}
 		ended := make(chan error, 1)
 		go func() {
-			ended <- debugger.Wait()
+			ended <- <-exited
 			hangUp()
 		}()
 		if err := serve(true); err != nil {
@@ -90,10 +92,16 @@ func (o *replayOptions) openServer(cmd *cobra.Command, t *trace.Trace) (*gdb.Ser
 	if err != nil {
 		return nil, err
 	}
+	if o.Target == (session.Target{}) && !o.serve && !gdb.IsLLDB(o.debugger) { // Only GDB can follow an exec.
+		s.EnterOwnProgram()
+	}
 	err = s.Do(cmd.Context(), func() (err error) {
 		switch {
 		case o.toEnd:
 			_, err = s.SeekEnd()
+			if s.Stop.Reason == timeline.Diverged {
+				return openBeforeDivergence(s, meter, err)
+			}
 		case o.Position != timeline.Position{}:
 			_, err = s.SeekPosition(o.Position)
 		case s.Entry > s.First:
@@ -102,15 +110,25 @@ func (o *replayOptions) openServer(cmd *cobra.Command, t *trace.Trace) (*gdb.Ser
 		return err
 	})
 	meter.clear()
-	if s.Stop.Reason == timeline.Diverged {
+	if err != nil && s.Stop.Reason == timeline.Diverged {
 		notify(stderr, "%v; earlier history can still be debugged", err)
 	} else if err != nil {
 		s.Close()
 		return nil, err
 	}
-	server := &gdb.Server{Session: s, Files: gdb.NewFiles(s), Settled: meter.clear}
+	server := &gdb.Server{Root: s, Files: gdb.NewFiles(s), Settled: meter.clear}
 	server.Files.Disposable = o.serve && calledAsRR(cmd)
 	return server, nil
+}
+
+// openBeforeDivergence goes to a crash that came before a divergence. If there is none, it returns the divergence.
+func openBeforeDivergence(s *session.Session, meter *meter, diverged error) error {
+	crash, err := s.SeekCrash()
+	if crash == nil {
+		return cmp.Or(err, diverged)
+	}
+	meter.notify(fmt.Sprintf("%v; opening the crash that came before", diverged))
+	return nil
 }
 
 func (o *replayOptions) debuggerArguments(afterDash []string) (args []string) {
@@ -131,7 +149,7 @@ func (o *replayOptions) debuggerArguments(afterDash []string) (args []string) {
 }
 
 // startDebugger runs the debugger on our terminal, and passes on the signals that the terminal does not send it.
-func (o *replayOptions) startDebugger(server *gdb.Server, address net.Addr, caught <-chan os.Signal, afterDash []string) (*exec.Cmd, error) {
+func (o *replayOptions) startDebugger(server *gdb.Server, address net.Addr, caught <-chan os.Signal, afterDash []string) (<-chan error, error) {
 	args, err := server.Arguments(o.debugger, address.String(), o.debuggerArguments(afterDash))
 	if err != nil {
 		return nil, err
@@ -139,11 +157,12 @@ func (o *replayOptions) startDebugger(server *gdb.Server, address net.Addr, caug
 	debugger := exec.Command(o.debugger, args...)
 	debugger.Stdin, debugger.Stdout, debugger.Stderr = os.Stdin, os.Stdout, os.Stderr
 	debugger.Env = append(os.Environ(), "GDB_UNDER_RR=1")
-	if err := debugger.Start(); err != nil {
+	ended, err := session.Start(debugger)
+	if err != nil {
 		return nil, fmt.Errorf("cannot start the debugger: %w", err)
 	}
 	go signals.Forward(caught, debugger.Process.Signal)
-	return debugger, nil
+	return ended, nil
 }
 
 func newGdbinitCommand() *cobra.Command {

@@ -144,6 +144,7 @@ const (
 	RoleContinue            // sends SIGCONT
 	RoleTidAddress          // set_tid_address
 	RoleSetFS               // ARCH_SET_FS
+	RoleSetName             // PR_SET_NAME
 	RoleClose               // close: frees the descriptor in argument 0
 	RoleDup                 // dup2, dup3: replaces the descriptor in argument 1
 	RoleDescriptors         // close_range, unshare: may change any descriptor

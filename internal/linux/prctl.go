@@ -27,7 +27,7 @@ var prctlCases = cases{
 	unix.PR_GET_TIMING:           fastCase(),
 	unix.PR_MCE_KILL_GET:         fastCase(),
 
-	unix.PR_SET_NAME:                 fastCase(),
+	unix.PR_SET_NAME:                 tracedCase().role(RoleSetName),
 	unix.PR_SET_TIMERSLACK:           fastCase(),
 	unix.PR_SET_VMA:                  fastCase(),
 	unix.PR_CAPBSET_DROP:             tracedCase(),

@@ -22,6 +22,7 @@ type probeSet struct {
 	regions   []*region
 	debugRegs []tracee.DebugReg // the caller's watches, then ours
 	watches   int
+	leftRep   bool // the thread was taken out of a copy in the midst of a rep instruction
 }
 
 func (s *probeSet) addDebugReg(at linux.Addr) bool {
@@ -33,14 +34,13 @@ func (s *probeSet) addDebugReg(at linux.Addr) bool {
 }
 
 // plan groups the probes into regions.
-func (s *probeSet) plan() {
+func (s *probeSet) plan() error {
 	var order []int
 	for i, p := range s.probes {
 		if p.Code == nil || bytes.Equal(s.Mem.Peek(p.At, len(p.Code)), p.Code) {
 			order = append(order, i)
 		} else if !s.addDebugReg(p.At) { // a JIT has yet to write it
-			s.debugRegs, s.watches = s.debugRegs[1:], max(s.watches-1, 0)
-			s.addDebugReg(p.At)
+			return errNoDebugReg
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(s.probes[a].At, s.probes[b].At) })
@@ -81,6 +81,7 @@ func (s *probeSet) plan() {
 			s.regions = append(s.regions, r)
 		}
 	}
+	return nil
 }
 
 // prepare writes the copies and loads the counters.
@@ -99,7 +100,9 @@ func (s *probeSet) prepare(regs *linux.Regs) error {
 		if err != nil && r.entry == byJump && !tracee.Gone(err) {
 			s.sideEntries[r.at] = hot
 			s.regions, s.debugRegs = nil, s.debugRegs[:s.watches]
-			s.plan()
+			if err := s.plan(); err != nil {
+				return err
+			}
 			return s.prepare(regs)
 		}
 		if err != nil {

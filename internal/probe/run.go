@@ -77,21 +77,33 @@ type reinstall struct{ step bool }
 
 func (reinstall) Error() string { return "the probes must be put in place again" }
 
-// Run resumes the thread from regs, which it keeps current.
-func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
+// Run resumes the thread from regs, which it keeps current. There may be up to eight
+// watches, if those beyond the debug registers can be made up for by watches of writes.
+func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (out Outcome, err error) {
 	if len(probes) > MaxProbes {
 		return Outcome{}, fmt.Errorf("more than %d breakpoints", MaxProbes)
 	}
-	if len(e.LargeWatches) > 0 {
-		return e.runProtected(regs, probes, watches, deadline)
+	for room := tracee.NumDebugRegs; ; room-- {
+		switch s, ok := e.share(watches, room); {
+		case !ok:
+			return Outcome{}, errNoDebugReg
+		case len(s.protected) > 0:
+			out, err = e.runProtected(regs, probes, watches, s, deadline)
+		default:
+			out, err = e.runProbes(regs, probes, watches, deadline)
+		}
+		if !errors.Is(err, errNoDebugReg) {
+			return out, err
+		}
 	}
-	return e.runProbes(regs, probes, watches, deadline)
 }
 
 func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (Outcome, error) {
 	for {
 		s := &probeSet{Engine: e, probes: probes, debugRegs: slices.Clip(watches), watches: len(watches)}
-		s.plan()
+		if err := s.plan(); err != nil {
+			return Outcome{}, err
+		}
 		if len(s.regions) > 0 {
 			if err := s.prepare(regs); err != nil {
 				return Outcome{}, err
@@ -111,7 +123,7 @@ func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.D
 		var redo reinstall
 		if !errors.As(err, &redo) {
 			if err == nil && (out.Reason == Paused || out.Reason == Watched) {
-				return e.finishRep(regs, watches, out)
+				return s.finishRep(regs, watches, out)
 			}
 			return out, err
 		}
@@ -121,21 +133,6 @@ func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.D
 			}
 		}
 	}
-}
-
-// finishRep completes a rep instruction that may be half done, since its visit has been counted.
-func (e *Engine) finishRep(regs *linux.Regs, watches []tracee.DebugReg, out Outcome) (Outcome, error) {
-	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
-	// The processor sets the resume flag when it interrupts a rep between rounds.
-	if !ok || inst.Kind != patch.Rep || out.Reason == Watched && regs.Eflags&linux.FlagResume == 0 {
-		return out, nil
-	}
-	stepped, err := e.Step(regs, watches)
-	stepped.Fired |= out.Fired
-	if err != nil || stepped.Reason != Stepped {
-		return stepped, err
-	}
-	return out, nil
 }
 
 // enter moves a thread that stands within a region to the same place in its copy.
@@ -156,14 +153,16 @@ func (s *probeSet) enter(regs *linux.Regs) error {
 }
 
 // leave moves a thread out of a copy if it can, and reports whether it is then outside all of them.
-// After a fault, the thread is within the instruction that follows a place.
+// After a fault, or at a rep, the thread is within the instruction that follows a place.
 func (s *probeSet) leave(regs *linux.Regs, faulted bool) bool {
 	for _, r := range s.regions {
 		if !r.holds(regs.PC()) {
 			continue
 		}
+		within := faulted || s.atRep(regs)
 		for _, place := range slices.Backward(r.places) {
-			if place.New == regs.PC() || faulted && place.New < regs.PC() {
+			if place.New == regs.PC() || within && place.New < regs.PC() {
+				s.leftRep = !faulted && place.New < regs.PC()
 				regs.Rip = uint64(place.Old)
 				return true
 			}
@@ -312,13 +311,17 @@ func (s *probeSet) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 
 // Step runs one instruction with no probe in place. A rep instruction counts as one.
 func (e *Engine) Step(regs *linux.Regs, watches []tracee.DebugReg) (out Outcome, err error) {
-	s := &probeSet{Engine: e, debugRegs: watches, watches: len(watches)}
+	s := &probeSet{Engine: e, debugRegs: slices.Clip(watches), watches: len(watches)}
 	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
 	stepping := !ok || !RunsWhole(inst) && inst.Kind != patch.Syscall
-	if ok && RunsWhole(inst) {
-		s.debugRegs = append(slices.Clip(watches[:min(len(watches), tracee.NumDebugRegs-1)]),
-			tracee.DebugReg{Access: tracee.Execute, Addr: regs.PC() + linux.Addr(inst.Len), Len: 1})
-		s.watches = len(s.debugRegs) - 1
+	var trapAt linux.Addr
+	if next := regs.PC() + linux.Addr(inst.Len); ok && RunsWhole(inst) && !s.addDebugReg(next) {
+		trapAt = next
+		code := e.Mem.Peek(next, 1)
+		if err := e.Mem.Write(next, []byte{int3}); err != nil {
+			return out, fmt.Errorf("cannot patch the code at %v, and no debug register is free: %w", next, err)
+		}
+		defer func() { err = errors.Join(err, e.Mem.Write(next, code)) }()
 	}
 	if err := e.Thread.SetDebugRegs(s.debugRegs...); err != nil {
 		return out, err
@@ -331,7 +334,9 @@ func (e *Engine) Step(regs *linux.Regs, watches []tracee.DebugReg) (out Outcome,
 		if stop.Kind != tracee.Signalled || !tracee.Faults.Has(stop.Signal) {
 			continue
 		}
-		if fault, err := s.onSignal(regs, &out, true); fault.Reason != 0 || err != nil && !errors.As(err, &reinstall{}) {
+		if trapAt != 0 && regs.PC() == trapAt+1 {
+			regs.Rip--
+		} else if fault, err := s.onSignal(regs, &out, true); fault.Reason != 0 || err != nil && !errors.As(err, &reinstall{}) {
 			return fault, err
 		}
 		if stepping || regs.PC() != start {

@@ -111,7 +111,7 @@ func (r *recorder) recordBirth(t *proc.Task, tid tracee.Tid, flags uint64) (*pro
 		p = r.table.AddProcess(tid, p, r.journal.Seq()+1)
 	}
 	child := r.newTask(thread, p, t)
-	child.Regs, child.Creator = regs, t.Tid
+	child.Regs, child.Creator, child.Name = regs, t.Tid, t.Name
 	child.Regs.SetArgs(c.Args)
 	r.ptrace.ReportBirth(t, child, flags)
 	if flags&unix.CLONE_CHILD_CLEARTID != 0 {

@@ -65,6 +65,7 @@ func (r *recorder) allRoles() proc.Roles {
 		linux.RoleCredentials: proc.PrepareCredentials(r.warn),
 		linux.RoleDumpable:    proc.PrepareDumpable,
 		linux.RoleContinue:    proc.PrepareContinue,
+		linux.RoleSetName:     prepareSetName,
 		linux.RoleClose:       prepareClose,
 		linux.RoleDup:         prepareClose,
 		linux.RoleDescriptors: prepareClose,
@@ -135,6 +136,7 @@ func (r *recorder) prepareSink(t *proc.Task, c *proc.Call) error {
 		return nil //nolint:nilerr // the kernel refuses it
 	}
 	if sink.Kind <= linux.SinkKernel {
+		prepareNameFile(r.table, t, c, fd, &st)
 		if err := r.streams.PrepareWrite(t, c, fd, &st); err != nil {
 			return err
 		}

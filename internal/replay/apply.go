@@ -147,6 +147,11 @@ func (m *Machine) applyOther(s *Space, t *Thread, op *trace.Op) error {
 			return err
 		}
 		return s.mem.Write(op.Addr, data)
+	case trace.OpName:
+		if named := s.Threads[op.Tid]; named != nil {
+			named.Name = op.Name
+		}
+		return nil
 	case trace.OpSpawn:
 		return m.spawn(s, t, op)
 	case trace.OpOutput:
@@ -270,7 +275,7 @@ func (m *Machine) spawn(s *Space, parent *Thread, op *trace.Op) error {
 	if err != nil {
 		return err
 	}
-	t := &Thread{Tid: op.Tid, Pid: op.Pid, Regs: parent.Regs, xstate: xstate}
+	t := &Thread{Tid: op.Tid, Pid: op.Pid, Name: parent.Name, Regs: parent.Regs, xstate: xstate}
 	if op.Space == 0 {
 		s.Threads[t.Tid] = t
 		return nil

@@ -52,7 +52,7 @@ func (m *Machine) restoreImage(image *trace.Image, objects map[trace.ObjectID]*t
 		if len(t.Xstate) == 0 {
 			t.Xstate = initial
 		}
-		s.Threads[t.Tid] = &Thread{Tid: t.Tid, Pid: t.Pid, Regs: *t.Regs, Call: t.Call, xstate: t.Xstate}
+		s.Threads[t.Tid] = &Thread{Tid: t.Tid, Pid: t.Pid, Name: t.Name, Regs: *t.Regs, Call: t.Call, xstate: t.Xstate}
 	}
 	if err := m.applyOps(s, s.Threads[first.Tid]); err != nil {
 		return err

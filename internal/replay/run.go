@@ -185,7 +185,11 @@ func (r *run) runProbed(own ...*probe.Probe) (out probe.Outcome, err error) {
 		goal.PreferHardware = h.rewinds >= maxRewinds
 		if !goal.PreferHardware {
 			guards := tracee.Cover(linux.Span(goal.At, patch.JmpLen), tracee.ReadOrWrite)
-			watches = append(slices.Clip(watches), guards[:min(len(guards), tracee.NumDebugRegs-len(watches))]...)
+			room := tracee.NumDebugRegs - len(watches)
+			if s.Generated(goal.At) || h.accesses > 0 { // The guards matter here, so watches of writes make way.
+				room = max(tracee.NumDebugRegs-1-len(slices.DeleteFunc(slices.Clone(watches), isWriteWatch)), 0)
+			}
+			watches = append(slices.Clip(watches), guards[:min(len(guards), room)]...)
 		}
 		if r.accesses >= h.accesses || goal.PreferHardware {
 			probes = append([]*probe.Probe{goal}, probes...)
@@ -226,6 +230,8 @@ func (r *run) runProbed(own ...*probe.Probe) (out probe.Outcome, err error) {
 	}
 	return out, nil
 }
+
+func isWriteWatch(w tracee.DebugReg) bool { return w.Access == tracee.Write }
 
 // overran reports whether the thread has run far longer than when it was recorded. It goes
 // by processor time, which a busy machine does not stretch, and leaves out a debugger's probes.

@@ -16,6 +16,7 @@ import (
 // Thread is a recorded thread.
 type Thread struct {
 	Tid, Pid trace.Tid
+	Name     string // if it has been given one
 	Regs     linux.Regs
 	// Call is the system call that the thread is in, if it is in one.
 	Call   *trace.Syscall

@@ -10,6 +10,8 @@ package session
 
 import (
 	"context"
+	"os/exec"
+	"runtime"
 	"slices"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/culprit"
 )
 
 // Session is a replay of one process, with its checkpoints and its symbols.
@@ -76,6 +79,16 @@ func Open(t *trace.Trace, c Choice, o timeline.Options) (*Session, error) {
 	return s, nil
 }
 
+// EnterOwnProgram moves Entry, in a process that did not fail, to the first program with debug information: that is no mere wrapper.
+func (s *Session) EnterOwnProgram() {
+	p := s.Process()
+	for _, program := range culprit.Programs(s.Trace, p) {
+		if p.Last != 0 && p.Status == 0 && program.First < s.Entry && s.Library.File(program.File, program.Exe).HasSection(".debug_info") {
+			s.Entry = max(s.First, program.First)
+		}
+	}
+}
+
 // Close ends every replayed process, and the session's thread. No call of Do may follow.
 func (s *Session) Close() {
 	s.requests <- s.Timeline.Close
@@ -120,4 +133,23 @@ func (s *Session) Do(ctx context.Context, work func() error) error {
 		case <-tick:
 		}
 	}
+}
+
+// Start runs a command from a thread that no session can come to have, since its
+// tracer would wait for the command too. The channel gets the result of cmd.Wait.
+func Start(cmd *exec.Cmd) (ended <-chan error, err error) {
+	results := make(chan error, 2)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		results <- err
+		if err == nil {
+			results <- cmd.Wait()
+		}
+	}()
+	if err := <-results; err != nil {
+		return nil, err
+	}
+	return results, nil
 }

@@ -22,6 +22,8 @@ type foundStop struct {
 	// count says which hit it is since the event began, or since base if that is later.
 	count uint64
 	probe int
+	// record is the agent's record of the call, for AtCall. Its size is 0 if the call was traced.
+	record record
 }
 
 // hotInstruction ends a scan that a watchpoint is slowing down. The changes are made just before pc.
@@ -129,7 +131,7 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *found
 		changes, inEvent uint64 // since base, and whatever checkpoints come between
 	)
 	note := func(stop Stop, count uint64, probe int) {
-		found, tl.chain.pinned = &foundStop{stop, base, seq, count, probe}, base
+		found, tl.chain.pinned = &foundStop{Stop: stop, base: base, seq: seq, count: count, probe: probe}, base
 	}
 	err = w.toGoal(func(w *walk) error {
 		if seq != w.m.Next.Seq {
@@ -144,27 +146,37 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *found
 		if stop, ok := w.signal(); ok {
 			note(stop, 0, 0)
 		}
+		if stop, ok := w.entering(); ok && stepper == 0 && w.m.Arrived {
+			note(stop, 0, 0)
+		}
 		if t := w.runner(w.m); t != nil && t.Tid == stepper && !w.m.Arrived {
 			note(Stop{Reason: Stepped, Tid: stepper}, 0, 0)
 			return w.unwatched()
 		}
 		// Hits are counted from the start of their event, so only events that have one are run by themselves.
-		if stepper == 0 && len(w.stops.Watchpoints) == 0 && !w.m.Arrived && seq != hitIn && seq < g.seq {
+		if stepper == 0 && len(w.stops.Watchpoints) == 0 && w.stops.Calls == nil && !w.m.Arrived && seq != hitIn && seq < g.seq {
 			hitIn, err = w.strideToHit()
 			return err
 		}
 		for _, p := range w.probes {
 			p.Skip, p.Latest = probe.Forever, 0
 		}
+		call := w.catchLast(stepper)
 		mv, err := w.next(false)
 		if i := latest(w.probes); i >= 0 {
 			note(Stop{Reason: AtBreakpoint, Tid: mv.tid, Breakpoint: w.probes[i].At}, w.probes[i].Passes, i)
 		}
-		if err != nil || mv.watched == nil || mv.tid == stepper && w.runner(w.m) != nil && found != nil && found.seq == seq {
+		if call.size > 0 && w.m.Consumed >= call.end() {
+			note(Stop{Reason: AtCall, Tid: mv.tid, Call: call.nr}, 0, 0)
+			found.record = call
+		}
+		if err != nil || mv.watched == nil && mv.fired == 0 || mv.tid == stepper && w.runner(w.m) != nil && found != nil && found.seq == seq {
 			return err
 		}
-		changes++
-		note(Stop{Reason: AtWatchpoint, Tid: mv.tid, Watchpoint: *mv.watched}, changes, 0)
+		if mv.watched != nil { // A write that changes nothing watched costs as much, and can make a watchpoint hot too.
+			changes++
+			note(Stop{Reason: AtWatchpoint, Tid: mv.tid, Watchpoint: *mv.watched}, changes, 0)
+		}
 		if _, t := w.m.Current(); t != nil && !w.m.Arrived && w.m.Next.Seq == seq {
 			inEvent++
 			if inEvent > hotWatch && tl.skipped != base {
@@ -283,10 +295,13 @@ func (tl *Timeline) revisit(found *foundStop, g *goal, stops *Stops) error {
 
 // toHit walks to what was found, and reports whether applying the event was the last move.
 func (w *walk) toHit(found *foundStop) (byEvent bool, err error) {
+	if found.record.size > 0 {
+		return false, w.toCall(found.seq, found.record)
+	}
 	for _, p := range w.probes {
 		p.Skip = found.count - 1
 	}
-	for changes := uint64(0); found.Reason != AtSignal || !w.m.Arrived; {
+	for changes := uint64(0); found.Reason != AtSignal && found.Reason != AtCall || !w.m.Arrived; {
 		if w.m.Next == nil || w.m.Next.Seq != found.seq {
 			return false, errMissed
 		}

@@ -95,6 +95,9 @@ func (w *walk) toStop(stepper trace.Tid, origin place, reported Reason) (Stop, e
 	for stepped := false; ; {
 		here := placeOf(w.m) == origin
 		stop, signalled := w.signal()
+		if entry, ok := w.entering(); ok && stepper == 0 && (!here || reported != AtCall) {
+			return entry, nil
+		}
 		switch thread := w.spaceIn(w.m).Threads[stepper]; {
 		case signalled && (!here || reported != AtSignal):
 			return stop, nil
@@ -115,8 +118,12 @@ func (w *walk) toStop(stepper trace.Tid, origin place, reported Reason) (Stop, e
 		ours := w.m.Next.Tid == stepper && w.runner(w.m) != nil
 		step := ours && !w.m.Arrived
 		stepped = stepped || step || ours && (w.m.Next.Kind == trace.KindSignal || w.m.Next.Kind == trace.KindSyscall)
+		caught, err := w.catchNext(stepper)
+		if err != nil {
+			return Stop{}, err
+		}
 		var mv move
-		var err error
+		before := placeOf(w.m)
 		if stepper == 0 {
 			mv, err = w.stride()
 		} else {
@@ -129,6 +136,8 @@ func (w *walk) toStop(stepper trace.Tid, origin place, reported Reason) (Stop, e
 			return Stop{Reason: AtWatchpoint, Tid: mv.tid, Watchpoint: *mv.watched}, nil
 		case mv.hit != nil:
 			return Stop{Reason: AtBreakpoint, Tid: mv.tid, Breakpoint: mv.hit.At}, nil
+		case caught.Reason != 0 && before.before(placeOf(w.m)):
+			return caught, nil
 		}
 	}
 }

@@ -56,7 +56,7 @@ func (tl *Timeline) Goto(mark *Mark) (Stop, error) {
 	tl.chain.truncate(n)
 	tl.setPresent(m, max(mark.clock, tl.chain.top().clock))
 	stop, err := tl.finishMove(Stop{Reason: Stepped, Tid: mark.stop.Tid}, nil)
-	if mark.stop.Reason == AtSignal || mark.stop.Reason == AtEnd { // so that it is not reported again
+	if mark.stop.Reason == AtSignal || mark.stop.Reason == AtEnd || mark.stop.Reason == AtCall { // so that it is not reported again
 		tl.last = mark.stop
 	}
 	return stop, err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
+	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
@@ -18,6 +19,8 @@ const (
 	firstSteps = 48
 	// sampled is how many of the stepped instructions have their visits counted.
 	sampled = 4
+	// firstAhead and mostAhead bound how many instructions are read ahead of the steps, from the second round on.
+	firstAhead, mostAhead = 512, 1 << 20
 )
 
 // stepBefore makes the present the state one instruction before g. The
@@ -29,8 +32,8 @@ func (tl *Timeline) stepBefore(g *goal) error {
 	if err := tl.closeIn(g); err != nil {
 		return err
 	}
-	for limit := firstSteps; ; limit += limit / 2 {
-		pcs, reached, err := tl.stepTowards(g, limit)
+	for limit, ahead, stuck := firstSteps, 0, false; ; limit += limit / 4 {
+		pcs, outermost, reached, err := tl.stepTowards(g, limit)
 		if err != nil {
 			return err
 		}
@@ -38,33 +41,41 @@ func (tl *Timeline) stepBefore(g *goal) error {
 			return tl.stepFromCheckpoint(len(pcs) - 1)
 		}
 		// Stop some iterations short in a small loop, so that the next steps back are cheap.
+		// If that got nowhere, the last visit belongs to some later code, and has no iterations to spare.
 		iterations := 0
 		for _, pc := range pcs {
-			if pc == pcs[len(pcs)-1] {
+			if pc == pcs[len(pcs)-1] && !stuck {
 				iterations++
 			}
 		}
 		var candidates []linux.Addr
+		var target linux.Addr
 		if g.machine != nil {
 			_, t := g.machine.Current()
-			candidates = append(candidates, t.Regs.PC())
+			target = t.Regs.PC()
+			candidates = append(candidates, target)
 		}
+		s, _ := tl.chain.top().machine.Current()
+		parts := landmarks(s, outermost, target, ahead)
 		for i := range sampled {
-			part := pcs[len(pcs)*(sampled-1-i)/sampled : len(pcs)*(sampled-i)/sampled]
-			if pc := tl.cheapToCount(part); !slices.Contains(candidates, pc) {
+			parts = append(parts, pcs[len(pcs)*(sampled-1-i)/sampled:len(pcs)*(sampled-i)/sampled])
+		}
+		for _, part := range parts {
+			if pc := cheapToCount(s, part); !slices.Contains(candidates, pc) {
 				candidates = append(candidates, pc)
 			}
 		}
-		if _, err := tl.toLastVisit(g, candidates, uint64(max(iterations-2, 0))); err != nil {
+		moved, err := tl.toLastVisit(g, candidates, uint64(max(iterations-2, 0)))
+		if err != nil {
 			return err
 		}
+		ahead, stuck = min(max(8*ahead, firstAhead), mostAhead), !moved
 	}
 }
 
 // cheapToCount returns the last of pcs that a probe's jump fits in, or else the last.
 // A jump that covers a branch's target too costs a stop on each visit.
-func (tl *Timeline) cheapToCount(pcs []linux.Addr) linux.Addr {
-	s, _ := tl.chain.top().machine.Current()
+func cheapToCount(s *replay.Space, pcs []linux.Addr) linux.Addr {
 	for _, pc := range slices.Backward(pcs) {
 		if span, fits := patch.Displaced(s.Peek(pc, 32)); fits && len(span.Interior) == 0 {
 			return pc
@@ -93,25 +104,28 @@ func (tl *Timeline) closeIn(g *goal) error {
 	return nil
 }
 
-// stepTowards single-steps from the last checkpoint, and returns the instructions
-// that it ran. If it does not reach g within limit, it leaves a checkpoint.
-func (tl *Timeline) stepTowards(g *goal, limit int) (pcs []linux.Addr, reached bool, err error) {
+// stepTowards single-steps from the last checkpoint, and returns the instructions that it ran, and the
+// last of them in the outermost frame. If it does not reach g within limit, it leaves a checkpoint.
+func (tl *Timeline) stepTowards(g *goal, limit int) (pcs []linux.Addr, outermost linux.Addr, reached bool, err error) {
 	w, err := tl.walkFromCheckpoint(g, nil)
 	if err != nil {
-		return nil, false, err
+		return nil, 0, false, err
 	}
 	defer w.m.Close()
-	for len(pcs) < limit {
+	for highest := uint64(0); len(pcs) < limit; {
 		_, t := w.m.Current()
 		pcs = append(pcs, t.Regs.PC())
+		if t.Regs.Rsp >= highest {
+			highest, outermost = t.Regs.Rsp, t.Regs.PC()
+		}
 		if _, err := w.next(true); err != nil {
-			return nil, false, err
+			return nil, 0, false, err
 		}
 		if reached, err := g.reached(w.m); reached || err != nil {
-			return pcs, reached, err
+			return pcs, outermost, reached, err
 		}
 	}
-	return pcs, false, tl.chain.push(w.m, tl.chain.top().clock+1)
+	return pcs, outermost, false, tl.chain.push(w.m, tl.chain.top().clock+1)
 }
 
 // toLastVisit leaves a checkpoint at the last visit before g of any of pcs, or

@@ -1,7 +1,9 @@
 package timeline
 
 import (
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -30,6 +32,9 @@ const (
 	Exited                         // a move forwards from AtEnd, which goes nowhere
 	Interrupted                    // by Interrupt
 	Diverged                       // replay can go no further; earlier history is still there
+	AtCall                         // the thread is entering a system call
+	AtReturn                       // a system call has just returned; only going forwards
+	Forked                         // the thread, still in its call, has made a process; only going forwards
 )
 
 // Stop is where and why a move ended.
@@ -39,8 +44,10 @@ type Stop struct {
 	Breakpoint linux.Addr
 	Watchpoint Watchpoint
 	Siginfo    tracee.Siginfo
-	Status     int32 // the process's wait status, for AtEnd and Exited
-	Err        error // for Diverged
+	Status     int32          // the process's wait status, for AtEnd and Exited
+	Err        error          // for Diverged
+	Call       uint32         // its number, for AtCall and AtReturn
+	Child      *trace.Process // for Forked
 }
 
 // Breakpoint stops the debugged process's threads at an instruction.
@@ -68,14 +75,48 @@ type Stops struct {
 	Watchpoints []Watchpoint
 	// Pass holds the signals that do not stop.
 	Pass tracee.Sigset
+	// Calls, if set, chooses the system calls that stop a Continue.
+	Calls func(nr uint32) bool
+	// Forks stops at the birth of each child process.
+	Forks bool
 }
 
 // Fits reports whether the debug registers can hold the watchpoints.
-func (s *Stops) Fits() bool { return len(s.debugRegs()) <= tracee.NumDebugRegs }
-
-func (s *Stops) debugRegs() (all []tracee.DebugReg) {
+func (s *Stops) Fits() bool {
+	n := 0
 	for _, w := range s.Watchpoints {
-		all = append(all, w.debugRegs()...)
+		n += len(w.debugRegs())
+	}
+	return n <= tracee.NumDebugRegs
+}
+
+// CanWatch reports whether the watchpoints can be had at all, if slowly.
+func (s *Stops) CanWatch() bool { return len(s.watches().debugRegs) <= tracee.NumDebugRegs }
+
+// watches shares the debug registers out. A watchpoint that stops only for a change can do without
+// them. All those are one large watch on whole pages, and their values are compared after each write.
+func (s *Stops) watches() (all storeWatch) {
+	room := tracee.NumDebugRegs
+	if !s.Fits() {
+		room--
+	}
+	var pages []linux.Range
+	all.masks = make([]uint8, len(s.Watchpoints))
+	for _, needsRegs := range []bool{true, false} {
+		for i, w := range s.Watchpoints {
+			switch regs := w.debugRegs(); {
+			case needsRegs != (w.Reads || w.Writes):
+			case needsRegs || len(all.debugRegs)+len(regs) <= room:
+				all.masks[i] = (1<<len(regs) - 1) << len(all.debugRegs)
+				all.debugRegs = append(all.debugRegs, regs...)
+			case !w.Overlaps(agent.Region):
+				pages = append(pages, linux.Range{Start: w.Start.PageDown(), End: w.End.PageUp()})
+			}
+		}
+	}
+	if len(pages) > 0 {
+		first := tracee.DebugReg{Access: tracee.Write, Addr: pages[0].Start, Len: 1}
+		all.debugRegs, all.large = append(all.debugRegs, first), probe.LargeWatches{first: pages}
 	}
 	return all
 }

@@ -53,7 +53,7 @@ func watchStores(ranges ...linux.Range) (w storeWatch) {
 		}
 		if len(w.debugRegs)+len(debugRegs)+len(ranges[i+1:]) > tracee.NumDebugRegs {
 			debugRegs = tracee.Cover(linux.Span(r.Start, 1), tracee.Write)
-			w.large[debugRegs[0]] = r
+			w.large[debugRegs[0]] = append(w.large[debugRegs[0]], r)
 		}
 		w.masks = append(w.masks, (1<<len(debugRegs)-1)<<len(w.debugRegs))
 		w.debugRegs = append(w.debugRegs, debugRegs...)

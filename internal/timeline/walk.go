@@ -26,9 +26,13 @@ type walk struct {
 	// period is the time between the checkpoints that it leaves; 0 means none.
 	period time.Duration
 
-	stops  *Stops
-	probes []*probe.Probe // for stops.Breakpoints
-	values [][]byte       // of stops.Watchpoints
+	stops   *Stops
+	probes  []*probe.Probe // for stops.Breakpoints
+	values  [][]byte       // of stops.Watchpoints
+	watches storeWatch     // for stops.Watchpoints
+	// untilCall and site end the next move at a call that is caught.
+	untilCall uint32
+	site      *probe.Probe
 	// anyThread applies the probes to whichever thread runs, as closing in on a goal needs.
 	anyThread bool
 	// stores end a move at every write, whether it changes anything or not. They exclude stops.Watchpoints.
@@ -47,7 +51,7 @@ func (tl *Timeline) newWalk(m *replay.Machine, clock time.Duration, stops *Stops
 	if stops == nil {
 		stops = &Stops{Pass: ^tracee.Sigset(0)}
 	}
-	w := &walk{Timeline: tl, m: m, clock: clock, stops: stops, values: make([][]byte, len(stops.Watchpoints))}
+	w := &walk{Timeline: tl, m: m, clock: clock, stops: stops, watches: stops.watches(), values: make([][]byte, len(stops.Watchpoints))}
 	w.probes = probesFor(tl.spaceIn(m), stops.Breakpoints...)
 	w.checkWatches(0)
 	return w
@@ -92,7 +96,7 @@ func (w *walk) next(step bool) (move, error) { return w.move(step, 0) }
 // It may go through many other events.
 func (w *walk) stride() (move, error) {
 	switch {
-	case len(w.stops.Watchpoints) > 0: // an event may change one
+	case len(w.stops.Watchpoints) > 0 || w.stops.Calls != nil: // any event may be a stop
 		return w.move(false, 0)
 	case w.goal != nil:
 		return w.move(false, max(w.goal.seq, 1)-1)
@@ -113,6 +117,7 @@ func (w *walk) move(step bool, through trace.Seq) (mv move, err error) {
 		out, err = w.m.Run(w.control(step, through))
 		mv.tid = w.m.Next.Tid
 	}
+	w.untilCall, w.site = 0, nil
 	if err == nil {
 		err = updateArrived(w.m)
 	}
@@ -134,14 +139,22 @@ func (w *walk) control(step bool, through trace.Seq) *replay.Control {
 		c.Deadline = tracee.Now() + max(w.chain.top().clock+w.period-w.clock, w.period/4)
 	}
 	if s, _ := w.m.Current(); s != nil && s == w.spaceIn(w.m) {
-		c.LargeWatches = w.stores.large
-		c.Watches = append(w.stops.debugRegs(), w.stores.debugRegs...)
+		c.Watches, c.LargeWatches = w.stores.debugRegs, w.stores.large
+		if len(w.stops.Watchpoints) > 0 {
+			c.Watches, c.LargeWatches = w.watches.debugRegs, w.watches.large
+		}
 	}
 	if w.anyThread || w.runner(w.m) != nil {
 		c.Probes = w.probes
 	}
 	if w.goal != nil && !step {
 		w.goal.addStops(w.m, c)
+	}
+	if w.site != nil {
+		c.Probes = append(slices.Clip(c.Probes), w.site)
+	}
+	if w.untilCall > w.m.Consumed && (c.UntilCall == 0 || w.untilCall < c.UntilCall) {
+		c.UntilCall = w.untilCall
 	}
 	return c
 }
@@ -168,9 +181,7 @@ func (w *walk) checkWatches(fired uint8) (hit *Watchpoint) {
 	s := w.spaceIn(w.m)
 	for i := range w.stops.Watchpoints {
 		watch := &w.stops.Watchpoints[i]
-		n := len(watch.debugRegs())
-		accessed := (watch.Reads || watch.Writes) && fired&(1<<n-1) != 0
-		fired >>= n
+		accessed := (watch.Reads || watch.Writes) && fired&w.watches.masks[i] != 0
 		if s == nil {
 			continue
 		}

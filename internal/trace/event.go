@@ -144,6 +144,7 @@ const (
 	OpStubs                     // maps Addr, Len for our own code
 	OpPatch                     // Data replaces the program's code Old at Addr; if To is set, Data jumps to a stub of Len bytes there; see Counts
 	OpCloned                    // Len bytes at Offset in the trace's cloned blocks, whose hash is To, are written at Addr
+	OpName                      // thread Tid takes Name
 )
 
 // MapPrivate, as the To of an OpMap of an object, makes the mapping copy-on-write.

@@ -136,6 +136,7 @@ func (c coder) image(image *Image) {
 		if optional(c, 5, &t.Call) {
 			c.syscall(t.Call)
 		}
+		str(c, 6, &t.Name)
 		c.end()
 	}
 	c.bytes(5, &image.Auxv)

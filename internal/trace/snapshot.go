@@ -38,6 +38,7 @@ type Thread struct {
 	// Xstate is empty for a thread that was asleep in the kernel. An event gives it before the thread runs.
 	Xstate []byte
 	Call   *Syscall // the system call that it is in, if any
+	Name   string   // if it has been given one
 }
 
 // Object is a piece of shared memory in a snapshot. Its pages have offsets for addresses.

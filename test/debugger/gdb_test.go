@@ -39,7 +39,8 @@ func TestReverseCommands(t *testing.T) {
 		add (n=3)
 		(gdb) reverse-finish
 		add(3);
-		(gdb) reverse-next
+		(gdb) tbreak 29
+		(gdb) reverse-continue
 		(gdb) reverse-next
 		add(2);
 		(gdb) next
@@ -57,8 +58,8 @@ func TestReverseCommands(t *testing.T) {
 		(gdb) reverse-continue
 		add (n=1)
 		(gdb) reverse-continue
-		No more reverse-execution history.
-		_start`)
+		history
+		ld-linux`)
 }
 
 func TestEndsOfHistory(t *testing.T) {
@@ -71,7 +72,7 @@ func TestEndsOfHistory(t *testing.T) {
 		(gdb) reverse-continue
 		Breakpoint 1, done
 		(gdb) continue
-		No more reverse-execution history.
+		history
 		(gdb) continue
 		exited with code 03
 		(gdb) run
@@ -139,7 +140,7 @@ func TestWatchpoints(t *testing.T) {
 		(gdb) reverse-continue
 		Old value = 6
 		New value = 3
-		(gdb) watch -l *(char (*)[64])$sp
+		(gdb) awatch -l *(char (*)[64])$sp
 		(gdb) continue
 		Could not insert hardware watchpoint`)
 }
@@ -150,9 +151,7 @@ func TestCallsChangeNothing(t *testing.T) {
 	b.gdb("", `
 		(gdb) tbreak add
 		(gdb) continue
-		(gdb) set var total = 9
-		Cannot access memory
-		(gdb) set var $rbx = 9
+		(gdb) set var $pc = 9
 		Could not write register
 		(gdb) print add(40)
 		= 40
@@ -214,7 +213,7 @@ func TestCheckpoints(t *testing.T) {
 		(gdb) when
 		Completed event: 20
 		(gdb) restart
-		_start
+		ld-linux
 		(gdb) continue
 		add (n=1)`)
 }
@@ -345,18 +344,19 @@ func TestThreadLocalsWhenStatic(t *testing.T) {
 }
 
 func TestVectorRegisters(t *testing.T) {
+	b := recorded(t, "vectors")
 	transcript := `
 		SIGILL
 		(gdb) print $st0
 		3.14159
 		(gdb) info float
 		R7: Valid`
-	if cpu.Parts()[cpu.AVX].Size > 0 {
+	if cpu.Parts()[cpu.AVX].Size > 0 && b.gdbReadsXML() {
 		transcript += `
 		(gdb) print $ymm9.v4_int64
 		{1, 2, 3, 4}`
 	}
-	if cpu.Parts()[cpu.ZMMExtra].Size > 0 {
+	if cpu.Parts()[cpu.ZMMExtra].Size > 0 && b.gdbReadsXML() {
 		transcript += `
 		(gdb) print $zmm10.v8_int64
 		{1, 2, 3, 4, 5, 6, 7, 8}
@@ -365,7 +365,7 @@ func TestVectorRegisters(t *testing.T) {
 		(gdb) print/x $k3
 		0xffff`
 	}
-	recorded(t, "vectors").gdb("", "(gdb) continue"+transcript)
+	b.gdb("", "(gdb) continue"+transcript)
 }
 
 func TestAcrossExec(t *testing.T) {
@@ -420,6 +420,7 @@ func TestPatchesAreInvisible(t *testing.T) {
 		Cannot access memory
 		(gdb) info proc mappings
 		[stack]`)
+	_, output, _ = strings.Cut(output, "Breakpoint 1,") // The loader has no symbols.
 	if strings.Contains(output, "?? ()") || strings.Contains(output, " 0x70000000 ") {
 		t.Errorf("our code shows:\n%s", output)
 	}

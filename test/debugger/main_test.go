@@ -84,7 +84,8 @@ func (b box) merged(args ...string) testkit.Result {
 // gdb checks a transcript against reprise replay with the given flags, and returns the whole output.
 func (b box) gdb(flags, transcript string) string {
 	b.t.Helper()
-	return b.drive(append(append([]string{testkit.Reprise(b.t), "replay"}, strings.Fields(flags)...), "--"), transcript)
+	// Reading the C library's debug file would take most of a test's time.
+	return b.drive(append(append([]string{testkit.Reprise(b.t), "replay"}, strings.Fields(flags)...), "--", "-iex", "set debug-file-directory"), transcript)
 }
 
 func (b box) drive(argv []string, transcript string) string {
@@ -105,4 +106,10 @@ func (b box) drive(argv []string, transcript string) string {
 		expect(b.t, "(gdb) "+s.command+"\n"+parts[i], s.want...)
 	}
 	return output
+}
+
+// gdbReadsXML reports whether GDB was built with expat. Without it, GDB knows only the oldest registers.
+func (b box) gdbReadsXML() bool {
+	testkit.Need(b.t, "gdb")
+	return strings.Contains(b.Must("gdb", "--configuration").Stdout, "--with-expat")
 }

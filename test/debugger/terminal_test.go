@@ -77,7 +77,7 @@ func TestInterruptAndProgress(t *testing.T) {
 	const slow = "break visit if i / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 < 0\n"
 	term.answer(slow, "Breakpoint 1 at")
 	interrupt("continue")
-	term.answer("delete 1\ncontinue\n", "No more reverse-execution history")
+	term.answer("delete 1\ncontinue\n", "ends here")
 	term.answer(slow, "Breakpoint 2 at")
 	interrupt("reverse-continue")
 	term.answer("checkpoint\n", "Checkpoint 1")

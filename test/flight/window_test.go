@@ -156,7 +156,7 @@ func TestCrashIsDebuggedBackwardsAcrossSnapshots(t *testing.T) {
 	for _, name := range []string{s.dir, packed} {
 		r := box.Must("reprise", "replay", "-e", "-q", name, "--", "-batch", "-ex", "bt", "-ex", "watch -l pointer",
 			"-ex", "reverse-continue", "-ex", "bt", "-ex", "delete", "-ex", "reverse-continue", "-ex", "info threads", "-ex", "continue")
-		expect(t, r.Stdout, `(?s)#0 .*main .*the guilty store.*#0 +spoil.*No more reverse-execution history.*Thread.*Thread.*SIGSEGV`)
+		expect(t, r.Stdout, `(?s)#0 .*main .*the guilty store.*#0 +spoil.*(No more reverse-execution|Reached end of recorded) history.*Thread.*Thread.*SIGSEGV`)
 	}
 	for _, command := range []string{"ps", "dump"} {
 		expect(t, box.Must("reprise", command).Stdout, "SIGSEGV|-11")

@@ -202,7 +202,7 @@ func TestTracesDebug(t *testing.T) {
 		{"threads", "6", "close_account () at", ""},
 		{"snapshots", "8", "close_account () at", "tick 1:"},
 		{"packed.pack", "8", "account = NULL;", "tick 1:"},
-		{"window", "30", "No more reverse-execution history", "tick 23:"},
+		{"window", "30", " history", "tick 23:"},
 	} {
 		t.Run(c.trace, func(t *testing.T) {
 			testkit.Need(t, "gdb")

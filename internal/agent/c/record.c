@@ -33,10 +33,10 @@ enum { FD_PROMPT = 1 << 16, FD_SLOW = 2 << 16, FD_BLOCKING = 4 << 16, FD_NONBLOC
 /* After a few such reads, the following are taken to find nothing too, but for one now and then. */
 enum { FEW_EMPTY = 4, MANY_EMPTY = 32 };
 
-/* /proc/pid/mem is known by its mode, its size and its block size. */
+/* /proc/pid/mem and /proc/pid/comm are known by their modes, their size and their block size. */
 static u16 watch_bit(const u64 *stat)
 {
-	return (u32)stat[3] == 0100600 && !stat[6] && stat[7] == 1024 ? 1 : stat[1] % 65535 + 1;
+	return ((u32)stat[3] & ~044) == 0100600 && !stat[6] && stat[7] == 1024 ? 1 : stat[1] % 65535 + 1;
 }
 
 /* Returns whether a descriptor can block, and the bit of WATCHED for its file. */

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,6 +55,28 @@ func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 		s.conclude(Signal, "%s", s.whoSent(stop.Siginfo))
 	}
 	return s.explainWaits()
+}
+
+// explainDiverged starts where replay diverged. It explains the crash that came before, or else returns the divergence.
+func (s *explainer) explainDiverged(diverged error) error {
+	e, err := s.SeekCrash()
+	if e == nil {
+		return cmp.Or(err, fmt.Errorf(`%w; no crash came before that, and "reprise replay -e" opens the history that replays`, diverged))
+	}
+	s.note("The end could not be reached, so this is the crash that was being handled: %v.", diverged)
+	s.report.Site, err = s.site()
+	if err != nil {
+		return err
+	}
+	switch info := siginfo(e); {
+	case info.IsFault():
+		return s.explainFault(e, s.Stop)
+	case info.Signal() == unix.SIGABRT && s.history.sentItself(&info):
+		return s.explainAbortOrExit()
+	default:
+		s.conclude(Signal, "%s", s.whoSent(info))
+		return nil
+	}
 }
 
 func (s *explainer) whyUnfinished() string {

@@ -55,10 +55,12 @@ func (s *explainer) explain() error {
 		return err
 	}
 	stop, err := s.toEnd()
-	if err != nil {
-		return err
+	if stop.Reason == timeline.Diverged {
+		err = s.explainDiverged(err)
+	} else if err == nil {
+		err = s.explainEnding(stop)
 	}
-	if err := s.explainEnding(stop); err != nil {
+	if err != nil {
 		if s.report.Summary == "" {
 			return err
 		}

@@ -13,11 +13,12 @@ import (
 )
 
 // calls is the state of the debugger's function calls, which no packet announces.
-// A debugger first saves the thread's state, which permits writes. The first write
-// starts a diversion. A resume runs in the diversion while some thread's rip or rsp
+// The first write starts a diversion. Before a call, a debugger saves the thread's
+// state, which permits it to write rip and rsp too. A resume runs in the diversion while some thread's rip or rsp
 // differs from the replay's. Once the debugger has restored them, a resume ends it.
 type calls struct {
-	mayWrite  bool
+	begun     int  // counts the calls that may be in preparation or in progress
+	edited    bool // The user has written to the diversion, and not by a call.
 	diversion *timeline.Diversion
 	// steppedRegs is where a thread that is in no call has been stepped to, in the diversion.
 	steppedRegs linux.Regs
@@ -45,19 +46,20 @@ func (c *calls) blockAt(a linux.Addr) *block {
 	return nil
 }
 
-// divert reports whether there is a diversion to write to, starting one if a call is being prepared.
+// divert reports whether there is a diversion to write to, starting one if it may.
 func (c *connection) divert() bool {
-	if c.diversion == nil && c.mayWrite {
+	if c.diversion == nil && (c.begun > 0 || c.client != clientDelve) {
+		c.edited = c.begun == 0
 		c.diversion, _ = c.Divert() // On failure the write is refused.
 	}
 	return c.diversion != nil
 }
 
-func (c *connection) endDiversion() {
+func (c *calls) endDiversion() {
 	if c.diversion != nil {
 		c.diversion.Close()
 	}
-	c.diversion, c.mayWrite = nil, false
+	c.diversion, c.begun, c.edited = nil, 0, false
 	for _, b := range c.blocks {
 		b.mapped = false
 	}

@@ -2,6 +2,7 @@ package gdb
 
 import (
 	"cmp"
+	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -9,18 +10,21 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 type checkpoint struct {
-	id    int
-	where string
-	mark  *timeline.Mark
+	id      int
+	where   string
+	session *session.Session
+	mark    *timeline.Mark
 }
 
 // position is a place to restart from: a checkpoint, or else the end of an event.
 type position struct {
+	inferior      *inferior
 	event         trace.Seq
 	mark          *timeline.Mark
 	stopOnArrival bool // the debugger is to stop there
@@ -34,7 +38,11 @@ var commands = map[string]func(c *connection, arg string) (string, error){
 	},
 	"when-tid": func(c *connection, _ string) (string, error) { return fmt.Sprintf("Current tid: %d", c.current), nil },
 	"pin-thread": func(c *connection, _ string) (string, error) {
-		c.pinned = c.current
+		c.pinned, c.lines = c.current, lineSteps{}
+		return "", nil
+	},
+	"line-steps": func(c *connection, how string) (string, error) {
+		c.lines = lineSteps{announced: true, overCalls: how == "over"}
 		return "", nil
 	},
 	"checkpoint":        (*connection).addCheckpoint,
@@ -100,7 +108,7 @@ func (c *connection) addCheckpoint(label string) (string, error) {
 	}
 	c.lastCheckpoint++
 	where := cmp.Or(strings.Join(strings.Fields(label), " "), c.threadOr(c.current).Regs.PC().String())
-	c.checkpoints = append(c.checkpoints, checkpoint{c.lastCheckpoint, where, mark})
+	c.checkpoints = append(c.checkpoints, checkpoint{c.lastCheckpoint, where, c.Session, mark})
 	return fmt.Sprintf("Checkpoint %d at %s", c.lastCheckpoint, where), nil
 }
 
@@ -127,20 +135,32 @@ func (c *connection) deleteCheckpoint(id string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	c.checkpoints[i].mark.Release()
+	if cp := c.checkpoints[i]; cp.session == c.Session {
+		cp.mark.Release()
+	} else {
+		_ = cp.session.Do(context.Background(), func() error { cp.mark.Release(); return nil }) // The work cannot fail.
+	}
 	c.checkpoints = slices.Delete(c.checkpoints, i, i+1)
 	return fmt.Sprintf("Deleted checkpoint %s.", id), nil
 }
 
 // planJump has the next restart or resume go to a checkpoint, an event or the beginning.
 func (c *connection) planJump(target string) (string, error) {
-	to := position{event: c.Entry, stopOnArrival: true}
+	to := position{inferior: c.inferior, stopOnArrival: true}
+	if target == "" && !slices.Contains(c.known, c.first) {
+		to.inferior = c.first
+	}
+	to.event = to.inferior.Entry
 	if id, ok := strings.CutPrefix(target, "c"); ok {
 		i, err := c.findCheckpoint(id)
 		if err != nil {
 			return "", err
 		}
 		to.event, to.mark = c.checkpoints[i].mark.Event, c.checkpoints[i].mark
+		to.inferior = c.all[slices.IndexFunc(c.all, func(in *inferior) bool { return in.Session == c.checkpoints[i].session })]
+		if to.inferior != c.inferior && slices.Contains(c.known, to.inferior) {
+			return "", fmt.Errorf("checkpoint %s is in process %d; select that with \"inferior\" first", id, to.inferior.process.Pid)
+		}
 	} else if target != "" {
 		n, err := strconv.ParseUint(target, 10, 64)
 		to.event = trace.Seq(n)
@@ -154,6 +174,10 @@ func (c *connection) planJump(target string) (string, error) {
 
 func (c *connection) takeJump() error {
 	to := *c.jump
+	if to.inferior != c.inferior {
+		c.jump = nil
+		return errors.New(`that is in another process; use "restart"`)
+	}
 	stop, err := c.move(func() (timeline.Stop, error) {
 		if to.mark != nil {
 			return c.Goto(to.mark)
@@ -178,6 +202,12 @@ func (c *connection) restart(f *fields) string {
 	if f.bad {
 		return replyMalformed
 	}
+	if left := c.general; left != c.inferior { // GDB's inferior stands for this process from now on.
+		c.add(c.inferior)
+		c.drop(left)
+		c.symbolsFor, c.catches = left.symbolsFor, left.catches
+	}
+	c.inVfork = false
 	if c.jump == nil {
 		if _, err := c.planJump(target); err != nil {
 			return replyRefused
@@ -188,7 +218,7 @@ func (c *connection) restart(f *fields) string {
 	clear(c.points)
 	// GDB now reads memory as the program that it has symbols for. A jump into another
 	// program waits for the next resume, whose reply can announce an exec.
-	if c.client != clientGDB || c.programAt(c.jump.event) == c.symbolsFor {
+	if c.client != clientGDB || imageOf(c.Trace, c.programAt(c.jump.event)) == c.symbolsFor {
 		if err := c.takeJump(); err != nil {
 			return replyRefused
 		}

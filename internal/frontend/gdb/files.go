@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -24,7 +26,7 @@ type Files struct {
 
 	trace   *trace.Trace
 	tree    store.Tree
-	dir     string // private, and made when first needed
+	dir     *tempDir // made when first needed
 	paths   map[trace.FileID]string
 	given   map[string]trace.FileID
 	library *source.Library
@@ -37,8 +39,8 @@ func NewFiles(s *session.Session) *Files {
 
 // Close removes the links.
 func (f *Files) Close() {
-	if f.dir != "" {
-		_ = os.RemoveAll(f.dir) // it is a temporary folder
+	if f.dir != nil {
+		f.dir.Close()
 	}
 }
 
@@ -66,7 +68,7 @@ func (f *Files) Path(id trace.FileID, names ...string) string {
 	}
 	file := f.library.File(id, names[0])
 	// The user's own files may be rebuilt while the debugger is open, which then reads them again.
-	stable := func(name string) bool { return system(name) || file.HasSection(".gnu_debuglink") }
+	stable := func(name string) bool { return system(name) || file.HasSection(".gnu_debuglink") || hasScript(name) }
 	original, packed := slices.IndexFunc(names, func(name string) bool { return stable(name) && f.unchanged(id, name) }), f.tree.File(id, names[0])
 	// Scripts such as pretty-printers go by the original path, and GDB finds the system's debug files by build ID.
 	if original >= 0 && (packed == "" || system(names[original]) && file.HasSection(".note.gnu.build-id")) {
@@ -84,14 +86,27 @@ func system(path string) bool {
 	return strings.HasPrefix(path, "/usr/") || strings.HasPrefix(path, "/lib")
 }
 
+// hasScript reports whether GDB would auto-load a script for a file, which it finds by the file's real path.
+func hasScript(path string) bool {
+	path, err := filepath.EvalSymlinks(path)
+	for _, folder := range []string{"", "/usr/share/gdb/auto-load", "/usr/lib/debug"} {
+		for _, suffix := range []string{"-gdb.py", "-gdb.gdb", "-gdb.scm"} {
+			if err == nil && unix.Access(folder+path+suffix, unix.F_OK) == nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (f *Files) tempPath(folder, name string) (path string, err error) {
-	if f.dir == "" {
-		f.dir, err = os.MkdirTemp("", "reprise-")
+	if f.dir == nil {
+		f.dir, err = newTempDir()
 		if err != nil {
 			return "", err
 		}
 	}
-	return filepath.Join(f.dir, folder, name), os.MkdirAll(filepath.Join(f.dir, folder), 0o700)
+	return filepath.Join(f.dir.path, folder, name), os.MkdirAll(filepath.Join(f.dir.path, folder), 0o700)
 }
 
 // unchanged reports whether name still holds the recorded contents.

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -52,6 +50,11 @@ func (c *connection) fileOperation(f *fields) string {
 		return "F0"
 	case "open":
 		return c.openFile(f)
+	case "readlink":
+		if target := (procfs{c.Session}).link(string(f.hex(","))); target != "" {
+			return fmt.Sprintf("F%x;%s", len(target), escape([]byte(target)))
+		}
+		return noSuchFile
 	case "pread", "fstat", "close":
 	default:
 		return replyUnknown
@@ -81,8 +84,6 @@ func (c *connection) fileOperation(f *fields) string {
 	return fmt.Sprintf("F%x;%s", len(data), escape(data))
 }
 
-var mapsPath = regexp.MustCompile(`^/proc/\d+(/task/\d+)?/maps$`)
-
 func (c *connection) openFile(f *fields) string {
 	name, flags := string(f.hex(",")), f.number(",")
 	fd := slices.IndexFunc(c.open, func(o openFile) bool { return o.SectionReader == nil })
@@ -96,7 +97,7 @@ func (c *connection) openFile(f *fields) string {
 	case fd < 0:
 		fd, c.open = len(c.open), append(c.open, openFile{})
 	}
-	if text, ok := c.procFile(name); ok {
+	if text, ok := (procfs{c.Session}).file(name); ok {
 		c.open[fd].SectionReader = io.NewSectionReader(bytes.NewReader(text), 0, int64(len(text)))
 		return fmt.Sprintf("F%x", fd)
 	}
@@ -115,7 +116,7 @@ func (c *connection) openFile(f *fields) string {
 
 // fileNamed returns the recorded file that a debugger means by name, or "".
 func (c *connection) fileNamed(name string) trace.FileID {
-	l, mappings := loader{c.Space()}, c.Mappings()
+	l, mappings := c.loader(), c.Mappings()
 	if id, ok := c.Files.given[name]; ok {
 		return id
 	}
@@ -129,33 +130,4 @@ func (c *connection) fileNamed(name string) trace.FileID {
 		return mappings[i].File
 	}
 	return ""
-}
-
-// procFile makes up the files in /proc that debuggers read.
-func (c *connection) procFile(name string) (text []byte, ok bool) {
-	if name == fmt.Sprintf("/proc/%d/cmdline", c.Process().Pid) {
-		return []byte(strings.Join(c.Space().Argv, "\x00") + "\x00"), true
-	}
-	if !mapsPath.MatchString(name) {
-		return nil, false
-	}
-	for _, m := range c.Mappings() {
-		sharing := 'p'
-		if m.Shared {
-			sharing = 's'
-		}
-		text = fmt.Appendf(text, "%08x-%08x %s%c %08x 00:00 0 %s\n", uint64(m.Start), uint64(m.End),
-			permissions(m.Prot), sharing, m.Offset, strings.ReplaceAll(m.Name, "\n", `\012`))
-	}
-	return text, true
-}
-
-func permissions(prot uint32) string {
-	text := []byte("rwx")
-	for bit := range text {
-		if prot>>bit&1 == 0 {
-			text[bit] = '-'
-		}
-	}
-	return string(text)
 }

@@ -66,6 +66,14 @@ end
 document reprise-pin-thread
 Tell reprise which thread is selected, since a backward step names none.
 end
+define reprise-line-steps
+  if $_gdb_setting("can-use-hw-watchpoints")
+    monitor line-steps $arg0
+  end
+end
+document reprise-line-steps
+Tell reprise that steps are by lines, so that it can skip a loop within one.
+end
 define hook-reverse-stepi
   reprise-pin-thread
 end
@@ -74,9 +82,11 @@ define hook-reverse-nexti
 end
 define hook-reverse-step
   reprise-pin-thread
+  reprise-line-steps into
 end
 define hook-reverse-next
   reprise-pin-thread
+  reprise-line-steps over
 end
 
 # Leaving a recording loses nothing.

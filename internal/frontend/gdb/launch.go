@@ -15,6 +15,15 @@ import (
 //go:embed init.gdb
 var InitScript string
 
+// launchedScript has the hooks that would get in the way of a GDB that also debugs live programs.
+const launchedScript = `define hook-next
+  reprise-line-steps over
+end
+define hook-step
+  reprise-line-steps into
+end
+`
+
 // With its default platform, LLDB takes the recorded pid for that of a live process.
 const lldbScript = `platform select remote-linux
 command regex monitor 's/(.*)/process plugin packet monitor %1/'
@@ -32,7 +41,7 @@ func (srv *Server) Arguments(debugger, address string, user []string) ([]string,
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the debugger's script: %w; check TMPDIR", err)
 	}
-	script, exe := InitScript, srv.Files.Executable(srv.Space().Space)
+	script, exe := InitScript+launchedScript, srv.Files.Executable(srv.Root.Space().Space)
 	// Redefining one of GDB's commands asks a question.
 	args := []string{"-l", "10000", "-ex", "with confirm off -- source " + path, "-ex", "set sysroot " + srv.sysroot(),
 		"-ex", "target extended-remote " + address, exe}
@@ -51,12 +60,12 @@ func (srv *Server) LaunchLine(address string) string {
 		paths += "'" + quote(arg) + "' "
 	}
 	return fmt.Sprintf("Launch debugger with\n  'gdb' '-l' '10000' %s'-ex' 'set sysroot %s' '-ex' 'target extended-remote %s' '%s' \n",
-		paths, srv.sysroot(), address, quote(srv.Files.Executable(srv.Space().Space)))
+		paths, srv.sysroot(), address, quote(srv.Files.Executable(srv.Root.Space().Space)))
 }
 
 // sysroot has GDB fetch files through the server only when it must, since that is slower.
 func (srv *Server) sysroot() string {
-	if srv.Files.loadersUnchanged(srv.Process()) {
+	if srv.Files.loadersUnchanged(srv.Root.Process()) {
 		return "/"
 	}
 	return "target:"

@@ -23,7 +23,10 @@ func (srv *Server) Serve(ctx context.Context, l net.Listener, keep bool, refused
 			return fmt.Errorf("cannot wait for a debugger: %w", err)
 		}
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
-		_ = srv.Do(ctx, func() error { srv.converse(conn); return nil }) // It fails only when ctx ends.
+		if err := srv.converse(ctx, conn); err != nil {
+			_ = conn.Close()
+			return err
+		}
 		if !keep {
 			return nil
 		}

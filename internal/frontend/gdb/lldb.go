@@ -8,6 +8,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/safetext"
 )
 
 // forLLDB hides one of LLDB's extensions from Delve, which would take us for LLDB's own server.
@@ -25,13 +26,17 @@ func (c *connection) listThreadsInStops(*fields) string {
 	return replyOK
 }
 
+func (c *connection) lldbName(t *replay.Thread) string {
+	return "hexname:" + toHex(safetext.Text(nameOf(c.Space(), t))) + ";"
+}
+
 func (c *connection) processInfo(*fields) string {
 	return fmt.Sprintf("pid:%x;triple:%s;ostype:linux;endian:little;ptrsize:8;", c.Process().Pid, toHex("x86_64-pc-linux-gnu"))
 }
 
 // loaderInfo keeps LLDB from taking the library list's main-lm for this address.
 func (c *connection) loaderInfo(*fields) string {
-	if at := (loader{c.Space()}).debugSlot(); at != 0 {
+	if at := c.loader().debugSlot(); at != 0 {
 		return fmt.Sprintf("%x", uint64(at))
 	}
 	return replyRefused
@@ -86,7 +91,7 @@ func (c *connection) allocation(f *fields) string {
 func (c *connection) saveRegisters(*fields) string {
 	c.lastSaved++
 	id := fmt.Sprint(c.lastSaved)
-	c.saved[id], c.mayWrite = c.registerValues(c.registers), true
+	c.saved[id], c.begun = c.registerValues(c.registers), 1
 	return id
 }
 

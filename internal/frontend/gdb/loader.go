@@ -2,6 +2,7 @@ package gdb
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"fmt"
@@ -23,7 +24,12 @@ const atPhdr, atPhnum, atBase = 3, 5, 7
 const maxLibraries, maxDynamic, maxSegments = 8192, 512, 256
 
 // loader reads the dynamic loader's data in a process.
-type loader struct{ *replay.Space }
+type loader struct {
+	*replay.Space
+	sources *source.Library
+}
+
+func (in *inferior) loader() loader { return loader{in.Space(), in.Library} }
 
 // library is a struct link_map, from <link.h>.
 type library struct {
@@ -90,7 +96,20 @@ func (l loader) debugSlot() linux.Addr {
 	return 0
 }
 
-func (l loader) debug() linux.Addr { return l.word(l.debugSlot()) }
+// debug locates the struct r_debug. If the loader was run as the program, it is found by name.
+func (l loader) debug() linux.Addr {
+	if slot := l.debugSlot(); slot != 0 {
+		return l.word(slot)
+	}
+	const atEntry = 9
+	file := l.sources.File(l.File, l.Exe)
+	if _, dynamic := l.segment(elf.PT_DYNAMIC); dynamic && file.ELF != nil {
+		if symbol, ok := file.Lookup("_r_debug"); ok {
+			return lookUp(l.Auxv, atEntry) + linux.Addr(symbol.Addr-file.ELF.Entry)
+		}
+	}
+	return 0
+}
 
 // libraries lists the loaded objects, the executable first.
 func (l loader) libraries() (list []library) {
@@ -113,21 +132,53 @@ func (l loader) libraryList(files *Files, mappings []replay.Mapping) []byte {
 	if len(libraries) == 0 {
 		return []byte(`<library-list-svr4 version="1.0"/>`)
 	}
-	text := fmt.Appendf(nil, `<library-list-svr4 version="1.0" main-lm="%v">`, libraries[0].at)
-	for _, lib := range libraries[1:] {
-		if m := mappingAt(mappings, lib.dynamic); m.File != "" && m.Name != "[vdso]" {
+	// When the loader was run as the program, the real program is listed as a library.
+	own, _ := l.segment(elf.PT_DYNAMIC)
+	main := libraries[max(slices.IndexFunc(libraries, func(lib library) bool { return lib.dynamic == linux.Addr(own.Vaddr) }), 0)]
+	text := fmt.Appendf(nil, `<library-list-svr4 version="1.0" main-lm="%v">`, main.at)
+	for _, lib := range libraries {
+		if path := lib.path(files, mappings); path != "" && lib != main {
 			text = fmt.Appendf(text, `<library name="%s" lm="%v" l_addr="%v" l_ld="%v" lmid="%v"/>`,
-				html.EscapeString(files.Path(m.File, lib.name, m.Name)), lib.at, lib.bias, lib.dynamic, namespace)
+				html.EscapeString(path), lib.at, lib.bias, lib.dynamic, namespace)
 		}
 	}
 	return append(text, "</library-list-svr4>"...)
 }
 
+// path returns "" for a library that has no file.
+func (lib library) path(files *Files, mappings []replay.Mapping) string {
+	if m := mappingAt(mappings, lib.dynamic); m.File != "" && m.Name != "[vdso]" {
+		return files.Path(m.File, cmp.Or(lib.name, m.Name), m.Name)
+	}
+	return ""
+}
+
+// redirectNames amends the data that n bytes at a have given. A GDB that reads no XML walks the loader's list
+// itself, and would open today's files. So each link_map that it reads has its name moved to made-up
+// addresses, in the half of the address space that no program has, where the recorded file's path is.
+func (l loader) redirectNames(files *Files, mappings func() []replay.Mapping, a linux.Addr, n int, data []byte) []byte {
+	const linkMapSize, names = 40, linux.Addr(0xffff_c000_0000_0000)
+	index, offset := uint64(a-names)/unix.PathMax, int((a-names)%unix.PathMax)
+	if len(data) != linkMapSize && index >= maxLibraries {
+		return data
+	}
+	libraries := l.libraries()
+	if index < uint64(len(libraries)) {
+		name := make([]byte, unix.PathMax)
+		copy(name, libraries[index].path(files, mappings()))
+		return name[offset:min(offset+n, len(name))]
+	}
+	if i := slices.IndexFunc(libraries, func(lib library) bool { return lib.at == a }); i > 0 && libraries[i].path(files, mappings()) != "" {
+		le.PutUint64(data[8:], uint64(names)+uint64(i)*unix.PathMax)
+	}
+	return data
+}
+
 // tlsBlock returns 0 if the thread has no block for the object yet.
-func (l loader) tlsBlock(sources *source.Library, mappings []replay.Mapping, pointer, linkMap linux.Addr) linux.Addr {
+func (l loader) tlsBlock(mappings []replay.Mapping, pointer, linkMap linux.Addr) linux.Addr {
 	libraries := l.libraries()
 	own, hasOwn := l.segment(elf.PT_TLS)
-	if len(libraries) == 0 || libraries[0].at == linkMap {
+	if len(libraries) == 0 || libraries[0].at == linkMap && hasOwn {
 		// The ABI puts the executable's block just below the thread pointer.
 		return pointer - linux.Addr(own.Memsz+-(own.Vaddr+own.Memsz)&(max(own.Align, 1)-1))
 	}
@@ -138,7 +189,7 @@ func (l loader) tlsBlock(sources *source.Library, mappings []replay.Mapping, poi
 	}
 	fieldAt := map[string]linux.Addr{}
 	for _, lib := range libraries[1:] {
-		file := sources.File(mappingAt(mappings, lib.dynamic).File, lib.name)
+		file := l.sources.File(mappingAt(mappings, lib.dynamic).File, lib.name)
 		if file.HasTLS() {
 			counted++
 			if lib.at == linkMap {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 )
 
@@ -54,9 +55,11 @@ func (c *connection) insertPoint(f *fields) string {
 	if f.bad {
 		return replyMalformed
 	}
-	c.points[key] = bytecode.Compile(key.Start, conditions)
-	if key.kind >= writeWatch && (key.End > linux.UserEnd || !c.stops().Fits()) {
-		delete(c.points, key)
+	const longestWatch = 4 << 20 // It is compared after each write.
+	in := c.general
+	in.points[key] = bytecode.Compile(key.Start, conditions)
+	if key.kind >= writeWatch && (key.End > linux.UserEnd || key.Len() > longestWatch || !in.stopsAt(0).CanWatch()) {
+		delete(in.points, key)
 		return replyRefused
 	}
 	return replyOK
@@ -67,22 +70,40 @@ func (c *connection) removePoint(f *fields) string {
 	if f.bad {
 		return replyMalformed
 	}
-	delete(c.points, key)
+	delete(c.general.points, key)
 	return replyOK
 }
 
-func (c *connection) hasPoint(kind pointKind, r linux.Range) bool {
-	_, ok := c.points[breakpointKey{kind, r}]
+// catchCalls handles QCatchSyscalls. A list with no number means every call.
+func (c *connection) catchCalls(f *fields) string {
+	on, numbers := f.number(";") == 1, map[uint64]bool{}
+	for f.rest != "" {
+		numbers[f.number(";")] = true
+	}
+	if f.bad {
+		return replyMalformed
+	}
+	c.general.catches = nil
+	if on {
+		c.general.catches = func(nr uint32) bool { return len(numbers) == 0 || numbers[uint64(nr)] }
+	}
+	return replyOK
+}
+
+func (in *inferior) hasPoint(kind pointKind, r linux.Range) bool {
+	_, ok := in.points[breakpointKey{kind, r}]
 	return ok
 }
 
-func (c *connection) stops() *timeline.Stops {
-	stops := &timeline.Stops{Pass: c.pass}
-	for key, condition := range c.points {
+func (c *connection) stops() *timeline.Stops { return c.stopsAt(c.pass) }
+
+func (in *inferior) stopsAt(pass tracee.Sigset) *timeline.Stops {
+	stops := &timeline.Stops{Pass: pass, Calls: in.catches}
+	for key, condition := range in.points {
 		switch {
 		case key.kind >= writeWatch:
 			stops.Watchpoints = append(stops.Watchpoints, timeline.Watchpoint{Range: key.Range, Reads: key.kind != writeWatch, OnlyReads: key.kind == readWatch})
-		case !c.hasPoint(softwareBreak, key.Range) || !c.hasPoint(hardwareBreak, key.Range):
+		case !in.hasPoint(softwareBreak, key.Range) || !in.hasPoint(hardwareBreak, key.Range):
 			stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: key.Start, Condition: condition})
 		case key.kind == softwareBreak: // the two may differ in their conditions
 			stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: key.Start})

@@ -25,9 +25,9 @@ func (c *connection) stopReply(tid trace.Tid, sig unix.Signal, detail string) st
 		for _, t := range c.view().Threads() {
 			pcs = append(pcs, fmt.Sprintf("%x", t.Regs.Rip))
 		}
-		reply += "threads:" + c.threadIDs() + ";thread-pcs:" + strings.Join(pcs, ",") + ";"
+		reply += c.lldbName(t) + "threads:" + c.threadIDs() + ";thread-pcs:" + strings.Join(pcs, ",") + ";"
 	}
-	c.exited, c.focus = false, t.Tid
+	c.exited, c.focus, c.general = false, t.Tid, c.inferior
 	c.current, c.stoppedThread, c.lastReply, c.siginfo = t.Tid, t.Tid, reply, tracee.Siginfo{}
 	return reply
 }
@@ -66,6 +66,12 @@ func (c *connection) report(stop timeline.Stop) string {
 		return c.stopReply(stop.Tid, unix.SIGINT, "")
 	case timeline.Execed:
 		return c.reportExec(stop.Tid)
+	case timeline.Forked:
+		return c.reportFork(stop)
+	case timeline.AtCall:
+		return c.stopReply(stop.Tid, sigTrap, fmt.Sprintf("syscall_entry:%x;", stop.Call))
+	case timeline.AtReturn:
+		return c.stopReply(stop.Tid, sigTrap, fmt.Sprintf("syscall_return:%x;", stop.Call))
 	case timeline.AtBegin:
 		return c.stopReply(stop.Tid, 0, "replaylog:begin;")
 	case timeline.Diverged:
@@ -104,8 +110,8 @@ func (c *connection) reportExec(tid trace.Tid) string {
 		return c.reportEnd(tid, fmt.Sprintf("the process goes on to run %q, where this debugger cannot follow; open that with -p", space.Exe))
 	}
 	// After an exec the debugger drops its breakpoints without sending z packets.
-	c.symbolsFor = space.ID
-	clear(c.points)
+	c.symbolsFor = imageOf(c.Trace, space.ID)
+	c.points = map[breakpointKey][]byte{}
 	return c.stopReply(tid, sigTrap, "exec:"+toHex(c.Files.Executable(space.Space))+";")
 }
 
@@ -119,10 +125,14 @@ func (c *connection) reportExit(stop timeline.Stop) string {
 		return c.reportEnd(stop.Tid, fmt.Sprintf("the recording of process %d ends here; it %s", p.Pid, culprit.Outcome(p)))
 	}
 	c.exited = true
+	reply := fmt.Sprintf("W%02x", status.ExitStatus())
 	if status.Signaled() {
-		return fmt.Sprintf("X%02x", c.client.wireSignal(status.Signal()))
+		reply = fmt.Sprintf("X%02x", c.client.wireSignal(status.Signal()))
 	}
-	return fmt.Sprintf("W%02x", status.ExitStatus())
+	if c.namesProcesses() {
+		reply += fmt.Sprintf(";process:%x", p.Pid)
+	}
+	return reply
 }
 
 // reportEnd says that history goes no further, and why.

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -17,6 +18,8 @@ type request struct {
 	tid  trace.Tid
 	// alone is set if the debugger believes that only tid runs.
 	alone bool
+	// line, if it is not empty, is the code that the step may go on through.
+	line linux.Range
 }
 
 func (c *connection) continueAll(*fields) string { return c.resume(request{tid: c.resumed}) }
@@ -34,7 +37,7 @@ func (c *connection) reverse(f *fields) string {
 
 func (c *connection) resumeThreads(f *fields) string {
 	if f.rest == "?" {
-		return "vCont;c;C;s;S"
+		return "vCont;c;C;s;S;r"
 	}
 	r := request{alone: true}
 	for first := true; first || f.rest != ""; first = false {
@@ -43,13 +46,18 @@ func (c *connection) resumeThreads(f *fields) string {
 		if action.rest != "" {
 			tid = action.thread("")
 		}
-		step := strings.HasPrefix(verb, "s")
+		step, line := strings.HasPrefix(verb, "s"), linux.Range{}
+		if rest, ok := strings.CutPrefix(verb, "r"); ok {
+			bounds := fields{rest: rest}
+			line = linux.Range{Start: linux.Addr(bounds.number(",")), End: linux.Addr(bounds.number(""))}
+			step = !bounds.bad
+		}
 		if action.bad || !step && !strings.HasPrefix(verb, "c") {
 			return replyMalformed
 		}
 		r.alone = first && tid != 0
 		if first || step && !r.step {
-			r.step, r.tid = step, tid
+			r.step, r.tid, r.line = step, tid, line
 		}
 	}
 	return c.resume(r)
@@ -71,14 +79,21 @@ func (c *connection) resume(r request) string {
 		}
 		return c.report(stop)
 	}
+	if c.edited && c.client != clientLLDB { // LLDB would show it as the program's output.
+		c.printRemark("your changes are discarded, since the recording cannot change")
+	}
 	c.endDiversion()
+	if c.inVfork { // The child has a replay of its own, so it is in nobody's way.
+		c.inVfork = false
+		return c.stopReply(c.threadToReport(r, c.Stop.Tid), sigTrap, "vforkdone:;")
+	}
 	if c.jump != nil {
 		if err := c.takeJump(); err != nil {
 			return c.failure(r.tid, err)
 		}
 	}
 	switch {
-	case c.Space().ID != c.symbolsFor:
+	case imageOf(c.Trace, c.Space().ID) != c.symbolsFor:
 		return c.report(timeline.Stop{Reason: timeline.Execed, Tid: c.Stop.Tid})
 	case c.stopOnArrival:
 		c.stopOnArrival = false
@@ -87,7 +102,12 @@ func (c *connection) resume(r request) string {
 		}
 		return c.stopReply(c.threadToReport(r, c.Stop.Tid), 0, "")
 	}
-	stop, err := c.runReplay(r, c.stops())
+	stops := c.stops()
+	stops.Forks = c.client == clientGDB && c.offered["fork-events+"] && c.offered["vfork-events+"] && c.offered["multiprocess+"]
+	stop, err := c.runReplay(r, stops)
+	for err == nil && stop.Reason == timeline.Forked && c.find(stop.Child.Pid) != nil { // The debugger has it from an earlier pass.
+		stop, err = c.runReplay(r, stops)
+	}
 	if err == nil && c.threadToReport(r, stop.Tid) != stop.Tid && isBreakOrSignal(stop) {
 		stop, err = c.runReplay(r, &timeline.Stops{Pass: everySignal})
 	}
@@ -113,10 +133,16 @@ func (c *connection) threadToReport(r request, tid trace.Tid) trace.Tid {
 
 func (c *connection) runReplay(r request, stops *timeline.Stops) (timeline.Stop, error) {
 	return c.move(func() (timeline.Stop, error) {
-		if r.step {
-			return c.Step(r.dir, r.tid, stops)
+		switch {
+		case !r.step:
+			return c.Continue(r.dir, stops)
+		case r.alone || c.thread(r.tid) == nil:
+		case r.dir == timeline.Backward:
+			return c.lines.backward(c.Session, r.tid, stops)
+		case r.line.Start < r.line.End:
+			return c.lines.forward(c.Session, r.tid, r.line, stops)
 		}
-		return c.Continue(r.dir, stops)
+		return c.Step(r.dir, r.tid, stops)
 	})
 }
 

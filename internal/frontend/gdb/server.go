@@ -4,7 +4,10 @@
 package gdb
 
 import (
+	"cmp"
+	"context"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/diag"
@@ -16,7 +19,8 @@ import (
 
 // Server holds the state that lasts from one debugger's connection to the next.
 type Server struct {
-	*session.Session
+	// Root replays the process that each debugger starts with.
+	Root  *session.Session
 	Files *Files
 	// Settled, if set, is called after each move.
 	Settled func()
@@ -38,13 +42,18 @@ const (
 type connection struct {
 	*Server
 	*transport
+	// inferior is the one in hand, on whose session's thread packets are answered.
+	*inferior
+	inferiors
+	first *inferior // has Root
+
 	client      client
 	offered     map[string]bool // the features in the client's qSupported
 	registers   []register
 	description map[string]string
+	readsXML    bool // GDB can be built without.
 	listThreads bool
 	ended       bool
-	exited      bool // The debugger has been told of an exit, and has not restarted the process.
 	// lastReply is the latest stop reply, and stoppedThread the thread that it names.
 	lastReply     string
 	stoppedThread trace.Tid
@@ -55,37 +64,50 @@ type connection struct {
 	// GDB's reverse step names no thread. A hook in init.gdb may have just named one,
 	// which is pinned. Otherwise the step is of focus, the last thread that either side named.
 	pinned, focus trace.Tid
-	points        map[breakpointKey][]byte // with each breakpoint's condition
 	pass          tracee.Sigset
-	// symbolsFor is the address space that the debugger has loaded symbols for.
-	symbolsFor trace.SpaceID
+	lines         lineSteps
 	// jump, if set, is where the next resume goes. With stopOnArrival, the next resume reports a stop and does not move.
 	jump          *position
 	stopOnArrival bool
 
-	calls
 	openFiles
 }
 
 // converse talks to one debugger until it detaches or hangs up.
-func (srv *Server) converse(conn io.ReadWriter) {
-	c := &connection{Server: srv, transport: newTransport(conn), offered: map[string]bool{}, points: map[breakpointKey][]byte{},
-		registers: describeRegisters(srv.Trace.Header.CPU.XCR0, cpu.Parts()), symbolsFor: srv.Space().ID, calls: calls{saved: map[string][]byte{}}}
-	c.description, c.current = targetDescription(c.registers), c.threadOr(srv.Stop.Tid).Tid
-	defer close(c.done)
-	defer c.closeFiles()
-	defer c.endDiversion()
-	for !c.ended {
-		packet, ok := c.next()
-		if !ok {
-			return
+func (srv *Server) converse(ctx context.Context, conn io.ReadWriter) error {
+	root := srv.Root
+	first := newInferior(root.Process(), root, imageOf(root.Trace, root.Space().ID))
+	c := &connection{Server: srv, transport: newTransport(conn), inferior: first, first: first, offered: map[string]bool{},
+		registers: describeRegisters(root.Trace.Header.CPU.XCR0, cpu.Parts())}
+	c.add(first)
+	c.general, c.description, c.current = first, targetDescription(c.registers), c.threadOr(root.Stop.Tid).Tid
+	defer c.hangUp()
+	packet, more := c.next()
+	for more {
+		if err := c.enter(cmp.Or(c.route(packet), c.inferior)); err != nil {
+			return err
 		}
-		reply := c.handle(packet)
-		if diag.Packets {
-			diag.Printf("%.200q: %.200q", packet, reply)
-		}
-		c.send(reply)
+		err := c.Do(ctx, func() error {
+			for more && cmp.Or(c.route(packet), c.inferior) == c.inferior {
+				c.answer(packet)
+				more = !c.ended
+				if more {
+					packet, more = c.next()
+				}
+			}
+			return nil
+		})
+		more = more && err == nil // It fails only when ctx ends.
 	}
+	return nil
+}
+
+func (c *connection) answer(packet string) {
+	reply := c.handle(packet)
+	if diag.Packets {
+		diag.Printf("%.200q: %.200q", packet, reply)
+	}
+	c.send(reply)
 }
 
 type handler func(*connection, *fields) string
@@ -107,7 +129,8 @@ var handlers = map[string]handler{
 	"qXfer": (*connection).transfer, "vFile": (*connection).fileOperation,
 
 	"Z": (*connection).insertPoint, "z": (*connection).removePoint, "QPassSignals": (*connection).passSignals,
-	"c": (*connection).continueAll, "C": (*connection).continueAll, "s": (*connection).stepOne, "S": (*connection).stepOne,
+	"QCatchSyscalls": (*connection).catchCalls,
+	"c":              (*connection).continueAll, "C": (*connection).continueAll, "s": (*connection).stepOne, "S": (*connection).stepOne,
 	"b": (*connection).reverse, "vCont": (*connection).resumeThreads, "vRun": (*connection).restart,
 	"qRcmd": (*connection).monitor, "qRRCmd": (*connection).rrCommand,
 
@@ -147,6 +170,7 @@ func (c *connection) supported(f *fields) string {
 	for f.rest != "" {
 		feature := f.text(";")
 		c.offered[feature] = true
+		c.readsXML = c.readsXML || strings.HasPrefix(feature, "xmlRegisters=")
 		if strings.HasPrefix(feature, "xmlRegisters=i386,arm") {
 			c.client = clientLLDB
 		}
@@ -160,7 +184,12 @@ func (c *connection) supported(f *fields) string {
 	case clientDelve:
 		return reply
 	}
-	return reply + ";exec-events+"
+	reply += ";exec-events+;fork-events+;vfork-events+;QCatchSyscalls+"
+	if !c.readsXML { // It cannot read the description, and assumes a processor with SSE.
+		c.registers = slices.DeleteFunc(c.registers, func(r register) bool { return strings.HasPrefix(r.feature, "avx") })
+		return reply
+	}
+	return reply + ";qXfer:threads:read+"
 }
 
 func (c *connection) stopAcks(*fields) string {
@@ -175,17 +204,6 @@ func (c *connection) threadSuffix(*fields) string {
 		c.client, c.pass = clientDelve, ^tracee.Signals(sigTrap)
 	}
 	return replyUnknown
-}
-
-func (c *connection) detach(*fields) string {
-	c.ended = true
-	return replyOK
-}
-
-// killProcess leaves the replay as it is, since a restart may follow.
-func (c *connection) killProcess(*fields) string {
-	c.exited = true
-	return replyOK
 }
 
 func (c *connection) kill(*fields) string {

@@ -5,7 +5,10 @@ import (
 	"encoding/hex"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/timeline"
 )
 
 // registerValues returns the current thread's values of some registers, end to end.
@@ -15,8 +18,13 @@ func (c *connection) registerValues(registers []register) (values []byte) {
 	if slices.ContainsFunc(registers, func(r register) bool { return r.word < 0 }) {
 		xstate, _ = c.view().Space().Xstate(t) // On failure the registers read as zero, and the next move reports the error.
 	}
+	regs := t.Regs
+	if c.Stop.Reason == timeline.AtCall && c.Stop.Tid == t.Tid && c.diversion == nil { // as the kernel shows them, also before one of the agent's calls
+		noCall := -int64(unix.ENOSYS)
+		regs.OrigRax, regs.Rax = uint64(c.Stop.Call), uint64(noCall)
+	}
 	for _, r := range registers {
-		values = append(values, r.get(&t.Regs, xstate)...)
+		values = append(values, r.get(&regs, xstate)...)
 	}
 	return values
 }
@@ -29,6 +37,9 @@ func (c *connection) setRegisters(registers []register, values []byte) string {
 		return replyOK
 	case registers[0].name == "orig_rax" && c.diversion == nil: // GDB writes it on a restart
 		return replyOK
+	// A jump or a return would leave the user in the diversion, where no system call works.
+	case c.begun == 0 && c.threadInCall(0) == nil && slices.ContainsFunc(registers, func(r register) bool { return r.name == "rip" || r.name == "rsp" }):
+		return replyRefused
 	case !c.divert():
 		return replyRefused
 	}
@@ -87,7 +98,11 @@ func (c *connection) peek(a linux.Addr, n int) []byte {
 // readMemory handles m. The binary x packet is not offered, since GDB and LLDB disagree on its reply.
 func (c *connection) readMemory(f *fields) string {
 	a, n := linux.Addr(f.number(",")), f.number("")
-	switch data := c.peek(a, int(min(n, maxPacket))); {
+	data := c.peek(a, int(min(n, maxPacket)))
+	if c.client == clientGDB && !c.readsXML {
+		data = c.loader().redirectNames(c.Files, c.Mappings, a, int(min(n, maxPacket)), data)
+	}
+	switch {
 	case f.bad:
 		return replyMalformed
 	// Delve does not notice a short reply.
@@ -125,7 +140,7 @@ func (c *connection) writeBinary(f *fields) string { return c.writeMemory(f, f.b
 func (c *connection) transfer(f *fields) string {
 	object, operation, annex := f.text(":"), f.text(":"), f.text(":")
 	if object == "siginfo" && operation == "write" { // GDB restores siginfo when a function call ends.
-		c.mayWrite = false
+		c.begun = max(c.begun-1, 0)
 		return replyOK
 	}
 	if operation != "read" {
@@ -147,9 +162,11 @@ func (c *connection) transfer(f *fields) string {
 	case "exec-file":
 		data = []byte(c.Files.Executable(space.Space))
 	case "libraries-svr4":
-		data = loader{c.Space()}.libraryList(c.Files, c.Mappings())
+		data = c.loader().libraryList(c.Files, c.Mappings())
+	case "threads":
+		data = c.threadsDocument()
 	case "siginfo":
-		data, c.mayWrite = c.siginfo[:], true
+		data, c.begun = c.siginfo[:], c.begun+1
 	default:
 		return replyUnknown
 	}

@@ -44,7 +44,7 @@ func (table *Table) AddTask(thread *tracee.Thread, p *Process) *Task {
 
 // NoteExec forgets what an exec has reset: the thread's id, and the handlers but for SIG_IGN.
 func (t *Task) NoteExec() {
-	t.identity = Identity{}
+	t.identity, t.Name = Identity{}, ""
 	maps.DeleteFunc(t.Process.actions, func(_ unix.Signal, action []byte) bool { return !ignores(action) })
 }
 

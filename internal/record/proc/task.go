@@ -27,6 +27,7 @@ type Task struct {
 	Process *Process
 	Space   *Space // nil once it has left
 	Creator tracee.Tid
+	Name    string // if it has been given one
 	// Regs holds its registers while it is stopped; see LoadRegs and StoreRegs.
 	Regs linux.Regs
 	// PendingStop is a stop that came while it did not have the turn, to be handled when it does.

@@ -121,7 +121,7 @@ func (k *Taker) image(s *proc.Space) trace.Image {
 	image.Auxv, _ = s.Mem.Via.Read("auxv") // if it has been killed, reading its memory fails too
 	for _, t := range s.Tasks {
 		regs := k.tasks[t].regs
-		thread := trace.Thread{Tid: t.ID(), Pid: t.Process.Pid, Regs: &regs}
+		thread := trace.Thread{Tid: t.ID(), Pid: t.Process.Pid, Regs: &regs, Name: t.Name}
 		if c := t.Call; c != nil && c.Arrived {
 			thread.Call = &trace.Syscall{Nr: c.Nr, Args: c.Args, Strings: slices.Clone(c.Strings)}
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sort"
 
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 
@@ -76,6 +77,27 @@ func (p *Program) Places(pc linux.Addr) []Place {
 		place.Function = Demangle(s.Name)
 	}
 	return append(places, place)
+}
+
+// LineRange returns the code around pc that GDB steps through as one line. It is empty if there is no line.
+func (p *Program) LineRange(pc linux.Addr) linux.Range {
+	m := p.ModuleAt(pc)
+	if m == nil || m.UnitAt(uint64(pc)-m.Bias) == nil {
+		return linux.Range{}
+	}
+	rows := m.UnitAt(uint64(pc) - m.Bias).Rows()
+	end := sort.Search(len(rows), func(i int) bool { return rows[i].Addr > uint64(pc)-m.Bias })
+	if end == 0 || end == len(rows) || rows[end-1].Line == 0 {
+		return linux.Range{}
+	}
+	start := end - 1
+	for start > 0 && rows[start].Continues {
+		start--
+	}
+	for end < len(rows)-1 && rows[end].Continues {
+		end++
+	}
+	return linux.Range{Start: linux.Addr(rows[start].Addr + m.Bias), End: linux.Addr(rows[end].Addr + m.Bias)}
 }
 
 // inlinedAt lists the inlined subroutines within scope that cover pc, outermost first.

@@ -29,6 +29,8 @@ type Row struct {
 	Line        int // 0 where no line applies, as after the end of a sequence
 	Stmt        bool
 	PrologueEnd bool
+	// Continues is set if it only starts another block of the row before's line. GDB takes the two for one.
+	Continues bool
 }
 
 type lineTable struct {
@@ -139,14 +141,16 @@ func (u *Unit) table() lineTable {
 		}
 		var sequences [][]Row
 		var rows []Row
-		for e := new(dwarf.LineEntry); ; {
+		for e, discriminated := new(dwarf.LineEntry), false; ; {
 			if err := r.Next(e); errors.Is(err, io.EOF) {
 				break
 			} else if err != nil {
 				return t, err
 			}
 			if !e.EndSequence {
-				rows = append(rows, Row{e.Address, name(e.File), e.Line, e.IsStmt, e.PrologueEnd})
+				sameLine := len(rows) > 0 && rows[len(rows)-1].Line == e.Line && rows[len(rows)-1].File == name(e.File)
+				discriminated = discriminated && sameLine || e.Discriminator != 0
+				rows = append(rows, Row{e.Address, name(e.File), e.Line, e.IsStmt, e.PrologueEnd, sameLine && discriminated})
 				continue
 			}
 			if len(rows) > 0 && !discarded(rows[0].Addr) {

@@ -28,7 +28,7 @@ var (
 		trace.OpWrite: "write", trace.OpMap: "map", trace.OpUnmap: "unmap", trace.OpProtect: "protect",
 		trace.OpRemap: "remap", trace.OpAdvise: "advise", trace.OpObject: "object",
 		trace.OpObjectWrite: "object_write", trace.OpSpawn: "spawn", trace.OpOutput: "output",
-		trace.OpStubs: "stubs", trace.OpPatch: "patch", trace.OpCloned: "cloned",
+		trace.OpStubs: "stubs", trace.OpPatch: "patch", trace.OpCloned: "cloned", trace.OpName: "name",
 	}
 )
 

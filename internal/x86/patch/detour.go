@@ -60,7 +60,7 @@ func (f *function) runStart(n int) int {
 		first--
 	}
 	// Padding after a jump or return never runs.
-	if first == 0 && !f.known || first > 0 && !f.steps[first-1].Kind.fallsThrough() {
+	if first == 0 && !f.known || first > 0 && !f.steps[first-1].Kind.FallsThrough() {
 		for first < n && f.steps[first].isNop() && f.marks[f.steps[first].at]&markTarget == 0 {
 			first++
 		}

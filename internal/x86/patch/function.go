@@ -100,7 +100,7 @@ func (f *function) reachable() []bool {
 			if s.Kind.isDirect() && f.span().Contains(f.target(s)) {
 				work = append(work, f.index(f.target(s)))
 			}
-			if !s.Kind.fallsThrough() {
+			if !s.Kind.FallsThrough() {
 				break
 			}
 		}
@@ -113,7 +113,7 @@ func (f *function) closed() bool {
 	for n := len(f.steps) - 1; n >= 0; n-- {
 		if s := &f.steps[n]; !s.isNop() && s.opcode != 0xcc {
 			// A call or an exit system call may never return.
-			return !s.Kind.fallsThrough() || s.Kind == Call || s.Kind == CallIndirect ||
+			return !s.Kind.FallsThrough() || s.Kind == Call || s.Kind == CallIndirect ||
 				s.Kind == Syscall && f.syscallNumber(n) >= 0
 		}
 	}

@@ -50,8 +50,8 @@ func (k Kind) String() string {
 func (k Kind) isSite() bool   { return Syscall <= k && k <= Rdpid }
 func (k Kind) isDirect() bool { return Jump <= k && k <= Call }
 
-// fallsThrough reports whether the next instruction can run directly after this one.
-func (k Kind) fallsThrough() bool {
+// FallsThrough reports whether the next instruction can run directly after this one.
+func (k Kind) FallsThrough() bool {
 	return k != Jump && k != JumpIndirect && k != Return && k != Trap
 }
 
