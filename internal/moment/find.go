@@ -1,10 +1,13 @@
 package moment
 
 import (
+	"slices"
+
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // SameRegs reports whether a and b agree in all that a program computes with.
@@ -38,6 +41,9 @@ func Matches(now, then *linux.Regs, foreign bool) bool {
 // Filter returns a probe's test for the given state, to run inside the process. See Matches for foreign.
 func Filter(regs *linux.Regs, words, lanes []trace.Word, foreign bool) []byte {
 	const r11 = 11
+	// In writable code, the test would see the probe's own patch.
+	patched := linux.Span(regs.PC(), patch.JmpLen)
+	words = slices.DeleteFunc(slices.Clone(words), func(w trace.Word) bool { return patched.Overlaps(linux.Span(w.Addr, 8)) })
 	var test probe.Test
 	first := min(len(words), 1)
 	for _, w := range words[:first] {

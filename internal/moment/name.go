@@ -140,8 +140,7 @@ func (n *naming) nearRegisters(s *pageScan) (pages []linux.Addr) {
 		candidates = append(candidates, linux.Addr(*n.regs.GPR(i)))
 	}
 	for _, a := range candidates {
-		holds := func(r linux.Range) bool { return r.Contains(a) }
-		if slices.ContainsFunc(s.tracked, holds) || slices.ContainsFunc(s.untracked, holds) {
+		if s.holds(a) {
 			pages = append(pages, a.PageDown())
 		}
 	}
@@ -191,7 +190,7 @@ func (n *naming) name() (*trace.Moment, error) {
 	everywhere := s.narrow(earlier)
 	if len(everywhere) > 0 || len(busy) > fewPages {
 		s.changed()
-		if err := n.runStretch(); err != nil {
+		if _, err := n.runStretch(); err != nil {
 			return nil, err
 		}
 		busy = append(s.written(), s.changed()...)
@@ -200,7 +199,7 @@ func (n *naming) name() (*trace.Moment, error) {
 	m := &trace.Moment{}
 	for attempt := 0; ; attempt++ {
 		copied := union(maxCopied, n.nearRegisters(s), busy)
-		distinct, err := n.learn(m, copied)
+		distinct, err := n.learn(m, s, copied)
 		if err != nil {
 			return nil, err
 		}
@@ -226,17 +225,21 @@ func (n *naming) name() (*trace.Moment, error) {
 
 // learn runs the thread for a stretch, then once round its loop, and fills in all of m but its pages.
 // It reports whether anything told the last visit from the one before.
-func (n *naming) learn(m *trace.Moment, pages []linux.Addr) (distinct bool, err error) {
+func (n *naming) learn(m *trace.Moment, s *pageScan, pages []linux.Addr) (distinct bool, err error) {
 	var samples [3]*sample
 	samples[0], err = n.takeSample(pages)
 	if err != nil {
 		return false, err
 	}
-	if err := n.runStretch(); err != nil {
+	if _, err := n.runStretch(); err != nil {
+		return false, err
+	}
+	atWriter, err := n.runToWriter(s)
+	if err != nil {
 		return false, err
 	}
 	for attempt := 0; samples[2] == nil; attempt++ {
-		m.Code, err = n.reachAnchor()
+		m.Code, err = n.reachAnchor(atWriter && attempt == 0)
 		if err != nil {
 			return false, err
 		}

@@ -1,6 +1,7 @@
 package moment
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/zeebo/xxh3"
@@ -120,6 +121,12 @@ type pageScan struct {
 	untracked []linux.Range
 	whole     []linux.Range // untracked as it was, if its holes have been left out
 	hashes    map[linux.Addr]uint64
+}
+
+// holds reports whether an address is writable.
+func (s *pageScan) holds(a linux.Addr) bool {
+	at := linux.Span(a, 1)
+	return slices.ContainsFunc(s.tracked, at.Overlaps) || slices.ContainsFunc(s.untracked, at.Overlaps)
 }
 
 // written returns the tracked pages that were written since anyone last asked.

@@ -37,11 +37,12 @@ func (n *naming) run(limit time.Duration) (hit bool, err error) {
 }
 
 // runStretch lets the thread have about a stretch of processor time, however busy the machine is.
-func (n *naming) runStretch() error {
+// It reports whether a debug register stopped it sooner.
+func (n *naming) runStretch() (hit bool, err error) {
 	for limit := stretch; ; limit *= 2 {
 		before := n.pid.CPUTime()
-		if _, err := n.run(limit); err != nil || n.pid.CPUTime()-before > stretch*2/3 || limit > time.Second {
-			return err
+		if hit, err := n.run(limit); hit || err != nil || n.pid.CPUTime()-before > stretch*2/3 || limit > time.Second {
+			return hit, err
 		}
 	}
 }
@@ -106,9 +107,27 @@ func (n *naming) findPause() error {
 	return err
 }
 
+// runToWriter lets a thread in writable code run on a little, and reports whether it has stopped because it rewrote
+// that code. Replay would have to stop at each such write to a moment's code, so the writer is a better place for one.
+func (n *naming) runToWriter(s *pageScan) (bool, error) {
+	const word = 8
+	if !s.holds(n.regs.PC()) || n.inAgent() {
+		return false, nil
+	}
+	around := linux.Span(n.regs.PC()&^(word-1)-word, word*tracee.NumDebugRegs)
+	if err := n.t.SetDebugRegs(tracee.Cover(around, tracee.Write)...); err != nil {
+		return false, err
+	}
+	wrote, err := n.runStretch()
+	if err != nil {
+		return false, err
+	}
+	return wrote, n.t.SetDebugRegs()
+}
+
 // reachAnchor steps to an instruction that replay can put a jump on, and
-// returns the bytes that the jump would displace.
-func (n *naming) reachAnchor() ([]byte, error) {
+// returns the bytes that the jump would displace. In a hurry, it takes the first that will do.
+func (n *naming) reachAnchor(hurry bool) ([]byte, error) {
 	// After this many steps, settle for short instructions; after four times as many, for anything.
 	const enoughSteps = 12
 	entered := map[linux.Addr]bool{} // by a branch
@@ -130,7 +149,7 @@ func (n *naming) reachAnchor() ([]byte, error) {
 			for _, offset := range span.Interior {
 				notEntered = notEntered && !entered[pc+linux.Addr(offset)]
 			}
-			if fits && stable && inst.Len >= patch.JmpLen || notEntered && steps >= enoughSteps && (stable || entered[pc]) ||
+			if fits && stable && inst.Len >= patch.JmpLen || notEntered && (hurry || steps >= enoughSteps) && (stable || entered[pc]) ||
 				patch.Movable(inst) && steps >= 4*enoughSteps {
 				return code[:size], nil
 			}

@@ -1,17 +1,11 @@
 package probe
 
 import (
-	"fmt"
 	"maps"
-	"slices"
-	"sort"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/tracee"
-	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // maxSlots bounds the mappings that copies take up.
@@ -22,6 +16,8 @@ type slot struct {
 	at       linux.Addr
 	pages    linux.Range
 	interior []int
+	// aside is where the program's own pages lie during a run, if the slot has borrowed their place.
+	aside linux.Addr
 }
 
 // Engine probes one replayed address space. Between runs the program's memory
@@ -53,11 +49,14 @@ func (e *Engine) Evict(r linux.Range) (calls []agent.Call) {
 	for at, s := range e.slots {
 		if s.pages.Overlaps(r) {
 			delete(e.slots, at)
-			calls = append(calls, agent.Call{Nr: unix.SYS_MUNMAP, Args: linux.Args{uint64(s.pages.Start), s.pages.Len()}})
+			calls = append(calls, s.release())
 		}
 	}
 	return calls
 }
+
+// Touched says that the program has read or written the code at an address, so that a probe there goes on preferring hardware.
+func (e *Engine) Touched(at linux.Addr) { delete(e.visits, at) }
 
 // Occupies reports whether any of the engine's pages lie in r.
 func (e *Engine) Occupies(r linux.Range) bool {
@@ -75,35 +74,4 @@ func (e *Engine) Pages() (ranges []linux.Range) {
 		ranges = append(ranges, s.pages)
 	}
 	return ranges
-}
-
-// allocate finds room for r's copy, of the given size, that its jump can reach.
-func (e *Engine) allocate(r *region, size uint64, regs *linux.Regs) (linux.Addr, error) {
-	var interior []int
-	if r.entry == byJump {
-		interior = r.span.Interior
-	}
-	old, known := e.slots[r.at]
-	if known && old.at+linux.Addr(size) <= old.pages.End && (r.entry != byJump || slices.Equal(old.interior, interior)) {
-		return old.at, nil
-	}
-	mappings, err := e.Thread.Tid.Mappings()
-	if err != nil {
-		return 0, err
-	}
-	at, ok := patch.Pun(r.at, interior, size, func(want linux.Range) bool {
-		// A margin keeps faults beside the program's mappings, as of a stack overflow, the same.
-		const margin = 2 << 20
-		i := sort.Search(len(mappings), func(i int) bool { return mappings[i].End+margin > want.Start })
-		return want.End < 1<<47-margin && (i == len(mappings) || mappings[i].Start >= want.End+margin)
-	})
-	if !ok {
-		return 0, fmt.Errorf("no free memory near %v for a probe", r.at)
-	}
-	s := slot{at, linux.Range{Start: at.PageDown(), End: (at + linux.Addr(size)).PageUp()}, interior}
-	calls := append(e.Evict(old.pages), agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(s.pages.Start), s.pages.Len(),
-		unix.PROT_READ | unix.PROT_EXEC, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED, ^uint64(0)}})
-	e.slots[r.at] = s
-	_, err = agent.Control{Mem: e.Mem}.Inject(e.Thread, regs, calls...)
-	return at, err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
@@ -81,18 +80,19 @@ func (s *probeSet) plan() error {
 			s.regions = append(s.regions, r)
 		}
 	}
+	s.bypassOtherCode()
 	return nil
 }
 
 // prepare writes the copies and loads the counters.
 func (s *probeSet) prepare(regs *linux.Regs) error {
 	if len(s.slots) > maxSlots+len(s.probes) {
-		if _, err := (agent.Control{Mem: s.Mem}).Inject(s.Thread, regs, s.Evict(linux.Range{End: ^linux.Addr(0)})...); err != nil {
+		if err := s.inject(regs, s.Evict(linux.Range{End: ^linux.Addr(0)})); err != nil {
 			return err
 		}
 	}
 	for _, r := range s.regions {
-		size := uint64(256 + 8*r.span.Len) // a moved instruction can grow that much
+		size := uint64(256 + 16*r.span.Len) // a moved instruction can grow that much
 		for _, i := range r.probes {
 			size += uint64(len(s.probes[i].Test)) + 128
 		}
@@ -108,9 +108,7 @@ func (s *probeSet) prepare(regs *linux.Regs) error {
 		if err != nil {
 			return err
 		}
-		if !r.build(at, s.probes) {
-			return fmt.Errorf("cannot move the code at %v aside", r.at)
-		}
+		r.build(at, s.probes)
 		if err := s.Mem.Write(at, r.copied); err != nil {
 			return err
 		}

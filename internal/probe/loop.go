@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 
@@ -53,6 +54,19 @@ func (s *probeSet) includeLoop(r *region) {
 	loop, ok := s.loopAround(r.at)
 	if ok && !slices.ContainsFunc(s.probes, func(p *Probe) bool { return p.At != r.at && loop.Contains(p.At) }) {
 		r.at, r.code, r.span, r.looped = loop.Start, s.Mem.Peek(loop.Start, int(loop.Len())), patch.Span{Len: int(loop.Len())}, true
+	}
+}
+
+// bypassOtherCode spares a stop in each round of a loop that stands where a probe's code has yet to be written.
+func (s *probeSet) bypassOtherCode() {
+	for _, p := range s.probes {
+		if p.Code == nil || s.visits[p.At] == 0 || bytes.Equal(s.Mem.Peek(p.At, len(p.Code)), p.Code) {
+			continue
+		}
+		r := &region{at: p.At, entry: byDebugReg}
+		if s.includeLoop(r); r.looped && !slices.ContainsFunc(s.probes, func(o *Probe) bool { return o != p && o.At == p.At }) {
+			s.regions = append(s.regions, r)
+		}
 	}
 }
 

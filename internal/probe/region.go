@@ -52,18 +52,17 @@ func (r *region) here() linux.Addr { return r.copyAt + linux.Addr(len(r.copied))
 func (r *region) holds(pc linux.Addr) bool { return r.copyAt <= pc && pc <= r.here() }
 
 // build lays out the copy at address at.
-func (r *region) build(at linux.Addr, probes []*Probe) bool {
+func (r *region) build(at linux.Addr, probes []*Probe) {
 	r.copyAt, r.copied, r.places, r.traps, r.conditions = at, nil, nil, nil, nil
 	for offset := 0; ; {
 		pc := r.at + linux.Addr(offset)
 		r.places = append(r.places, patch.Place{Old: pc, New: r.here()})
 		if offset >= r.span.Len {
-			back, ok := patch.Jmp(r.here(), pc)
-			r.copied = append(r.copied, back...)
+			r.jumpTo(pc)
 			if r.looped {
 				r.closeLoop()
 			}
-			return ok
+			return
 		}
 		for _, i := range r.probes {
 			if probes[i].At == pc {
@@ -77,11 +76,36 @@ func (r *region) build(at linux.Addr, probes []*Probe) bool {
 				offset += inst.Len
 				continue
 			}
+			if inst.Kind == patch.Jump || inst.Kind == patch.Branch {
+				r.branchFar(r.code[offset:][:inst.Len], inst.Target(pc))
+				offset += inst.Len
+				continue
+			}
 		}
 		r.copied = append(r.copied, int3)
 		r.traps = append(r.traps, trap{r.here(), pc, -1})
-		return true
+		return
 	}
+}
+
+// jumpTo appends a jump to any address.
+func (r *region) jumpTo(target linux.Addr) {
+	jump, near := patch.Jmp(r.here(), target)
+	if !near {
+		jump = le.AppendUint64([]byte{0xff, 0x25, 0, 0, 0, 0}, uint64(target)) // jmp *0(%rip)
+	}
+	r.copied = append(r.copied, jump...)
+}
+
+// branchFar appends a branch whose target is out of reach. It goes by way of a jump just before it.
+func (r *region) branchFar(code []byte, target linux.Addr) {
+	r.copied = append(r.copied, 0xeb, 0) // jmp over
+	via, start := r.here(), len(r.copied)
+	r.jumpTo(target)
+	r.copied[start-1] = byte(len(r.copied) - start)
+	moved, _ := patch.Move(code, 0, 0) // a branch can always stay where it is
+	r.copied = append(r.copied, moved.Code...)
+	le.PutUint32(r.copied[len(r.copied)-4:], uint32(via-r.here()))
 }
 
 // appendProbe appends a probe's test, counter and trap.

@@ -5,6 +5,7 @@
 package probe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,6 +36,8 @@ type Probe struct {
 	Seen func() (stop bool, err error)
 	// PreferHardware chooses a debug register over a patch, for code that may be read or rewritten.
 	PreferHardware bool
+	// Patched says whether the program's code held a patch for it when the last run ended.
+	Patched bool
 	// Passes counts its passes.
 	Passes uint64
 	// Latest orders probes by their last pass: the highest passed last.
@@ -63,11 +66,10 @@ const (
 
 // Outcome is how a run ended.
 type Outcome struct {
-	Reason  Reason
-	Probe   *Probe
-	Fired   uint8 // a bit for each watch
-	Signal  unix.Signal
-	Patched bool // the program's code held patches at the time
+	Reason Reason
+	Probe  *Probe
+	Fired  uint8 // a bit for each watch
+	Signal unix.Signal
 
 	addr linux.Addr // of a fault
 }
@@ -80,6 +82,7 @@ func (reinstall) Error() string { return "the probes must be put in place again"
 // Run resumes the thread from regs, which it keeps current. There may be up to eight
 // watches, if those beyond the debug registers can be made up for by watches of writes.
 func (e *Engine) Run(regs *linux.Regs, probes []*Probe, watches []tracee.DebugReg, deadline time.Duration) (out Outcome, err error) {
+	defer func() { err = cmp.Or(err, e.giveBack(regs)) }()
 	if len(probes) > MaxProbes {
 		return Outcome{}, fmt.Errorf("more than %d breakpoints", MaxProbes)
 	}
@@ -110,7 +113,9 @@ func (e *Engine) runProbes(regs *linux.Regs, probes []*Probe, watches []tracee.D
 			}
 		}
 		out, err := s.run(regs, deadline)
-		out.Patched = slices.ContainsFunc(s.regions, func(r *region) bool { return r.entry != byDebugReg })
+		for i, p := range probes {
+			p.Patched = slices.ContainsFunc(s.regions, func(r *region) bool { return r.entry != byDebugReg && slices.Contains(r.probes, i) })
+		}
 		last, collectErr := s.collect()
 		if last != nil {
 			for _, p := range probes {

@@ -43,7 +43,8 @@ type Host struct {
 	template *process // holds nothing but the agent; each exec starts from a fork of it
 	paths    map[trace.FileID]string
 	hints    map[trace.Seq]hint
-	stretch  *stretch // nil if each event must be run by itself
+	rewinds  map[linux.Addr]int // for each page of code, how often the program has touched a patch there
+	stretch  *stretch           // nil if each event must be run by itself
 }
 
 // NewHost prepares to replay t.
@@ -64,7 +65,7 @@ func NewHost(t *trace.Trace) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{Trace: t, tracer: tracer, fdSocket: socket, ignored: moment.IgnoredPages{}, Names: map[trace.FileID]string{},
-		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}}
+		paths: map[trace.FileID]string{}, hints: map[trace.Seq]hint{}, rewinds: map[linux.Addr]int{}}
 	h.foreign, h.cannotFault = t.Header.CPU.Model != cpu.Model(), t.Header.CPU.CPUIDFaulting && !cpu.CanFault()
 	// Only our own agent is known to follow our scripts.
 	if bytes.Equal(t.Header.Agent, agent.Code) && !diag.Events {

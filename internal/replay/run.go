@@ -22,7 +22,7 @@ const (
 	timeoutFactor = 50
 	minTimeout    = 30 * time.Second
 	nearTimeout   = time.Second // in place of minTimeout, once a visit has nearly matched
-	// maxRewinds is how often a seek starts over before it stops patching.
+	// maxRewinds is how often seeks in one page of code start over before they prefer a debug register to a patch.
 	maxRewinds = 3
 )
 
@@ -48,8 +48,7 @@ var ErrRewind = errors.New("the replay must resume from an earlier state")
 
 // hint is what earlier attempts have learned about seeking one moment.
 type hint struct {
-	accesses int // how often the program touches the moment's code before the moment
-	rewinds  int
+	accesses int             // how often the program touches the moment's code before the moment
 	ranking  *moment.Ranking // set once it has been missed
 	accepted bool
 }
@@ -182,16 +181,13 @@ func (r *run) runProbed(own ...*probe.Probe) (out probe.Outcome, err error) {
 	if e.Point == trace.AtMoment && int(r.Consumed) == len(e.Calls) {
 		goal = r.seeker.Probe(s.live, s.mem)
 		h := r.hints[e.Seq]
-		goal.PreferHardware = h.rewinds >= maxRewinds
-		if !goal.PreferHardware {
-			guards := tracee.Cover(linux.Span(goal.At, patch.JmpLen), tracee.ReadOrWrite)
-			room := tracee.NumDebugRegs - len(watches)
-			if s.Generated(goal.At) || h.accesses > 0 { // The guards matter here, so watches of writes make way.
-				room = max(tracee.NumDebugRegs-1-len(slices.DeleteFunc(slices.Clone(watches), isWriteWatch)), 0)
-			}
-			watches = append(slices.Clip(watches), guards[:min(len(guards), room)]...)
+		goal.PreferHardware = r.accesses > 0 || r.rewinds[goal.At.PageDown()] >= maxRewinds
+		guards, free := tracee.Cover(linux.Span(goal.At, patch.JmpLen), tracee.ReadOrWrite), tracee.NumDebugRegs-len(watches)
+		if s.Generated(goal.At) || h.accesses > 0 || goal.PreferHardware { // The guards matter here, so watches of writes make way.
+			free = max(tracee.NumDebugRegs-1-len(slices.DeleteFunc(slices.Clone(watches), isWriteWatch)), 0)
 		}
-		if r.accesses >= h.accesses || goal.PreferHardware {
+		watches = append(slices.Clip(watches), guards[:min(len(guards), max(free, 0))]...)
+		if r.accesses >= h.accesses {
 			probes = append([]*probe.Probe{goal}, probes...)
 		}
 	}
@@ -203,10 +199,11 @@ func (r *run) runProbed(own ...*probe.Probe) (out probe.Outcome, err error) {
 	}
 	if out.Fired>>len(r.Watches) != 0 {
 		r.accesses++
-		if out.Patched && len(probes) > len(r.Probes) {
+		if s.engine.Touched(goal.At); goal.Patched {
 			h := r.hints[e.Seq]
-			h.accesses, h.rewinds = r.accesses, h.rewinds+1
+			h.accesses = r.accesses
 			r.hints[e.Seq] = h
+			r.rewinds[goal.At.PageDown()]++
 			return out, ErrRewind
 		}
 		out.Fired &= 1<<len(r.Watches) - 1
