@@ -29,6 +29,9 @@ const (
 	fds     = Base + 0xe000
 	numFds  = 2048
 
+	// VectorImage is where lazy binding saves the vector registers, on their way to the stack.
+	VectorImage = known - 0x700
+
 	// ProbeData is where probes save registers and count.
 	ProbeData = Base + 0x10000
 	// Work holds the lists and strings of calls that the tracer injects.

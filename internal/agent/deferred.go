@@ -29,7 +29,7 @@ const (
 // arguments that must be clear. The tracer must see shared memory at once, and new
 // code too, unless it is known to hold no site: see KnowSiteless.
 var deferrable = map[linux.Role]map[int]uint32{
-	linux.RoleMmap:     {2: ^uint32(unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC), 3: unix.MAP_SHARED | unix.MAP_DROPPABLE},
+	linux.RoleMmap:     {2: ^uint32(unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC), 3: unix.MAP_SHARED | unix.MAP_DROPPABLE | unix.MAP_GROWSDOWN},
 	linux.RoleMprotect: {2: ^uint32(unix.PROT_READ | unix.PROT_WRITE)},
 	linux.RoleMunmap:   {},
 	linux.RoleMadvise:  {},

@@ -50,8 +50,11 @@ func Trapping(code []byte) (patch.Inst, bool) {
 		inst = original
 	}
 	switch inst.Kind {
-	case patch.Cpuid, patch.Rdtsc, patch.Rdtscp, patch.Rdrand, patch.Rdseed, patch.Rdpid:
+	case patch.Cpuid, patch.Rdtsc, patch.Rdtscp, patch.Rdrand, patch.Rdseed, patch.Rdpid, patch.Lsl:
 		return inst, ok
 	}
 	return inst, false
 }
+
+// SavesVectors returns the length of our code for lazy binding, if that is how code begins, and otherwise 0.
+func SavesVectors(code []byte) int { return patch.VectorSave{Via: VectorImage}.Begins(code) }

@@ -8,7 +8,7 @@ import (
 
 func TestTablesFit(t *testing.T) {
 	const mostLeaves = 256 // several times what any processor has
-	if size := len(NewTables(make([]trace.Leaf, mostLeaves), Limits{})); size > int(known-tables) {
-		t.Errorf("the tables take %d bytes, and have room for %d", size, known-tables)
+	if size := len(NewTables(make([]trace.Leaf, mostLeaves), Limits{})); size > int(VectorImage-tables) {
+		t.Errorf("the tables take %d bytes, and have room for %d", size, VectorImage-tables)
 	}
 }

@@ -132,7 +132,7 @@ const (
 	RoleMprotect            // mprotect
 	RoleMremap              // mremap
 	RoleMadvise             // advice that drops contents: DONTNEED, DONTNEED_LOCKED, REMOVE
-	RoleWipeOnFork          // MADV_WIPEONFORK
+	RoleForkAdvice          // MADV_WIPEONFORK
 	RoleBrk                 // brk
 	RoleShmat               // shmat
 	RoleShmdt               // shmdt

@@ -52,9 +52,9 @@ var madviseCases = cases{
 	unix.MADV_DONTNEED:        tracedCase().role(RoleMadvise),
 	unix.MADV_DONTNEED_LOCKED: tracedCase().role(RoleMadvise),
 	unix.MADV_REMOVE:          tracedCase().role(RoleMadvise),
-	unix.MADV_WIPEONFORK:      tracedCase().role(RoleWipeOnFork),
+	unix.MADV_WIPEONFORK:      tracedCase().role(RoleForkAdvice),
 	unix.MADV_KEEPONFORK:      tracedCase(),
-	unix.MADV_DONTFORK:        tracedCase(),
+	unix.MADV_DONTFORK:        tracedCase().role(RoleForkAdvice),
 	unix.MADV_DOFORK:          tracedCase(),
 
 	unix.MADV_FREE:          invalidCase("MADV_FREE drops pages whenever the kernel likes."),

@@ -124,7 +124,7 @@ func (r *recorder) recordBirth(t *proc.Task, tid tracee.Tid, flags uint64) (*pro
 		if home, err = r.newSpace(child, s.ID, s); err != nil {
 			return nil, err
 		}
-		spawn.Space, start.Ops = home.ID, r.mappings.Wiped(home, tid)
+		spawn.Space, start.Ops = home.ID, r.mappings.Withheld(home, t.Tid, tid)
 	}
 	born.Ops = append(born.Ops, spawn)
 	if flags&(unix.CLONE_PARENT_SETTID|unix.CLONE_PIDFD) != 0 {

@@ -100,7 +100,7 @@ func (r *recorder) lastEvent(t *proc.Task, status int32) *trace.Event {
 	if t.SharesSpace() {
 		e.Ops, _ = t.CaptureChanged(e.Ops, map[linux.Addr]uint64{})
 	} else if len(s.Domain.Spaces) > 1 {
-		e.Ops = r.mappings.CaptureShared(e.Ops, s, t.Tid)
+		e.Ops = r.mappings.CaptureShared(e.Ops, s, t.Tid, true)
 	}
 	if len(s.Tasks) > 1 {
 		_ = r.journal.ResetAgent(s)
@@ -160,7 +160,7 @@ func (r *recorder) recordUnseenExit(t *proc.Task) {
 			ops, _ := s.Tasks[i].CaptureChanged(nil, map[linux.Addr]uint64{})
 			r.journal.Append(s, s.Tasks[i], &trace.Event{Kind: trace.KindMemory, Ops: ops})
 		default:
-			r.journal.Change(s, r.mappings.CaptureShared(nil, s, s.Tasks[i].Tid)...)
+			r.journal.Change(s, r.mappings.CaptureShared(nil, s, s.Tasks[i].Tid, false)...)
 		}
 	}
 }

@@ -45,24 +45,28 @@ func (r *recorder) onFault(t *proc.Task, info *tracee.Siginfo) error {
 		return r.recordPoint(t, e)
 	}
 	before := t.Regs
-	if info.Signal() == unix.SIGSEGV && info.Code() == tracee.CodeKernel {
+	if info.Signal() == unix.SIGSEGV && info.Code() == tracee.CodeKernel || info.IsVsyscall() {
 		e := r.journal.Begin(trace.KindInstruction, trace.AtFault)
-		emulated, err := r.processor.Emulate(t, e)
+		emulated, err := r.processor.Emulate(t, info, e)
 		if err != nil {
 			return err
 		}
 		if emulated {
 			e.Regs, e.After = &before, &t.Regs
-			if err := t.RepairAction(unix.SIGSEGV); err != nil {
+			if err := t.RepairAction(info.Signal()); err != nil {
 				return err
 			}
 			return r.recordPoint(t, e)
 		}
 	}
+	undo, err := r.mappings.NoteFault(t, info)
+	if err != nil {
+		return err
+	}
 	if r.ptrace.Intercepts(t, info.Signal()) {
 		r.ptrace.ReportSignal(t, info)
 		e := r.journal.Begin(trace.KindPause, trace.AtFault)
-		e.Regs = &before
+		e.Regs, e.Ops = &before, undo
 		return r.recordPoint(t, e)
 	}
 	caught, _, err := t.Handlers()
@@ -70,7 +74,7 @@ func (r *recorder) onFault(t *proc.Task, info *tracee.Siginfo) error {
 		return err
 	}
 	e := r.journal.Begin(trace.KindSignal, trace.AtFault)
-	e.Regs = &before
+	e.Regs, e.Ops = &before, undo
 	return r.deliver(t, info, e, caught.Has(info.Signal()))
 }
 
@@ -138,7 +142,9 @@ func (r *recorder) step(t *proc.Task) error {
 	}
 	pc := proc.ResumeRegs(t.Regs).PC()
 	inst, ok := patch.Decode(s.Mem.Peek(pc, patch.MaxLen))
-	if !ok || inst.Kind == patch.Syscall || s.Namer.Ours(linux.Span(pc, 1)) {
+	if n := agent.SavesVectors(s.Mem.Peek(pc, patch.MaxLen)); n > 0 {
+		inst = patch.Inst{Kind: patch.Rep, Len: n} // which is run whole
+	} else if !ok || inst.Kind == patch.Syscall || s.Namer.Ours(linux.Span(pc, 1)) {
 		return t.Continue(0)
 	}
 	stop, err := r.runOne(t, inst, pc)

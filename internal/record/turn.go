@@ -35,6 +35,10 @@ func (r *recorder) enqueue(t *proc.Task) error {
 
 // takeTurn is called by the scheduler for the task that it has chosen.
 func (r *recorder) takeTurn(t *proc.Task) error {
+	// Only at its last stop can we tell which pages of shared memory a killed process has touched.
+	if len(t.Space.Domain.Spaces) > 1 && t.PendingStop.Kind != tracee.Exiting && !r.handoffs.Inside(t) && t.Killed() {
+		return tracee.ErrGone
+	}
 	if s := t.Space; s.LastRunner != t.Process { // a vfork child has descriptors of its own
 		s.LastRunner = t.Process
 		if err := s.Agent.ForgetAll(); err != nil {

@@ -47,3 +47,9 @@ func (t *Thread) ptraceError(req int, errno unix.Errno) error {
 	}
 	return fmt.Errorf("ptrace request %#x on thread %d: %w", req, t.Tid, errno)
 }
+
+// Killed reports whether a thread that we left stopped has been killed since. Resuming it could then make us miss its Exiting stop.
+func (t *Thread) Killed() bool {
+	var info Siginfo
+	return Gone(t.Siginfo(&info)) || info.Code() == int32(unix.SIGTRAP)|unix.PTRACE_EVENT_EXIT<<8
+}

@@ -58,6 +58,14 @@ func (s *Siginfo) Sender() Tid { return Tid(le.Uint32(s[16:])) }
 // IsFault reports whether an instruction raised the signal, rather than kill.
 func (s *Siginfo) IsFault() bool { return s.Code() > 0 && Faults.Has(s.Signal()) }
 
+// vsyscallMark is the data of our filter's verdict on a call to the vsyscall page.
+const vsyscallMark = 0x7276
+
+// IsVsyscall reports whether the signal stands for such a call. The thread has returned from it, with its number in rax.
+func (s *Siginfo) IsVsyscall() bool {
+	return s.Signal() == unix.SIGSYS && s.Code() == codeSeccomp && le.Uint32(s[4:]) == vsyscallMark
+}
+
 // SeccompSignal is the SIGSYS by which a filter traps a call that returns to pc.
 func SeccompSignal(nr uint32, pc linux.Addr, data uint32) (s Siginfo) {
 	for i, word := range []uint32{uint32(unix.SIGSYS), data, codeSeccomp, 0, uint32(pc), uint32(pc >> 32), nr, unix.AUDIT_ARCH_X86_64} {

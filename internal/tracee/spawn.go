@@ -48,10 +48,11 @@ func TraceAllBut(r linux.Range, inner ...unix.SockFilter) []unix.SockFilter {
 	skip := uint8(len(inner) + 1)
 	return slices.Concat([]unix.SockFilter{
 		{Code: load, K: 4}, // seccomp_data.arch: int 0x80 uses another table
-		{Code: jump | unix.BPF_JEQ, K: unix.AUDIT_ARCH_X86_64, Jf: 2},
+		{Code: jump | unix.BPF_JEQ, K: unix.AUDIT_ARCH_X86_64, Jt: 1},
+		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
 		{Code: load, K: 12}, // the halves of the instruction pointer; the vsyscall page allows no stop
 		{Code: jump | unix.BPF_JEQ, K: 0xffffffff, Jf: 1},
-		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
+		{Code: ret, K: unix.SECCOMP_RET_TRAP | vsyscallMark},
 		{Code: jump | unix.BPF_JEQ, K: 0, Jf: skip + 3},
 		{Code: load, K: 8},
 		{Code: jump | unix.BPF_JGE, K: uint32(r.Start), Jf: skip + 1},

@@ -27,8 +27,8 @@ func (k *Tracker) CaptureImage(t *proc.Task, e *trace.Event, maps []tracee.Mappi
 		op.Name = m.Name
 		switch {
 		case m.Name == "[stack]":
-			l.stack = linux.Range{Start: m.End, End: m.End}
-			e.Ops = s.Capture(l.growStack(e.Ops, t.Tid, maps), linux.Addr(t.Regs.Rsp), uint64(m.End)-t.Regs.Rsp)
+			l.growth.stack = linux.Range{Start: m.End, End: m.End}
+			e.Ops = s.Capture(l.growth.growStack(e.Ops, stackLimit(t), maps), linux.Addr(t.Regs.Rsp), uint64(m.End)-t.Regs.Rsp)
 			s.Argv = arguments(e.Ops[len(e.Ops)-1])
 		case m.Name == "[vdso]":
 			s.VDSO, err = m.Range, k.sites.ReplaceVDSO(t, e, op)

@@ -48,9 +48,10 @@ type Tracker struct {
 // layout is what we know of one space. A fork inherits it.
 type layout struct {
 	brk         linux.Addr
-	stack       linux.Range
+	growth      growth
 	sharing     bool // it may map an object
 	wipesOnFork bool
+	dropsOnFork bool
 	// bounds gives a range that holds all of each file's mappings, unless an mremap is in progress.
 	bounds    map[*mappedFile]linux.Range
 	remapping bool
@@ -67,12 +68,12 @@ func New(table *proc.Table, out *trace.Writer, j *journal.Journal, patcher *site
 		linux.RoleMprotect:   k.prepareMprotect,
 		linux.RoleMremap:     k.prepareMremap,
 		linux.RoleMadvise:    k.prepareMadvise,
-		linux.RoleWipeOnFork: k.prepareWipeOnFork,
+		linux.RoleForkAdvice: k.prepareForkAdvice,
 		linux.RoleBrk:        k.prepareBrk,
 		linux.RoleStackLimit: k.prepareStackLimit,
 		linux.RoleShmget:     prepareShmget,
 		linux.RoleShmat:      k.prepareShmat,
-		linux.RoleShmdt:      prepareShmdt,
+		linux.RoleShmdt:      k.prepareShmdt,
 		linux.RolePoke:       k.preparePoke,
 	}
 	return k
@@ -85,7 +86,7 @@ func (k *Tracker) Roles() proc.Roles { return k.roles }
 func (k *Tracker) Fork(s, parent *proc.Space, child tracee.Tid) {
 	l := *k.spaces[parent]
 	k.spaces[s] = &l
-	l.bounds = maps.Clone(l.bounds)
+	l.bounds, l.growth = maps.Clone(l.bounds), l.growth.clone()
 	for f := range l.bounds {
 		f.spaces = append(f.spaces, s)
 	}

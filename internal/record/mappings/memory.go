@@ -1,8 +1,6 @@
 package mappings
 
 import (
-	"strings"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
@@ -16,18 +14,39 @@ const (
 	anyAccess = unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC
 	readWrite = unix.PROT_READ | unix.PROT_WRITE
 	mapType   = 0xf // MAP_TYPE
-	// mostStack stands in for an unlimited stack.
-	mostStack = 4 << 30
-	// stackGap is what the kernel keeps free below a stack.
-	stackGap = 1 << 20
 )
 
 func pagesAt(addr, length uint64) linux.Range {
 	return linux.Range{Start: linux.Addr(addr), End: linux.Addr(addr + length).PageUp()}
 }
 
+// wellFormed reports whether the kernel would look at the pages of r, and not refuse the call outright.
+func wellFormed(r linux.Range) bool { return r.Start == r.Start.PageDown() && r.Start < r.End }
+
+// noteLoss sees to a call that replaces the mappings in r. If it fails, it may have unmapped them all the same.
+func (k *Tracker) noteLoss(t *proc.Task, c *proc.Call, r linux.Range) {
+	c.Then(func(e *trace.Event) error {
+		if !linux.Failed(c.Result) || !wellFormed(r) || r.End > linux.UserEnd {
+			return nil
+		}
+		live, err := t.Tid.MappingsOver(r)
+		if err != nil {
+			return err
+		}
+		for _, hole := range holes(t.Space, r, live) {
+			k.unmapped(t.Space, e, hole)
+		}
+		return nil
+	})
+}
+
+func (k *Tracker) unmapped(s *proc.Space, e *trace.Event, r linux.Range) {
+	k.sites.Unmapped(s, r)
+	e.Ops = k.spaces[s].growth.unmap(e.Ops, r)
+}
+
 // protectAgent refuses a call that would change the agent's memory.
-func (k *Tracker) protectAgent(target linux.Range) error {
+func (k *Tracker) protectAgent(_ *proc.Task, target linux.Range) error {
 	if !target.Overlaps(agent.Region) {
 		return nil
 	}
@@ -38,9 +57,10 @@ func (k *Tracker) protectAgent(target linux.Range) error {
 func (k *Tracker) prepareMmap(t *proc.Task, c *proc.Call) error {
 	prot, flags := uint32(c.Args[2])&anyAccess, c.Args[3]
 	if flags&unix.MAP_FIXED != 0 {
-		if err := k.protectAgent(pagesAt(c.Args[0], c.Args[1])); err != nil {
+		if err := k.protectAgent(t, pagesAt(c.Args[0], c.Args[1])); err != nil {
 			return err
 		}
+		k.noteLoss(t, c, pagesAt(c.Args[0], c.Args[1]))
 	}
 	if flags&mapType == unix.MAP_DROPPABLE { // the kernel would drop its pages at will
 		return proc.Refuse(unix.EINVAL)
@@ -65,6 +85,11 @@ func (k *Tracker) prepareMmap(t *proc.Task, c *proc.Call) error {
 			op.Object = k.newObject(t.Space, e, trace.Op{Len: op.Len})
 		}
 		e.Ops = append(e.Ops, op)
+		if flags&unix.MAP_GROWSDOWN != 0 {
+			if err := k.spaces[t.Space].growth.noteGrowing(t, e, at.End); err != nil {
+				return err
+			}
+		}
 		return k.processor.NoteGeneratedCode(t, prot)
 	})
 	return nil
@@ -73,18 +98,22 @@ func (k *Tracker) prepareMmap(t *proc.Task, c *proc.Call) error {
 func (k *Tracker) prepareMunmap(t *proc.Task, c *proc.Call) error {
 	at := pagesAt(c.Args[0], c.Args[1])
 	c.OnSuccess(func(e *trace.Event) error {
-		k.sites.Unmapped(t.Space, at)
-		e.Ops = append(e.Ops, proc.RangeOp(trace.OpUnmap, at, 0))
+		k.unmapped(t.Space, e, at)
 		return nil
 	})
-	return k.protectAgent(at)
+	return k.protectAgent(t, at)
 }
 
 func (k *Tracker) prepareMprotect(t *proc.Task, c *proc.Call) error {
 	at, prot := pagesAt(c.Args[0], c.Args[1]), uint32(c.Args[2])
+	if err := k.protectAgent(t, at); err != nil {
+		return err
+	}
 	c.Then(func(e *trace.Event) error {
-		if prot&unix.PROT_GROWSDOWN != 0 && k.spaces[t.Space].stack.Contains(at.Start) {
-			at.Start = k.spaces[t.Space].stack.Start
+		if c.Result == 0 && prot&unix.PROT_GROWSDOWN != 0 && at.Len() > 0 {
+			if err := k.spaces[t.Space].growth.protectDown(t, e, at.Start, prot&anyAccess); err != nil {
+				return err
+			}
 		}
 		if c.Result == 0 {
 			e.Ops = append(e.Ops, proc.RangeOp(trace.OpProtect, at, prot&anyAccess))
@@ -99,7 +128,7 @@ func (k *Tracker) prepareMprotect(t *proc.Task, c *proc.Call) error {
 		}
 		return err
 	})
-	return k.protectAgent(at)
+	return nil
 }
 
 // within cuts mappings down to r.
@@ -126,49 +155,18 @@ func (k *Tracker) prepareMremap(t *proc.Task, c *proc.Call) error {
 		l.noteRemap(old, pagesAt(uint64(c.Result), c.Args[2]))
 		op := proc.RangeOp(trace.OpRemap, old, uint32(c.Args[3]))
 		op.To, op.Offset = linux.Addr(c.Result), uint64(linux.Addr(c.Args[2]).PageUp())
-		e.Ops = append(e.Ops, op)
+		if e.Ops = l.growth.remap(e.Ops, op); l.growth.tops[old.End] {
+			return l.growth.noteGrowing(t, e, op.To+linux.Addr(op.Offset))
+		}
 		return nil
 	})
 	if c.Args[3]&unix.MREMAP_FIXED != 0 {
-		if err := k.protectAgent(pagesAt(c.Args[4], c.Args[2])); err != nil {
+		if err := k.protectAgent(t, pagesAt(c.Args[4], c.Args[2])); err != nil {
 			return err
 		}
+		k.noteLoss(t, c, pagesAt(c.Args[4], c.Args[2]))
 	}
-	return k.protectAgent(old)
-}
-
-func (k *Tracker) prepareMadvise(_ *proc.Task, c *proc.Call) error {
-	at := pagesAt(c.Args[0], c.Args[1])
-	c.Then(func(e *trace.Event) error {
-		if c.Result == 0 || c.Result == -int64(unix.ENOMEM) { // a hole does not spare the rest
-			e.Ops = append(e.Ops, proc.RangeOp(trace.OpAdvise, at, uint32(c.Args[2])))
-		}
-		return nil
-	})
-	return k.protectAgent(at)
-}
-
-func (k *Tracker) prepareWipeOnFork(t *proc.Task, _ *proc.Call) error {
-	k.spaces[t.Space].wipesOnFork = true
-	return nil
-}
-
-// Wiped returns the effects that zero what MADV_WIPEONFORK has zeroed in tid, a process that has just been forked and has the layout of s.
-func (k *Tracker) Wiped(s *proc.Space, tid tracee.Tid) (ops []trace.Op) {
-	if !k.spaces[s].wipesOnFork {
-		return nil
-	}
-	text, _ := tid.Read("smaps")
-	var m tracee.Mapping
-	for line := range strings.Lines(string(text)) {
-		name, rest, _ := strings.Cut(line, " ")
-		if !strings.HasSuffix(name, ":") {
-			m = tracee.ParseMapping(line)
-		} else if name == "VmFlags:" && strings.Contains(rest, " wf") {
-			ops = append(ops, proc.RangeOp(trace.OpMap, m.Range, m.Prot))
-		}
-	}
-	return ops
+	return k.protectAgent(t, old)
 }
 
 func (k *Tracker) prepareBrk(t *proc.Task, c *proc.Call) error {
@@ -180,41 +178,9 @@ func (k *Tracker) prepareBrk(t *proc.Task, c *proc.Call) error {
 			op.Name = "[heap]"
 			e.Ops = append(e.Ops, op)
 		} else if now < old {
-			e.Ops = append(e.Ops, proc.RangeOp(trace.OpUnmap, linux.Range{Start: now, End: old}, 0))
+			k.unmapped(t.Space, e, linux.Range{Start: now, End: old})
 		}
 		return nil
 	})
 	return nil
-}
-
-func (k *Tracker) prepareStackLimit(t *proc.Task, c *proc.Call) error {
-	if c.Nr == unix.SYS_PRLIMIT64 && c.Args[2] == 0 {
-		return nil
-	}
-	c.OnSuccess(func(e *trace.Event) error {
-		maps, err := t.Tid.Mappings()
-		e.Ops = k.spaces[t.Space].growStack(e.Ops, t.Tid, maps)
-		return err
-	})
-	return nil
-}
-
-// growStack maps, for replay, all that the main stack could grow to. It grows with no event.
-func (l *layout) growStack(ops []trace.Op, tid tracee.Tid, maps []tracee.Mapping) []trace.Op {
-	limit := unix.Rlimit{Cur: 8 << 20}
-	_ = unix.Prlimit(int(tid), unix.RLIMIT_STACK, nil, &limit)
-	low, prot := l.stack.End-linux.Addr(min(limit.Cur, mostStack)).PageDown(), uint32(readWrite)
-	for _, m := range maps {
-		if m.End == l.stack.End {
-			low, prot = min(low, m.Start), m.Prot
-		} else if m.End <= l.stack.Start && m.Name != "[stack]" {
-			low = max(low, m.End+stackGap)
-		}
-	}
-	if low >= l.stack.Start {
-		return ops
-	}
-	op := proc.RangeOp(trace.OpMap, linux.Range{Start: low, End: l.stack.Start}, prot)
-	op.Name, l.stack.Start = "[stack]", low
-	return append(ops, op)
 }

@@ -102,20 +102,6 @@ func (k *Tracker) showsSharing(maps []tracee.Mapping) bool {
 	return slices.ContainsFunc(maps, func(m tracee.Mapping) bool { return m.Shared || changing[k.identities.number(m)] })
 }
 
-// CaptureShared adds to ops the contents of the shared memory of s, as its thread tid sees them.
-func (k *Tracker) CaptureShared(ops []trace.Op, s *proc.Space, tid tracee.Tid) []trace.Op {
-	if !k.spaces[s].sharing {
-		return ops
-	}
-	maps, _ := tid.Mappings()
-	for _, m := range maps {
-		if m.Shared && m.Prot&unix.PROT_WRITE != 0 {
-			ops = s.Capture(ops, m.Start, m.Len())
-		}
-	}
-	return ops
-}
-
 // checkCopyUp warns if f, which is about to change, has been copied up since it got its shared views. They stay on the old file.
 func (k *Tracker) checkCopyUp(f *mappedFile, path string, views []view) {
 	if i := slices.IndexFunc(views, func(v view) bool { return v.Shared }); i >= 0 && !f.born.IsZero() && !f.born.Equal(birthTime(path)) {

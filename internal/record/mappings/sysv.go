@@ -64,12 +64,12 @@ func captureObject(s *proc.Space, ops []trace.Op, object trace.ObjectID, m trace
 	return ops
 }
 
-func prepareShmdt(t *proc.Task, c *proc.Call) error {
+func (k *Tracker) prepareShmdt(t *proc.Task, c *proc.Call) error {
 	maps, err := t.Tid.Mappings()
 	c.OnSuccess(func(e *trace.Event) error {
 		for _, m := range maps {
 			if strings.HasPrefix(m.Name, "/SYSV") && uint64(m.Start)-m.Offset == c.Args[0] {
-				e.Ops = append(e.Ops, proc.RangeOp(trace.OpUnmap, m.Range, 0))
+				k.unmapped(t.Space, e, m.Range)
 			}
 		}
 		return nil

@@ -1,11 +1,8 @@
 package processor
 
 import (
-	"bytes"
-
 	"golang.org/x/arch/x86/x86asm"
 
-	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -86,25 +83,6 @@ func (m *Model) NarrowAuxv(t *proc.Task) error {
 	return nil
 }
 
-// Replacement returns what to write over a site's own instruction, if anything, so that one which could reveal the processor traps.
-func (m *Model) Replacement(s *patch.Site) []byte {
-	switch s.Kind {
-	case patch.Cpuid, patch.Rdrand, patch.Rdseed, patch.Rdpid:
-		return agent.Disarm(s.Code[s.At:])
-	}
-	if s.Kind == patch.Syscall || !m.portable() {
-		return s.Replace
-	}
-	code := s.Replace
-	if code == nil {
-		code = s.Code[s.At:]
-	}
-	if inst, _ := patch.Decode(code); inst.Kind == patch.Xgetbv || inst.SavesState() {
-		return agent.Disarm(code)
-	}
-	return s.Replace
-}
-
 // emulateNarrowed completes e if t stands at an instruction that Replacement disarmed, and that would not fault of itself.
 func (m *Model) emulateNarrowed(t *proc.Task, e *trace.Event) (done bool, err error) {
 	code, inst, ok := patch.Rearm(t.Space.Mem.Peek(t.Regs.PC(), patch.MaxLen))
@@ -128,23 +106,27 @@ func emulateSave(t *proc.Task, code []byte, e *trace.Event) (done bool, err erro
 	save := cpu.Save{Legacy: inst.Op == x86asm.FXSAVE || inst.Op == x86asm.FXSAVE64,
 		Compact: inst.Op == x86asm.XSAVEC || inst.Op == x86asm.XSAVEC64, Wanted: t.Regs.Rax}
 	at := addressOf(operand, &inst, &t.Regs)
-	old := t.Space.Mem.Peek(at, save.Size())
-	if undecoded != nil || !inMemory || uint64(at)%save.Alignment() != 0 || len(old) < save.Size() {
+	area := t.Space.Mem.Peek(at, save.Size())
+	if undecoded != nil || !inMemory || uint64(at)%save.Alignment() != 0 || len(area) < save.Size() {
 		return false, nil //nolint:nilerr // the program gets its SIGSEGV
 	}
 	xstate, err := t.Xstate()
 	if err != nil {
 		return false, err
 	}
-	area := bytes.Clone(old)
 	save.Store(area, xstate)
-	stored := t.Space.Mem.Store(at, area)
-	if stored < len(area) {
-		t.Space.Mem.Store(at, old[:stored])
-		return false, nil
+	return store(t, at, area, e), nil
+}
+
+// store writes data as an instruction would, or else none of it, and reports which.
+func store(t *proc.Task, at linux.Addr, data []byte, e *trace.Event) bool {
+	old := t.Space.Mem.Peek(at, len(data))
+	if stored := t.Space.Mem.Store(at, data); stored < len(data) {
+		t.Space.Mem.Store(at, old[:min(stored, len(old))])
+		return false
 	}
-	e.Ops = append(e.Ops, trace.Op{Kind: trace.OpWrite, Addr: at, Data: area})
-	return true, nil
+	e.Ops = append(e.Ops, trace.Op{Kind: trace.OpWrite, Addr: at, Data: data})
+	return true
 }
 
 // addressOf evaluates the memory operand of the instruction at regs' pc.

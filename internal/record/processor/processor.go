@@ -3,6 +3,7 @@
 package processor
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
@@ -41,16 +43,48 @@ func New(described trace.CPU, cores int, table *proc.Table, out *trace.Writer, w
 }
 
 // Emulate completes e, and moves t on, if t has faulted at an instruction that we made trap.
-func (m *Model) Emulate(t *proc.Task, e *trace.Event) (done bool, err error) {
-	if inst, ok := agent.Trapping(t.Space.Mem.Peek(t.Regs.PC(), patch.MaxLen)); ok {
-		e.Syscall = m.emulate(inst, &t.Regs)
+func (m *Model) Emulate(t *proc.Task, info *tracee.Siginfo, e *trace.Event) (done bool, err error) {
+	if info.IsVsyscall() {
+		return true, emulateVsyscall(t, e)
+	}
+	code := t.Space.Mem.Peek(t.Regs.PC(), patch.MaxLen)
+	if inst, ok := agent.Trapping(code); ok {
+		if original, _, _ := patch.Rearm(code); inst.Kind == patch.Lsl && !emulateLimit(t, inst, original) {
+			return false, nil
+		}
+		e.Syscall = m.emulate(t, inst)
 		return true, nil
+	}
+	if done, err := emulateEnvironment(t, code, e); done || err != nil {
+		return done, err
 	}
 	return m.emulateNarrowed(t, e)
 }
 
+// Replacement returns what to write over the end of a site, if anything. Mostly that makes an instruction trap.
+func (m *Model) Replacement(s *patch.Site) []byte {
+	code := s.Code[s.At:]
+	switch s.Kind {
+	case patch.Syscall:
+		return nil
+	case patch.Cpuid, patch.Rdrand, patch.Rdseed, patch.Rdpid, patch.Lsl:
+		return agent.Disarm(code)
+	}
+	switch inst, _ := patch.Decode(code); {
+	case s.Trampoline != 0:
+		mask, size := cpu.ArgumentState(m.cpu.XCR0)
+		return patch.VectorSave{Mask: mask, Size: size, Via: agent.VectorImage}.Rewrite(s)
+	case inst.StoresEnvironment() && m.storesSelectors():
+		return bytes.Replace(code, []byte{x87Escape}, []byte{cli}, 1)
+	case (inst.Kind == patch.Xgetbv || inst.SavesState()) && m.portable():
+		return agent.Disarm(code)
+	}
+	return nil
+}
+
 // emulate runs an instruction that reads a hidden input, and describes it if it has a name in dump.
-func (m *Model) emulate(inst patch.Inst, regs *linux.Regs) *trace.Syscall {
+func (m *Model) emulate(t *proc.Task, inst patch.Inst) *trace.Syscall {
+	regs := &t.Regs
 	regs.Rip += uint64(inst.Len)
 	switch inst.Kind {
 	case patch.Cpuid:
@@ -70,14 +104,22 @@ func (m *Model) emulate(inst patch.Inst, regs *linux.Regs) *trace.Syscall {
 		}
 		return call
 	case patch.Rdpid:
-		*regs.GPR(inst.Reg) = 0
+		*regs.GPR(inst.Reg) = coreOf(t)
+		return nil
+	case patch.Lsl: // emulateLimit has done the rest
 		return nil
 	}
-	value := rand.Uint64() >> (64 - 8*inst.Width) // ChaCha8, seeded by the kernel
+	setResult(regs, inst, rand.Uint64()) // ChaCha8, seeded by the kernel
+	const carry, direction = 1, 1 << 10
+	regs.Eflags = regs.Eflags&^(linux.ProgramFlags&^direction) | carry
+	return nil
+}
+
+// setResult writes an instruction's destination. Only a 16-bit one keeps the rest of its register.
+func setResult(regs *linux.Regs, inst patch.Inst, value uint64) {
+	value &= ^uint64(0) >> (64 - 8*inst.Width)
 	if inst.Width == 2 {
 		value |= *regs.GPR(inst.Reg) &^ 0xffff
 	}
-	const carry, direction = 1, 1 << 10
-	*regs.GPR(inst.Reg), regs.Eflags = value, regs.Eflags&^(linux.ProgramFlags&^direction)|carry
-	return nil
+	*regs.GPR(inst.Reg) = value
 }

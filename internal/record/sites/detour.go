@@ -39,7 +39,11 @@ func (p *Patcher) patchSites(t *proc.Task, e *trace.Event, mapping trace.Op, sit
 		}
 		at := mapping.Addr + linux.Addr(site.Offset-mapping.Offset)
 		if code := p.processor.Replacement(site); code != nil {
-			patches = append(patches, trace.Op{Kind: trace.OpPatch, Addr: at + linux.Addr(site.At), Data: code, Old: site.Code[site.At:]})
+			kept := len(site.Code) - len(code)
+			patches = append(patches, trace.Op{Kind: trace.OpPatch, Addr: at + linux.Addr(kept), Data: code, Old: site.Code[kept:]})
+		}
+		if site.Trampoline == patch.Saves {
+			ours.detours = append(ours.detours, linux.Span(at, uint64(len(site.Code))))
 		}
 		if !p.detours(site) {
 			continue

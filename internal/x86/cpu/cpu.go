@@ -14,6 +14,9 @@ import (
 func cpuid(leaf, subleaf uint32) (eax, ebx, ecx, edx uint32)
 func xgetbv() uint32
 
+// SegmentLimit runs lsl.
+func SegmentLimit(selector uint16) (limit uint32, valid bool)
+
 // AnySubleaf marks a leaf whose answer does not depend on ecx.
 const AnySubleaf = ^uint32(0)
 

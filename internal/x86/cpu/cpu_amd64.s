@@ -17,3 +17,12 @@ TEXT ·xgetbv(SB), NOSPLIT, $0-4
 	XGETBV
 	MOVL AX, ret+0(FP)
 	RET
+
+// func SegmentLimit(selector uint16) (limit uint32, valid bool)
+TEXT ·SegmentLimit(SB), NOSPLIT, $0-13
+	MOVWLZX selector+0(FP), CX
+	XORL AX, AX
+	LSLL CX, AX
+	MOVL AX, limit+8(FP)
+	SETEQ valid+12(FP)
+	RET

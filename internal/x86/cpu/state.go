@@ -72,6 +72,20 @@ func AsFromPtrace(xstate []byte) {
 // StateSize is the size of this processor's XSAVE image.
 func StateSize() int { return int(Answer(here(), 0xd, 0).Ebx) }
 
+// ArgumentState returns the register files of xcr0 in which a call can pass arguments, and room for their image.
+// The room is the same on every processor, and less than glibc sets aside for all the files.
+func ArgumentState(xcr0 uint64) (mask, size uint32) {
+	const zmmHighEnd = 1664 // on Intel; AMD's lie lower
+	mask = uint32(xcr0) & (1<<SSE | 1<<AVX | 1<<ZMMHigh)
+	switch {
+	case mask>>ZMMHigh != 0:
+		return mask, zmmHighEnd
+	case mask>>AVX != 0:
+		return mask, PortableSize
+	}
+	return mask, avxAt
+}
+
 // A Save is an instruction that stores the vector registers.
 type Save struct {
 	// Legacy is set for fxsave, and Compact for xsavec.

@@ -10,16 +10,18 @@ import (
 // candidates returns, in order, each address in text whose bytes spell the opcode
 // of a site or of a trampoline's xrstor. Most are parts of other instructions.
 func candidates(text region) []linux.Addr {
-	// All these opcodes start with 0f, which is too common to search for. The search
+	// All these opcodes but fnstenv's start with 0f, which is too common to search for. The search
 	// is for a rarer byte of each, a block at a time so that the passes share the cache.
 	const block = 16 << 10
 	code := text.data
 	var found []linux.Addr
 	for start := 0; start < len(code); start += block {
 		end := min(start+block, len(code))
-		for _, rare := range [...]byte{0x05, 0x31, 0xa2, 0xae, 0xc7, 0xd0, 0xf9} {
+		for _, rare := range [...]byte{0x03, 0x05, 0x31, 0xa2, 0xae, 0xc7, 0xd0, 0xd9, 0xf9} {
 			distance := 1
-			if rare >= 0xd0 {
+			if rare == 0xd9 {
+				distance = 0
+			} else if rare >= 0xd0 {
 				distance = 2
 			}
 			for at := start; ; at++ {
@@ -28,7 +30,7 @@ func candidates(text region) []linux.Addr {
 					break
 				}
 				at += n
-				if first := at - distance; first >= 0 && code[first] == 0x0f && isCandidate(code[first:]) {
+				if first := at - distance; first >= 0 && (distance == 0 || code[first] == 0x0f) && isCandidate(code[first:]) {
 					found = append(found, text.addr+linux.Addr(first))
 				}
 			}

@@ -173,7 +173,7 @@ func (i *Inst) classify() bool {
 		if i.prefixes&(prefixRep|prefixRepne) != 0 {
 			i.Kind = Rep
 		}
-	case 0xca, 0xcb, 0xcc, 0xcd, 0xcf, 0xf1, 0xf4, 0x0f07, 0x0f0b, 0x0f34, 0x0f35, 0x0fb9, 0x0fff:
+	case 0xca, 0xcb, 0xcc, 0xcd, 0xcf, 0xf1, 0xf4, 0xfa, 0x0f07, 0x0f0b, 0x0f34, 0x0f35, 0x0fb9, 0x0fff:
 		i.Kind = Trap
 	case 0x8d:
 		return !i.direct()
@@ -189,6 +189,8 @@ func (i *Inst) classify() bool {
 		return i.digit() != 7 && (i.Kind != Trap || !i.direct())
 	case 0x0f01:
 		i.classifySystem()
+	case 0x0f03:
+		i.Kind, i.Reg, i.Width = Lsl, i.reg(), i.operandSize()
 	case 0x0f05:
 		i.Kind = Syscall
 	case 0x0f31:

@@ -72,7 +72,7 @@ func (f *function) movable(s *step) bool {
 	switch s.Kind {
 	case Plain:
 		code := string(f.bytes(s))
-		return code != endbr64 && trampolineSwaps[code] == "" && !s.SavesState()
+		return code != endbr64 && code != xrstor && !s.showsProcessor()
 	case Branch, Pushf, Rep:
 		return true
 	}

@@ -29,15 +29,16 @@ const (
 	Rdrand
 	Rdseed
 	Rdpid
+	Lsl
 	Xgetbv
 	Pushf // or popf
 	Rep   // a string instruction with a repeat prefix
-	Trap  // int3, int n, hlt, ud2, sysenter, xbegin, far transfers
+	Trap  // int3, int n, hlt, cli, ud2, sysenter, xbegin, far transfers
 )
 
 var kindNames = [...]string{
 	"plain", "jump", "branch", "call", "indirect jump", "indirect call", "return", "syscall", "cpuid",
-	"rdtsc", "rdtscp", "rdrand", "rdseed", "rdpid", "xgetbv", "pushf", "rep", "trap",
+	"rdtsc", "rdtscp", "rdrand", "rdseed", "rdpid", "lsl", "xgetbv", "pushf", "rep", "trap",
 }
 
 func (k Kind) String() string {
@@ -47,7 +48,7 @@ func (k Kind) String() string {
 	return fmt.Sprintf("kind %d", uint8(k))
 }
 
-func (k Kind) isSite() bool   { return Syscall <= k && k <= Rdpid }
+func (k Kind) isSite() bool   { return Syscall <= k && k <= Lsl }
 func (k Kind) isDirect() bool { return Jump <= k && k <= Call }
 
 // FallsThrough reports whether the next instruction can run directly after this one.
@@ -58,7 +59,7 @@ func (k Kind) FallsThrough() bool {
 // Inst is a decoded instruction.
 type Inst struct {
 	Len           int
-	Reg           int // the destination of Rdrand, Rdseed and Rdpid, numbered as in encodings
+	Reg           int // the destination of Rdrand, Rdseed, Rdpid and Lsl, numbered as in encodings
 	Width         int // of that destination, in bytes
 	Kind          Kind
 	WideImmediate bool // mov r64, imm64
@@ -89,8 +90,18 @@ func (i *Inst) Atomic() bool {
 	return i.prefixes&prefixLock != 0 || (i.opcode == 0x86 || i.opcode == 0x87) && !i.direct()
 }
 
-// showsProcessor reports whether its result depends on which registers the processor has.
-func (i *Inst) showsProcessor() bool { return i.Kind == Xgetbv || i.SavesState() }
+// StoresEnvironment reports whether this is fnstenv, as compilers write it.
+func (i *Inst) StoresEnvironment() bool {
+	return i.opcode == 0xd9 && !i.direct() && i.digit() == 6 && i.prefixes == 0
+}
+
+// Source is the register that an instruction with no memory operand reads, numbered like Reg.
+func (i *Inst) Source() int { return i.rm() }
+
+// showsProcessor reports whether its result depends on the make of the processor, or on which registers it has.
+func (i *Inst) showsProcessor() bool {
+	return i.Kind == Xgetbv || i.SavesState() || i.StoresEnvironment()
+}
 
 // Rearm decodes an instruction whose escape byte has been changed to hlt, and returns it as it was.
 func Rearm(code []byte) (original []byte, inst Inst, ok bool) {

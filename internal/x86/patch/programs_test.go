@@ -46,9 +46,9 @@ func surveyFile(t *testing.T, path string) survey {
 		mnemonic, _, _ := strings.Cut(l.text, " ")
 		s, found := sites[l.addr]
 		switch {
-		case found && s.Replace != nil && slices.Contains([]string{"xsave", "xsavec", "xrstor"}, mnemonic):
+		case found && s.Trampoline != 0 && slices.Contains([]string{"xsave", "xsavec", "xrstor"}, mnemonic):
 			result.swaps++
-		case found && s.Kind == Plain && strings.Contains(mnemonic, "xsave"):
+		case found && s.Kind == Plain && (strings.Contains(mnemonic, "xsave") || mnemonic == "fnstenv"):
 		case found && mnemonic == s.Kind.String():
 			result.sites++
 			result.detours += min(s.Cover, 1)

@@ -81,21 +81,28 @@ func (s *scanner) scanFunction(r region, known bool, candidates []linux.Addr) {
 	if f.odd {
 		reachable = f.reachable()
 	}
-	swaps := f.trampoline()
+	trampoline := f.trampoline()
 	for n := range f.steps {
 		switch i := &f.steps[n]; {
 		case f.odd && !reachable[n]:
 		case i.Kind.isSite():
 			s.sites = append(s.sites, s.site(n))
-		case slices.Contains(swaps, n):
-			code := bytes.Clone(f.bytes(i))
-			s.sites = append(s.sites, Site{
-				Offset: f.offset + uint64(i.at), Code: code, Nr: -1, Replace: []byte(trampolineSwaps[string(code)]),
-			})
-		case i.showsProcessor():
+		case trampoline[n].Code != nil:
+			s.sites = append(s.sites, trampoline[n])
+		case i.showsProcessor() && !f.editsEnvironment(n):
 			s.sites = append(s.sites, Site{Offset: f.offset + uint64(i.at), Code: bytes.Clone(f.bytes(i)), Kind: i.Kind, Nr: -1})
 		}
 	}
+}
+
+// editsEnvironment reports whether step n is an fnstenv to the stack that is followed by fldenv. That is
+// how feclearexcept changes a flag, too often for a stop, and nothing looks at the other fields.
+func (f *function) editsEnvironment(n int) bool {
+	const rsp, fldenv = 4, 4
+	i := &f.steps[n]
+	return i.StoresEnvironment() && i.rm() == rsp && slices.ContainsFunc(f.steps[n:], func(s step) bool {
+		return s.opcode == 0xd9 && !s.direct() && s.digit() == fldenv
+	})
 }
 
 // reachesAny reports whether decoding r meets a candidate as an opcode.
@@ -131,7 +138,7 @@ func (s *scanner) site(n int) Site {
 	}
 	start := i.at
 	// Unwinders recognise a signal frame by the bytes that call rt_sigreturn.
-	if i.Kind != Rdrand && i.Kind != Rdseed && i.Kind != Rdpid && site.Nr != rtSigreturn {
+	if i.Kind < Rdrand && site.Nr != rtSigreturn {
 		start, site.Cover = s.detour(n)
 		if site.Cover == 0 {
 			start, site.Cover, site.Springboard = s.shortDetour(n)

@@ -19,7 +19,8 @@ func assemble(t testing.TB, source string, flags ...string) []byte {
 	return read(t, out)
 }
 
-const trampolineSource = `fn f; mov $0xee,%eax; xor %edx,%edx; mov %rdx,0x250(%rsp); xsavec 0x40(%rsp); call last
+const trampolineSource = `fn f; mov %rcx,8(%rsp); mov %rdx,16(%rsp); mov %rsi,24(%rsp); mov %rdi,32(%rsp)
+	mov $0xee,%eax; xor %edx,%edx; .rept 6; mov %rdx,0x250(%rsp); .endr; xsavec 0x40(%rsp); call last
 	mov $0xee,%eax; xor %edx,%edx; xrstor 0x40(%rsp); jmp *%r11; end`
 
 func TestScanShapes(t *testing.T) {
@@ -56,7 +57,11 @@ func TestScanShapes(t *testing.T) {
 		{"table before code in a gap", ".byte 0,0,0xf,5; ret", ""},
 		{"wild branch in a gap", "syscall; jmp .+0x1000000", ""},
 		{"symbol", ".type f,@function; f: cpuid; ret; .size f,.-f; .byte 6,0xf,5", "cpuid 0 0 -1"},
-		{"trampoline", trampolineSource, "plain 0 0 -1 0fae442440; plain 0 0 -1 0fae4c2440"},
+		{"trampoline", trampolineSource, "plain 55 0 -1; plain 7 0 -1"},
+		{"short trampoline", strings.Replace(trampolineSource, ".rept 6", ".rept 4", 1), "plain 0 0 -1"},
+		{"lsl", "fn f; mov $0x7b,%eax; lsl %eax,%r8d; ret; end", "lsl 0 0 -1"},
+		{"fnstenv", "fn f; fnstenv (%r8); fldenv (%r8); fnstenv -28(%rsp); ret; end", "plain 0 0 -1; plain 0 0 -1"},
+		{"fnstenv to change a flag", "fn f; fnstenv -28(%rsp); fldenv -28(%rsp); ret; end", ""},
 		{"other xsave", strings.Replace(trampolineSource, "xsavec 0x40", "xsavec 0x80", 1), "plain 0 0 -1"},
 		{"xgetbv", "fn f; mov $0,%ecx; xgetbv; cpuid; ret; end", "xgetbv 0 0 -1; cpuid 0 0 -1"},
 		{"saves and their look-alikes", "fn f; fxsave64 (%rdi); xsaveopt (%rdi); clwb (%rdi); mfence; ret; end", "plain 0 0 -1; plain 0 0 -1"},
@@ -65,7 +70,7 @@ func TestScanShapes(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			var got []string
 			for _, s := range Scan(assemble(t, c.source)) {
-				got = append(got, strings.TrimSpace(fmt.Sprintf("%v %d %d %d %x", s.Kind, s.At, s.Cover, s.Nr, s.Replace)))
+				got = append(got, fmt.Sprintf("%v %d %d %d", s.Kind, s.At, s.Cover, s.Nr))
 			}
 			if got := strings.Join(got, "; "); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
@@ -86,7 +91,7 @@ func checkSites(t *testing.T, file []byte) []Site {
 		if i, ok := Decode(s.Code[s.At:]); !ok || i.Kind != s.Kind || s.At+i.Len != len(s.Code) {
 			t.Fatalf("%+v does not end in its instruction", s)
 		}
-		if s.At != 0 && s.Cover < JmpLen && s.Springboard == 0 || s.Cover > s.At {
+		if s.At != 0 && s.Cover < JmpLen && s.Springboard == 0 && s.Trampoline == 0 || s.Cover > s.At {
 			t.Fatalf("%+v has no room for a jump", s)
 		}
 		if _, err := Move(s.Code[:s.At], 1<<40, 1<<40); err != nil {

@@ -18,7 +18,7 @@ type Site struct {
 	At     int    // the index in Code of that instruction
 	Kind   Kind
 	// Cover is how many bytes at the start of Code the jump may overwrite.
-	// It is 0 if there is no detour, and then so is At.
+	// It is 0 if there is no detour, and then so is At, except in a trampoline.
 	Cover int
 	// Springboard, if not 0, is how far from Code[0] the jump lies, for lack of room.
 	// A short jump at Code[0] then leads to it; see springboard.go.
@@ -26,8 +26,8 @@ type Site struct {
 	// Nr is the system call number if the preceding instructions show it, else -1.
 	// A jump table could still lead here with another one.
 	Nr int
-	// Replace is what to write over Code. A site of kind Plain has it, or else SavesState.
-	Replace []byte
+	// Trampoline is set for the code by which lazy binding keeps the vector registers.
+	Trampoline Half
 }
 
 const checksumLen = 4
@@ -39,11 +39,11 @@ func EncodeSites(sites []Site) []byte {
 	for _, s := range sites {
 		for _, v := range [...]uint64{
 			s.Offset - previous, uint64(s.Kind), uint64(s.At), uint64(s.Cover), uint64(s.Nr + 1),
-			uint64(uint8(s.Springboard)), uint64(len(s.Code)), uint64(len(s.Replace)),
+			uint64(uint8(s.Springboard)), uint64(len(s.Code)), uint64(s.Trampoline),
 		} {
 			b = binary.AppendUvarint(b, v)
 		}
-		b = append(append(b, s.Code...), s.Replace...)
+		b = append(b, s.Code...)
 		previous = s.Offset
 	}
 	return le.AppendUint32(b, crc32.ChecksumIEEE(b))
@@ -66,13 +66,9 @@ func DecodeSites(data []byte) ([]Site, error) {
 		offset += c.uvarint()
 		s := Site{Offset: offset, Kind: Kind(c.uvarint()), At: int(c.uvarint()), Cover: int(c.uvarint())}
 		s.Nr, s.Springboard = int(c.uvarint())-1, int8(c.uvarint())
-		codeLen, replaceLen := c.uvarint(), c.uvarint()
-		s.Code = c.take(codeLen)
-		if replaceLen != 0 {
-			s.Replace = c.take(replaceLen)
-		}
-		if c.failed || s.Cover < 0 || s.Cover > s.At || s.At >= len(s.Code) ||
-			replaceLen != 0 && replaceLen != codeLen {
+		codeLen, half := c.uvarint(), c.uvarint()
+		s.Code, s.Trampoline = c.take(codeLen), Half(half)
+		if c.failed || s.Cover < 0 || s.Cover > s.At || s.At >= len(s.Code) {
 			return nil, fmt.Errorf("site list is damaged at byte %d", start)
 		}
 		sites = append(sites, s)

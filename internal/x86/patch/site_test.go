@@ -9,7 +9,7 @@ import (
 
 var sampleSites = []Site{
 	{Offset: 1 << 33, Code: []byte("\xb8\x01\x00\x00\x00\x0f\x05"), At: 5, Kind: Syscall, Cover: 5, Nr: 1},
-	{Offset: 7, Code: []byte(xsave), Nr: -1, Replace: []byte(fxsave)},
+	{Offset: 7, Code: []byte(xsave), Nr: -1, Trampoline: Saves},
 }
 
 func TestSitesRoundTrip(t *testing.T) {

@@ -1,0 +1,49 @@
+package processor
+
+import (
+	"strconv"
+
+	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
+)
+
+// coreOf is the core on which a stopped task last ran. Linux shows it through rdpid, and as the limit of a segment.
+func coreOf(t *proc.Task) uint64 {
+	const processor = 39
+	stat, err := t.Tid.Stat()
+	if err != nil { // a death shows up as a stop
+		return 0
+	}
+	core, _ := strconv.ParseUint(stat[processor], 10, 64)
+	return core
+}
+
+// emulateLimit runs the lsl in code, and reports false if it would fault. All processes have the same global descriptors.
+func emulateLimit(t *proc.Task, inst patch.Inst, code []byte) bool {
+	const coreSegment, zeroFlag = 15, 1 << 6
+	decoded, err := x86asm.Decode(code, 64)
+	if err != nil {
+		return false
+	}
+	var selector uint16
+	if operand, inMemory := decoded.Args[1].(x86asm.Mem); !inMemory {
+		selector = uint16(*t.Regs.GPR(inst.Source()))
+	} else if data := t.Space.Mem.Peek(addressOf(operand, &decoded, &t.Regs), 2); len(data) == 2 {
+		selector = le.Uint16(data)
+	} else {
+		return false
+	}
+	t.Regs.Eflags &^= zeroFlag
+	if limit, valid := cpu.SegmentLimit(selector); valid {
+		value := uint64(limit)
+		if selector>>3 == coreSegment {
+			value = coreOf(t)
+		}
+		setResult(&t.Regs, inst, value)
+		t.Regs.Eflags |= zeroFlag
+	}
+	return true
+}
