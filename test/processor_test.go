@@ -38,3 +38,8 @@ func TestEmulatedX87Environment(t *testing.T) {
 	t.Parallel()
 	roundTrip(t, testkit.New(t), passed, "--portable", compileCases(t, "processor"), "x87_environment")
 }
+
+func TestProgramWantsThePlaceOfSaveAreas(t *testing.T) {
+	t.Parallel()
+	roundTrip(t, testkit.New(t), passed, testkit.Compile(t, "testdata/programs/annex.c"), "crowd_and_a_fixed_mapping")
+}

@@ -29,3 +29,11 @@ func TestProgramStartsInFewStops(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeStaticArray(t *testing.T) {
+	t.Parallel()
+	box, grid := testkit.New(t), testkit.Compile(t, "testdata/programs/grid.c", "-no-pie", "-mcmodel=medium")
+	roundTrip(t, box, `^1 \d+\n$`, grid)
+	roundTrip(t, box, `^1 \d+\n$`, "--low-addresses", "sh", "-c", grid+"; :")
+	expect(t, box.Run("reprise", "record", "sh", "-c", grid).Stderr, "record with --low-addresses")
+}

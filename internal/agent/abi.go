@@ -13,21 +13,24 @@ import (
 
 //go:generate c/build agent.bin
 
-// Code is the agent, built from the sources in c/ to run at Base.
+// builds holds the agent, built from the sources in c/, once for UsualBase and once for LowBase.
 //
 //go:embed agent.bin
-var Code []byte
+var builds []byte
+
+// Code is the agent that runs at Base.
+var Code = codeFor(UsualBase)
 
 // The agent's memory; c/abi.h mirrors this. It lies below 2 GiB so that code
 // can address it without a register, and below AddressSanitizer's shadow.
-const (
-	Base linux.Addr = 0x70000000
+// Each address must be listed in Place, which can move them all.
+var (
+	Base = UsualBase
 
 	tables  = Base + 0x7000
 	known   = Base + 0xb000
 	watched = Base + 0xc000
 	fds     = Base + 0xe000
-	numFds  = 2048
 
 	// VectorImage is where lazy binding saves the vector registers, on their way to the stack.
 	VectorImage = known - 0x700
@@ -35,37 +38,48 @@ const (
 	// ProbeData is where probes save registers and count.
 	ProbeData = Base + 0x10000
 	// Work holds the lists and strings of calls that the tracer injects.
-	Work     = Base + 0x20000
-	WorkSize = 0x10000
+	Work = Base + 0x20000
 
-	control    = Base + 0x30000
-	buffer     = control + 0x100
-	bufferSize = 0x100000 - 0x100
+	control = Base + 0x30000
+	buffer  = control + 0x100
 
 	// Stubs holds the stubs of detours in the low 2 GiB.
 	Stubs    = Base + 0x130000
 	StubsEnd = counters
 	counters = Base + 0x1ff000
-	// Scratch, up to ScratchEnd, receives the outputs of blocked calls while recording, and more is mapped on demand. Replay keeps
-	// threads' vector registers there, and leaves what follows Spare unmapped, for debuggers.
+	// Scratch receives the outputs of blocked calls while recording, and more is mapped on demand. Replay keeps threads' vector registers there.
 	Scratch    = Base + 0x200000
-	Spare      = Base + 0x6000000
-	ScratchEnd = Scratch + 0x40000
-	// What threads need in order to pass the turn among themselves, while recording.
-	turn       = End - 0x2000000
-	threads    = turn + 0x2000
-	threadSize = 2048
+	ScratchEnd = turn
+	// turn is what threads need in order to pass the turn among themselves, while recording.
+	turn = Base + 0x240000
+
+	End = turn + 0x2000
+)
+
+// The sizes of those parts.
+const (
+	numFds     = 2048
+	WorkSize   = 0x10000
+	bufferSize = 0x100000 - 0x100
+)
+
+// The memory that only a recorded process with threads has: a slot for each, and then their scratch.
+const (
+	ThreadsSize = 32 << 20
+	threadSize  = 2048
 	// MaxThreads is how many threads of a space can pass the turn. Any others stop for each switch.
 	MaxThreads = 6144
-
-	End = Base + 0x8000000
 )
+
+// Hidden is the protection of our data in a recorded process. The processor can read whatever it can
+// write, but a program that goes through /proc/self/maps leaves alone what it is told that it cannot read.
+const Hidden = unix.PROT_WRITE
 
 // Region is all of the agent's memory.
 var Region = linux.Range{Start: Base, End: End}
 
 // Places in c/entry.S.
-const (
+var (
 	// CallOne makes the system call in the registers; CallList makes a list of them.
 	CallOne  = Base
 	CallList = Base + 0x10
@@ -105,12 +119,16 @@ const (
 	offBases         = offFrame + 17*8
 	controlSize      = offBases + 2*8
 	offGiveWay       = controlSize
+	offExposed       = offGiveWay + 1
 	offCode          = offGiveWay + 8
 )
 
 // Present reports whether the agent is in our own memory, which means that we are being recorded.
 // Unlike an environment variable, it cannot be lost or inherited by mistake.
 func Present() bool {
-	_, _, errno := unix.Syscall(unix.SYS_MSYNC, uintptr(Base), linux.PageSize, unix.MS_ASYNC)
-	return errno == 0
+	mapped := func(a linux.Addr) bool {
+		_, _, errno := unix.Syscall(unix.SYS_MSYNC, uintptr(a), linux.PageSize, unix.MS_ASYNC)
+		return errno == 0
+	}
+	return mapped(UsualBase) || mapped(LowBase)
 }

@@ -10,8 +10,10 @@ import (
 )
 
 // MapRegion is the call that makes room for the agent.
-var MapRegion = Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(Base), Region.Len(), unix.PROT_READ | unix.PROT_WRITE | unix.PROT_EXEC,
-	unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE | unix.MAP_FIXED_NOREPLACE, ^uint64(0)}}
+func MapRegion() Call {
+	return Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(Base), Region.Len(), Hidden | unix.PROT_EXEC,
+		unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE | unix.MAP_FIXED_NOREPLACE, ^uint64(0)}}
+}
 
 // firstResult is the register, r12, for the result of Boot's first call. The other three follow it.
 const firstResult = 12
@@ -51,3 +53,15 @@ func bootCode(calls []Call) (code []byte) {
 	load(9, 0) // with no password, this call stops
 	return append(code, syscall...)
 }
+
+// ProtectBuffer is the call that makes the buffer readable, or Hidden again.
+func ProtectBuffer(readable bool) Call {
+	prot := uint64(Hidden | unix.PROT_EXEC)
+	if readable {
+		prot |= unix.PROT_READ
+	}
+	return Call{Nr: unix.SYS_MPROTECT, Args: linux.Args{uint64(control), uint64(buffer-control) + bufferSize, prot}}
+}
+
+// SetExposed tells the agent whether its buffer is readable. It then declines each call whose path ends in "maps".
+func (c Control) SetExposed(on bool) error { return c.setFlag(offExposed, on) }

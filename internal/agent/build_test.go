@@ -21,7 +21,7 @@ func TestCodeIsCurrent(t *testing.T) {
 	if out, err := exec.Command("sh", "c/build", path).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	if built, err := os.ReadFile(path); err != nil || !bytes.Equal(built, Code) {
+	if built, err := os.ReadFile(path); err != nil || !bytes.Equal(built, builds) {
 		t.Errorf("agent.bin differs from a rebuild (%v); run go generate ./internal/agent", err)
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 // A recording agent can have a working copy of the vDSO, with the kernel's
 // data pages just below it. They take the place of ProbeData, which only replay uses.
-const (
+var (
 	ClockData = ProbeData
 	ClockCode = ClockData + 0xc000
 	ClockEnd  = codeList

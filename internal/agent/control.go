@@ -15,7 +15,11 @@ var le = binary.LittleEndian
 var ErrOverwritten = errors.New("the program overwrote reprise's memory at " + Base.String())
 
 // Control drives the agent of one address space.
-type Control struct{ Mem *tracee.Memory }
+type Control struct {
+	Mem *tracee.Memory
+	// Threads is where the threads' slots lie, or 0.
+	Threads linux.Addr
+}
 
 func (c Control) setFlag(offset linux.Addr, on bool) error {
 	if on {

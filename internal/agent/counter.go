@@ -12,12 +12,12 @@ import (
 // MaxCounters is how many counters an address space can have at once.
 const MaxCounters = 16
 
-// The fields of struct counters, in c/counter.c.
+// The fields of struct counters, in c/counter.c, as offsets.
 const (
-	countersGo        = counters
-	countersReview    = counters + 4
-	countersSpinsLeft = counters + 8
-	countersVisits    = counters + 16
+	countersGo        = 0
+	countersReview    = 4
+	countersSpinsLeft = 8
+	countersVisits    = 16
 	countersTotal     = countersVisits + 8*MaxCounters
 	countersStops     = countersTotal + 8*MaxCounters
 	countersMemory    = countersStops + 8*MaxCounters
@@ -26,15 +26,16 @@ const (
 	countersSavedRcx  = countersPlanted + 8
 	countersReached   = countersPlanted + 16
 
-	spins        = 128 // SPINS
-	counterEntry = entryTable + 4*8
-	visitSize    = trace.CallHeaderSize + 2*8
+	spins     = 128 // SPINS
+	visitSize = trace.CallHeaderSize + 2*8
 )
 
 // CounterSize bounds the size of a counter's stub.
 const CounterSize = 256
 
-func visitsOf(index int) linux.Addr { return countersVisits + linux.Addr(8*(index%MaxCounters)) }
+func visitsOf(index int) linux.Addr {
+	return counters + countersVisits + linux.Addr(8*(index%MaxCounters))
+}
 
 // The opcodes of mov to and from a register.
 const load, store = 0x8b, 0x89
@@ -54,14 +55,14 @@ func counterHead(index int, spin bool) (code []byte, exits []int) {
 		code = moveRcx(append(moveRcx(code, load, a), 0x48, 0x8d, 0x49, byte(n)), store, a) // lea n(%rcx), %rcx
 		stopIfZero()
 	}
-	code = moveRcx(code, store, countersSavedRcx)
+	code = moveRcx(code, store, counters+countersSavedRcx)
 	add(visitsOf(index), 1)
 	if spin {
-		add(countersSpinsLeft, -1)
+		add(counters+countersSpinsLeft, -1)
 	}
-	code = le.AppendUint32(append(code, load, 0x0c, 0x25), uint32(countersGo)) // to ecx
+	code = le.AppendUint32(append(code, load, 0x0c, 0x25), uint32(counters+countersGo)) // to ecx
 	stopIfZero()
-	return moveRcx(code, load, countersSavedRcx), exits
+	return moveRcx(code, load, counters+countersSavedRcx), exits
 }
 
 // Counter returns the effect that plants a counter on the instructions in code, which stand at at, and the stub
@@ -80,11 +81,11 @@ func Counter(index int, spin bool, code []byte, at, stubAt linux.Addr) (op trace
 	for _, end := range exits {
 		stub[end-1] = byte(len(stub) - end)
 	}
-	stub = moveRcx(stub, load, countersSavedRcx)
-	for _, word := range [][2]linux.Addr{{control + offSite, at}, {control + offSite + 4, at >> 32}, {countersReached, linux.Addr(index)}} {
+	stub = moveRcx(stub, load, counters+countersSavedRcx)
+	for _, word := range [][2]linux.Addr{{control + offSite, at}, {control + offSite + 4, at >> 32}, {counters + countersReached, linux.Addr(index)}} {
 		stub = le.AppendUint32(le.AppendUint32(append(stub, 0xc7, 0x04, 0x25), uint32(word[0])), uint32(word[1])) // movl $imm, abs
 	}
-	stub = le.AppendUint32(append(stub, 0xff, 0x24, 0x25), uint32(counterEntry)) // jmp *abs
+	stub = le.AppendUint32(append(stub, 0xff, 0x24, 0x25), uint32(entryTable+4*8)) // jmp *abs
 	jump = append(jump, bytes.Repeat([]byte{0xcc}, len(code)-len(jump))...)
 	return trace.Op{Kind: trace.OpPatch, Addr: at, Data: jump, Old: code, To: stubAt, Len: uint64(len(stub)),
 		Prot: uint32(index + 1), Offset: uint64(head)}, stub, true
@@ -103,18 +104,22 @@ func CounterPlace(op *trace.Op, pc linux.Addr) (linux.Addr, bool) {
 }
 
 // StopAtCounter has the thread enter the agent at its next counter. It stops there if SetStop is in force.
-func (c Control) StopAtCounter() error { return c.Mem.Write(countersGo, make([]byte, 4)) }
+func (c Control) StopAtCounter() error { return c.Mem.Write(counters+countersGo, make([]byte, 4)) }
 
 // AskForReview has the thread stop at its next counter, however long that takes, until Review.
 func (c Control) AskForReview() error {
-	return errors.Join(c.Mem.Write(countersReview, []byte{1}), c.StopAtCounter())
+	return errors.Join(c.Mem.Write(counters+countersReview, []byte{1}), c.StopAtCounter())
 }
 
 // StartCounters lets threads pass their counters.
-func (c Control) StartCounters() error { return c.Mem.Write(countersGo, le.AppendUint64(nil, 1)) }
+func (c Control) StartCounters() error {
+	return c.Mem.Write(counters+countersGo, le.AppendUint64(nil, 1))
+}
 
 // SetContended tells spin counters whether a task waits for the turn.
-func (c Control) SetContended(on bool) error { return c.setFlag(countersContended-control, on) }
+func (c Control) SetContended(on bool) error {
+	return c.setFlag(counters+countersContended-control, on)
+}
 
 // CounterUse is how often a counter has been visited, and how often a thread has stopped at it.
 type CounterUse struct{ Visits, Stops uint64 }
@@ -122,28 +127,28 @@ type CounterUse struct{ Visits, Stops uint64 }
 // Review returns the use of each counter since the last review, and withdraws any request to stop at one.
 func (c Control) Review() (uses [MaxCounters]CounterUse, err error) {
 	var b [countersMemory - countersTotal]byte
-	if err := c.Mem.Read(countersTotal, b[:]); err != nil {
+	if err := c.Mem.Read(counters+countersTotal, b[:]); err != nil {
 		return uses, err
 	}
 	for i := range uses {
 		uses[i] = CounterUse{le.Uint64(b[8*i:]), le.Uint64(b[8*(MaxCounters+i):])}
 	}
-	return uses, errors.Join(c.Mem.Write(countersTotal, make([]byte, len(b))), c.StartCounters())
+	return uses, errors.Join(c.Mem.Write(counters+countersTotal, make([]byte, len(b))), c.StartCounters())
 }
 
 // RestartCounts has visits count from here, which is a point, as restart_counts does. It withdraws StopAtCounter.
 func (c Control) RestartCounts() error {
-	var b [countersStops - counters]byte
+	var b [countersStops]byte
 	if err := c.Mem.Read(counters, b[:]); err != nil {
 		return err
 	}
-	visits, total := b[countersVisits-counters:countersTotal-counters], b[countersTotal-counters:]
+	visits, total := b[countersVisits:countersTotal], b[countersTotal:]
 	for i := 0; i < len(visits); i += 8 {
 		le.PutUint64(total[i:], le.Uint64(total[i:])+le.Uint64(visits[i:]))
 	}
 	clear(visits)
-	le.PutUint64(b[countersSpinsLeft-counters:], spins)
-	if b[countersReview-counters] == 0 {
+	le.PutUint64(b[countersSpinsLeft:], spins)
+	if b[countersReview] == 0 {
 		le.PutUint32(b[:], 1)
 	}
 	return c.Mem.Write(counters, b[:])
@@ -156,7 +161,7 @@ func (c Control) PlaceCounter(index, planted int, code, stub linux.Range) error 
 	for _, a := range []linux.Addr{code.Start, code.End, stub.Start, stub.End} {
 		b = le.AppendUint64(b, uint64(a))
 	}
-	return errors.Join(c.Mem.Write(countersMemory+linux.Addr(len(b)*index), b), c.Mem.Write(countersPlanted, le.AppendUint32(nil, uint32(planted))))
+	return errors.Join(c.Mem.Write(counters+countersMemory+linux.Addr(len(b)*index), b), c.Mem.Write(counters+countersPlanted, le.AppendUint32(nil, uint32(planted))))
 }
 
 // GivesWay reports whether the thread has stopped in order to give up the turn, and forgets that.

@@ -34,8 +34,10 @@ func Refused(err error) bool {
 }
 
 // Strings is the half of Work that callers may fill with their calls' data.
+var Strings = Work + WorkSize/2
+
+// The sizes of that half, and of a call in the other.
 const (
-	Strings     = Work + WorkSize/2
 	StringsSize = WorkSize / 2
 	callSize    = 7 * 8
 )

@@ -29,7 +29,13 @@ const (
 	offWaited, offOutputs, outputSize, mostOutputs = 16, 24, 32, 6
 )
 
-func (s Slot) addr() linux.Addr { return threads + linux.Addr(s)*threadSize }
+func (c Control) slot(s Slot) linux.Addr { return c.Threads + linux.Addr(s)*threadSize }
+
+// SetThreads gives the agent ThreadsSize bytes of zeros, without which no thread can have a slot.
+func (c *Control) SetThreads(at linux.Addr) error {
+	c.Threads = at
+	return c.Mem.Write(turn+offStates+MaxThreads, le.AppendUint64(le.AppendUint64(nil, uint64(at)), uint64(c.slot(MaxThreads))))
+}
 
 // Want says whether the recorder wants the turn.
 type Want uint8
@@ -148,7 +154,7 @@ func (c Control) SetRecall(s Slot, on bool) error {
 	if on {
 		b[0] = 1
 	}
-	return c.Mem.Write(s.addr()+offRecall, b[:])
+	return c.Mem.Write(c.slot(s)+offRecall, b[:])
 }
 
 // Recall changes the registers of such a thread, so that a call that it has not yet begun, or that was interrupted, ends now.
@@ -174,7 +180,7 @@ type Outcome struct {
 // TakeOver reads the outcome of a thread that has queued, or has come to finish, and takes it out of the agent.
 func (c Control) TakeOver(s Slot) (Outcome, error) {
 	var b [offOutputs + mostOutputs*outputSize]byte
-	if err := c.Mem.Read(s.addr(), b[:]); err != nil {
+	if err := c.Mem.Read(c.slot(s), b[:]); err != nil {
 		return Outcome{}, err
 	}
 	o := Outcome{Result: int64(le.Uint64(b[offResult:])), Waited: time.Duration(le.Uint64(b[offWaited:]))}

@@ -31,13 +31,14 @@ const (
 
 type recordOptions struct {
 	record.Options
-	launch     launchOptions
-	window     windowOptions
-	dir, keep  string
-	killAfter  time.Duration
-	portable   bool
-	noFaulting bool
-	printStats bool
+	launch       launchOptions
+	window       windowOptions
+	dir, keep    string
+	killAfter    time.Duration
+	portable     bool
+	lowAddresses bool
+	noFaulting   bool
+	printStats   bool
 }
 
 func newRecordCommand() *cobra.Command {
@@ -65,6 +66,7 @@ func newRecordCommand() *cobra.Command {
 	f.Bool("help", false, "help for record") // -h is taken, as in rr
 	f.BoolVarP(&o.Chaos, "chaos", "h", false, "schedule threads and processes so as to provoke concurrency bugs")
 	f.Uint64Var(&o.Seed, "seed", 0, "draw the choices of --chaos from this `number` (default: random)")
+	f.BoolVar(&o.lowAddresses, "low-addresses", false, "put reprise's own code below 4 MB, for a child program whose static arrays reach past 1.75 GB")
 	f.BoolVar(&o.portable, "portable", false, "show the program only x86-64-v3, so that the trace replays on other processors")
 	f.StringVar(&o.keep, "keep", "all", "which traces to keep: `all`, or failed")
 	f.Var(timeLimit(&o.killAfter), "kill-after", "kill the program after this `long`, such as 90s")
@@ -165,6 +167,12 @@ func (o *recordOptions) createTrace() (*store.Recording, error) {
 	dir, _ := os.Getwd()
 	header := trace.Header{Version: version(), Argv: o.Argv, Dir: dir, Started: time.Now().UnixNano(),
 		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed, Confined: tracee.Confined(), Window: o.Window != nil}
+	if o.lowAddresses || agent.Collides(o.Path) {
+		if err := agent.Place(agent.LowBase); err != nil {
+			return nil, err
+		}
+		header.Agent, header.AgentBase = agent.Code, agent.Base
+	}
 	if o.dir != "" {
 		return store.Create(o.dir, header)
 	}

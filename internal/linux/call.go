@@ -168,5 +168,6 @@ const (
 	RoleOpenHow             // openat2, which may truncate
 	RoleCredentials         // setuid and its like
 	RoleCancelled           // a recorded tracer cancelled the call, and supplies its result
+	RoleSegment             // modify_ldt, to set a descriptor
 	RolePretend             // returns 0 without being made
 )

@@ -25,6 +25,10 @@ var memoryCalls = rows{
 	unix.SYS_MIGRATE_PAGES:           traced("migrate_pages", "dupp"),
 	unix.SYS_MOVE_PAGES:              traced("move_pages", "dupppx", counted(4, 1, sizeInt).always()),
 
+	// Functions 1 and 0x11 write a descriptor, and the others read the table.
+	unix.SYS_MODIFY_LDT: traced("modify_ldt", "dpu", resultBytes(1, 2)).
+		mux(0, cases{1: tracedCase().role(RoleSegment), 0x11: tracedCase().role(RoleSegment)}),
+
 	unix.SYS_PROCESS_VM_READV:  traced("process_vm_readv", "dpupux", iovecs(1, 2)),
 	unix.SYS_PROCESS_VM_WRITEV: traced("process_vm_writev", "dpupux").role(RolePoke),
 	unix.SYS_PROCESS_MRELEASE:  traced("process_mrelease", "fx"),

@@ -6,7 +6,7 @@ import "golang.org/x/sys/unix"
 const (
 	asynchronous   = "The kernel would change memory at times that cannot be observed."
 	protectionKeys = "Replay does not reproduce protection keys."
-	segments       = "Replay does not reproduce segment descriptors."
+	segments       = "Replay does not reproduce a thread's own segment descriptors."
 	shadowStacks   = "Replay does not reproduce shadow stacks."
 	portIO         = "Port input cannot be recorded."
 	futex2         = "Programs fall back to futex."
@@ -44,7 +44,6 @@ var refusedCalls = rows{
 	unix.SYS_PKEY_ALLOC:       absent("pkey_alloc", "xx", protectionKeys),
 	unix.SYS_PKEY_FREE:        absent("pkey_free", "d", protectionKeys),
 	unix.SYS_PKEY_MPROTECT:    absent("pkey_mprotect", "puxd", protectionKeys),
-	unix.SYS_MODIFY_LDT:       absent("modify_ldt", "dpu", segments),
 	unix.SYS_SET_THREAD_AREA:  absent("set_thread_area", "p", segments),
 	unix.SYS_GET_THREAD_AREA:  absent("get_thread_area", "p", segments),
 	unix.SYS_URETPROBE:        absent("uretprobe", "", kernelProbes),

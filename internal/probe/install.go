@@ -117,7 +117,7 @@ func (s *probeSet) prepare(regs *linux.Regs) error {
 	for _, p := range s.probes {
 		data = le.AppendUint64(data, p.Skip+1)
 	}
-	return s.Mem.Write(lastPassed, data)
+	return s.Mem.Write(lastPassed.Addr(), data)
 }
 
 // arm patches the program's code.
@@ -161,7 +161,7 @@ func (s *probeSet) collect() (last *Probe, err error) {
 		return nil, nil
 	}
 	data := make([]byte, 8+8*len(s.probes))
-	if err := s.Mem.Read(lastPassed, data); err != nil {
+	if err := s.Mem.Read(lastPassed.Addr(), data); err != nil {
 		return nil, err
 	}
 	for i, p := range s.probes {

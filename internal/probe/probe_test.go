@@ -89,7 +89,7 @@ func TestProbeTrapsOnlyOnAMatch(t *testing.T) {
 
 	code := []byte{0x48, 0x89, 0xdb, 0x48, 0x89, 0xf6} // mov %rbx,%rbx; mov %rsi,%rsi
 	r := &region{at: programAt, code: code, span: patch.Span{Len: len(code)}, probes: []int{0}}
-	if !r.build(copyAt, []*Probe{{At: programAt + 3, Test: test.Code()}}) || len(r.traps) != 1 || r.traps[0].pc != programAt+3 {
+	if r.build(copyAt, []*Probe{{At: programAt + 3, Test: test.Code()}}); len(r.traps) != 1 || r.traps[0].pc != programAt+3 {
 		t.Fatalf("built %+v", r)
 	}
 	for wrong := -1; wrong <= len(want.regs); wrong++ {
@@ -117,7 +117,7 @@ func TestLoadAndStoreReachEveryRegister(t *testing.T) {
 		want := m.regs
 		want[next] = 42
 		m.run(t, Load(Store(nil, n, TestData), next, TestData))
-		if m.regs != want || !slices.Equal(slices.Collect(maps.Keys(m.memory)), []linux.Addr{TestData}) {
+		if m.regs != want || !slices.Equal(slices.Collect(maps.Keys(m.memory)), []linux.Addr{TestData.Addr()}) {
 			t.Errorf("moving register %d gave %+v", n, m)
 		}
 	}

@@ -111,12 +111,12 @@ func (r *region) branchFar(code []byte, target linux.Addr) {
 // appendProbe appends a probe's test, counter and trap.
 func (r *region) appendProbe(index int, p *Probe) {
 	restore := Load(Load(nil, rax, SavedRax), rcx, SavedRcx)
-	counter := counters + linux.Addr(8*index)
+	counter := counters + Datum(8*index)
 	decrement := Store(append(Load(nil, rcx, counter), 0x48, 0x8d, 0x49, 0xff), rcx, counter) // lea -1(%rcx), %rcx
 	var count []byte
 	if p.Confirm == nil && p.Seen == nil {
 		if !p.Unranked {
-			count = le.AppendUint32(le.AppendUint32([]byte{0xc7, 0x04, 0x25}, uint32(lastPassed)), uint32(index+1)) // movl
+			count = le.AppendUint32(le.AppendUint32([]byte{0xc7, 0x04, 0x25}, uint32(lastPassed.Addr())), uint32(index+1)) // movl
 		}
 		count = append(count, decrement...)
 		count = append(count, 0xe3, 0x02, 0xeb, byte(len(restore)+1)) // jrcxz trap; jmp on
@@ -128,7 +128,7 @@ func (r *region) appendProbe(index int, p *Probe) {
 		code = append(code, decrement...)
 	}
 	if p.mayFault {
-		r.conditions = append(r.conditions, linux.Span(r.copyAt+linux.Addr(len(code)), uint64(len(p.Test)-len(conditionEnd))))
+		r.conditions = append(r.conditions, linux.Span(r.copyAt+linux.Addr(len(code)), uint64(len(p.Test)-len(conditionEnd()))))
 	}
 	if p.Test != nil {
 		code = append(append(code, p.Test...), 0xe3, 0x02, 0xeb, byte(len(count)))

@@ -13,28 +13,31 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
-// margin keeps faults beside the program's mappings, as of a stack overflow, the same.
-const margin = 2 << 20
+// A margin keeps faults beside the program's mappings, as of a stack overflow, the same.
+const margin, narrowMargin = 2 << 20, 64 << 10
 
 // layout is a process's mappings, in order.
 type layout []tracee.Mapping
 
 // around returns the first mapping that could lie within the margin of r, or nil.
-func (l layout) around(r linux.Range) *tracee.Mapping {
+func (l layout) around(r linux.Range, margin linux.Addr) *tracee.Mapping {
 	if i := sort.Search(len(l), func(i int) bool { return l[i].End+margin > r.Start }); i < len(l) {
 		return &l[i]
 	}
 	return nil
 }
 
-func (l layout) isFree(r linux.Range) bool {
-	m := l.around(r)
+func (l layout) isFree(r linux.Range) bool       { return l.isClear(r, margin) }
+func (l layout) isBarelyFree(r linux.Range) bool { return l.isClear(r, narrowMargin) }
+
+func (l layout) isClear(r linux.Range, margin linux.Addr) bool {
+	m := l.around(r, margin)
 	return r.End < 1<<47-margin && (m == nil || m.Start >= r.End+margin)
 }
 
 // isReserved reports whether r lies deep within memory that the program cannot access.
 func (l layout) isReserved(r linux.Range) bool {
-	m := l.around(r)
+	m := l.around(r, margin)
 	return m != nil && m.Prot == 0 && m.Start+margin <= r.Start && r.End+margin <= m.End
 }
 
@@ -79,15 +82,17 @@ func (e *Engine) allocate(r *region, size uint64, regs *linux.Regs) (linux.Addr,
 	return s.at, e.inject(regs, calls)
 }
 
-func (s *slot) place(l layout, r *region, size uint64) (ok bool) {
+func (s *slot) place(l layout, r *region, size uint64) bool {
 	far, anyFree := l.anywhere(size + 2*linux.PageSize)
-	if s.at, ok = patch.Pun(r.at, s.interior, size, l.isFree); !ok && anyFree {
-		if s.at, ok = patch.Pun(r.at, s.interior, size, l.isReserved); ok {
+	at, ok := patch.Pun(r.at, s.interior, size, l.isFree)
+	if !ok && anyFree {
+		if at, ok = patch.Pun(r.at, s.interior, size, l.isReserved); ok {
 			s.aside = far
-		} else {
-			s.at, ok = far, r.entry != byJump
+		} else if at, ok = patch.Pun(r.at, s.interior, size, l.isBarelyFree); !ok {
+			at, ok = far, r.entry != byJump
 		}
 	}
+	s.at = at
 	s.pages = linux.Range{Start: s.at.PageDown(), End: (s.at + linux.Addr(size)).PageUp()}
 	return ok
 }

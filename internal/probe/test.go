@@ -13,15 +13,15 @@ var le = binary.LittleEndian
 // The probes' data, which lies apart from their code so that stores cost nothing extra.
 const (
 	// SavedRax, SavedRcx and SavedRdx hold the program's values while a test runs.
-	SavedRax = agent.ProbeData
-	SavedRcx = agent.ProbeData + 8
-	SavedRdx = agent.ProbeData + 16
+	SavedRax Datum = 0
+	SavedRcx Datum = 8
+	SavedRdx Datum = 16
 	// lastPassed holds one more than the index of the probe that passed last; counters follow it.
-	lastPassed = agent.ProbeData + 24
-	counters   = agent.ProbeData + 32
+	lastPassed Datum = 24
+	counters   Datum = 32
 	// TestData is free for tests to use.
-	TestData  = agent.ProbeData + 0x8000
-	savedArea = agent.ProbeData + 0xc000
+	TestData  Datum = 0x8000
+	savedArea Datum = 0xc000
 	// savedFlags holds what lahf and seto give.
 	savedFlags = savedArea - 8
 
@@ -29,22 +29,28 @@ const (
 	MaxProbes = int(TestData-counters) / 8
 )
 
+// Datum is an offset into that data.
+type Datum uint32
+
+// Addr is where it lies, which is below 2 GiB.
+func (d Datum) Addr() linux.Addr { return agent.ProbeData + linux.Addr(d) }
+
 // Register numbers.
 const rax, rcx, rdx = 0, 1, 2
 
-// Store appends mov %reg, addr, for an address below 2 GiB.
-func Store(code []byte, reg int, addr linux.Addr) []byte { return absolute(code, 0x89, reg, addr) }
+// Store appends mov %reg, at.
+func Store(code []byte, reg int, at Datum) []byte { return absolute(code, 0x89, reg, at) }
 
-// Load appends mov addr, %reg.
-func Load(code []byte, reg int, addr linux.Addr) []byte { return absolute(code, 0x8b, reg, addr) }
+// Load appends mov at, %reg.
+func Load(code []byte, reg int, at Datum) []byte { return absolute(code, 0x8b, reg, at) }
 
 // LoadLane appends pextrq, which copies half n%2 of xmm register n/2 to rax, rcx or rdx.
 func LoadLane(code []byte, reg int, n byte) []byte {
 	return append(code, 0x66, 0x48|n>>4<<2, 0x0f, 0x3a, 0x16, 0xc0|n>>1&7<<3|byte(reg), n&1)
 }
 
-func absolute(code []byte, opcode byte, reg int, addr linux.Addr) []byte {
-	return le.AppendUint32(append(code, 0x48|byte(reg>>3)<<2, opcode, byte(reg&7)<<3|4, 0x25), uint32(addr))
+func absolute(code []byte, opcode byte, reg int, at Datum) []byte {
+	return le.AppendUint32(append(code, 0x48|byte(reg>>3)<<2, opcode, byte(reg&7)<<3|4, 0x25), uint32(at.Addr()))
 }
 
 // Test builds a test that passes if several values are all as expected.
@@ -65,7 +71,7 @@ func (t *Test) expect(reg int, value uint64) {
 // Reg expects a value in general register n.
 func (t *Test) Reg(n int, value uint64) {
 	if n == rax || n == rcx {
-		t.code = Load(t.code, rax, SavedRax+linux.Addr(8*n))
+		t.code = Load(t.code, rax, SavedRax+Datum(8*n))
 		n = rax
 	}
 	t.expect(n, value)
@@ -87,17 +93,17 @@ func (t *Test) Lane(offset int, value uint64) {
 	if ymm := cpu.Parts()[cpu.AVX]; offset >= ymm.Offset && offset < ymm.Offset+ymm.Size {
 		n := byte((offset - ymm.Offset) / 16)
 		t.code = append(t.code, 0xc4, 0xe3^n>>3<<7, 0x7d, 0x19, n&7<<3|4, 0x25) // vextractf128 $1
-		t.code = append(le.AppendUint32(t.code, uint32(savedArea)+uint32(offset&^15)), 1)
-		t.Word(savedArea+linux.Addr(offset&^7), value)
+		t.code = append(le.AppendUint32(t.code, uint32(savedArea.Addr())+uint32(offset&^15)), 1)
+		t.Word(savedArea.Addr()+linux.Addr(offset&^7), value)
 		return
 	}
 	if !t.saved {
 		t.saved = true
-		t.code = append(Store(t.code, rdx, SavedRdx), 0xb8, 0xe7, 0, 0, 0, 0xba, 0, 0, 0, 0) // the mask, in edx:eax
-		t.code = le.AppendUint32(append(t.code, 0x0f, 0xae, 0x24, 0x25), uint32(savedArea))  // xsave
+		t.code = append(Store(t.code, rdx, SavedRdx), 0xb8, 0xe7, 0, 0, 0, 0xba, 0, 0, 0, 0)       // the mask, in edx:eax
+		t.code = le.AppendUint32(append(t.code, 0x0f, 0xae, 0x24, 0x25), uint32(savedArea.Addr())) // xsave
 		t.code = Load(t.code, rdx, SavedRdx)
 	}
-	t.Word(savedArea+linux.Addr(offset&0x3ff8), value)
+	t.Word(savedArea.Addr()+linux.Addr(offset&0x3ff8), value)
 }
 
 // Code returns the finished test.
@@ -109,7 +115,9 @@ func (t *Test) Code() []byte {
 }
 
 // conditionEnd ends a condition, and is where one that faults resumes. It restores the flags and rdx.
-var conditionEnd = Load(append(Load(nil, rax, savedFlags), 0x04, 0x7f, 0x9e), rdx, SavedRdx) // add $0x7f, %al; sahf
+func conditionEnd() []byte {
+	return Load(append(Load(nil, rax, savedFlags), 0x04, 0x7f, 0x9e), rdx, SavedRdx) // add $0x7f, %al; sahf
+}
 
 // Condition makes a probe's test of body, which is position-independent code
 // that leaves 0 in rcx if the visit passes. body may change rax, rcx, rdx, the
@@ -117,5 +125,5 @@ var conditionEnd = Load(append(Load(nil, rax, savedFlags), 0x04, 0x7f, 0x9e), rd
 // other register has the program's value. If body faults, the visit passes.
 func Condition(p *Probe, body []byte) {
 	code := append(Store(nil, rdx, SavedRdx), 0x9f, 0x0f, 0x90, 0xc0) // lahf; seto %al
-	p.Test, p.mayFault = append(append(Store(code, rax, savedFlags), body...), conditionEnd...), true
+	p.Test, p.mayFault = append(append(Store(code, rax, savedFlags), body...), conditionEnd()...), true
 }

@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/handoff"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -141,6 +142,11 @@ func (r *recorder) recordBirth(t *proc.Task, tid tracee.Tid, flags uint64) (*pro
 	r.journal.Append(home, child, start)
 	if err := r.join(child, home); err != nil {
 		return child, err
+	}
+	if flags&unix.CLONE_THREAD != 0 && !r.NoAgent && !r.NoHandoff && !r.Chaos {
+		if err := handoff.MakeRoom(child); err != nil {
+			return child, err
+		}
 	}
 	if r.ending {
 		r.kill(p)

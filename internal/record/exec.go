@@ -112,7 +112,7 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 
 // installAgent maps the agent into a new program, and room for the first stubs, in one stop.
 func (r *recorder) installAgent(t *proc.Task, e *trace.Event, maps []tracee.Mapping) error {
-	calls := []agent.Call{agent.MapRegion}
+	calls := []agent.Call{agent.MapRegion()}
 	if r.CPU.CPUIDFaulting {
 		calls = append(calls, agent.Call{Nr: unix.SYS_ARCH_PRCTL, Args: linux.Args{cpu.SetCPUID, 0}})
 	}
@@ -127,7 +127,7 @@ func (r *recorder) installAgent(t *proc.Task, e *trace.Event, maps []tracee.Mapp
 		return err
 	}
 	if results[0] != uint64(agent.Base) {
-		return fmt.Errorf("cannot map reprise's %d MB at %v in the program: %w", agent.Region.Len()>>20, agent.Base, unix.Errno(-results[0]))
+		return agent.NoRoom(t.Space.Exe, maps, unix.Errno(-results[0]))
 	}
 	for i, result := range results {
 		switch failed := linux.Failed(int64(result)); {

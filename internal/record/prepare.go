@@ -31,6 +31,9 @@ func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
 	if c.Row.Refuse != 0 {
 		return proc.Refuse(c.Row.Refuse)
 	}
+	if err := r.mappings.Exposure(t.Space).PrepareLook(t, c); err != nil {
+		return err
+	}
 	if c.Row.Sink != nil {
 		if err := r.prepareSink(t, c); err != nil {
 			return err

@@ -76,7 +76,7 @@ func (r *recorder) onAgentStop(t *proc.Task) error {
 	if !r.ptrace.IsTarget(t) {
 		err = r.sites.AllowTSC(t, e.Calls, frame.Used)
 	}
-	if err := cmp.Or(err, t.Park(&t.Regs)); err != nil {
+	if err := cmp.Or(err, r.mappings.Exposure(t.Space).NoteFilled(t, frame.Used), t.Park(&t.Regs)); err != nil {
 		return err
 	}
 	return r.proceed(t)

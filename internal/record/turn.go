@@ -3,7 +3,6 @@ package record
 import (
 	"time"
 
-	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/record/proc"
@@ -149,7 +148,7 @@ func (r *recorder) resume(t *proc.Task) error {
 // a domain of one process, since the recorder can then neither choose the next thread nor hold one back.
 func (r *recorder) mayPassTurn(s *proc.Space) bool {
 	return len(s.Tasks) > 1 && !s.Tasks[0].SharesSpace() && len(s.Domain.Spaces) == 1 &&
-		!r.NoAgent && !r.NoHandoff && !r.Chaos && !r.ptrace.InUse() && agent.CanSwitch()
+		s.Agent.Threads != 0 && !r.ptrace.InUse()
 }
 
 // leastRun is how long a thread runs before a counter stops it, or else a fast timer would leave it no time at all.

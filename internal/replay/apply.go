@@ -152,6 +152,12 @@ func (m *Machine) applyOther(s *Space, t *Thread, op *trace.Op) error {
 			named.Name = op.Name
 		}
 		return nil
+	case trace.OpSegment:
+		data := op.Data[:min(len(op.Data), agent.StringsSize)]
+		if err := s.mem.Write(agent.Strings, data); err != nil {
+			return err
+		}
+		return s.inject(agent.Call{Nr: unix.SYS_MODIFY_LDT, Args: linux.Args{uint64(op.Prot), uint64(agent.Strings), uint64(len(data))}})
 	case trace.OpSpawn:
 		return m.spawn(s, t, op)
 	case trace.OpOutput:
@@ -171,6 +177,11 @@ func (m *Machine) applyOther(s *Space, t *Thread, op *trace.Op) error {
 }
 
 func (m *Machine) changeLayout(s *Space, change *layoutChange, op *trace.Op) error {
+	if s.areas.wantsAnnex(op) {
+		if err := s.leaveAnnex(); err != nil {
+			return err
+		}
+	}
 	at := linux.Span(op.Addr, op.Len)
 	replace := func(r linux.Range) {
 		change.calls = append(change.calls, s.engine.Evict(r)...)
@@ -291,7 +302,7 @@ func (m *Machine) spawn(s *Space, parent *Thread, op *trace.Op) error {
 		return err
 	}
 	child.Space, child.Threads, child.loaded = m.Trace.Space(op.Space), map[trace.Tid]*Thread{t.Tid: t}, 0
-	child.areas = saveAreas{}
+	child.areas = saveAreas{annex: s.areas.annex}
 	m.Spaces[op.Space] = child
 	return m.pin(child)
 }

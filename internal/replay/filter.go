@@ -22,7 +22,7 @@ func filter() []unix.SockFilter {
 	deny := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}
 	inner := []unix.SockFilter{{Code: load}}
 	for _, nr := range []uint32{unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_MREMAP,
-		unix.SYS_RECVMSG, unix.SYS_CLOSE, unix.SYS_ARCH_PRCTL} {
+		unix.SYS_RECVMSG, unix.SYS_CLOSE, unix.SYS_ARCH_PRCTL, unix.SYS_MODIFY_LDT} {
 		inner = append(inner, unix.SockFilter{Code: equal, K: nr, Jf: 1}, allow)
 	}
 	return tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd}, append(inner, []unix.SockFilter{

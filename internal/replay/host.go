@@ -5,6 +5,7 @@ package replay
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
@@ -51,6 +52,9 @@ type Host struct {
 func NewHost(t *trace.Trace) (*Host, error) {
 	if agent.Present() {
 		return nil, errors.New("a replay cannot run inside a recording; run it outside")
+	}
+	if err := agent.Place(cmp.Or(t.Header.AgentBase, agent.UsualBase)); err != nil {
+		return nil, trace.Damaged(t.Dir, "%v", err)
 	}
 	if err := cpu.CanReplay(&t.Header.CPU); err != nil {
 		return nil, err
@@ -136,7 +140,7 @@ func (h *Host) startTemplate() error {
 		return err
 	}
 	// One call at a time, since there is no memory yet for a list.
-	data := linux.Range{Start: agent.Base + 4*linux.PageSize, End: agent.Spare}
+	data := linux.Range{Start: agent.Base + 4*linux.PageSize, End: agent.End}
 	calls := []agent.Call{unmap(linux.Range{End: agent.Base}), unmap(linux.Range{Start: data.Start, End: linux.UserEnd}),
 		mapAnonymous(data, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC)}
 	inherited, _ := os.ReadDir(thread.Tid.Path("fd"))
@@ -152,11 +156,6 @@ func (h *Host) startTemplate() error {
 		if err := h.template.inject(call); err != nil {
 			return err
 		}
-	}
-	// A huge page for a few save areas would be copied after each checkpoint. A kernel that has none refuses.
-	err = h.template.inject(agent.Call{Nr: unix.SYS_MADVISE, Args: linux.Args{uint64(data.Start), data.Len(), unix.MADV_NOHUGEPAGE}})
-	if err != nil && !agent.Refused(err) {
-		return err
 	}
 	return h.template.agent.Load(nil)
 }

@@ -29,7 +29,7 @@ type Mapping struct {
 func (m *Machine) Mappings(s *Space) (list []Mapping) {
 	live, _ := s.live.Tid.Mappings()
 	// The kernel joins anonymous neighbours, so they are cut apart again.
-	cuts := append(s.engine.Pages(), agent.Region)
+	cuts := append(s.engine.Pages(), agent.Region, s.areas.annex)
 	names := make([]string, len(cuts))
 	for _, label := range s.labels {
 		if label.File == "" {
@@ -69,7 +69,7 @@ func (s *Space) Generated(pc linux.Addr) bool {
 
 // WritablePages lists the pages by which two states of a space with one layout can differ.
 func (s *Space) WritablePages() ([]linux.Addr, error) {
-	pages, err := moment.Resident(s.live.Tid)
+	pages, err := moment.Resident(s.live.Tid, s.areas.annex)
 	if err != nil {
 		return nil, err
 	}

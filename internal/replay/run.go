@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -312,6 +314,11 @@ func (r *run) onCall() error {
 
 func (r *run) onFault(out probe.Outcome) error {
 	e, regs := r.Next, &r.thread.Regs
+	if out.Signal == unix.SIGSYS && (e.Kind != trace.KindInstruction || e.Regs == nil || e.Regs.Rip != regs.Rip) {
+		noCall := -int64(unix.ENOSYS) // in a trace of format 1, the vsyscall page gave that with no event
+		regs.Rax = uint64(noCall)
+		return nil
+	}
 	if int(r.Consumed) >= len(e.Calls) && e.Point == trace.AtFault {
 		r.Arrived = true
 		return r.checkRegs(r.thread)

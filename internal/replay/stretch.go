@@ -159,11 +159,12 @@ func (st *stretch) addEffects(ops []trace.Op) {
 	}
 }
 
-// canChangeLayout reports whether e's changes to the mappings, if it has any, are sure to miss the pages of probes.
+// canChangeLayout reports whether e's changes to the mappings, if it has any, are sure to miss the pages of probes and save areas.
 func (st *stretch) canChangeLayout(e *trace.Event, c *Control) bool {
 	for i := range e.Ops {
 		if op := &e.Ops[i]; op.Kind != trace.OpWrite {
-			return len(c.Probes) == 0 && !st.space.engine.Occupies(linux.Span(op.Addr, op.Len))
+			at := linux.Span(op.Addr, op.Len)
+			return len(c.Probes) == 0 && !st.space.engine.Occupies(at) && !annex.Overlaps(at)
 		}
 	}
 	return true

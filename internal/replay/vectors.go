@@ -4,42 +4,19 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/reprise-dev/reprise/internal/agent"
-	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
 // A thread's vector and x87 registers are in one of three places: in the real thread if they are
 // loaded, in Thread.xstate if that is not nil, and otherwise in its save area, where the agent switches them.
 
-// saveAreas hands out the agent's scratch memory.
-type saveAreas struct {
-	taken linux.Addr // bytes
-	free  []linux.Addr
-}
-
 // stateSize is the size of this processor's XSAVE image.
 var stateSize = sync.OnceValue(cpu.StateSize)
-
-// take returns 0 if none is left.
-func (a *saveAreas) take() (at linux.Addr) {
-	const alignment = 64
-	if last := len(a.free) - 1; last >= 0 {
-		at, a.free = a.free[last], a.free[:last]
-		return at
-	}
-	at, size := agent.Scratch+a.taken, linux.Addr(stateSize()+alignment-1)&^(alignment-1)
-	if at+size > agent.Spare {
-		return 0
-	}
-	a.taken += size
-	return at
-}
 
 // lendVectors gives t a save area, where its vector registers then lie unless they are loaded. It reports whether it could.
 func (s *Space) lendVectors(t *Thread) bool {
 	if t.area == 0 {
-		t.area = s.areas.take()
+		t.area = s.takeArea()
 	}
 	if t.area == 0 {
 		return false

@@ -145,6 +145,7 @@ const (
 	OpPatch                     // Data replaces the program's code Old at Addr; if To is set, Data jumps to a stub of Len bytes there; see Counts
 	OpCloned                    // Len bytes at Offset in the trace's cloned blocks, whose hash is To, are written at Addr
 	OpName                      // thread Tid takes Name
+	OpSegment                   // Data, a struct user_desc, is passed to the function Prot of modify_ldt
 )
 
 // MapPrivate, as the To of an OpMap of an object, makes the mapping copy-on-write.
@@ -179,16 +180,17 @@ type Op struct {
 
 // Header describes the recording as a whole.
 type Header struct {
-	Version  string // of reprise
-	Argv     []string
-	Dir      string
-	Started  int64 // Unix time in nanoseconds
-	CPU      CPU
-	Agent    []byte // the agent's machine code
-	Checksum bool
-	Chaos    bool
-	Seed     uint64 // of the chaos
-	Confined bool   // it was recorded under an outer seccomp filter, such as a container's
+	Version   string // of reprise
+	Argv      []string
+	Dir       string
+	Started   int64 // Unix time in nanoseconds
+	CPU       CPU
+	Agent     []byte     // the agent's machine code
+	AgentBase linux.Addr // where that runs, if not at the usual address
+	Checksum  bool
+	Chaos     bool
+	Seed      uint64 // of the chaos
+	Confined  bool   // it was recorded under an outer seccomp filter, such as a container's
 	// Window is set if a flight recorder made it, so that it may lack the start of the run.
 	Window bool
 }

@@ -183,6 +183,7 @@ func (c coder) header(h *Header) {
 	num(c, 9, &h.Seed)
 	c.flag(10, &h.Confined)
 	c.flag(11, &h.Window)
+	num(c, 12, &h.AgentBase)
 	c.end()
 }
 

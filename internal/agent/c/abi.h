@@ -1,7 +1,6 @@
 /* The agent's memory, as the tracer sees it. abi.go mirrors these numbers, and
- * traces hold the agent's code, so what replay uses must never move. */
-#define BASE 0x70000000
-#define END (BASE + 0x8000000)
+ * traces hold the agent's code, so what replay uses must never move. The build defines BASE. */
+#define END (TURN + 0x2000)
 #define STACK_TOP (BASE + 0x7000)
 #define TABLES (BASE + 0x7000)
 #define KNOWN (BASE + 0xb000)
@@ -13,11 +12,10 @@
 #define CONTROL (BASE + 0x30000)
 #define BUFFER (CONTROL + 0x100)
 #define BUFFER_SIZE (0x100000 - 0x100)
-#define TURN (END - 0x2000000)
-#define THREADS (TURN + 0x2000)
+#define TURN (BASE + 0x240000)
+#define THREADS_SIZE (32 << 20)
 #define NUM_THREADS 6144
 #define THREAD_SIZE 2048
-#define POOL (THREADS + NUM_THREADS * THREAD_SIZE)
 
 /* Offsets into struct control. */
 #define C_USED 0

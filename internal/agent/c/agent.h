@@ -37,6 +37,7 @@ struct control {
 	struct frame frame;
 	u64 bases[2]; /* of fs and gs, while waiting */
 	u8 give_way;  /* the thread has stopped in order to give up the turn */
+	u8 exposed;   /* the buffer is readable, so the tracer must know before the program lists its mappings */
 	const struct range *code; /* where the program's code is, while clock is set; an empty range ends the list */
 };
 _Static_assert(__builtin_offsetof(struct control, stop) == C_STOP, "abi.h");

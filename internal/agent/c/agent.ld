@@ -1,6 +1,6 @@
 SECTIONS {
-	. = 0x70000000;
+	. = base;
 	.text : { *(.text.entry) *(.text*) *(.rodata*) }
-	ASSERT(. <= 0x70006000, "the agent's code overlaps its stack")
+	ASSERT(. <= base + 0x6000, "the agent's code overlaps its stack")
 	/DISCARD/ : { *(*) }
 }

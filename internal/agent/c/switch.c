@@ -9,7 +9,7 @@
 enum { SYS_CLOCK_NANOSLEEP = 230 };
 
 _Static_assert(sizeof(struct thread) + 1024 <= THREAD_SIZE, "a thread's stack is too small");
-_Static_assert(sizeof *turn <= THREADS - TURN, "abi.h");
+_Static_assert(sizeof *turn <= END - TURN, "abi.h");
 
 /* The recorder reads the buffer only when it finds a switch there. */
 static void commit_switch(struct record *r, long result)
@@ -88,11 +88,11 @@ static int redirect_outputs(struct thread *t)
 		u64 size = 4096;
 		while (size < need)
 			size *= 2;
-		if (POOL + turn->pool_used + size > END)
+		if (turn->pool + size > turn->threads + THREADS_SIZE)
 			return 0;
-		t->scratch = POOL + turn->pool_used;
+		t->scratch = turn->pool;
 		t->scratch_size = size;
-		turn->pool_used += size;
+		turn->pool += size;
 	}
 	u64 at = t->scratch;
 	for (int i = 0; i < t->rule->nout; i++) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/safetext"
@@ -63,7 +62,10 @@ func (c *connection) regionInfo(f *fields) string {
 	return fmt.Sprintf("start:%x;size:%x;", uint64(a), uint64(end-a))
 }
 
-// allocation handles _M and _m. Blocks lie in the part of the agent's memory that only recording uses.
+// The debugger's own blocks lie at addresses that programs seldom use.
+const spareStart, spareEnd linux.Addr = 0x76000000, 0x78000000
+
+// allocation handles _M and _m.
 func (c *connection) allocation(f *fields) string {
 	var allocate bool
 	f.rest, allocate = strings.CutPrefix(f.rest, "M")
@@ -76,11 +78,11 @@ func (c *connection) allocation(f *fields) string {
 		c.blocks = slices.DeleteFunc(c.blocks, func(b *block) bool { return b.Start == a && !b.mapped })
 		return replyOK
 	}
-	size, at := f.number(","), agent.Spare
+	size, at := f.number(","), spareStart
 	if n := len(c.blocks); n > 0 {
 		at = c.blocks[n-1].End
 	}
-	if f.bad || size == 0 || size > uint64(agent.End-at) {
+	if f.bad || size == 0 || size > uint64(spareEnd-at) {
 		return replyRefused
 	}
 	r := linux.Range{Start: at, End: (at + linux.Addr(size)).PageUp()}

@@ -8,6 +8,8 @@ package handoff
 import (
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/journal"
@@ -72,6 +74,28 @@ func (f *Follower) Fork(s, parent *proc.Space) {
 	if from := f.spaces[parent]; from != nil {
 		_ = s.Agent.ResetTurn(len(from.slots)) // a death shows up as a stop
 	}
+}
+
+// MakeRoom maps the memory in which threads pass the turn, when the first new one, t, is born.
+// Under a limit on memory they do without, so that the program has all of its allowance.
+func MakeRoom(t *proc.Task) error {
+	s := t.Space
+	if s.Agent.Threads != 0 || !agent.CanSwitch() || limited(t, unix.RLIMIT_AS) || limited(t, unix.RLIMIT_DATA) {
+		return nil
+	}
+	at, err := s.Scratch.Reserve(t, agent.ThreadsSize)
+	if agent.Refused(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return s.Agent.SetThreads(at)
+}
+
+// limited reports whether t's limit on a kind of memory is low enough for ours to matter.
+func limited(t *proc.Task, resource int) bool {
+	var limit unix.Rlimit
+	return unix.Prlimit(int(t.Tid), resource, nil, &limit) == nil && limit.Cur < 64*agent.ThreadsSize
 }
 
 // Forget drops a space that has ended.

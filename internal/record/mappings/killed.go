@@ -13,13 +13,9 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
-// CaptureShared adds to ops what a killed process may have written to the shared memory of s, as its thread tid
-// sees it. If tid belongs to that process, its page tables show which pages it has touched.
-func (k *Tracker) CaptureShared(ops []trace.Op, s *proc.Space, tid tracee.Tid, killed bool) []trace.Op {
+// captureShared is CaptureShared for a space that has shared memory.
+func captureShared(ops []trace.Op, s *proc.Space, tid tracee.Tid, killed bool) []trace.Op {
 	const piece = 256 << 20
-	if !k.spaces[s].sharing {
-		return ops
-	}
 	live, _ := tid.Mappings()
 	pagemap, err := tracee.OpenPagemap(tid)
 	if err != nil { // what cannot be read is lost with the process

@@ -52,6 +52,7 @@ type layout struct {
 	sharing     bool // it may map an object
 	wipesOnFork bool
 	dropsOnFork bool
+	exposure    Exposure
 	// bounds gives a range that holds all of each file's mappings, unless an mremap is in progress.
 	bounds    map[*mappedFile]linux.Range
 	remapping bool
@@ -81,6 +82,9 @@ func New(table *proc.Table, out *trace.Writer, j *journal.Journal, patcher *site
 
 // Roles handles the calls that change mappings, or another process's memory.
 func (k *Tracker) Roles() proc.Roles { return k.roles }
+
+// Exposure returns that of a space.
+func (k *Tracker) Exposure(s *proc.Space) *Exposure { return &k.spaces[s].exposure }
 
 // Fork starts to follow s, the fork of parent in which child lives. If they share memory, it merges their domains.
 func (k *Tracker) Fork(s, parent *proc.Space, child tracee.Tid) {

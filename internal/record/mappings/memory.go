@@ -155,7 +155,8 @@ func (k *Tracker) prepareMremap(t *proc.Task, c *proc.Call) error {
 		l.noteRemap(old, pagesAt(uint64(c.Result), c.Args[2]))
 		op := proc.RangeOp(trace.OpRemap, old, uint32(c.Args[3]))
 		op.To, op.Offset = linux.Addr(c.Result), uint64(linux.Addr(c.Args[2]).PageUp())
-		if e.Ops = l.growth.remap(e.Ops, op); l.growth.tops[old.End] {
+		e.Ops = l.growth.remap(e.Ops, op)
+		if l.growth.tops[old.End] {
 			return l.growth.noteGrowing(t, e, op.To+linux.Addr(op.Offset))
 		}
 		return nil
@@ -183,4 +184,107 @@ func (k *Tracker) prepareBrk(t *proc.Task, c *proc.Call) error {
 		return nil
 	})
 	return nil
+}
+
+func (k *Tracker) prepareStackLimit(t *proc.Task, c *proc.Call) error {
+	if c.Nr == unix.SYS_PRLIMIT64 && c.Args[2] == 0 {
+		return nil
+	}
+	c.OnSuccess(func(e *trace.Event) error {
+		target := t
+		if c.Nr == unix.SYS_PRLIMIT64 {
+			if target, _ = k.table.Find(t, c.Args[0]); target == nil || target.Space == nil {
+				return nil
+			}
+		}
+		live, err := target.Tid.Mappings()
+		if err != nil {
+			return proc.IgnoreDeath(err)
+		}
+		g, limit := &k.spaces[target.Space].growth, stackLimit(target)
+		ops := g.growStack(nil, limit, live)
+		for top := range g.tops {
+			ops = g.growOther(ops, target.Space, top, limit, live)
+		}
+		if target.Space == t.Space {
+			e.Ops = append(e.Ops, ops...)
+		} else {
+			k.journal.Change(target.Space, ops...)
+		}
+		return nil
+	})
+	return nil
+}
+
+// NoteFault makes sure that replay, too, has the fault that t has stopped for. It returns effects for that fault's event.
+func (k *Tracker) NoteFault(t *proc.Task, info *tracee.Siginfo) (undo []trace.Op, err error) {
+	g, page := &k.spaces[t.Space].growth, linux.Span(info.Addr().PageDown(), linux.PageSize)
+	if info.Signal() != unix.SIGSEGV || info.Code() == tracee.CodeKernel || !g.overlaps(page) {
+		return nil, nil
+	}
+	// No call that changed the mappings may come between our change and the fault.
+	if _, _, err := k.journal.CatchUp(t); err != nil {
+		return nil, err
+	}
+	live, err := t.Tid.MappingsOver(page)
+	switch {
+	case err != nil:
+	case len(live) == 0:
+		k.journal.Change(t.Space, proc.RangeOp(trace.OpUnmap, page, 0))
+		undo = g.fill(nil, page)
+	default:
+		k.journal.Change(t.Space, proc.RangeOp(trace.OpProtect, page, live[0].Prot))
+	}
+	return undo, err
+}
+
+// prepareMadvise sees to the advice that drops pages.
+func (k *Tracker) prepareMadvise(t *proc.Task, c *proc.Call) error {
+	at, advice := pagesAt(c.Args[0], c.Args[1]), uint32(c.Args[2])
+	if err := k.protectAgent(t, at); err != nil || !wellFormed(at) {
+		return err
+	}
+	c.Then(func(e *trace.Event) (err error) {
+		if c.Result != 0 && c.Result != -int64(unix.ENOMEM) { // a hole does not spare the rest
+			at.End, err = advisedUpTo(t, at, advice)
+		}
+		if at.Len() > 0 {
+			e.Ops = append(e.Ops, proc.RangeOp(trace.OpAdvise, at, advice))
+		}
+		return err
+	})
+	return nil
+}
+
+// Replay passes no advice about forks to the kernel, since its checkpoints are forks.
+func (k *Tracker) prepareForkAdvice(t *proc.Task, c *proc.Call) error {
+	if l := k.spaces[t.Space]; uint32(c.Args[2]) == unix.MADV_WIPEONFORK {
+		l.wipesOnFork = true
+	} else {
+		l.dropsOnFork = true
+	}
+	return k.protectAgent(t, pagesAt(c.Args[0], c.Args[1]))
+}
+
+// Withheld returns the effects by which child, a process that parent has just forked into s, lacks what the advice has kept from it.
+func (k *Tracker) Withheld(s *proc.Space, parent, child tracee.Tid) (ops []trace.Op) {
+	if l := k.spaces[s]; l.dropsOnFork {
+		had, _ := parent.Mappings() // a death shows up as a stop
+		has, _ := child.Mappings()
+		for _, m := range had {
+			for _, hole := range holes(s, m.Range, has) {
+				k.sites.Unmapped(s, hole)
+				ops = l.growth.unmap(ops, hole)
+			}
+		}
+	}
+	return append(ops, k.Wiped(s, child)...)
+}
+
+// Wiped returns the effects that zero what MADV_WIPEONFORK has zeroed in tid, a process that has just been forked and has the layout of s.
+func (k *Tracker) Wiped(s *proc.Space, tid tracee.Tid) []trace.Op {
+	if !k.spaces[s].wipesOnFork {
+		return nil
+	}
+	return wiped(tid)
 }

@@ -108,3 +108,12 @@ func (k *Tracker) checkCopyUp(f *mappedFile, path string, views []view) {
 		k.warn("overlayfs copied %s up while it was mapped; replay will diverge if the old mapping is read after a write", views[i].Name)
 	}
 }
+
+// CaptureShared adds to ops what a killed process may have written to the shared memory of s, as its thread tid
+// sees it. If tid belongs to that process, its page tables show which pages it has touched.
+func (k *Tracker) CaptureShared(ops []trace.Op, s *proc.Space, tid tracee.Tid, killed bool) []trace.Op {
+	if !k.spaces[s].sharing {
+		return ops
+	}
+	return captureShared(ops, s, tid, killed)
+}

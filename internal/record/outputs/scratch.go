@@ -45,18 +45,37 @@ type Scratch struct {
 // Mapped is the size of the scratch memory outside the agent's region.
 func (s *Scratch) Mapped() uint64 { return s.mapped }
 
-func (s *Scratch) take(t Injector, n uint64) (linux.Addr, error) {
+// outsideCall is a thread that has no call to come back to.
+type outsideCall struct{ Injector }
+
+func (t outsideCall) InjectAtEntry(calls ...agent.Call) (uint64, error) { return t.Inject(calls...) }
+
+// Reserve takes n bytes of new memory for as long as the space lasts. t must be in no call.
+func (s *Scratch) Reserve(t Injector, n uint64) (linux.Addr, error) {
+	s.begin()
+	at, err := s.grow(outsideCall{t}, n)
+	if err == nil {
+		s.free, s.ends[at], s.held = linux.Without(s.free, linux.Span(at, n)), at+linux.Addr(n), s.held+n
+	}
+	return at, err
+}
+
+func (s *Scratch) begin() {
 	if s.ends == nil {
 		s.free, s.ends = []linux.Range{{Start: agent.Scratch, End: agent.ScratchEnd}}, map[linux.Addr]linux.Addr{}
 	}
+}
+
+func (s *Scratch) take(t Injector, n uint64) (linux.Addr, error) {
+	s.begin()
 	// Whole pages keep the alignment that O_DIRECT needs.
 	size := max(linux.Addr(n).PageUp(), linux.PageSize)
 	fits := func(gap linux.Range) bool { return gap.Len() >= uint64(size) }
 	i := slices.IndexFunc(s.free, fits)
 	if i < 0 {
-		err := s.grow(t, max(uint64(size), min(max(s.mapped, leastStep), mostStep)))
+		_, err := s.grow(t, max(uint64(size), min(max(s.mapped, leastStep), mostStep)))
 		if agent.Refused(err) { // a limit may still have room for just enough
-			err = s.grow(t, uint64(size))
+			_, err = s.grow(t, uint64(size))
 		}
 		if err != nil {
 			return 0, err
@@ -72,7 +91,7 @@ func (s *Scratch) take(t Injector, n uint64) (linux.Addr, error) {
 	return at, nil
 }
 
-func (s *Scratch) grow(t Injector, size uint64) error {
+func (s *Scratch) grow(t Injector, size uint64) (linux.Addr, error) {
 	hint := preferred
 	for _, r := range s.Mem.Ours {
 		if r.Start < hint+linux.Addr(size) && r.End > hint {
@@ -80,15 +99,15 @@ func (s *Scratch) grow(t Injector, size uint64) error {
 		}
 	}
 	at, err := t.InjectAtEntry(agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(hint), size,
-		unix.PROT_READ | unix.PROT_WRITE, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE, ^uint64(0)}})
+		agent.Hidden, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE, ^uint64(0)}})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	area := linux.Span(linux.Addr(at), size)
 	s.Mem.Ours, s.free, s.lost = join(s.Mem.Ours, area), join(s.free, area), linux.Without(s.lost, area)
 	s.mapped += size
 	_, err = t.InjectAtEntry(agent.Call{Nr: unix.SYS_MADVISE, Args: linux.Args{at, size, unix.MADV_DONTFORK}})
-	return err
+	return area.Start, err
 }
 
 func (s *Scratch) release(at linux.Addr) {

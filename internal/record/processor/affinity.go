@@ -18,9 +18,10 @@ type affinity struct {
 	unpinned *unix.CPUSet // what it really had, if we have pinned it
 }
 
-// Roles answers the calls that show a task's affinity.
+// Roles answers the calls that show a task's affinity, or set its segments.
 func (m *Model) Roles() proc.Roles {
-	return proc.Roles{linux.RoleGetAffinity: m.prepareGetAffinity, linux.RoleSetAffinity: m.prepareSetAffinity}
+	return proc.Roles{linux.RoleGetAffinity: m.prepareGetAffinity, linux.RoleSetAffinity: m.prepareSetAffinity,
+		linux.RoleSegment: m.prepareSegment}
 }
 
 // Born gives a new task the affinity of its parent, which is nil for the first.

@@ -21,12 +21,12 @@ func coreOf(t *proc.Task) uint64 {
 	return core
 }
 
-// emulateLimit runs the lsl in code, and reports false if it would fault. All processes have the same global descriptors.
-func emulateLimit(t *proc.Task, inst patch.Inst, code []byte) bool {
-	const coreSegment, zeroFlag = 15, 1 << 6
-	decoded, err := x86asm.Decode(code, 64)
-	if err != nil {
-		return false
+// emulateLimit runs the lsl in code, and reports false if it would fault.
+func emulateLimit(t *proc.Task, inst patch.Inst, code []byte) (bool, error) {
+	const local, coreSegment, zeroFlag = 4, 0x7b, 1 << 6
+	decoded, undecoded := x86asm.Decode(code, 64)
+	if undecoded != nil {
+		return false, nil //nolint:nilerr // the program gets its SIGSEGV
 	}
 	var selector uint16
 	if operand, inMemory := decoded.Args[1].(x86asm.Mem); !inMemory {
@@ -34,16 +34,19 @@ func emulateLimit(t *proc.Task, inst patch.Inst, code []byte) bool {
 	} else if data := t.Space.Mem.Peek(addressOf(operand, &decoded, &t.Regs), 2); len(data) == 2 {
 		selector = le.Uint16(data)
 	} else {
-		return false
+		return false, nil
+	}
+	limit, valid := cpu.SegmentLimit(selector) // all processes have the same global descriptors
+	var err error
+	if selector&local != 0 {
+		limit, valid, err = localLimit(t, selector)
+	} else if selector|3 == coreSegment {
+		limit = uint32(coreOf(t))
 	}
 	t.Regs.Eflags &^= zeroFlag
-	if limit, valid := cpu.SegmentLimit(selector); valid {
-		value := uint64(limit)
-		if selector>>3 == coreSegment {
-			value = coreOf(t)
-		}
-		setResult(&t.Regs, inst, value)
+	if valid {
+		setResult(&t.Regs, inst, uint64(limit))
 		t.Regs.Eflags |= zeroFlag
 	}
-	return true
+	return true, err
 }

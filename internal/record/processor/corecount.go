@@ -57,7 +57,7 @@ func (m *Model) RedirectCoreList(t *proc.Task, c *proc.Call) error {
 		return nil
 	}
 	// The end of the area, since injected calls may use its start before this one reads its path.
-	const at = agent.Strings + agent.StringsSize - 64
+	at := agent.Strings + agent.StringsSize - 64
 	if c.Nr == unix.SYS_OPEN {
 		t.Regs.Rdi = uint64(at)
 	} else {

@@ -49,8 +49,10 @@ func (m *Model) Emulate(t *proc.Task, info *tracee.Siginfo, e *trace.Event) (don
 	}
 	code := t.Space.Mem.Peek(t.Regs.PC(), patch.MaxLen)
 	if inst, ok := agent.Trapping(code); ok {
-		if original, _, _ := patch.Rearm(code); inst.Kind == patch.Lsl && !emulateLimit(t, inst, original) {
-			return false, nil
+		if original, _, _ := patch.Rearm(code); inst.Kind == patch.Lsl {
+			if done, err := emulateLimit(t, inst, original); !done || err != nil {
+				return false, err
+			}
 		}
 		e.Syscall = m.emulate(t, inst)
 		return true, nil

@@ -17,8 +17,9 @@ import (
 // Atlas follows the effects of a space's events, and so knows its layout as replay
 // has it. The kernel's list would not do: it cannot say which copy of a file is mapped.
 type Atlas struct {
-	regions btree.Map[linux.Addr, region] // by their ends
-	patches []trace.Op                    // shared with forks, and including some that are gone
+	regions  btree.Map[linux.Addr, region] // by their ends
+	patches  []trace.Op                    // shared with forks, and including some that are gone
+	segments []trace.Op                    // the latest for each entry of the local descriptor table; shared likewise
 }
 
 type region struct {
@@ -65,7 +66,7 @@ func (g *region) continues(before *region) bool {
 }
 
 // Fork returns the atlas of a fork.
-func (a *Atlas) Fork() Atlas { return Atlas{*a.regions.Copy(), slices.Clip(a.patches)} }
+func (a *Atlas) Fork() Atlas { return Atlas{*a.regions.Copy(), slices.Clip(a.patches), a.segments} }
 
 // appendOverlapping adds to list the regions that overlap r, in order.
 func (a *Atlas) appendOverlapping(list []region, r linux.Range) []region {
@@ -141,6 +142,9 @@ func (a *Atlas) Apply(op *trace.Op) (mapped linux.Range) {
 		a.replace(at, parts...)
 	case trace.OpRemap:
 		return a.remap(op)
+	case trace.OpSegment:
+		sameEntry := func(old trace.Op) bool { return bytes.HasPrefix(old.Data, op.Data[:4]) }
+		a.segments = append(slices.DeleteFunc(slices.Clone(a.segments), sameEntry), *op)
 	case trace.OpPatch:
 		a.patches = append(a.patches, *op)
 	}

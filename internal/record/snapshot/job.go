@@ -45,7 +45,7 @@ func (j *Job) Add(image trace.Image, atlas *Atlas, mem *tracee.Memory) *Source {
 		}
 		s.image.Ops = append(s.image.Ops, g.op())
 	}
-	s.image.Ops = append(s.image.Ops, atlas.livePatches(mem)...)
+	s.image.Ops = append(append(s.image.Ops, atlas.livePatches(mem)...), atlas.segments...)
 	j.sources = append(j.sources, s)
 	return s
 }

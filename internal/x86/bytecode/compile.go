@@ -137,9 +137,9 @@ func (c *compiler) instruction(op Op, operand uint64, end *label) {
 }
 
 func (c *compiler) arithmetic(op Op) {
-	code, ok := unaryOps[op]
+	code, ok := unaryOps()[op]
 	if !ok {
-		code, ok = binaryOps[op]
+		code, ok = binaryOps()[op]
 		c.pop(rcx)
 	}
 	c.bad = c.bad || !ok
@@ -164,7 +164,7 @@ func (c *compiler) register(n uint64) {
 	case n > regRip:
 		c.bad = true
 	case machineNumbers[n] <= rdx:
-		saved := [...]linux.Addr{probe.SavedRax, probe.SavedRcx, probe.SavedRdx}[machineNumbers[n]]
+		saved := [...]probe.Datum{probe.SavedRax, probe.SavedRcx, probe.SavedRdx}[machineNumbers[n]]
 		c.postpone(func(reg int) { c.code = probe.Load(c.code, reg, saved) })
 	default:
 		c.postpone(func(reg int) { c.move(machineNumbers[n], reg) })
@@ -198,9 +198,9 @@ func (c *compiler) extend(bits uint64, signed bool) {
 
 func (c *compiler) emit(code string) { c.code = append(c.code, code...) }
 
-func (c *compiler) slot(i int) linux.Addr {
+func (c *compiler) slot(i int) probe.Datum {
 	c.bad = c.bad || i < 0 || i >= maxDepth
-	return probe.TestData + linux.Addr(8*i)
+	return probe.TestData + probe.Datum(8*i)
 }
 
 // postpone pushes a value that load can put in any of rax, rcx and rdx.

@@ -2,7 +2,11 @@
 // replayed process. They come as GDB's agent expressions, from GDB or from us.
 package bytecode
 
-import "github.com/reprise-dev/reprise/internal/probe"
+import (
+	"sync"
+
+	"github.com/reprise-dev/reprise/internal/probe"
+)
 
 // Op is the first byte of an instruction. Its operand follows, in big-endian order.
 type Op = byte
@@ -68,43 +72,47 @@ var operandSizes = map[Op]int{Ext: 1, IfGoto: 2, Goto: 2, Const8: 1, Const16: 2,
 	Reg: 2, ZeroExt: 1, Pick: 1, Lane: 1}
 
 // binaryOps compute rax from rax and rcx, and unaryOps from rax.
-var binaryOps = map[Op]string{
-	Add:          "\x48\x01\xc8",
-	Sub:          "\x48\x29\xc8",
-	Mul:          "\x48\x0f\xaf\xc1",
-	DivSigned:    "\x48\x99\x48\xf7\xf9",             // cqo; idiv
-	DivUnsigned:  "\x31\xd2\x48\xf7\xf1",             // xor %edx, %edx; div
-	RemSigned:    "\x48\x99\x48\xf7\xf9\x48\x89\xd0", // cqo; idiv; mov %rdx, %rax
-	RemUnsigned:  "\x31\xd2\x48\xf7\xf1\x48\x89\xd0", // xor %edx, %edx; div; mov %rdx, %rax
-	Lsh:          "\x48\xd3\xe0",
-	RshSigned:    "\x48\xd3\xf8",
-	RshUnsigned:  "\x48\xd3\xe8",
-	BitAnd:       "\x48\x21\xc8",
-	BitOr:        "\x48\x09\xc8",
-	BitXor:       "\x48\x31\xc8",
-	Equal:        "\x48\x39\xc8\x0f\x94\xc0\x0f\xb6\xc0", // cmp; sete; movzbl
-	LessSigned:   "\x48\x39\xc8\x0f\x9c\xc0\x0f\xb6\xc0", // cmp; setl; movzbl
-	LessUnsigned: "\x48\x39\xc8\x0f\x92\xc0\x0f\xb6\xc0", // cmp; setb; movzbl
-	FloatAdd:     sse("\xf2\x0f\x58\xc1"),
-	FloatSub:     sse("\xf2\x0f\x5c\xc1"),
-	FloatMul:     sse("\xf2\x0f\x59\xc1"),
-	FloatDiv:     sse("\xf2\x0f\x5e\xc1"),
-	FloatEqual:   sse("\xf2\x0f\xc2\xc1\x00") + "\x83\xe0\x01", // cmpeqsd; and $1, %eax
-	FloatLess:    sse("\xf2\x0f\xc2\xc1\x01") + "\x83\xe0\x01", // cmpltsd; and $1, %eax
-}
+var binaryOps = sync.OnceValue(func() map[Op]string {
+	return map[Op]string{
+		Add:          "\x48\x01\xc8",
+		Sub:          "\x48\x29\xc8",
+		Mul:          "\x48\x0f\xaf\xc1",
+		DivSigned:    "\x48\x99\x48\xf7\xf9",             // cqo; idiv
+		DivUnsigned:  "\x31\xd2\x48\xf7\xf1",             // xor %edx, %edx; div
+		RemSigned:    "\x48\x99\x48\xf7\xf9\x48\x89\xd0", // cqo; idiv; mov %rdx, %rax
+		RemUnsigned:  "\x31\xd2\x48\xf7\xf1\x48\x89\xd0", // xor %edx, %edx; div; mov %rdx, %rax
+		Lsh:          "\x48\xd3\xe0",
+		RshSigned:    "\x48\xd3\xf8",
+		RshUnsigned:  "\x48\xd3\xe8",
+		BitAnd:       "\x48\x21\xc8",
+		BitOr:        "\x48\x09\xc8",
+		BitXor:       "\x48\x31\xc8",
+		Equal:        "\x48\x39\xc8\x0f\x94\xc0\x0f\xb6\xc0", // cmp; sete; movzbl
+		LessSigned:   "\x48\x39\xc8\x0f\x9c\xc0\x0f\xb6\xc0", // cmp; setl; movzbl
+		LessUnsigned: "\x48\x39\xc8\x0f\x92\xc0\x0f\xb6\xc0", // cmp; setb; movzbl
+		FloatAdd:     sse("\xf2\x0f\x58\xc1"),
+		FloatSub:     sse("\xf2\x0f\x5c\xc1"),
+		FloatMul:     sse("\xf2\x0f\x59\xc1"),
+		FloatDiv:     sse("\xf2\x0f\x5e\xc1"),
+		FloatEqual:   sse("\xf2\x0f\xc2\xc1\x00") + "\x83\xe0\x01", // cmpeqsd; and $1, %eax
+		FloatLess:    sse("\xf2\x0f\xc2\xc1\x01") + "\x83\xe0\x01", // cmpltsd; and $1, %eax
+	}
+})
 
-var unaryOps = map[Op]string{
-	LogNot:        testRax + "\x0f\x94\xc0\x0f\xb6\xc0", // sete; movzbl
-	BitNot:        "\x48\xf7\xd0",
-	Ref8:          "\x0f\xb6\x00",
-	Ref16:         "\x0f\xb7\x00",
-	Ref32:         "\x8b\x00",
-	Ref64:         "\x48\x8b\x00",
-	FloatOfInt:    sse("\xf2\x48\x0f\x2a\xc0"),                     // cvtsi2sd %rax, %xmm0
-	IntOfFloat:    sse("\xf2\x48\x0f\x2c\xc0\x66\x48\x0f\x6e\xc0"), // cvttsd2si %xmm0, %rax; movq %rax, %xmm0
-	FloatOfSingle: sse("\xf3\x0f\x5a\xc0"),                         // cvtss2sd
-	SingleOfFloat: sse("\xf2\x0f\x5a\xc0") + "\x89\xc0",            // cvtsd2ss; mov %eax, %eax
-}
+var unaryOps = sync.OnceValue(func() map[Op]string {
+	return map[Op]string{
+		LogNot:        testRax + "\x0f\x94\xc0\x0f\xb6\xc0", // sete; movzbl
+		BitNot:        "\x48\xf7\xd0",
+		Ref8:          "\x0f\xb6\x00",
+		Ref16:         "\x0f\xb7\x00",
+		Ref32:         "\x8b\x00",
+		Ref64:         "\x48\x8b\x00",
+		FloatOfInt:    sse("\xf2\x48\x0f\x2a\xc0"),                     // cvtsi2sd %rax, %xmm0
+		IntOfFloat:    sse("\xf2\x48\x0f\x2c\xc0\x66\x48\x0f\x6e\xc0"), // cvttsd2si %xmm0, %rax; movq %rax, %xmm0
+		FloatOfSingle: sse("\xf3\x0f\x5a\xc0"),                         // cvtss2sd
+		SingleOfFloat: sse("\xf2\x0f\x5a\xc0") + "\x89\xc0",            // cvtsd2ss; mov %eax, %eax
+	}
+})
 
 // sse wraps code that computes xmm0 from xmm0 and xmm1, so that it computes rax
 // from rax and rcx, in the default mode, and leaves the program's state alone.
@@ -114,7 +122,7 @@ func sse(code string) string {
 		defaultMXCSR = "\x80\x1f\x00\x00"
 	)
 	at := func(opcode string, reg byte, offset uint32) string {
-		return opcode + string(le.AppendUint32([]byte{reg<<3 | 4, 0x25}, uint32(area)+offset))
+		return opcode + string(le.AppendUint32([]byte{reg<<3 | 4, 0x25}, uint32(area.Addr())+offset))
 	}
 	return at("\x0f\x11", 0, 0) + at("\x0f\x11", 1, 16) + at("\x0f\xae", 3, 32) + // movups; movups; stmxcsr
 		at("\xc7", 0, 36) + defaultMXCSR + at("\x0f\xae", 2, 36) + // movl; ldmxcsr

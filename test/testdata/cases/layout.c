@@ -190,3 +190,38 @@ static void rewrite_between_calls(int rounds)
 
 CASE(long_loop_is_rewritten) { rewrite_between_calls(300000); }
 CASE(short_loop_is_rewritten) { rewrite_between_calls(1000); }
+
+static void *nap(void *unused) { return usleep(1000), unused; }
+
+/* As a memory test after a crash does, with whatever the kernel lists as readable and writable. */
+CASE(walk_own_mappings)
+{
+	static char text[1 << 16];
+	for (int i = 0, zero = open("/dev/zero", O_RDONLY); i < 40; i++) /* enough to fill the agent's buffer */
+		CHECK(read(zero, text, sizeof text) == sizeof text);
+	join(start(nap, 0));
+	int fd = open("/proc/self/maps", O_RDONLY);
+	for (long n, have = 0; (n = read(fd, text + have, sizeof text - 1 - have)) > 0;)
+		have += n;
+	for (char *line = strtok(text, "\n"), mode[5]; line; line = strtok(0, "\n")) {
+		volatile long *from, *to;
+		CHECK(sscanf(line, "%p-%p %4s", &from, &to, mode) == 3);
+		for (long old; !strncmp(mode, "rw", 2) && from < to; from += PAGE / sizeof *from)
+			old = *from, *from = ~old, *from = old, SEE(old);
+	}
+}
+
+CASE(small_limits_on_memory)
+{
+	pid_t child = fork();
+	if (!child) {
+		CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){24 * MB, 24 * MB}) && !setrlimit(RLIMIT_DATA, &(struct rlimit){20 * MB, 20 * MB}));
+		limit_stack(0, MB);
+		execl(self, self, "thread_and_allocation", NULL);
+	}
+	CHECK(!reap(child));
+	struct rlimit lockable;
+	CHECK(!getrlimit(RLIMIT_MEMLOCK, &lockable) && (lockable.rlim_cur < 8 * MB || !mlockall(MCL_CURRENT | MCL_ONFAULT)));
+}
+
+CASE(thread_and_allocation) { join(start(nap, 0)), reserve(12 * MB, RW); }

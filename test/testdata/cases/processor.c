@@ -1,4 +1,5 @@
 #include "case.h"
+#include <asm/ldt.h>
 #include <fenv.h>
 
 static void pin_to_last_core(void)
@@ -57,4 +58,33 @@ CASE(vsyscall_page)
 	CHECK(!get_time_of_day(&tv, 0) && tv.tv_sec >= before && get_time(&seconds) == seconds && seconds >= before && get_time(0) >= before);
 	CHECK(!get_core(&core, 0, 0) && (int)core == sched_getcpu() && blocked(SIGSYS) && signal(SIGSYS, SIG_DFL) == (void *)count);
 	SEE(tv), SEE(seconds);
+}
+
+static int read_through(unsigned short selector)
+{
+	int value;
+	unsigned short kept;
+	__asm__ volatile("mov %0, %%gs" : : "r"(selector));
+	CHECK(!munmap(map(PAGE, MAP_PRIVATE, -1), PAGE));
+	__asm__ volatile("mov %%gs:4, %0; mov %%gs, %1" : "=r"(value), "=r"(kept));
+	CHECK(kept == selector);
+	return value;
+}
+
+CASE(local_descriptors)
+{
+	const unsigned short selector = 3 << 3 | 7;
+	int *base = map(PAGE, MAP_PRIVATE | MAP_32BIT, -1), limit;
+	struct user_desc segment = {.entry_number = 3, .base_addr = (long)base, .limit = 5, .seg_32bit = 1, .limit_in_pages = 1};
+	uint64_t table[4];
+	long result = syscall(SYS_modify_ldt, 1, &segment, sizeof segment);
+	if ((int)result)
+		SKIP("no modify_ldt");
+	base[1] = now();
+	CHECK(syscall(SYS_modify_ldt, 0, table, sizeof table) == sizeof table && (table[3] & 0xffff) == 5);
+	__asm__ volatile("lsl %1, %0" : "=r"(limit) : "r"((int)selector) : "cc");
+	CHECK(limit == 6 * PAGE - 1 && read_through(selector) == base[1]);
+	pid_t child = fork();
+	CHECK(child ? !reap(child) : read_through(selector) == base[1]);
+	SEE(table[3]);
 }
