@@ -234,12 +234,8 @@ func (n *naming) learn(m *trace.Moment, s *pageScan, pages []linux.Addr) (distin
 	if _, err := n.runStretch(); err != nil {
 		return false, err
 	}
-	atWriter, err := n.runToWriter(s)
-	if err != nil {
-		return false, err
-	}
 	for attempt := 0; samples[2] == nil; attempt++ {
-		m.Code, err = n.reachAnchor(atWriter && attempt == 0)
+		m.Code, err = n.reachSteadyAnchor(s)
 		if err != nil {
 			return false, err
 		}

@@ -125,6 +125,22 @@ func (n *naming) runToWriter(s *pageScan) (bool, error) {
 	return wrote, n.t.SetDebugRegs()
 }
 
+// reachSteadyAnchor is reachAnchor, but avoids code that it sees being rewritten.
+func (n *naming) reachSteadyAnchor(s *pageScan) ([]byte, error) {
+	const mostTries = 4
+	for tries := 1; ; tries++ {
+		watched := s.holds(n.regs.PC())
+		wrote, err := n.runToWriter(s)
+		if err != nil {
+			return nil, err
+		}
+		code, err := n.reachAnchor(wrote)
+		if err != nil || !s.holds(n.regs.PC()) || watched && !wrote || tries == mostTries {
+			return code, err
+		}
+	}
+}
+
 // reachAnchor steps to an instruction that replay can put a jump on, and
 // returns the bytes that the jump would displace. In a hurry, it takes the first that will do.
 func (n *naming) reachAnchor(hurry bool) ([]byte, error) {
