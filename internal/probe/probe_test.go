@@ -102,7 +102,7 @@ func TestProbeTrapsOnlyOnAMatch(t *testing.T) {
 		default:
 			m.regs[wrong] ^= flip
 		}
-		m.memory[counters] = 1
+		m.memory[counters.Addr()] = 1
 		before := m.regs
 		if got := linux.Addr(copyAt + m.run(t, r.copied)); got != stop || m.regs != before {
 			t.Errorf("with value %d wrong, it stops at %v, want %v; registers %x, want %x", wrong, got, stop, m.regs, before)
@@ -127,9 +127,7 @@ func TestCopyTrapsBeforeWhatMustRunInPlace(t *testing.T) {
 	code := []byte{0x48, 0x89, 0xc3, 0x0f, 0x05} // mov %rax,%rbx; syscall
 	r := &region{at: programAt, code: code, span: patch.Span{Len: len(code)}}
 	m := machine{regs: [16]uint64{rax: 42}}
-	if !r.build(copyAt, nil) {
-		t.Fatal("it cannot be built")
-	}
+	r.build(copyAt, nil)
 	stop := linux.Addr(copyAt + m.run(t, r.copied))
 	if !slices.Equal(r.traps, []trap{{stop, programAt + 3, -1}}) || m.regs[3] != 42 {
 		t.Errorf("it stops at %v with rbx = %d, and has the traps %v", stop, m.regs[3], r.traps)

@@ -22,7 +22,7 @@ CASE(crowd_and_a_fixed_mapping)
 	for (long i = 0; i < N; i++)
 		crowd[i] = start(meet_twice, (void *)i);
 	pthread_barrier_wait(&barrier);
-	CHECK(mmap(place, MB, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == place);
+	CHECK(mmap(place, 1 << 20, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == place);
 	pthread_barrier_wait(&barrier);
 	for (long i = 0; i < N; i++)
 		CHECK(join(crowd[i]) == (void *)i && !place[i * 2048]);
