@@ -43,3 +43,9 @@ func TestProgramWantsThePlaceOfSaveAreas(t *testing.T) {
 	t.Parallel()
 	roundTrip(t, testkit.New(t), passed, testkit.Compile(t, "testdata/programs/annex.c"), "crowd_and_a_fixed_mapping")
 }
+
+func TestKilledProcessLeavesSharedMemorySparse(t *testing.T) {
+	t.Parallel()
+	program := testkit.Compile(t, "testdata/programs/sparse.c")
+	roundTrip(t, testkit.New(t), passed, "--snapshots=off", program, "killed_with_sparse_shared_memory")
+}

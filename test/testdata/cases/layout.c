@@ -127,24 +127,6 @@ CASE(advice_about_forks_on_parts)
 	}
 }
 
-/* The child's last stores follow its last call, and one of them clears a page. */
-CASE(killed_with_sparse_shared_memory)
-{
-	volatile char *p = map(1L << 30, MAP_SHARED | MAP_NORESERVE, -1);
-	p[PAGE] = 1;
-	pid_t child = fork();
-	if (!child)
-		for (p[PAGE] = 0;;)
-			++*(volatile long *)(p + 600 * MB);
-	while (!*(volatile long *)(p + 600 * MB))
-		usleep(1000);
-	usleep(1000);
-	CHECK(!kill(child, SIGKILL) && reap(child) == SIGKILL && !p[PAGE]);
-	SEE(*(volatile long *)(p + 600 * MB));
-	unsigned char resident;
-	CHECK(!mincore((char *)p + 300 * MB, PAGE, &resident) && !resident);
-}
-
 /* Counts in rax until the int at rdi is set. */
 static const unsigned char spin[] = {0x31, 0xc0, 0x48, 0x05, 1, 1, 0, 0, 0x83, 0x3f, 0, 0x74, 0xf5, 0xc3};
 
