@@ -102,7 +102,7 @@ func guestImage(t *testing.T, pattern string) *image {
 	for _, path := range []string{box.Dir, testkit.Reprise(t), container, folder + "/testdata/cases"} {
 		im.mirror(path)
 	}
-	env = append(env, "PATH=/bin", "REPRISE_TEST_AS_ROOT=1", "REPRISE_TEST_IMAGE=/image", "REPRISE_TEST_DEADLINE=5m", "REPRISE_LOG="+os.Getenv("REPRISE_LOG"))
+	env = append(env, "PATH=/bin", "REPRISE_TEST_AS_ROOT=1", "REPRISE_TEST_IMAGE=/image", "REPRISE_TEST_DEADLINE=1m", "REPRISE_LOG="+os.Getenv("REPRISE_LOG"))
 	im.add(lower+"/tests", unix.S_IFREG, fmt.Appendf(nil, "cd '%s' && export '%s' && '%s' '%s' -test.v -test.parallel 1 -test.run '%s'",
 		folder, strings.Join(env, "' '"), container, tests, pattern))
 	return im
@@ -114,6 +114,11 @@ func TestKernels(t *testing.T) {
 	if *all {
 		pattern, deadline = cmp.Or(*chosen, fullSet), 3*time.Hour
 	}
+	// An instruction takes 2^shift nanoseconds. Spinning costs less on a slow clock, but some cases have timers that outrun it.
+	shift := "shift=0"
+	if pattern == shortSet {
+		shift = "shift=2"
+	}
 	common := guestImage(t, pattern)
 	for _, version := range []string{"6.1", "6.12"} {
 		t.Run(version, func(t *testing.T) {
@@ -122,7 +127,7 @@ func TestKernels(t *testing.T) {
 			own.copy("/overlay.ko", filepath.Join(kernels, version, "overlay.ko"))
 			box.Deadline = deadline
 			// With -icount the guest's clock counts instructions, so a busy host cannot make its timeouts expire.
-			cmd := box.Command("qemu-system-x86_64", "-accel", "tcg", "-icount", "shift=2,sleep=off", "-cpu", "max", "-m", "3G",
+			cmd := box.Command("qemu-system-x86_64", "-accel", "tcg", "-icount", shift+",sleep=off", "-cpu", "max", "-m", "3G",
 				"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
 				"-kernel", box.Copy(filepath.Join(kernels, version, "vmlinuz")), "-initrd", box.Write("image", common.String()+own.String()),
 				"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0")
