@@ -94,8 +94,7 @@ func MakeRoom(t *proc.Task) error {
 
 // limited reports whether t's limit on a kind of memory is low enough for ours to matter.
 func limited(t *proc.Task, resource int) bool {
-	var limit unix.Rlimit
-	return unix.Prlimit(int(t.Tid), resource, nil, &limit) == nil && limit.Cur < 64*agent.ThreadsSize
+	return t.Tid.SoftLimit(resource) < 64*agent.ThreadsSize
 }
 
 // Forget drops a space that has ended.

@@ -92,9 +92,7 @@ func (g *growth) remap(ops []trace.Op, op trace.Op) []trace.Op {
 
 // stackLimit is how large each mapping of t's may grow.
 func stackLimit(t *proc.Task) linux.Addr {
-	limit := unix.Rlimit{Cur: 8 << 20}
-	_ = unix.Prlimit(int(t.Tid), unix.RLIMIT_STACK, nil, &limit)
-	return linux.Addr(min(limit.Cur, mostStack)).PageDown()
+	return linux.Addr(min(t.Tid.SoftLimit(unix.RLIMIT_STACK), mostStack)).PageDown()
 }
 
 // growStack maps all that the main stack could grow to.
