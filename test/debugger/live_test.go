@@ -195,6 +195,20 @@ func TestLoopsOnOneLine(t *testing.T) {
 	}
 }
 
+// Strict DWARF 3 has no discriminators, so each part of the loop has a row of its own, as with other compilers.
+func TestLoopOfSeveralRows(t *testing.T) {
+	b := newBox(t)
+	b.build("lines", "-gdwarf-3", "-gstrict-dwarf")
+	b.record("./lines")
+	b.gdb("", `
+		(gdb) tbreak 23
+		(gdb) continue
+		(gdb) next 4
+		sum = 3;
+		(gdb) print sum
+		= 89999700002`)
+}
+
 func TestLargeAndManyWatchpoints(t *testing.T) {
 	recorded(t, "lines").gdb("", `
 		(gdb) tbreak 27

@@ -41,8 +41,10 @@ var commands = map[string]func(c *connection, arg string) (string, error){
 		c.pinned, c.lines = c.current, lineSteps{}
 		return "", nil
 	},
-	"line-steps": func(c *connection, how string) (string, error) {
-		c.lines = lineSteps{announced: true, overCalls: how == "over"}
+	"line-steps": func(c *connection, arg string) (string, error) {
+		how, version, _ := strings.Cut(arg, " ")
+		major, _ := strconv.Atoi(version) // With none, it is taken for an old GDB.
+		c.lines = lineSteps{announced: true, overCalls: how == "over", wholeLines: major >= 15}
 		return "", nil
 	},
 	"checkpoint":        (*connection).addCheckpoint,

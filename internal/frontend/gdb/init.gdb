@@ -68,7 +68,7 @@ Tell reprise which thread is selected, since a backward step names none.
 end
 define reprise-line-steps
   if $_gdb_setting("can-use-hw-watchpoints")
-    monitor line-steps $arg0
+    eval "monitor line-steps $arg0 %d", $_gdb_major
   end
 end
 document reprise-line-steps

@@ -1,6 +1,7 @@
 package gdb
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -24,7 +25,9 @@ const (
 type lineSteps struct {
 	// A hook sets announced for such a command, and overCalls too if it does not enter functions.
 	announced, overCalls bool
-	visits               map[visit]int
+	// wholeLines is set if GDB goes back through all rows of a line, as it does from version 15. Forwards it always has.
+	wholeLines bool
+	visits     map[visit]int
 }
 
 // visit is an instruction in one call of its function.
@@ -115,9 +118,13 @@ func (l *lineSteps) forward(s *session.Session, tid trace.Tid, line linux.Range,
 			break
 		}
 		if l.looping(at) {
-			if exits := l.exits(s.Space(), line, at.pc); len(exits) > 0 {
+			loop := line
+			if l.announced { // The compiler may have given each part of the loop a row of its own.
+				loop = cmp.Or(s.Program().LineRange(at.pc, true), line)
+			}
+			if exits := l.exits(s.Space(), loop, at.pc); len(exits) > 0 {
 				clear(l.visits)
-				return runLoop(s, at, line, exits, stops)
+				return runLoop(s, at, loop, exits, stops)
 			}
 		}
 	}
@@ -151,7 +158,7 @@ func (l *lineSteps) backward(s *session.Session, tid trace.Tid, stops *timeline.
 	if !l.announced || !l.looping(from) {
 		return s.Step(timeline.Backward, tid, stops)
 	}
-	line := s.Program().LineRange(from.pc)
+	line := s.Program().LineRange(from.pc, l.wholeLines)
 	exits := l.exits(s.Space(), line, from.pc)
 	if len(exits) == 0 || from.pc == line.Start {
 		return s.Step(timeline.Backward, tid, stops)

@@ -79,8 +79,9 @@ func (p *Program) Places(pc linux.Addr) []Place {
 	return append(places, place)
 }
 
-// LineRange returns the code around pc that GDB steps through as one line. It is empty if there is no line.
-func (p *Program) LineRange(pc linux.Addr) linux.Range {
+// LineRange returns the code around pc that GDB takes for one row of the line table, or with whole, all the
+// neighbouring rows of that line. It is empty if there is no line.
+func (p *Program) LineRange(pc linux.Addr, whole bool) linux.Range {
 	m := p.ModuleAt(pc)
 	if m == nil || m.UnitAt(uint64(pc)-m.Bias) == nil {
 		return linux.Range{}
@@ -90,11 +91,14 @@ func (p *Program) LineRange(pc linux.Addr) linux.Range {
 	if end == 0 || end == len(rows) || rows[end-1].Line == 0 {
 		return linux.Range{}
 	}
+	joined := func(i int) bool {
+		return rows[i].Continues || whole && rows[i].Line == rows[i-1].Line && rows[i].File == rows[i-1].File
+	}
 	start := end - 1
-	for start > 0 && rows[start].Continues {
+	for start > 0 && joined(start) {
 		start--
 	}
-	for end < len(rows)-1 && rows[end].Continues {
+	for end < len(rows)-1 && joined(end) {
 		end++
 	}
 	return linux.Range{Start: linux.Addr(rows[start].Addr + m.Bias), End: linux.Addr(rows[end].Addr + m.Bias)}
