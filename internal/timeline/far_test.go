@@ -46,7 +46,7 @@ func TestWatchpointsAroundRep(t *testing.T) {
 		"a store":             {[]Watchpoint{stored}, done, rep},
 		"a large range":       {[]Watchpoint{large}, done, rep},
 		"the fourth register": {[]Watchpoint{idle, idle, idle, read}, done, rep},
-		"the store before":    {s.watch("a").Watchpoints, rep, rep - 7},
+		"the store before":    {s.watch("flag").Watchpoints, rep, rep - 7},
 	} {
 		s.expect(Stepped)(s.Restart())
 		s.expect(AtBreakpoint)(s.Continue(Forward, breakAt(s.symbols["begin"])))

@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 
 _Alignas(4096) long counter;
-char from[1 << 16], to[1 << 16];
+// The flag lies ahead of both buffers, so on any processor it is clear that the rep has not written it.
+__asm__(".bss\n .balign 8\n from: .zero 65536\n to: .zero 65536\n flag: .zero 8\n .text\n");
+extern char from[1 << 16], to[1 << 16];
 volatile long a, b, c, d, finished;
 
 __attribute__((noipa)) void mark(void) {}
@@ -13,7 +15,7 @@ __attribute__((noipa)) void end(void) {}
 
 #define STRAIGHT ".rept 60000\n incq counter(%rip)\n test %eax, %eax\n jz 1f\n nop\n 1:\n .endr\n"
 __asm__(".text\n straight:\n" STRAIGHT "call mark\n" STRAIGHT "ret\n"
-	"copy: mov %rdx, %rcx\n movb $1, a(%rip)\n copy_rep: rep movsb\n copy_done: ret\n");
+	"copy: mov %rdx, %rcx\n movb $1, flag(%rip)\n copy_rep: rep movsb\n copy_done: ret\n");
 void straight(void), copy(void *to, void *from, long n);
 
 void *rival(void *unused) {
