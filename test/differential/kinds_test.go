@@ -27,11 +27,11 @@ var allKinds = []kind{
 	{"compute", 2, (*scenario).compute},
 	{"signals", 5, (*scenario).signals},
 	{"kill", 3, (*scenario).kill},
-	{"mappings", 0, (*scenario).mappings},
-	{"stack", 0, (*scenario).stack},
+	{"mappings", 6, (*scenario).mappings},
+	{"stack", 1, (*scenario).stack},
 	{"limits", 1, (*scenario).limits},
-	{"footprint", 0, (*scenario).footprint},
-	{"inheritance", 0, (*scenario).inheritance},
+	{"footprint", 1, (*scenario).footprint},
+	{"inheritance", 1, (*scenario).inheritance},
 }
 
 var (
