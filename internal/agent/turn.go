@@ -198,8 +198,11 @@ func (c Control) TakeOver(s Slot) (Outcome, error) {
 			return o, err
 		}
 	}
-	return o, c.Mem.Write(turn+offStates+linux.Addr(s), []byte{0})
+	return o, c.ClearSlot(s)
 }
+
+// ClearSlot has the agent forget that a thread waits, for the turn or on a futex.
+func (c Control) ClearSlot(s Slot) error { return c.Mem.Write(turn+offStates+linux.Addr(s), []byte{0}) }
 
 // KeepUnwritten readies data, an output in scratch that held old before the call, to replace the program's buffer,
 // which holds now. Other threads may have changed the bytes that the kernel has left alone.

@@ -57,6 +57,9 @@ void wait_for_wake(struct thread *t)
 		while ((state = *state_of(t)) & WAITING)
 			if (exchange_if(state_of(t), state, IDLE))
 				t->result = result;
+		/* A second attempt would undo a requeue, so this becomes a spurious wake, which futex(2) allows. */
+		if (is_interrupted(t->result) && t->futex != t->args[0])
+			t->result = 0;
 		return;
 	}
 }
@@ -125,9 +128,13 @@ long finish_futex(const u64 *args, long result, int old)
 		if (result < n)
 			result += wake(args[0], n - result, 0);
 		return result < n ? result : result + wake(args[0], second - (result - n), args[4]);
-	case FUTEX_WAKE_OP: /* if the kernel woke some too, on either word, the excess are spurious wakes, which futex(2) allows */
-		result += wake(args[0], n > 0 ? n : 1, 0);
-		return result + (wakes_second(args[5], old) ? wake(args[4], second > 0 ? second : 1, 0) : 0);
+	case FUTEX_WAKE_OP:
+		n = n > 0 ? n : 1, second = second > 0 ? second : 1;
+		if (!wakes_second(args[5], old))
+			return result + wake(args[0], n - result, 0);
+		/* The kernel does not say which word it woke threads on, so any beyond the limits are spurious wakes. */
+		result += wake(args[0], n, 0) + wake(args[4], second, 0);
+		return result < (long)n + second ? result : (long)n + second;
 	}
 	return result;
 }

@@ -55,7 +55,7 @@ static void record_resume(struct thread *t)
 	turn->give_way = 0;
 	commit_switch(r, t->result);
 	t->resumed_at = control->used;
-	if (t->recall) { /* it came after the last look */
+	if (t->recall) { /* the recorder set it after run_without_turn had tested it */
 		t->recall = 0;
 		control->stop = 1;
 	}

@@ -88,8 +88,8 @@ long call_unless_recalled(long nr, const u64 *args, const volatile u8 *recall);
 __attribute__((noreturn)) void run_on_stack(struct thread *t, void (*function)(struct thread *), u64 top);
 
 /* In turn.c. */
-/* A lock that is handed on stays locked while its next holder wakes. So it is only released
- * if others may come for it meanwhile, or they would all queue, and never stop doing so. */
+/* With by_hand, the lock goes straight to the next queued thread. Otherwise it is released, so that a thread
+ * whose call returns can take it while the next one is still waking up. That prevents a lock convoy. */
 void pass_turn(int by_hand);
 void take_turn(struct thread *t);
 int anyone_waits(void);

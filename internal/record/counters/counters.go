@@ -333,7 +333,7 @@ func (p *Planter) OnFault(t *proc.Task, info *tracee.Siginfo) (*trace.Event, err
 	if info.Signal() != unix.SIGILL || !slices.Contains(c.span.Interior, int(pc-c.addr)) {
 		return nil, nil
 	}
-	// Without the counter, each of its visits would have come here too.
+	// Replay removes the counter and counts arrivals at this instruction: one for each visit so far, and this one.
 	visits, err := sp.Agent.Visits(i)
 	if err != nil {
 		return nil, err

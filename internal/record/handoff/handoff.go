@@ -112,6 +112,9 @@ func (f *Follower) Leave(t *proc.Task) {
 		return
 	}
 	if th := f.threads[t]; th != nil {
+		if th.inside { // it was killed there, and another process may live on in the space
+			_ = s.Agent.ClearSlot(th.slot) // the memory may be gone
+		}
 		s.takeOut(th)
 		s.slots[th.slot], s.free = nil, append(s.free, th.slot)
 		delete(f.threads, t)

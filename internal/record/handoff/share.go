@@ -123,7 +123,8 @@ func (f *Follower) noticeQueue(s *space) error {
 func (f *Follower) gatherBusy(s *space) {
 	if len(s.switched) >= manySwitches {
 		for _, th := range s.switched {
-			if s.slots[th.slot] == th {
+			// A thread in a traced call may have been let go for that call.
+			if s.slots[th.slot] == th && (th.InProgram() || th.inside) {
 				f.gather(th.Task)
 			}
 		}

@@ -94,7 +94,7 @@ func setBytes(set *unix.CPUSet) []byte {
 }
 
 func (m *Model) prepareGetAffinity(t *proc.Task, c *proc.Call) error {
-	m.Scatter()
+	m.scatterFor(c)
 	if target, ok := m.table.Find(t, c.Args[0]); ok && m.affinities[target].believed != nil {
 		believed := setBytes(m.affinities[target].believed)
 		c.OnSuccess(func(e *trace.Event) error {
@@ -107,7 +107,7 @@ func (m *Model) prepareGetAffinity(t *proc.Task, c *proc.Call) error {
 }
 
 func (m *Model) prepareSetAffinity(t *proc.Task, c *proc.Call) error {
-	m.Scatter()
+	m.scatterFor(c)
 	target, ok := m.table.Find(t, c.Args[0])
 	if !ok || m.affinities[target].believed == nil {
 		return nil

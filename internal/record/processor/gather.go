@@ -78,6 +78,12 @@ func (m *Model) Scatter() {
 	m.gathering = gathering{}
 }
 
+// scatterFor keeps all threads scattered for the length of a call.
+func (m *Model) scatterFor(c *proc.Call) {
+	m.Scatter()
+	c.Atomic = true
+}
+
 // release gives t its own mask back, unless something outside the recording has given it another.
 func (masks *gathered) release(t *proc.Task) {
 	var now unix.CPUSet

@@ -36,8 +36,8 @@ const (
 	searchPause = 30
 )
 
-// AllowTSC considers that for the space of a task that stands at a point, with these calls just behind it.
-// They are the last of a buffer that held used bytes, and stand for the rest.
+// AllowTSC gives the working copy to the space of t, which stands at a point, if it reads the clock often.
+// It judges that by calls, the last records of a buffer whose length was used.
 func (p *Patcher) AllowTSC(t *proc.Task, calls []byte, used uint32) error {
 	many := 1 + manyClockReads*len(calls)/int(used+1)
 	v, s, began := p.vdso, t.Space, tracee.Now()
