@@ -18,10 +18,15 @@ __attribute__((constructor)) static void exec_forever(int argc, char **argv)
 
 static void *exec_from_a_thread(void *arg) { return join(start(exec_again, 0)); }
 
+/* Linux refuses a new thread with EAGAIN while another thread is in exec. */
 static void *make_threads(void *arg)
 {
-	for (;;)
-		join(start(nothing, 0));
+	for (pthread_t thread;;) {
+		int error = pthread_create(&thread, 0, nothing, 0);
+		CHECK(!error || error == EAGAIN);
+		if (!error)
+			join(thread);
+	}
 }
 
 static void *make_children(void *arg)
