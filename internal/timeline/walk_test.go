@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -128,17 +129,29 @@ func TestRandomWalksAgreeWithStepping(t *testing.T) {
 
 // A slice is too long to step through, so each walk starts a little before its end.
 func TestRandomWalksAcrossPreemptions(t *testing.T) {
-	s := open(t, "testdata/walk.c", Options{}, nil, "spin")
-	var moments []*trace.Event
+	t.Run("moments", func(t *testing.T) {
+		walkAcross(t, "spin", []string{"--no-counters"}, func(e *trace.Event) bool { return e.Point == trace.AtMoment && e.Moment.Nanos > 1e6 })
+	})
+	t.Run("counters", func(t *testing.T) {
+		walkAcross(t, "plod", nil, func(e *trace.Event) bool {
+			visit, ok := agent.FirstVisit(e.Calls)
+			return ok && visit.Count > 100 && e.NumCalls == 1 && e.Point == trace.AfterCalls
+		})
+	})
+}
+
+func walkAcross(t *testing.T, program string, flags []string, wanted func(*trace.Event) bool) {
+	s := open(t, "testdata/walk.c", Options{}, flags, program)
+	var preemptions []*trace.Event
 	for e, err := range s.trace.All() {
-		if must(e, err).Point == trace.AtMoment && e.Moment.Nanos > 1e6 {
-			moments = append(moments, e)
+		if wanted(must(e, err)) {
+			preemptions = append(preemptions, e)
 		}
 	}
-	if len(moments) < 3 {
-		t.Fatalf("only %d moments", len(moments))
+	if len(preemptions) < 3 {
+		t.Fatalf("only %d preemptions", len(preemptions))
 	}
-	for _, e := range moments[:3] {
+	for _, e := range preemptions[:3] {
 		s.expect(Stepped)(s.Seek(e.Seq))
 		after := s.upcoming()
 		const lead = 100

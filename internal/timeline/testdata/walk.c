@@ -65,6 +65,14 @@ static void *spin(void *arg)
 	return arg;
 }
 
+/* This loop is slow enough for a counter to stay. */
+static void *plod(void *arg)
+{
+	for (; ticks < 60; watched++)
+		__asm__ volatile("fld1; fsin; fsin; fstp %st(0)");
+	return arg;
+}
+
 int main(int argc, char **argv)
 {
 	pthread_t threads[2];
@@ -101,8 +109,9 @@ int main(int argc, char **argv)
 		}
 	} else {
 		setitimer(ITIMER_REAL, &(struct itimerval){{0, 5000}, {0, 5000}}, 0);
-		pthread_create(&threads[0], 0, spin, 0);
-		spin(0);
+		void *(*loop)(void *) = strcmp(argv[1], "plod") ? spin : plod;
+		pthread_create(&threads[0], 0, loop, 0);
+		loop(0);
 		pthread_join(threads[0], 0);
 	}
 	end();
