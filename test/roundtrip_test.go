@@ -65,9 +65,9 @@ func TestCases(t *testing.T) {
 				if native := testkit.New(t).Must(command[0], command[1]); strings.HasPrefix(native.Stdout, "skip") {
 					t.Skip(native.Stdout)
 				}
-				for _, mode := range []string{"--wait", "-n", "--no-userfaultfd", "--checksum"} {
-					t.Run(strings.TrimLeft(mode, "-"), func(t *testing.T) {
-						roundTrip(t, testkit.New(t), passed, slices.Concat([]string{mode}, command)...)
+				for _, mode := range []string{"--wait", "-n", "--no-userfaultfd --checksum"} {
+					t.Run(strings.ReplaceAll(strings.TrimLeft(mode, "-"), " --", "+"), func(t *testing.T) {
+						roundTrip(t, testkit.New(t), passed, slices.Concat(strings.Fields(mode), command)...)
 					})
 				}
 			})

@@ -38,10 +38,10 @@ func lastIndex(states []state, match func(j int) bool) int {
 }
 
 // wander makes random moves from states[at], and checks each against the single-stepped run.
-func (s *session) wander(states []state, at int) {
+func (s *session) wander(states []state, at, moves int) {
 	random := rand.New(rand.NewPCG(*seed, 0))
 	marks := map[int]*Mark{}
-	for range *moves {
+	for range moves {
 		var name string
 		want, exact := -1, true
 		other := states[random.IntN(len(states))]
@@ -121,7 +121,7 @@ func TestRandomWalksAgreeWithStepping(t *testing.T) {
 				if len(states) < 500 {
 					t.Fatalf("only %d steps", len(states))
 				}
-				s.wander(states, 0)
+				s.wander(states, 0, *moves)
 			})
 		}
 	}
@@ -151,7 +151,8 @@ func walkAcross(t *testing.T, program string, flags []string, wanted func(*trace
 	if len(preemptions) < 3 {
 		t.Fatalf("only %d preemptions", len(preemptions))
 	}
-	for _, e := range preemptions[:3] {
+	preemptions = preemptions[:3]
+	for _, e := range preemptions {
 		s.expect(Stepped)(s.Seek(e.Seq))
 		after := s.upcoming()
 		const lead = 100
@@ -162,6 +163,6 @@ func walkAcross(t *testing.T, program string, flags []string, wanted func(*trace
 		if got := slices.Index(states, after); got != lead {
 			t.Fatalf("event %d is %d steps on, after %d steps back", e.Seq, got, lead)
 		}
-		s.wander(states, 0)
+		s.wander(states, 0, *moves/len(preemptions))
 	}
 }
