@@ -59,3 +59,9 @@ func TestCountersReplaceMoments(t *testing.T) {
 	without := roundTrip(t, testkit.New(t), passed, "--stats", "--no-counters", compileCases(t, "counters"), "ticks_fall_in_the_loop")
 	expect(t, without.Stderr, ` [2-9]\d moments`)
 }
+
+func TestTimeStampsInALoopNeedNoStop(t *testing.T) {
+	t.Parallel()
+	recorded := roundTrip(t, testkit.New(t), laps, "--stats", testkit.Compile(t, "../bench/programs/stamps.c", "-O2"), "5000")
+	expect(t, recorded.Stderr, `reprise: \d{1,3} stops`)
+}

@@ -140,8 +140,10 @@ func (s *scanner) site(n int) Site {
 	// Unwinders recognise a signal frame by the bytes that call rt_sigreturn.
 	if i.Kind < Rdrand && site.Nr != rtSigreturn {
 		start, site.Cover = s.detour(n)
-		if site.Cover == 0 {
-			start, site.Cover, site.Springboard = s.shortDetour(n)
+		if site.Cover == 0 || i.Kind != Syscall && f.entered(start+1, i.at) { // a loop would pass that jump by
+			if at, cover, springboard := s.shortDetour(n); cover != 0 {
+				start, site.Cover, site.Springboard = at, cover, springboard
+			}
 		}
 	}
 	site.Offset, site.At, site.Code = f.offset+uint64(start), i.at-start, bytes.Clone(f.data[start:i.end()])

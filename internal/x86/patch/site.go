@@ -9,7 +9,7 @@ import (
 )
 
 // ScanVersion changes whenever Scan's results or their encoding do.
-const ScanVersion = 5
+const ScanVersion = 6
 
 // Site is a place in a file that needs patching.
 type Site struct {

@@ -9,7 +9,7 @@ import (
 
 // Some sites have no room for a jump before them, as in "read: xor %eax, %eax; syscall".
 // They get a short jump to a springboard: a jump hidden in the last five bytes
-// of a long nop that pads their function. The nop stays one, of the same length.
+// of a long nop that pads their function or loop. The nop stays one, of the same length.
 
 const (
 	shortJmp    = 0xeb
@@ -26,8 +26,7 @@ func (s *scanner) shortDetour(n int) (start, cover int, springboard int8) {
 	}
 	before := &f.steps[n-1]
 	if before.Len >= shortJmpLen && !f.entered(before.at+1, before.end()) {
-		for _, beside := range []linux.Addr{f.addr - 1, f.span().End} {
-			at := s.roomInPadding(beside)
+		for _, at := range []linux.Addr{s.roomInPadding(f.addr - 1), f.roomBeforeLoop(n), s.roomInPadding(f.span().End)} {
 			distance := int64(at - f.addr - linux.Addr(before.at))
 			if at > s.lastSpringboard && distance-shortJmpLen >= math.MinInt8 && distance <= math.MaxInt8 {
 				s.lastSpringboard = at
@@ -36,6 +35,16 @@ func (s *scanner) shortDetour(n int) (start, cover int, springboard int8) {
 		}
 	}
 	return f.steps[n].at, 0, 0
+}
+
+// roomBeforeLoop returns the place for a springboard in a long nop that aligns the loop of the site at step n, or else 0.
+func (f *function) roomBeforeLoop(n int) linux.Addr {
+	for k := n - 2; k >= f.runStart(n) && f.steps[n].Kind != Syscall; k-- {
+		if s := &f.steps[k]; s.isNop() && bytes.HasSuffix(f.bytes(s), []byte(longNop)) && !f.entered(s.at+1, s.end()) {
+			return f.addr + linux.Addr(s.end()-JmpLen)
+		}
+	}
+	return 0
 }
 
 // roomInPadding returns the place for a springboard if addr lies between two functions, with only nops there, or else 0.
