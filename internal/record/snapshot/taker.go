@@ -22,6 +22,8 @@ const (
 	leastPatience, mostPatience = 100 * time.Millisecond, 3 * time.Second
 	// After a snapshot, the next waits restFactor times as long as it took, which counts its writing too.
 	restFactor = 4
+	// Whatever interval was asked for, it waits as long as that one took beyond briefSnapshot, or the program would hardly run.
+	briefSnapshot = 50 * time.Millisecond
 )
 
 // Round asks for one snapshot. The Taker pauses the domains of Spaces, and once they stand
@@ -193,7 +195,8 @@ func (k *Taker) awaitWork(round *Round) error {
 			k.Count++
 		}
 		now := tracee.Now()
-		k.due = now + cmp.Or(k.Every, restFactor*(now-round.began))
+		took := now - round.began
+		k.due = now + max(cmp.Or(k.Every, restFactor*took), took-briefSnapshot)
 		k.Policy.Ended(err)
 	}
 	return k.unpause(round)
