@@ -84,6 +84,9 @@ func NewHost(t *trace.Trace) (*Host, error) {
 
 // Close ends every process.
 func (h *Host) Close() {
+	if h.template != nil {
+		h.template.kill()
+	}
 	h.tracer.Close()
 	h.fdSocket.close()
 }

@@ -48,6 +48,12 @@ func TestSeeds(t *testing.T) {
 	check(t, err)
 	// Traces in one folder share their copies of files.
 	chosen, traces := chosenKinds(t), testkit.New(t).Traces
+	// The replays that move backwards run in this process.
+	t.Cleanup(func() {
+		if open, _ := filepath.Glob("/proc/self/fd/*"); len(open) > 32 {
+			t.Errorf("%d descriptors are still open", len(open))
+		}
+	})
 	for seed := first; seed <= last; seed++ {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			t.Parallel()
