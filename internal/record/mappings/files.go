@@ -84,7 +84,7 @@ func (k *Tracker) mapFile(t *proc.Task, e *trace.Event, op trace.Op, file *opene
 	}
 	f := k.noteMapping(t.Space, proc.InodeOf(&file.stat), linux.Span(op.Addr, op.Len))
 	if !shared && !file.shares && f.object != 0 && slices.ContainsFunc(k.viewsOf(f.inode), func(v view) bool { return v.Shared }) ||
-		slices.ContainsFunc(file.views, func(v view) bool { return !v.Shared && !canFollow(v.Prot) }) {
+		shared && slices.ContainsFunc(file.views, func(v view) bool { return !v.follows() }) {
 		k.warnNotFollowed(op.Name)
 	}
 	if shared && !file.shares && k.identities.overlays[file.stat.Dev] && f.born.IsZero() {

@@ -46,7 +46,7 @@ func (k *Tracker) makeObject(t *proc.Task, f *mappedFile, path string, views []v
 	f.object = k.newObject(t.Space, &e, trace.Op{File: id})
 	k.journal.Change(t.Space, e.Ops...)
 	for _, v := range views {
-		if v.Shared || canFollow(v.Prot) {
+		if v.follows() {
 			k.link(v.space, t.Space)
 			if err := k.moveView(v, f.object); err != nil {
 				return err
@@ -69,7 +69,7 @@ func (k *Tracker) moveView(v view, object trace.ObjectID) error {
 	return nil
 }
 
-// A private mapping of a file shows stores to shared ones, except in the pages that
+// A private mapping of a file shows writes and shared stores, except in the pages that
 // it has written. So while a file has an object, replay maps that object privately.
 
 // canFollow rules out code, since replay's probes write to it.

@@ -15,7 +15,7 @@ import (
 type mappedFile struct {
 	inode  tracee.Inode
 	spaces []*proc.Space // that map it, or did: unmapping is noticed only when it matters
-	// object is set once the file can change under its shared mappings.
+	// object is set once the file can change under its mappings.
 	object trace.ObjectID
 	born   time.Time  // on overlayfs, its birth time when it was mapped shared for reading
 	latest linux.Addr // where it was last mapped shared
@@ -26,6 +26,9 @@ type view struct {
 	space *proc.Space
 	tracee.Mapping
 }
+
+// follows reports whether replay maps the file's object there, once it has one.
+func (v view) follows() bool { return v.Shared || canFollow(v.Prot) }
 
 var anywhere = linux.Range{End: ^linux.Addr(0)}
 
@@ -67,7 +70,7 @@ func (k *Tracker) viewsOf(inode tracee.Inode) (views []view) {
 		}
 		return len(views) == before
 	})
-	if !slices.ContainsFunc(views, func(v view) bool { return v.Shared }) {
+	if !slices.ContainsFunc(views, view.follows) {
 		f.object = 0
 	}
 	return views

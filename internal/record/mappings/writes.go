@@ -71,7 +71,7 @@ func (k *Tracker) updateViews(t *proc.Task, f *mappedFile, path string, views []
 		return err
 	}
 	views = slices.DeleteFunc(views, func(v view) bool { return !k.table.Spaces[v.space] }) // killed during the call
-	i := slices.IndexFunc(views, func(v view) bool { return v.Shared })
+	i := slices.IndexFunc(views, view.follows)
 	if i >= 0 && f.object == 0 {
 		if err := k.makeObject(t, f, path, views); err != nil {
 			return err
@@ -87,11 +87,11 @@ func (k *Tracker) updateViews(t *proc.Task, f *mappedFile, path string, views []
 		if v.Shared {
 			continue
 		}
-		// The pages that a private mapping has not written follow the file. With no object they
+		// The pages that a private mapping has not written follow the file. Those of code
 		// become plain memory in replay, as they may lie past the end of the trace's copy.
 		base := v.Start - linux.Addr(v.Offset)
 		for _, m := range within([]tracee.Mapping{v.Mapping}, linux.Range{Start: base + changed.Start.PageDown(), End: base + changed.End.PageUp()}) {
-			if i >= 0 && canFollow(m.Prot) {
+			if v.follows() {
 				k.link(v.space, views[i].space)
 				if err := k.moveView(view{v.space, m}, f.object); err != nil {
 					return err

@@ -80,6 +80,19 @@ CASE(private_mappings_follow_stores)
 	}
 }
 
+/* Pages that are dropped, or that mremap adds, show the file as it is now. */
+CASE(private_mapping_of_a_written_file)
+{
+	int fd = create("written", PAGE);
+	char value = now() | 1, *p = map(PAGE, MAP_PRIVATE, fd);
+	p[1] = 1;
+	CHECK(pwrite(fd, &value, 1, 0) == 1 && pwrite(fd, &value, 1, PAGE) == 1 && p[0] == 0);
+	CHECK(!madvise(p, PAGE, MADV_DONTNEED));
+	p = mremap(p, PAGE, 2 * PAGE, MREMAP_MAYMOVE);
+	CHECK(p[0] == value && p[1] == 0 && p[PAGE] == value);
+	SEE(p[0] + p[PAGE]);
+}
+
 CASE(private_code_of_a_shared_file)
 {
 	int fd = memfd_create("code", 0);
