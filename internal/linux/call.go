@@ -165,6 +165,8 @@ const (
 	RoleRequeueWait         // FUTEX_WAIT_REQUEUE_PI
 	RoleRequeue             // FUTEX_CMP_REQUEUE_PI
 	RoleSocketTimeout       // SO_RCVTIMEO and SO_SNDTIMEO, which the recorder sees only once
+	RoleLowWater            // SO_RCVLOWAT
+	RoleTerminalMode        // TCSETS and its like
 	RoleOpenHow             // openat2, which may truncate
 	RoleCredentials         // setuid and its like
 	RoleCancelled           // a recorded tracer cancelled the call, and supplies its result

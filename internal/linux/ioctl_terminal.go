@@ -31,8 +31,8 @@ var terminalIoctls = cases{
 	unix.TIOCSRS485:     returns(sizeSerialRS485),
 	keyboardType:        returns(1),
 
-	unix.TCSETS:         tracedCase(),
-	unix.TCSETS2:        tracedCase(),
+	unix.TCSETS:         tracedCase().role(RoleTerminalMode),
+	unix.TCSETS2:        tracedCase().role(RoleTerminalMode),
 	unix.TCSETA:         tracedCase(),
 	unix.TCFLSH:         tracedCase(),
 	unix.TCXONC:         tracedCase(),
@@ -58,10 +58,10 @@ var terminalIoctls = cases{
 	unix.TIOCVHANGUP:    tracedCase(),
 
 	// These wait for output to drain, or for a modem line to change.
-	unix.TCSETSW:    tracedCase().waits(),
-	unix.TCSETSF:    tracedCase().waits(),
-	unix.TCSETSW2:   tracedCase().waits(),
-	unix.TCSETSF2:   tracedCase().waits(),
+	unix.TCSETSW:    tracedCase().waits().role(RoleTerminalMode),
+	unix.TCSETSF:    tracedCase().waits().role(RoleTerminalMode),
+	unix.TCSETSW2:   tracedCase().waits().role(RoleTerminalMode),
+	unix.TCSETSF2:   tracedCase().waits().role(RoleTerminalMode),
 	unix.TCSETAW:    tracedCase().waits(),
 	unix.TCSETAF:    tracedCase().waits(),
 	unix.TCSBRK:     tracedCase().waits(),

@@ -18,6 +18,7 @@ var setOptionCases = cases{
 	unix.SO_SNDTIMEO_OLD: fastCase().role(RoleSocketTimeout),
 	unix.SO_RCVTIMEO_NEW: fastCase().role(RoleSocketTimeout),
 	unix.SO_SNDTIMEO_NEW: fastCase().role(RoleSocketTimeout),
+	unix.SO_RCVLOWAT:     tracedCase().role(RoleLowWater),
 
 	ipTablesReplace:     tracedCase(custom(3, tableCounters(84, 88))),
 	arpTablesReplace:    tracedCase(custom(3, tableCounters(68, 72))),

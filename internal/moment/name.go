@@ -45,6 +45,8 @@ type Namer struct {
 	Spinning bool
 	// Pause is the pause instruction that it was seen to run, or 0.
 	Pause linux.Addr
+	// Incomplete is set once a mapping has been too large to list, so that a moment may lack some of its pages.
+	Incomplete bool
 	// Faults estimates the time that the program will lose to the write protection that naming has left.
 	Faults  time.Duration
 	tracker int // a userfaultfd, or 0 if there is none yet

@@ -131,6 +131,7 @@ func (n *naming) skipHoles(s *pageScan, fresh bool) (err error) {
 	for _, r := range s.whole {
 		if !isHuge(r) || !surveyed(r) {
 			s.untracked = append(s.untracked, r)
+			n.Incomplete = n.Incomplete || r.Len() > tracee.MostListed && !tracee.CanScanPages()
 			continue
 		}
 		for _, part := range n.occupied {

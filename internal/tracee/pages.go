@@ -65,6 +65,9 @@ func (p *Pagemap) Written(pages []linux.Addr, r linux.Range) ([]linux.Addr, erro
 	return pages, p.tid.Check(err)
 }
 
+// MostListed is the largest range whose pages are listed without PAGEMAP_SCAN. A sanitizer's terabytes would take minutes.
+const MostListed = 64 << 30
+
 // Resident appends the pages in r that have ever been touched.
 func (p *Pagemap) Resident(pages []linux.Addr, r linux.Range) []linux.Addr {
 	if !p.NoScan {
@@ -73,9 +76,7 @@ func (p *Pagemap) Resident(pages []linux.Addr, r linux.Range) []linux.Addr {
 		}
 		p.NoScan = true
 	}
-	// A sanitizer's terabytes of shadow would take minutes to list.
-	const maxListed = 64 << 30
-	if r.Len() > maxListed {
+	if r.Len() > MostListed {
 		return pages
 	}
 	_ = p.eachEntry(r, func(at linux.Addr, entry uint64) error { // fails only by a death

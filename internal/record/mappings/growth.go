@@ -113,6 +113,12 @@ func (g *growth) growStack(ops []trace.Op, limit linux.Addr, live []tracee.Mappi
 	return g.fill(ops, added)
 }
 
+// outgrown reports whether the main stack has grown beyond what replay maps for it. It never shrinks.
+func (g *growth) outgrown(t *proc.Task) bool {
+	live, _ := t.Tid.MappingsOver(linux.Span(g.stack.Start-1, 1)) // it may have been killed
+	return len(live) == 1 && live[0].Name == "[stack]"
+}
+
 // growOther maps all that the mapping which ends at top could grow to.
 func (g *growth) growOther(ops []trace.Op, s *proc.Space, top, limit linux.Addr, live []tracee.Mapping) []trace.Op {
 	added := linux.Without([]linux.Range{{Start: max(top, limit+lowestAddr) - limit, End: top}}, g.stack)

@@ -216,6 +216,13 @@ func (k *Tracker) prepareStackLimit(t *proc.Task, c *proc.Call) error {
 	return nil
 }
 
+// CheckStack is told of a task that is about to end.
+func (k *Tracker) CheckStack(t *proc.Task) {
+	if t.Tid == t.Process.Tgid && k.spaces[t.Space].growth.outgrown(t) {
+		k.warn("the stack of %s grew past %d GB, or past a limit that was raised from outside; replay will diverge where it did", t.Space.Exe, mostStack>>30)
+	}
+}
+
 // NoteFault makes sure that replay, too, has the fault that t has stopped for. It returns effects for that fault's event.
 func (k *Tracker) NoteFault(t *proc.Task, info *tracee.Siginfo) (undo []trace.Op, err error) {
 	g, page := &k.spaces[t.Space].growth, linux.Span(info.Addr().PageDown(), linux.PageSize)

@@ -162,7 +162,6 @@ func (s *Source) readPrivate(b *batcher, following bool) error {
 }
 
 func (s *Source) readPiece(b *batcher, m *tracee.Mapping, g *region, r linux.Range) error {
-	const maxListed = 64 << 30
 	var pages []linux.Addr
 	err := s.use(func() error {
 		switch {
@@ -176,7 +175,7 @@ func (s *Source) readPiece(b *batcher, m *tracee.Mapping, g *region, r linux.Ran
 			pages = pagesOf(nil, r)
 		default:
 			pages = s.pagemap.Resident(nil, r)
-			if s.pagemap.NoScan && g.Len() > maxListed {
+			if s.pagemap.NoScan && g.Len() > tracee.MostListed {
 				return errSparse
 			}
 		}

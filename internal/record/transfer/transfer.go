@@ -52,9 +52,13 @@ type progress struct {
 // New returns a keeper that follows no call yet.
 func New(parts Parts) *Keeper { return &Keeper{Parts: parts, calls: map[*proc.Task]*progress{}} }
 
-// Roles notices that the program gives a socket a timeout.
+// Roles notices that the program gives a socket a timeout, or has reads wait for several bytes.
 func (k *Keeper) Roles() proc.Roles {
-	return proc.Roles{linux.RoleSocketTimeout: func(t *proc.Task, _ *proc.Call) error { return k.timeSockets(t) }}
+	return proc.Roles{
+		linux.RoleSocketTimeout: func(t *proc.Task, _ *proc.Call) error { return k.timeSockets(t) },
+		linux.RoleLowWater:      k.prepareLowWater,
+		linux.RoleTerminalMode:  k.prepareTerminalMode,
+	}
 }
 
 func (k *Keeper) timeSockets(t *proc.Task) error {
