@@ -121,6 +121,7 @@ const (
 	offGiveWay       = controlSize
 	offExposed       = offGiveWay + 1
 	offCode          = offGiveWay + 8
+	offStarved       = offCode + 8
 )
 
 // Present reports whether the agent is in our own memory, which means that we are being recorded.

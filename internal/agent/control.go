@@ -35,6 +35,15 @@ func (c Control) SetStop(on bool) error { return c.setFlag(offStop, on) }
 // SetMultithreaded tells the agent whether blocking would hold up other threads.
 func (c Control) SetMultithreaded(on bool) error { return c.setFlag(offMultithreaded, on) }
 
+// TraceWakes has the agent decline the calls on these futexes, and on a few others, unless it passes the turn itself.
+func (c Control) TraceWakes(words []linux.Addr) error {
+	var bits uint64
+	for _, word := range words {
+		bits |= 1 << (word / 4 % 64)
+	}
+	return c.Mem.Write(control+offStarved, le.AppendUint64(nil, bits))
+}
+
 // Records reads the records from offset from onwards into buf, which it may grow.
 // It is safe while the thread runs.
 func (c Control) Records(from uint32, buf []byte) (records []byte, err error) {

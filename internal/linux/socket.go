@@ -34,5 +34,8 @@ func (c *Call) receives(k FlowKind, flags int) *Call {
 		special[bits] = tracedCase(c.Out...).waits()
 		special[bits].Flow, special[bits].Discards = c.Flow, bits&unix.MSG_TRUNC != 0
 	}
+	if c.Fast { // the agent knows of that flag
+		delete(special, unix.MSG_WAITALL)
+	}
 	return c.muxBits(flags, unix.MSG_WAITALL|unix.MSG_TRUNC, special)
 }

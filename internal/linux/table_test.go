@@ -161,7 +161,8 @@ func TestLookup(t *testing.T) {
 		{unix.SYS_RT_SIGACTION, Args{uint64(unix.SIGSEGV)}, summary{Role: RoleSigaction}},
 		{unix.SYS_RT_SIGACTION, Args{uint64(unix.SIGINT)}, summary{Fast: true}},
 		{unix.SYS_RECVFROM, Args{3: unix.MSG_PEEK}, summary{Fast: true, Block: BlockRead}},
-		{unix.SYS_RECVFROM, Args{3: unix.MSG_PEEK | unix.MSG_WAITALL}, summary{Block: BlockAlways}},
+		{unix.SYS_RECVFROM, Args{3: unix.MSG_PEEK | unix.MSG_WAITALL}, summary{Fast: true, Block: BlockRead}},
+		{unix.SYS_RECVFROM, Args{3: unix.MSG_TRUNC | unix.MSG_WAITALL}, summary{Block: BlockAlways}},
 		{unix.SYS_EPOLL_PWAIT, Args{}, summary{Fast: true, Block: BlockEpoll}},
 		{unix.SYS_EPOLL_PWAIT, Args{4: 0x1000}, summary{Block: BlockEpoll}},
 	} {

@@ -85,6 +85,7 @@ func (r *recorder) leave(t *proc.Task) error {
 	t.DropCalls()
 	r.transfers.Forget(t)
 	r.futexes.Leave(t)
+	r.fairness.Leave(t)
 	t.Move(sched.Detached)
 	r.handoffs.Leave(t)
 	t.Space, t.PendingStop = nil, tracee.Stop{}

@@ -132,6 +132,9 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 	cost := proc.OwnCPUTime() - began + t.Space.Namer.Faults
 	t.Space.Domain.NoteMoment(cost, t.Space.Namer.Spinning)
 	r.Stats.Moments++
+	if t.Space.Namer.Incomplete {
+		r.warn("%s has a writable mapping that is too large to search before Linux 6.7; replay may diverge where one of its threads was interrupted", t.Space.Exe)
+	}
 	m.Nanos = int64(tracee.Now() - t.Resumed)
 	e := r.journal.Begin(trace.KindPause, trace.AtMoment)
 	e.Regs, e.Moment = &t.Regs, m
@@ -207,10 +210,12 @@ func (r *recorder) takeOver(t *proc.Task) error {
 		return r.startCall(t)
 	}
 	t.Regs.Rax = uint64(outcome.Result)
-	if flow := c.Row.Flow; flow != nil && flow.Sends && len(c.Row.Out) == 0 && transfer.IsShort(t) {
+	if flow := c.Row.Flow; flow != nil && (flow.Sends || flow.Flags != 0) && transfer.IsShort(t) {
 		c.Backdate(outcome.Waited)
-		c.Outputs.PlanInPlace(t, &t.Space.Scratch, c.Row, c.Args)
-		if err := t.Park(&t.Regs); err != nil {
+		if err := r.planOutputs(t, c); err != nil {
+			return err
+		}
+		if err := errors.Join(c.Outputs.Preload(outcome.Writes), t.Park(&t.Regs)); err != nil {
 			return err
 		}
 		return r.afterAttempt(t, true)

@@ -40,6 +40,9 @@ func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
 		}
 	}
 	r.handoffs.PrepareFutex(t, c)
+	if err := r.fairness.Prepare(t, c); err != nil {
+		return err
+	}
 	if c.Row.Role == linux.RoleClone {
 		r.processor.BeforeClone(t)
 	}

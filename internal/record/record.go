@@ -95,6 +95,7 @@ type recorder struct {
 	streams   stdio.Streams
 	transfers *transfer.Keeper
 	futexes   *futex.Words
+	fairness  *futex.Fairness
 	seccomp   *seccomp.Sandboxes
 	ptrace    *ptrace.Emulator
 	snapshots *snapshot.Taker
@@ -151,7 +152,7 @@ func (r *recorder) connectParts() (err error) {
 	r.mappings = mappings.New(r.table, r.out, r.journal, r.sites, r.processor, r.warn)
 	r.streams = stdio.Find(r.mappings.Watch)
 	r.handoffs = handoff.New(r.journal, r.processor.Gather)
-	r.futexes = futex.New(r.journal)
+	r.futexes, r.fairness = futex.New(r.journal), futex.NewFairness()
 	r.ptrace = ptrace.New(r.table, r.journal, r.warn)
 	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
 	r.connectCounters()

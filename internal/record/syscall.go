@@ -223,6 +223,11 @@ func (r *recorder) completeCall(t *proc.Task) error {
 	if c.Row.Role == linux.RoleYield {
 		t.Space.Domain.EndSlice()
 	}
+	if starving := r.fairness.Woken(t, c); starving != nil {
+		if err := r.runNext(starving); !proc.Tolerable(err) {
+			return err
+		}
+	}
 	return r.proceed(t)
 }
 

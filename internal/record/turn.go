@@ -32,6 +32,28 @@ func (r *recorder) enqueue(t *proc.Task) error {
 	return r.counters.TellAgents(d)
 }
 
+// runNext gives the next turn to a task whose call has probably just been woken. Its stop may not have come yet.
+func (r *recorder) runNext(t *proc.Task) error {
+	if t.State() == sched.Blocked {
+		t.Nudge()
+		stop, err := t.Wait()
+		if err != nil {
+			return err
+		}
+		if stop.Kind != tracee.CallReturned {
+			r.tracer.Unwait(stop)
+			return nil
+		}
+		if err := r.dispatch(stop); err != nil {
+			return err
+		}
+	}
+	if t.State() == sched.Ready {
+		t.Space.Domain.Promote(t)
+	}
+	return nil
+}
+
 // takeTurn is called by the scheduler for the task that it has chosen.
 func (r *recorder) takeTurn(t *proc.Task) error {
 	// Only at its last stop can we tell which pages of shared memory a killed process has touched.

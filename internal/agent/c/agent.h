@@ -39,6 +39,7 @@ struct control {
 	u8 give_way;  /* the thread has stopped in order to give up the turn */
 	u8 exposed;   /* the buffer is readable, so the tracer must know before the program lists its mappings */
 	const struct range *code; /* where the program's code is, while clock is set; an empty range ends the list */
+	u64 starved; /* a bit for the offset of each futex whose traced waiter is starving */
 };
 _Static_assert(__builtin_offsetof(struct control, stop) == C_STOP, "abi.h");
 _Static_assert(__builtin_offsetof(struct control, done) == C_DONE, "abi.h");

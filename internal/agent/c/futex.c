@@ -104,6 +104,8 @@ static int wakes_second(u32 op, int old)
 enum futex_route route_futex(const u64 *args)
 {
 	u32 op = args[1] ^ FUTEX_PRIVATE;
+	if (!turn->current && control->starved >> args[0] / 4 % 64 & 1)
+		return TO_RECORDER;
 	if (!turn->current || turn->in_kernel >> (hash_of(args[0]) >> 58) & 1) /* the recorder must know where a requeue takes them */
 		return op == FUTEX_REQUEUE || op == FUTEX_CMP_REQUEUE ? TO_RECORDER : TO_KERNEL;
 	return is_word(args[0]) && (op == FUTEX_WAKE || (op == FUTEX_WAKE_BITSET && (u32)args[5])) ? TO_NOBODY : TO_KERNEL;

@@ -96,9 +96,9 @@ static int would_wait(const struct rule *rule, u64 nr, const u64 *args)
 	case ALWAYS:
 		return 1;
 	case READ:
-		return !is_ready(args[0], POLLIN, 1);
+		return bytes_to_move(rule, nr, args) || !is_ready(args[0], POLLIN, 1);
 	case WRITE:
-		return !is_ready(args[rule->sink], POLLOUT, bytes_to_send(nr, args) <= PIPE_BUF);
+		return !is_ready(args[rule->sink], POLLOUT, bytes_to_move(rule, nr, args) <= PIPE_BUF);
 	case POLL:
 		return (int)args[rule->timeout] != 0 && !any_is_ready(args[0], args[1]);
 	}

@@ -28,8 +28,8 @@ enum { MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
 /* Makes a call that may wait while other threads run, and does not return. If it does
  * return, that says whether the call can be made as it is, since it will not wait after all. */
 int block(const struct rule *rule, u64 nr, const u64 *args);
-/* Returns how many bytes a call that writes would wait to send. A bad pointer faults here. */
-u64 bytes_to_send(u64 nr, const u64 *args);
+/* Returns how many bytes a call would wait to move, or 0 if any number will do. A bad pointer faults here. */
+u64 bytes_to_move(const struct rule *rule, u64 nr, const u64 *args);
 int may_have_socket_timeout(const struct rule *rule, u64 nr);
 /* Has the thread pass the turn on after this call, and returns whether it can. */
 int yield(void);

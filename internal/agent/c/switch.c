@@ -151,12 +151,12 @@ static void run_without_turn(struct thread *t)
 		wait_for_wake(t);
 	else if (t->rule)
 		t->result = call_unless_recalled(t->frame.rax, t->live, &t->recall);
-	if (is_interrupted(t->result) || (t->result > 0 && (u64)t->result < t->to_send)) {
+	if (t->rule && !is_interrupted(t->result))
+		size = list_outputs(t);
+	if (is_interrupted(t->result) || (t->result > 0 && (u64)t->result < t->to_move)) {
 		t->waited = timeout_clock(t) - began;
 		stop_for_recorder(TO_FINISH);
 	}
-	if (t->rule)
-		size = list_outputs(t);
 	if (t->recall && *state_of(t) == IDLE)
 		stop_for_recorder(TO_FINISH);
 	take_turn(t);
@@ -184,7 +184,7 @@ int block(const struct rule *rule, u64 nr, const u64 *args)
 	if (!t)
 		return 0;
 	t->rule = rule;
-	t->to_send = rule->block == WRITE ? bytes_to_send(nr, args) : 0;
+	t->to_move = bytes_to_move(rule, nr, args);
 	copy(t->args, args, sizeof t->args);
 	copy(t->live, args, sizeof t->live);
 	if (nr == SYS_FUTEX && args[1] & FUTEX_PRIVATE) {

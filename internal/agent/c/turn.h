@@ -43,7 +43,7 @@ struct thread {
 	u64 site, target, args[6], live[6], most[3], timeout[2];
 	const struct rule *rule; /* or 0 if it only gives way */
 	u64 scratch, scratch_size;
-	u64 to_send; /* a smaller count may mean that tracing has woken the call */
+	u64 to_move; /* a smaller count may mean that tracing has woken the call */
 	u64 futex, ticket; /* where it waits, and since when */
 	u32 resumed_at;    /* the end of the buffer when it last took the turn */
 	u32 futile;        /* how often in a row it was woken only to wait there again */

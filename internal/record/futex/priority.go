@@ -1,5 +1,6 @@
 // Package futex covers the futex words that the kernel writes outside a call's outputs: those
 // of priority-inheriting locks, and at a thread's exit its robust locks and its clear-tid word.
+// It also keeps a futex's waiters from starving.
 package futex
 
 import (

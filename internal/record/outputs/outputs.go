@@ -6,6 +6,7 @@ package outputs
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 	"strconv"
 
@@ -46,6 +47,7 @@ type Set struct {
 	scratch  []linux.Addr
 	spare    linux.Range // the rest of the last piece of scratch
 	outputs  []output
+	moved    []buffer // to scratch memory
 	ops      []trace.Op
 	data     []byte // of ops, unless it is large
 	faulted  bool
@@ -66,7 +68,7 @@ const mostKept = 1 << 10
 
 // Reset empties o, but keeps its memory.
 func (o *Set) Reset() {
-	*o = Set{scratch: o.scratch[:0], outputs: o.outputs[:0], ops: o.ops[:0], data: o.data[:0]}
+	*o = Set{scratch: o.scratch[:0], outputs: o.outputs[:0], moved: o.moved[:0], ops: o.ops[:0], data: o.data[:0]}
 }
 
 // peek is Memory.Peek, into o's own room if it fits.
@@ -127,8 +129,20 @@ func (o *Set) place(user linux.Addr, size uint64, contents []byte) buffer {
 		o.scratch, o.spare = append(o.scratch, at), linux.Range{Start: at, End: (at + linux.Addr(size)).PageUp()}
 	}
 	b.live, o.spare.Start = o.spare.Start, o.spare.Start+linux.Addr(size+7)&^7
-	o.err = o.mem.Write(b.live, contents)
+	o.moved, o.err = append(o.moved, b), o.mem.Write(b.live, contents)
 	return b
+}
+
+// Preload puts what an earlier attempt at the call has written where this one would have.
+func (o *Set) Preload(writes []trace.Op) (err error) {
+	for _, op := range writes {
+		at := op.Addr
+		if i := slices.IndexFunc(o.moved, func(b buffer) bool { return b.user == at }); i >= 0 {
+			at = o.moved[i].live
+		}
+		err = errors.Join(err, o.mem.Write(at, op.Data))
+	}
+	return err
 }
 
 // Lend puts an input of our own in scratch memory until the call ends.

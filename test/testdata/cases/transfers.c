@@ -106,6 +106,25 @@ static void receive_in_each_way(void)
 
 CASE(receives_are_whole) { alone_and_not(receive_in_each_way); }
 
+/* These are small enough for the agent, which has the call from the second lap. The last ends at the end of the stream. */
+static void receive_in_two_parts(void)
+{
+	for (int lap = 0; lap < 6; lap++) {
+		lap % 2 ? connect_locally() : connect_by_tcp();
+		pid_t child = fork();
+		if (!child) {
+			CHECK(write(ends[1], sent, 100) == 100);
+			usleep(3000), syscall(SYS_tgkill, getppid(), getppid(), SIGWINCH), usleep(3000);
+			_exit(write(ends[1], sent + 100, 200) != 200);
+		}
+		memset(got, 0, 400);
+		CHECK(!close(ends[1]) && recv(ends[0], got, lap < 4 ? 300 : 400, MSG_WAITALL) == 300);
+		CHECK(!memcmp(got, sent, 300) && !reap(child));
+	}
+}
+
+CASE(small_receives_are_whole) { alone_and_not(receive_in_two_parts); }
+
 static void *drain(void *unused)
 {
 	while (read(ends[0], got, 50000) > 0)
