@@ -19,7 +19,10 @@ func show(exprs ...string) string {
 func (r recording) agree(what string, ours, theirs []string) {
 	r.t.Helper()
 	if len(ours) == 0 || !slices.Equal(ours, theirs) {
-		r.t.Errorf("%s:\nreprise %q\nGDB     %q", what, ours, theirs)
+		for len(ours) > 0 && len(theirs) > 0 && ours[0] == theirs[0] {
+			ours, theirs = ours[1:], theirs[1:]
+		}
+		r.t.Errorf("%s, from the first difference:\nreprise %q\nGDB     %q", what, ours, theirs)
 	}
 }
 

@@ -32,8 +32,8 @@ func TestValuesOfOtherLanguages(t *testing.T) {
 	t.Parallel()
 	r := record(t, "shapes.cc", []string{"-O0"})
 	r.expect(r.query("log", "Shape::draw", "*this", "label", "at", "sides[1]", "inner->name", "drawn + 1", "name.size()", "--if", `name != "dot" && colour == Colour::Green`),
-		`{name="triangle", sides=[3], colour=Green, inner=0x0} "triangle!" [7, -8] <index out of range> <cannot read 0x8> 1 8`,
-		`{name="a name too long to be kept in place", sides=[3, 4], colour=Green, inner=0x...} "a name ...!" [7, -8] 4 "dot" 18 35`)
+		`{name="triangle", sides=[3], colour=Green, inner=0x0} "triangle!" [7, -8] <index out of range> <cannot read 0x10> 1 8`,
+		`{name="a name too long to be kept in place", sides=[3, 4], colour=Green, inner=0x... -> {name="dot", ...}} "a name ...!" [7, -8] 4 "dot" 18 35`)
 	r.expect(r.query("log", "scale<double>", "x"), "3.5")
 	for _, level := range []string{"0", "2"} {
 		r = record(t, "queue.rs", []string{"-Copt-level=" + level})
@@ -45,7 +45,7 @@ func TestValuesOfOtherLanguages(t *testing.T) {
 	for _, flags := range [][]string{{"-gcflags=-N -l"}, nil} {
 		r = record(t, "ledger/main.go", flags)
 		r.expect(r.query("log", "deposit", "*a", "note", "a.ID", "len(a.Tags)", "balance", "note == a.Owner", "--if", `note == "pay" && a.Err == nil`),
-			`{base={ID=4}, Owner="ann", History=[], Tags=0x..., Parent=nil, Err=nil} "pay" 4 0 0 false`,
+			`{base={ID=4}, Owner="ann", History=[], Tags={}, Parent=nil, Err=nil} "pay" 4 0 0 false`,
 			`{base={ID=4}, Owner="ann", History=[10, 20], ...} "pay" 4 2 30 false`)
 	}
 }

@@ -35,9 +35,12 @@ func (c Catalog) Of(f *source.File) *Index {
 type Index struct {
 	*source.File
 	units    map[*source.Unit]*names
-	declared map[dwarf.Offset]declaration // functions and variables, of the units read so far
+	declared map[dwarf.Offset]declaration // functions, variables and types, of the units read so far
 	types    map[dwarf.Offset]*Type
 	sections map[string][]byte
+	// dynamic maps the address of a table that describes a type at run time to that type. It is nil until needed.
+	dynamic map[uint64]*Type
+	tables  map[uint64][]dwarf.Offset
 }
 
 // declaration has a qualified name, or else takes it from its origin.
@@ -152,7 +155,10 @@ func (x *Index) namesIn(u *source.Unit) *names {
 			if name == "" {
 				break
 			}
-			in.prefix = name + "::"
+			if outer := x.declared[originOf(e)].name; outer != "" {
+				name = outer // It is defined outside its namespace.
+			}
+			in.prefix, x.declared[e.Offset] = name+"::", declaration{name: name}
 			if e.Tag != dwarf.TagNamespace && e.Val(dwarf.AttrDeclaration) == nil {
 				n.types = append(n.types, named{name, e.Offset})
 			}
@@ -166,10 +172,14 @@ func (x *Index) namesIn(u *source.Unit) *names {
 	}
 }
 
-// nameOf returns the qualified name of a function or variable whose unit, and whose origin's, have been read.
+// nameOf returns the qualified name of a function, a variable or a type.
 func (x *Index) nameOf(offset dwarf.Offset) (name, linkage string) {
 	for i := 0; i < longestChain && offset != 0; i++ {
-		d := x.declared[offset]
+		d, ok := x.declared[offset]
+		if !ok {
+			x.namesIn(x.UnitOf(offset))
+			d = x.declared[offset]
+		}
 		name, linkage, offset = cmp.Or(d.name, name), cmp.Or(d.linkage, linkage), d.origin
 	}
 	return name, linkage

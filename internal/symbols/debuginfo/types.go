@@ -41,13 +41,16 @@ type Type struct {
 	Count       int64 // of an array; negative if it is not known
 	Fields      []Field
 	Enumerators []Enumerator
-	// Argument is a pointer to a template's first argument.
-	Argument *Type
 	// A Rust enum holds the one of its variants that Tag selects. Tag is nil if there is no choice.
 	Tag      *Field
 	Variants []Variant
 
 	elem func() *Type
+	// index and offset say where it was read. A type that we made up has no index.
+	index     *Index
+	offset    dwarf.Offset
+	arguments []dwarf.Offset
+	align     int64
 }
 
 // Field is a member or a base class.
@@ -75,6 +78,48 @@ type Variant struct {
 
 // Elem returns what a pointer points to, or an array holds.
 func (t *Type) Elem() *Type { return t.elem() }
+
+// Argument returns one of a template's type arguments, or nil. Those of a Go map are its key and its element.
+func (t *Type) Argument(i int) *Type {
+	if i >= len(t.arguments) {
+		return nil
+	}
+	return t.index.typeAt(t.arguments[i])
+}
+
+// Qualified returns the name with its namespaces. That takes reading the type's unit.
+func (t *Type) Qualified() string {
+	if t.index == nil {
+		return t.Name
+	}
+	name, _ := t.index.nameOf(t.offset)
+	return cmp.Or(name, t.Name)
+}
+
+// Align returns what the type's address is a multiple of.
+func (t *Type) Align() int64 {
+	switch {
+	case t.align > 0:
+	case t.Kind == Array:
+		t.align = t.Elem().Align()
+	case t.Kind == Struct:
+		t.align = 1
+		for _, f := range t.Fields {
+			t.align = max(t.align, f.Type.Align())
+		}
+		// A packed struct shows itself only by its size, or by a field that is out of line.
+		for _, f := range t.Fields {
+			for t.Size%t.align != 0 || f.Bits == 0 && f.Offset%min(t.align, f.Type.Align()) != 0 {
+				t.align /= 2
+			}
+		}
+	case strings.HasPrefix(t.Name, "complex"):
+		t.align = max(t.Size/2, 1)
+	default:
+		t.align = max(t.Size, 1)
+	}
+	return t.align
+}
 
 // PointerTo returns a pointer type.
 func PointerTo(t *Type) *Type { return &Type{Kind: Pointer, Size: 8, elem: func() *Type { return t }} }
@@ -134,7 +179,8 @@ func (x *Index) readType(e *dwarf.Entry) *Type {
 	t := &Type{Name: text(e, dwarf.AttrName), elem: func() *Type { return x.typeAt(reference(e, dwarf.AttrType)) }}
 	size, _ := number(e, dwarf.AttrByteSize)
 	kind, _ := number(e, godwarf.AttrGoKind)
-	t.Size, t.GoKind = max(size, 0), reflect.Kind(kind)
+	t.Size, t.GoKind, t.index, t.offset = max(size, 0), reflect.Kind(kind), x, e.Offset
+	t.align, _ = number(e, dwarf.AttrAlignment)
 	switch e.Tag {
 	case dwarf.TagTypedef, dwarf.TagConstType, dwarf.TagVolatileType, dwarf.TagRestrictType, dwarf.TagAtomicType:
 		if t.GoKind == 0 {
@@ -142,6 +188,9 @@ func (x *Index) readType(e *dwarf.Entry) *Type {
 		}
 		under := *t.Elem()
 		under.Name, under.GoKind = t.Name, t.GoKind
+		if t.GoKind == reflect.Map || t.GoKind == reflect.Chan {
+			under.arguments = []dwarf.Offset{reference(e, godwarf.AttrGoKey), reference(e, godwarf.AttrGoElem)}
+		}
 		return &under
 	case dwarf.TagBaseType:
 		encoding, _ := number(e, dwarf.AttrEncoding)
@@ -162,7 +211,7 @@ func (x *Index) readType(e *dwarf.Entry) *Type {
 		return x.readArray(e, t.Elem())
 	case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType:
 		if e.Val(dwarf.AttrDeclaration) != nil {
-			return cmp.Or(x.definition(t.Name), t)
+			return x.definition(t)
 		}
 		t.Kind = Struct
 		x.readMembers(e, t)
@@ -170,15 +219,23 @@ func (x *Index) readType(e *dwarf.Entry) *Type {
 	return t
 }
 
-func (x *Index) definition(name string) *Type {
+// definition completes a type that its unit only declares, if it can.
+func (x *Index) definition(declared *Type) *Type {
+	name := declared.Qualified()
 	for _, u := range x.Units() {
 		for _, t := range x.namesIn(u).types {
-			if (t.name == name || strings.HasSuffix(t.name, "::"+name)) && x.typeAt(t.offset).Kind == Struct {
+			if t.name == name && x.typeAt(t.offset).Kind == Struct {
 				return x.typeAt(t.offset)
 			}
 		}
 	}
-	return nil
+	// Clang leaves std::string to the library's debug information. Its size is part of the ABI.
+	for prefix, size := range map[string]int64{"std::__cxx11::basic_string<char,": 32, "std::__1::basic_string<char,": 24} {
+		if strings.HasPrefix(name, prefix) && strings.HasSuffix(name, "allocator<char> >") {
+			declared.Kind, declared.Size, declared.align = Struct, size, 8
+		}
+	}
+	return declared
 }
 
 func (t *Type) encode(encoding int64) {
@@ -224,9 +281,7 @@ func (x *Index) readMembers(e *dwarf.Entry, t *Type) {
 				t.Fields = append(t.Fields, f)
 			}
 		case dwarf.TagTemplateTypeParameter:
-			if t.Argument == nil {
-				t.Argument = &Type{Kind: Pointer, Size: 8, elem: func() *Type { return x.typeAt(reference(c, dwarf.AttrType)) }}
-			}
+			t.arguments = append(t.arguments, reference(c, dwarf.AttrType))
 		case dwarf.TagVariantPart:
 			x.readMembers(c, t)
 		case dwarf.TagVariant:

@@ -22,7 +22,7 @@ func (o *Object) Change(mem linux.Memory, before, after []byte) (c Change) {
 	v := o.of.value
 	v.addr = constant(uint64(o.Start))
 	show := func(contents []byte) string {
-		p := printer{State: &State{Mem: overlay{mem, o.Range, contents}}, scope: o.of.scope}
+		p := printer{reader: reader{State: &State{Mem: overlay{mem, o.Range, contents}}, scope: o.of.scope}}
 		if err := o.of.scope.guard(func() { p.print(v, 0) }); err != nil {
 			return "<" + err.Error() + ">"
 		}

@@ -99,28 +99,52 @@ func (s *Scope) compile(n *node) value {
 				}
 			}
 		}
-		return s.compile(n.args[0]).member(n.text)
 	}
-	a := s.compile(n.args[0])
-	switch n.op {
+	args := make([]value, len(n.args))
+	for i, arg := range n.args {
+		args[i] = s.compile(arg)
+	}
+	return s.combine(n, args)
+}
+
+// combine applies an operator to its operands.
+func (s *Scope) combine(n *node, args []value) value {
+	if v, ok := s.postponed(n, args); ok {
+		return v
+	}
+	switch a := args[0]; n.op {
+	case nodeMember:
+		return a.member(n.text)
 	case nodeCast:
 		return a.convert(s.typeNamed(n.text))
 	case nodeLength:
 		return a.length()
 	case nodeIndex:
-		return a.index(s.compile(n.args[1]).whole())
+		return s.element(a, args[1])
 	case nodeSlice:
-		return a.slice(s.compile(n.args[1]).whole(), s.compile(n.args[2]).whole())
+		return a.slice(args[1].whole(), args[2].whole())
+	case "==":
+		return number(boolType, s.equal(a, args[1]))
+	case "!=":
+		return number(boolType, not(s.equal(a, args[1])))
 	}
-	if len(n.args) == 1 {
-		return unary(n.op, a)
+	if len(args) == 1 {
+		return unary(n.op, args[0])
 	}
-	return binaryOp(n.op, a, s.compile(n.args[1]))
+	return binaryOp(n.op, args[0], args[1])
+}
+
+// operand is what a value stands for in arithmetic.
+func (v value) operand() value {
+	if v = v.unwrapped(); v.isOptional() {
+		return v.deref().unwrapped()
+	}
+	return v
 }
 
 // whole returns an integer.
 func (v value) whole() *term {
-	v = v.unwrapped()
+	v = v.operand()
 	if v.typ.Kind == debuginfo.Float {
 		fail("%s is not an integer", describe(v.typ))
 	}
@@ -214,14 +238,12 @@ func binaryOp(op string, a, b value) value {
 		return number(boolType, both(a.truth(), not(not(b.truth()))))
 	case "||":
 		return number(boolType, choose(a.truth(), constant(1), not(not(b.truth()))))
-	case "!=":
-		return unary("!", binaryOp("==", a, b))
 	case ">":
 		return binaryOp("<", b, a)
 	case ">=":
 		return binaryOp("<=", b, a)
 	}
-	a, b = a.unwrapped(), b.unwrapped()
+	a, b = a.operand(), b.operand()
 	if op == "==" {
 		if same, ok := sameText(a, b); ok {
 			return number(boolType, same)

@@ -46,6 +46,8 @@ type Scope struct {
 	Site   *debuginfo.Site
 	// Nested admits the variables of blocks that have yet to begin.
 	Nested bool
+	// Hex shows integers in hexadecimal.
+	Hex bool
 }
 
 func (s *Scope) guard(do func()) (err error) {
@@ -76,23 +78,26 @@ func (s *Scope) Compile(e *Expr) (*Value, error) {
 
 // Text shows the value, or says why that cannot be done.
 func (v *Value) Text(state *State) (text string, err error) {
-	p := printer{State: state, scope: v.scope, follow: true}
+	p := printer{reader: v.reader(state)}
 	err = v.scope.guard(func() { p.print(v.value, 0) })
 	return string(p.out), err
 }
 
 // Condition is a compiled test.
-type Condition struct{ test *term }
+type Condition struct {
+	scope *Scope
+	test  *term
+}
 
 // CompileCondition compiles an expression that holds if it is not zero.
 func (s *Scope) CompileCondition(e *Expr) (*Condition, error) {
-	c := &Condition{}
+	c := &Condition{scope: s}
 	return c, s.guard(func() { c.test = s.compile(e.root).truth() })
 }
 
 // Holds evaluates the condition.
 func (c *Condition) Holds(state *State) (holds bool, err error) {
-	err = attempt(func() { holds = state.eval(c.test) != 0 })
+	err = c.scope.guard(func() { holds = state.eval(c.test) != 0 })
 	return holds, err
 }
 
@@ -115,6 +120,8 @@ type Object struct {
 // Addressable returns an error unless the value is in memory.
 func (v *Value) Addressable() error {
 	switch {
+	case v.late != nil:
+		return errors.New("its type is known only as the program runs; cast its address to a pointer")
 	case v.addr != nil && v.typ.Size == 0:
 		return errors.New("its size is not known; name an element, or give --size")
 	case v.addr != nil:
@@ -142,7 +149,7 @@ func (v *Value) Size() int64 {
 func (v *Value) Object(state State) (o Object, err error) {
 	o = Object{Local: v.local, of: v}
 	state.loaded = func(r linux.Range) { o.Via = append(o.Via, r) }
-	err = attempt(func() { o.Range = linux.Span(linux.Addr(state.eval(v.addr)), uint64(v.Size())) })
+	err = v.scope.guard(func() { o.Range = linux.Span(linux.Addr(state.eval(v.addr)), uint64(v.Size())) })
 	return o, err
 }
 

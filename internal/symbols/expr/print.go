@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,11 +24,8 @@ const (
 
 // printer shows values as text that is safe for a terminal, apart from the names in debug information.
 type printer struct {
-	*State
-	scope *Scope
-	// follow shows what C strings and references point to.
-	follow bool
-	out    []byte
+	reader
+	out []byte
 }
 
 func (p *printer) printf(format string, args ...any) { p.out = fmt.Appendf(p.out, format, args...) }
@@ -43,22 +39,24 @@ func (p *printer) within(v value, depth int) {
 }
 
 func (p *printer) print(v value, depth int) {
-	if v.addr != nil {
-		v.addr = constant(p.eval(v.addr))
-	} else if v.variable && !slices.ContainsFunc(v.parts, func(p part) bool { return p.bits != optimisedOut }) {
-		p.eval(optimisedOut)
+	v = p.settle(v)
+	if depth > deepestShown {
+		p.printf("...")
+		return
+	}
+	if c, ok := p.contents(v); ok {
+		p.printContents(c, depth)
+		return
 	}
 	switch t := v.typ; {
-	case depth > deepestShown:
-		p.printf("...")
 	case t.Kind == debuginfo.Struct:
-		p.printStruct(v, depth)
+		s, _ := v.sequence() // Every other struct has contents.
+		n := p.eval(s.length)
+		p.printText(p.read(p.eval(s.data), int(min(n, longestString))), n > longestString)
+	case t.Kind == debuginfo.Array && t.Count < 0:
+		p.print(v.decayed(), depth)
 	case t.Kind == debuginfo.Array:
-		p.printArray(v, depth)
-	case p.follow && t.Kind == debuginfo.Reference:
-		p.print(v.referent(), depth+1)
-	case p.follow && v.isBorrowed():
-		p.print(v.deref(), depth+1)
+		p.printChars(v)
 	case t.Kind == debuginfo.Pointer || t.Kind == debuginfo.Reference || t.Kind == debuginfo.Function:
 		p.printPointer(v)
 	case t.Kind == debuginfo.Opaque && t.Size == 0:
@@ -81,6 +79,8 @@ func (p *printer) printNumber(t *debuginfo.Type, n uint64) {
 		p.printf("%t", n == 1)
 	case t.Kind == debuginfo.Float:
 		p.out = strconv.AppendFloat(p.out, math.Float64frombits(n), 'g', -1, int(8*t.Size))
+	case p.scope.Hex && t.Kind == debuginfo.Integer:
+		p.printf("%#x", n&(1<<(8*t.Size)-1))
 	case isChar(t) && byte(n) >= 0x80:
 		p.printf(`'\x%02x'`, byte(n))
 	case t.Kind == debuginfo.Char && n <= math.MaxInt32:
@@ -111,10 +111,13 @@ func (p *printer) printWide(v value) {
 		return
 	}
 	n := new(big.Int).SetUint64(high)
-	if v.typ.Signed {
+	format := "%v"
+	if p.scope.Hex {
+		format = "%#x"
+	} else if v.typ.Signed {
 		n.SetInt64(int64(high))
 	}
-	p.printf("%v", n.Add(n.Lsh(n, 64), new(big.Int).SetUint64(low)))
+	p.printf(format, n.Add(n.Lsh(n, 64), new(big.Int).SetUint64(low)))
 }
 
 func (p *printer) printPointer(v value) {
@@ -145,93 +148,47 @@ func (p *printer) printText(text []byte, more bool) {
 	}
 }
 
-func (p *printer) printArray(v value, depth int) {
-	elem, count := v.typ.Elem(), v.typ.Count
-	switch {
-	case count < 0:
-		p.print(v.decayed(), depth)
-	case isChar(elem):
-		var data []byte
-		for at, n := int64(0), min(count, longestString+1); at < n; at += 8 {
-			data = append(data, le.AppendUint64(nil, p.eval(v.word(at, min(n-at, 8))))[:min(n-at, 8)]...)
-		}
-		text, _, _ := bytes.Cut(data, []byte{0})
-		if !p.follow { // a write may be to what lies beyond the first NUL
-			text = bytes.TrimRight(data, "\x00")
-		}
-		p.printText(text, len(text) > longestString)
-	default:
-		p.printList("[", "]", int(min(count, maxElements+1)), func(i int) { p.within(v.at(int64(i)*elem.Size, elem), depth) })
+func (p *printer) printChars(v value) {
+	var data []byte
+	for at, n := int64(0), min(v.typ.Count, longestString+1); at < n; at += 8 {
+		data = append(data, le.AppendUint64(nil, p.eval(v.word(at, min(n-at, 8))))[:min(n-at, 8)]...)
 	}
+	text, _, _ := bytes.Cut(data, []byte{0})
+	if !p.follow { // a write may be to what lies beyond the first NUL
+		text = bytes.TrimRight(data, "\x00")
+	}
+	p.printText(text, len(text) > longestString)
 }
 
-func (p *printer) printList(opening, closing string, n int, item func(int)) {
-	p.out = append(p.out, opening...)
-	for i := range n {
-		if i > 0 {
-			p.printf(", ")
-		}
-		if i == maxElements || len(p.out) > longestLine {
-			p.printf("...")
-			break
-		}
-		item(i)
-	}
-	p.out = append(p.out, closing...)
-}
-
-func (p *printer) printStruct(v value, depth int) {
-	if s, ok := v.sequence(); ok {
-		data, n := p.eval(s.data), p.eval(s.length)
-		if s.text {
-			p.printText(p.read(data, int(min(n, longestString))), n > longestString)
-		} else {
-			p.print(value{typ: debuginfo.ArrayOf(s.elem, int64(min(n, longestString+1))), addr: constant(data)}, depth)
-		}
-		return
-	}
-	if pointer, ok := v.pointer(); ok {
-		p.printPointer(pointer)
-		return
-	}
-	if elems := v.container(); elems.typ != v.typ {
-		p.print(elems, depth)
-		return
-	}
-	if v.typ.GoKind == reflect.Interface && p.eval(v.scalar()) == 0 {
-		p.printf("nil")
-		return
-	}
-	for i, variant := range v.typ.Variants {
-		if p.eval(v.isVariant(i)) != 0 {
-			p.printf("%s", variant.Name)
-			if len(variant.Type.Fields) > 0 {
-				p.printStruct(v.field(variant.Field), depth+1)
+func (p *printer) printContents(c contents, depth int) {
+	p.out = append(p.out, c.opening...)
+	separator, shown := "", 0
+	err := attempt(func() {
+		for it := range c.from(0) {
+			p.out, separator = append(p.out, separator...), ", "
+			if shown == maxElements || len(p.out) > longestLine {
+				p.printf("...")
+				break
 			}
-			return
+			if it.key != nil {
+				p.within(*it.key, depth)
+				p.printf(": ")
+			} else if c.form == record {
+				p.printf("%s=", it.name)
+			}
+			if c.form == alias {
+				p.print(it.value, depth+1)
+			} else {
+				p.within(it.value, depth)
+			}
+			shown++
 		}
-	}
-	names, values := v.members(0)
-	if len(names) > 0 && names[0] == "__0" {
-		p.printList("(", ")", len(names), func(i int) { p.within(values[i], depth) })
-		return
-	}
-	p.printList("{", "}", len(names), func(i int) {
-		p.printf("%s=", names[i])
-		p.within(values[i], depth)
 	})
-}
-
-// members lists the fields of v, of its bases, and of its anonymous members.
-func (v value) members(depth int) (names []string, values []value) {
-	for _, f := range v.typ.Fields {
-		switch {
-		case f.Name == "" && depth < maxDepth:
-			innerNames, innerValues := v.field(f).members(depth + 1)
-			names, values = append(names, innerNames...), append(values, innerValues...)
-		case !strings.HasPrefix(f.Name, "_vptr"):
-			names, values = append(names, f.Name), append(values, v.field(f))
-		}
+	if err != nil && c.form == alias && c.opening == "" {
+		panic(failure{err})
+	} else if err != nil {
+		p.out = bytes.TrimSuffix(p.out, []byte(", "))
+		p.printf("%s<%v>", strings.Repeat(", ", min(shown, 1)), err)
 	}
-	return names, values
+	p.out = append(p.out, c.closing...)
 }

@@ -2,7 +2,6 @@ package expr
 
 import (
 	"reflect"
-	"strings"
 
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
@@ -20,18 +19,9 @@ func (v value) sequence() (s sequence, ok bool) {
 	if v.typ.Kind != debuginfo.Struct {
 		return s, false
 	}
-	path := func(names string) (found value, ok bool) {
-		found = v
-		for name := range strings.SplitSeq(names, ".") {
-			if found, ok = found.find(name, 0); !ok {
-				break
-			}
-		}
-		return found, ok
-	}
 	pair := func(dataPath, lengthPath string, text bool) (sequence, bool) {
-		holder, hasData := path(dataPath)
-		length, hasLength := path(lengthPath)
+		holder, hasData := v.path(dataPath)
+		length, hasLength := v.path(lengthPath)
 		data, isPointer := holder.firstPointer(0)
 		if !hasData || !hasLength || !isPointer {
 			return sequence{}, false
@@ -45,19 +35,51 @@ func (v value) sequence() (s sequence, ok bool) {
 	case v.typ.GoKind == reflect.Slice:
 		return pair("array", "len", false)
 	case v.named("&", "*const ", "*mut ", "alloc::boxed::Box<", sliceName):
-		s, ok = pair("data_ptr", "length", v.named("&str", "&mut str", "alloc::boxed::Box<str"))
+		s, ok = pair("data_ptr", "length", v.named("&str", "&mut str", "alloc::boxed::Box<str", "&std::path::Path", "&std::ffi::os_str::OsStr"))
+		if ok && v.named("&std::path::Path", "&std::ffi::os_str::OsStr") {
+			s.elem, s.text = charType, true
+		}
 		s.text = ok && (s.text || v.named(sliceName) && isChar(s.elem))
 	case v.typ.Name == "String":
 		return pair("vec.buf", "vec.len", true)
-	case v.named("Vec<") && v.typ.Argument != nil:
+	case v.standard("PathBuf"):
+		return pair("inner.inner.inner.buf", "inner.inner.inner.len", true)
+	case v.standard("OsString"):
+		return pair("inner.inner.buf", "inner.inner.len", true)
+	case v.standard("Rc<", "Arc<") && v.typ.Argument(0) != nil:
+		if s, ok = pair("ptr.pointer.data_ptr", "ptr.pointer.length", false); ok {
+			s.elem, s.text = v.typ.Argument(0), v.named("Rc<str,", "Arc<str,", "Rc<str>", "Arc<str>")
+			s.data = s.data.plus(alignUp(rustCounts, s.elem.Align()))
+		}
+	case v.named("Vec<") && v.typ.Argument(0) != nil:
 		s, ok = pair("buf", "len", false)
-		s.elem = v.typ.Argument.Elem()
+		s.elem = v.typ.Argument(0)
+	case v.named("basic_string<char,") && v.isLibcxx():
+		// The lowest bit says whether the text is on the heap, or follows its length in place.
+		long, short := apply(bytecode.BitAnd, v.word(0, 1), constant(1)), optimisedOut
+		if v.addr != nil {
+			short = v.addr.plus(1)
+		}
+		length := choose(long, v.word(8, 8), v.word(0, 1).extend(8, false).shifted(bytecode.RshUnsigned, 1))
+		return sequence{choose(long, v.word(16, 8), short), length, charType, true}, true
+	case v.standard("basic_string<char,") && v.typ.Size == 32: // Clang may leave out its fields, or their types.
+		return sequence{v.word(0, 8), v.word(8, 8), charType, true}, true
 	case v.named("basic_string<"):
 		return pair("_M_dataplus._M_p", "_M_string_length", true)
 	case v.named("basic_string_view<"):
+		if v.isLibcxx() && v.typ.Argument(0) != nil {
+			return sequence{v.word(0, 8), v.word(8, 8), v.typ.Argument(0), v.typ.Argument(0).Size == 1}, true
+		}
 		return pair("_M_str", "_M_len", true)
+	case v.named("span<"):
+		return pair("_M_ptr", "_M_extent._M_extent_value", false)
+	case v.named("initializer_list<"):
+		return pair("_M_array", "_M_len", false)
 	case v.named("vector<") && !v.named("vector<bool,"):
-		if s, ok = pair("_M_impl._M_start", "_M_impl._M_finish", false); ok {
+		if s, ok = pair("_M_impl._M_start", "_M_impl._M_finish", false); !ok {
+			s, ok = pair("__begin_", "__end_", false)
+		}
+		if ok {
 			s.length = apply(bytecode.DivUnsigned, apply(bytecode.Sub, s.length, s.data), signed(max(s.elem.Size, 1)))
 		}
 	}
@@ -75,13 +97,13 @@ func (v value) text() (sequence, bool) {
 	return s, ok && s.text
 }
 
-// container looks through what an index does: references, std::array, and in Go a pointer to an array.
+// container looks through what an index does: references, wrappers such as std::array, and in Go a pointer to an array.
 func (v value) container() value {
 	for i := 0; i < maxDepth && (v.isBorrowed() || v.typ.GoKind == reflect.Pointer && v.typ.Kind == debuginfo.Pointer); i++ {
 		v = v.deref()
 	}
-	if elems, ok := v.find("_M_elems", 0); ok {
-		return elems
+	if inner, ok := v.wrapped(); ok {
+		return inner
 	}
 	return v
 }
@@ -92,7 +114,7 @@ func (v value) index(i *term) value {
 		elem := value{typ: s.elem, addr: apply(bytecode.Add, s.data, i.times(s.elem.Size)), variable: true}
 		return elem.only(apply(bytecode.LessUnsigned, i, s.length), "index out of range")
 	}
-	if v.typ.Kind != debuginfo.Array && v.typ.Kind != debuginfo.Pointer || v.typ.GoKind == reflect.Map || v.typ.GoKind == reflect.Chan {
+	if v.typ.Kind != debuginfo.Array && v.typ.Kind != debuginfo.Pointer && !v.standard("unique_ptr<", "shared_ptr<") || v.typ.GoKind == reflect.Map || v.typ.GoKind == reflect.Chan {
 		fail("%s cannot be indexed", describe(v.typ))
 	}
 	first := v.deref()
@@ -140,8 +162,12 @@ func (v value) length() value {
 		return number(longType, s.length)
 	case v.typ.Kind == debuginfo.Array && v.typ.Count >= 0:
 		return number(longType, signed(v.typ.Count))
-	case v.typ.GoKind == reflect.Map || v.typ.GoKind == reflect.Chan: // both begin with their count
-		return number(longType, both(v.scalar(), load(v.scalar(), 8)))
+	}
+	if c, ok := v.collection(); ok {
+		return number(longType, c.count)
+	}
+	if v.standard("unique_ptr<", "shared_ptr<", "Rc<", "Arc<") {
+		return v.deref().length()
 	}
 	fail("%s has no known length", describe(v.typ))
 	return v

@@ -19,12 +19,14 @@ type term struct {
 	args []*term
 	k    uint64 // the operand
 	why  string // of a failure
+	call func(*State) uint64
 }
 
 // Operations that have no bytecode, and are left to eval.
 const (
 	opFail      bytecode.Op = 0xff
 	opSameBytes bytecode.Op = 0xfe // at two addresses, for a length
+	opCall      bytecode.Op = 0xfd
 )
 
 // GDB's numbers for registers.
@@ -48,6 +50,11 @@ func (t *term) isConstant() bool                         { return t.op == byteco
 func (t *term) is(k uint64) bool                         { return t.isConstant() && t.k == k }
 func (t *term) equals(other *term) *term                 { return apply(bytecode.Equal, t, other) }
 func (t *term) shifted(op bytecode.Op, bits int64) *term { return apply(op, t, signed(bits)) }
+
+// calling is a term that f computes. The terms that it depends on are only noted.
+func calling(f func(*State) uint64, needs ...*term) *term {
+	return &term{op: opCall, call: f, args: needs}
+}
 
 // apply folds what it can, since a condition may run many millions of times.
 func apply(op bytecode.Op, args ...*term) *term {
@@ -118,6 +125,8 @@ func (s *State) eval(t *term) uint64 {
 	switch t.op {
 	case opFail:
 		fail("%s", t.why)
+	case opCall:
+		return t.call(s)
 	case bytecode.Const64:
 		return t.k
 	case bytecode.Reg:
@@ -246,7 +255,7 @@ func (t *term) emit(code []byte) []byte {
 		return code
 	}
 	switch t.op {
-	case opFail, opSameBytes: // Dividing by zero stops the process, and eval then decides.
+	case opFail, opSameBytes, opCall: // Dividing by zero stops the process, and eval then decides.
 		return append(code, bytecode.Const8, 0, bytecode.Const8, 0, bytecode.DivUnsigned)
 	case bytecode.IfGoto:
 		code = append(t.args[0].emit(code), bytecode.IfGoto, 0, 0)

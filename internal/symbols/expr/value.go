@@ -21,6 +21,8 @@ type value struct {
 	// variable says that it is a variable or part of one, and local that this is in the frame.
 	variable, local bool
 	literal         *string
+	// late, if set, gives the value, whose type only the running program can tell. Its parts are then only what it depends on.
+	late func(*State) value
 }
 
 // part is some bytes of a value. Only one that is optimised out is longer than 8.
@@ -37,6 +39,17 @@ func partsOf(data []byte) (parts []part) {
 		parts = append(parts, part{int64(copy(word[:], chunk)), constant(le.Uint64(word[:]))})
 	}
 	return parts
+}
+
+// terms lists what the value depends on.
+func (v value) terms() (list []*term) {
+	if v.addr != nil {
+		return []*term{v.addr}
+	}
+	for _, p := range v.parts {
+		list = append(list, p.bits)
+	}
+	return list
 }
 
 // word returns up to 8 of the value's bytes. What lies above them is arbitrary.
@@ -107,10 +120,14 @@ func (v value) isBorrowed() bool {
 func (v value) unwrapped() value {
 	for range maxDepth {
 		fields := slices.DeleteFunc(slices.Clone(v.typ.Fields), func(f debuginfo.Field) bool { return isEmpty(f.Type, 0) })
-		switch _, isSequence := v.sequence(); {
+		_, isSequence := v.sequence()
+		_, isPointer := v.pointer()
+		switch inner, wraps := v.wrapped(); {
 		case v.isBorrowed():
 			v = v.deref()
-		case len(fields) == 1 && !isSequence:
+		case wraps:
+			v = inner
+		case len(fields) == 1 && !isSequence && !isPointer && !v.isOptional():
 			v = v.field(fields[0])
 		default:
 			return v
@@ -142,7 +159,13 @@ func (v value) scalar() *term {
 }
 
 func (v value) truth() *term {
+	if v.late != nil {
+		return calling(func(s *State) uint64 { return s.eval(v.late(s).truth()) }, v.terms()...)
+	}
 	v = v.unwrapped()
+	if _, engaged, ok := v.optional(); ok {
+		return engaged
+	}
 	if v.typ.Kind == debuginfo.Float {
 		return not(apply(bytecode.FloatEqual, v.scalar(), constant(0)))
 	}
@@ -170,7 +193,11 @@ func (v value) named(prefixes ...string) bool {
 
 // pointer returns a pointer, or the one within a smart pointer.
 func (v value) pointer() (value, bool) {
-	if v.named("unique_ptr<", "shared_ptr<", "Rc<", "Arc<", "NonNull<") {
+	// A deleter can be a pointer too, and libstdc++ puts that first.
+	if parts := v.tupleAt("_M_t._M_t"); len(parts) > 0 && v.standard("unique_ptr<") {
+		return parts[0].firstPointer(0)
+	}
+	if v.standard("unique_ptr<", "shared_ptr<", "weak_ptr<", "Rc<", "Arc<", "Weak<", "NonNull<") {
 		return v.firstPointer(0)
 	}
 	return v, v.typ.Kind == debuginfo.Pointer
@@ -188,6 +215,15 @@ func (v value) firstPointer(depth int) (value, bool) {
 }
 
 func (v value) deref() value {
+	if inner, _, ok := v.optional(); ok {
+		return inner
+	}
+	if inner, ok := v.wrapped(); ok {
+		if _, isPointer := inner.pointer(); !isPointer && inner.typ.Kind != debuginfo.Array {
+			return inner
+		}
+		v = inner
+	}
 	p, ok := v.pointer()
 	if !ok && v.typ.Kind == debuginfo.Array {
 		return v.at(0, v.typ.Elem())
@@ -196,7 +232,7 @@ func (v value) deref() value {
 		fail("%s is not a pointer", describe(v.typ))
 	}
 	target := value{typ: p.typ.Elem(), addr: p.scalar(), variable: true, local: v.local && !v.variable}
-	if n := len(target.typ.Fields); v.named("Rc<", "Arc<") && n > 0 {
+	if n := len(target.typ.Fields); v.standard("Rc<", "Arc<", "Weak<") && n > 0 {
 		return target.field(target.typ.Fields[n-1]) // after the counts
 	}
 	return target
@@ -264,7 +300,11 @@ func (v value) member(name string) value {
 		if found, ok := v.find(name, 0); ok {
 			return found
 		}
-		if _, ok := v.pointer(); !ok {
+		if inner, ok := v.wrapped(); ok {
+			v = inner
+			continue
+		}
+		if _, ok := v.pointer(); !ok && !v.isOptional() {
 			break
 		}
 		v = v.deref()

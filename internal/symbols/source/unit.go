@@ -84,6 +84,12 @@ func (f *File) Units() []*Unit { return f.index().all }
 // UnitAt returns the unit whose code is at pc, or nil.
 func (f *File) UnitAt(pc uint64) *Unit { return f.index().byAddr.at(pc) }
 
+// UnitOf returns the unit that holds an entry.
+func (f *File) UnitOf(entry dwarf.Offset) *Unit {
+	all := f.Units()
+	return all[sort.Search(len(all), func(i int) bool { return all[i].Entry.Offset > entry })-1]
+}
+
 func (f *File) index() unitIndex {
 	return f.units.get(f, func() (index unitIndex, _ error) {
 		data, _ := f.DWARF() // Err reports damage
