@@ -79,6 +79,7 @@ func addCommands(root *cobra.Command) {
 		newGdbinitCommand(), newGrepCommand(), newHuntCommand(), newLogCommand(), newLsCommand(),
 		newManualCommand(), newMaskCommand(), newPackCommand(), newPsCommand(), newRecordCommand(),
 		newReplayCommand(), newRmCommand(), newSaveCommand(), newViewCommand(), newWritesCommand())
+	root.AddCommand(newHeapCommand(), newPrintCommand(), newWhyCommand())
 }
 
 func beforeCommand(cmd *cobra.Command, _ []string) error {

@@ -60,6 +60,14 @@ func Need(t testing.TB, tool string) string {
 	return ""
 }
 
+// NeedLibrary is Need for a shared library that gcc can link with.
+func (s *Sandbox) NeedLibrary(name string) {
+	s.t.Helper()
+	if !filepath.IsAbs(s.Must("gcc", "-print-file-name="+name).Stdout) {
+		missing(s.t, name)
+	}
+}
+
 func missing(t testing.TB, tool string) {
 	t.Helper()
 	if os.Getenv("CI") != "" {

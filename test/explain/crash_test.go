@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/analysis/explain"
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/testkit"
 )
 
@@ -49,6 +51,7 @@ func TestGuiltyLine(t *testing.T) {
 		{"unmapped", both[1:], explain.BadAccess, ""},
 		{"unset", both[1:], explain.BadAccess, ""},
 		{"handled", both[1:], explain.BadAccess, "table.head"},
+		{"fork", both[1:], explain.BadAccess, "table.head"},
 		{"call", both[1:], explain.BadJump, "handlers.run"},
 		{"divide", both[:1], explain.Arithmetic, "stats.count"},
 		{"canary", []program{built("crashes.c", "-O2", "-w", "-fstack-protector-strong", "-static")}, explain.StackSmashed, ""},
@@ -104,7 +107,7 @@ func TestEndings(t *testing.T) {
 
 func TestWhatLedToAnAbortIsFound(t *testing.T) {
 	t.Parallel()
-	for name, p := range map[string]program{"rethrow": fastCxx, "joined": fastRust, "twice": fastC} {
+	for name, p := range map[string]program{"rethrow": fastCxx, "joined": fastRust} {
 		r := report(t, record(t, p.path(t), name))
 		if len(r.Earlier) != 1 {
 			t.Fatalf("%s has %d earlier steps", name, len(r.Earlier))
@@ -125,12 +128,10 @@ func TestStackOverflow(t *testing.T) {
 
 func TestNothingIsBlamedWithoutEvidence(t *testing.T) {
 	t.Parallel()
-	for name, kind := range map[string]explain.StepKind{"unwritten": explain.Unwritten, "fork": explain.Unknown} {
-		r := report(t, record(t, fastC.path(t), name))
-		fastC.check(t, r.Site.Backtrace, "at", name)
-		if len(r.Trail) != 1 || r.Trail[0].Kind != kind || r.Trail[0].Blamed {
-			t.Errorf("%s has the trail %+v", name, r.Trail)
-		}
+	r := report(t, record(t, fastC.path(t), "unwritten"))
+	fastC.check(t, r.Site.Backtrace, "at", "unwritten")
+	if len(r.Trail) != 1 || r.Trail[0].Kind != trail.Unwritten || r.Trail[0].Blamed {
+		t.Errorf("the trail is %+v", r.Trail)
 	}
 }
 
@@ -142,7 +143,7 @@ func TestPositionsAndBacktracesAgreeWithGDB(t *testing.T) {
 	r := report(t, box)
 	commands := regexp.MustCompile(`(?m)^ +\$ reprise (.*)$`).FindAllStringSubmatch(box.Must("reprise", "explain").Stdout, 2)
 	for i, c := range []struct {
-		site *explain.Site
+		site *scene.Site
 		head string
 	}{{r.Site, "= (struct node *) 0x1234004"}, {blamed(t, r).Site, "<first>"}} {
 		out := box.Must("reprise", append(strings.Fields(commands[i][1]), "--", "-batch", "-ex", "bt", "-ex", "p $pc", "-ex", "p table.head")...).Stdout

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/analysis/explain"
+	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/testkit"
 )
 
@@ -26,7 +27,7 @@ func TestProcessAndRange(t *testing.T) {
 	if shell := report(t, box, "-p", "sh"); shell.Cause != explain.ExitStatus || *shell.ExitCode != 139 {
 		t.Errorf("the shell %s", shell.Outcome)
 	}
-	if late := report(t, box, "--from", fmt.Sprint(store+3)); len(late.Trail) != 1 || late.Trail[0].Kind != explain.Unknown || len(late.Output) != 0 {
+	if late := report(t, box, "--from", fmt.Sprint(store+3)); len(late.Trail) != 1 || late.Trail[0].Kind != trail.Unknown || len(late.Output) != 0 {
 		t.Errorf("it looked before the range: %+v", late.Trail)
 	}
 	if early := report(t, box, "--to", fmt.Sprint(store)); early.Cause != explain.Unfinished || len(early.Threads) != 2 || early.Fault != nil {

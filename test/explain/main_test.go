@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/reprise-dev/reprise/internal/analysis/explain"
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/testkit"
 )
 
@@ -39,7 +40,7 @@ func (p program) line(t *testing.T, word, name string) int {
 }
 
 // check fails unless the program's own innermost frame is at a marked line.
-func (p program) check(t *testing.T, b explain.Backtrace, word, name string) {
+func (p program) check(t *testing.T, b scene.Backtrace, word, name string) {
 	t.Helper()
 	if f, want := b.Own(), p.line(t, word, name); want == 0 || f.Line != want || filepath.Base(f.File) != filepath.Base(p.source) {
 		t.Errorf("got %s; want line %d, marked %q", f.Place(), want, word+" "+name)
@@ -56,22 +57,12 @@ func record(t *testing.T, argv ...string) *testkit.Sandbox {
 
 func report(t *testing.T, box *testkit.Sandbox, args ...string) *explain.Report {
 	t.Helper()
-	var r explain.Report
-	out := box.Must("reprise", append([]string{"explain", "--json"}, args...)...).Stdout
-	if err := json.Unmarshal([]byte(out), &r); err != nil {
-		t.Fatalf("%v in %s", err, out)
-	}
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Log(out)
-		}
-	})
-	return &r
+	return ask[explain.Report](t, box, "explain", args...)
 }
 
-func blamed(t *testing.T, r *explain.Report) explain.Step {
+func blamed(t *testing.T, r *explain.Report) trail.Step {
 	t.Helper()
-	steps := slices.DeleteFunc(slices.Concat(r.Trail, r.Earlier), func(s explain.Step) bool { return !s.Blamed })
+	steps := slices.DeleteFunc(slices.Concat(r.Trail, r.Earlier), func(s trail.Step) bool { return !s.Blamed })
 	if len(steps) != 1 {
 		t.Fatalf("%d steps are blamed", len(steps))
 	}

@@ -8,12 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
-	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // rustPanicStatus is how a Rust program exits once a panic has unwound its main thread.
@@ -25,11 +25,11 @@ var goFatal = []string{"runtime.fatalpanic", "runtime.fatalthrow", "runtime.sigh
 // explainEnding starts at the end, and decides what kind it is.
 func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 	r := s.report
-	r.Site, err = s.site()
+	r.Site, err = s.Site()
 	if err != nil {
 		return err
 	}
-	if r.Site.Backtrace.has(goFatal...) {
+	if r.Site.Backtrace.Has(goFatal...) {
 		s.output.dropGoTraceback()
 	}
 	switch {
@@ -50,7 +50,7 @@ func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 	case stop.Reason != timeline.AtSignal:
 		s.conclude(Signal, "No trace says who sent a SIGKILL. It may be a time limit, as of record --kill-after or hunt, or lack of memory.")
 	case ownSignal && caught != nil: // A handler that reports a crash, or cleans up, ends like this.
-		s.conclude(Signal, "%s A handler caught it at %v, and the process then sent it to itself again.", s.whoSent(siginfo(caught)), s.after(caught.Seq, caught.Tid))
+		s.conclude(Signal, "%s A handler caught it at %v, and the process then sent it to itself again.", s.whoSent(siginfo(caught)), s.After(caught.Seq, caught.Tid))
 	default:
 		s.conclude(Signal, "%s", s.whoSent(stop.Siginfo))
 	}
@@ -63,8 +63,8 @@ func (s *explainer) explainDiverged(diverged error) error {
 	if e == nil {
 		return cmp.Or(err, fmt.Errorf(`%w; no crash came before that, and "reprise replay -e" opens the history that replays`, diverged))
 	}
-	s.note("The end could not be reached, so this is the crash that was being handled: %v.", diverged)
-	s.report.Site, err = s.site()
+	s.Note("The end could not be reached, so this is the crash that was being handled: %v.", diverged)
+	s.report.Site, err = s.Site()
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (s *explainer) whoSent(info tracee.Siginfo) string {
 
 // faultOnStack finds the fault that kills the thread, or the outermost one whose handler is still running.
 func (s *explainer) faultOnStack(stop timeline.Stop) *trace.Event {
-	for i, call := range slices.Backward(s.stack().calls) {
+	for i, call := range slices.Backward(s.Stack().Calls) {
 		e := s.history.faults[call.Regs.PC()]
 		if e == nil || call.Signal || call.At != call.Regs.PC() {
 			continue
@@ -127,22 +127,19 @@ func (s *explainer) explainAbortOrExit() error {
 	r := s.report
 	b, at := r.Site.Backtrace, r.Site.Backtrace.Own().Place()
 	switch {
-	case b.has("__stack_chk_fail"):
+	case b.Has("__stack_chk_fail"):
 		s.conclude(StackSmashed, "The stack protector found that a frame was overwritten, in %s.", at)
 		return s.followCanary()
-	case b.has("__assert_fail", "__assert_perror_fail", "__glibcxx_assert_fail"):
+	case b.Has("__assert_fail", "__assert_perror_fail", "__glibcxx_assert_fail"):
 		s.conclude(Assertion, "An assertion failed in %s.", at)
 		return nil
-	case b.has("__cxa_throw") && b.has("std::terminate"):
+	case b.Has("__cxa_throw") && b.Has("std::terminate"):
 		s.conclude(Exception, "Nothing caught an exception thrown in %s.", at)
 		return nil
-	case b.has("std::terminate", "__cxa_call_terminate", "__gxx_personality_v0"):
+	case b.Has("std::terminate", "__cxa_call_terminate", "__gxx_personality_v0"):
 		s.conclude(Abort, "It called std::terminate in %s.", at)
 		return s.findException()
-	case b.has("free") && s.output.count("double free") > 0:
-		s.conclude(Abort, "The allocator refused a call of free in %s.", at)
-		return s.findEarlierFree()
-	case b.has(goFatal...):
+	case b.Has(goFatal...):
 		return s.explainGo()
 	case r.ExitCode != nil:
 		s.conclude(ExitStatus, "It chose to exit, in %s.", at)
@@ -151,6 +148,9 @@ func (s *explainer) explainAbortOrExit() error {
 		}
 	default:
 		s.conclude(Abort, "It aborted in %s.", at)
+		if found, err := s.explainRefusal(); found || err != nil {
+			return err
+		}
 	}
 	if r.ExitCode == nil || *r.ExitCode == rustPanicStatus {
 		if err := s.findRustPanics(); err != nil || r.Cause == Panic {
@@ -168,53 +168,15 @@ func (s *explainer) explainAbortOrExit() error {
 	return err
 }
 
-// breakAt has a breakpoint on each function whose symbol matches.
-func (s *explainer) breakAt(match func(symbol string) bool) (stops timeline.Stops) {
-	for _, m := range s.Program().Modules {
-		for _, symbol := range m.Symbols() {
-			if symbol.Func && match(symbol.Name) {
-				stops.Breakpoints = append(stops.Breakpoints, timeline.Breakpoint{Addr: linux.Addr(symbol.Addr + m.Bias)})
-			}
-		}
-	}
-	return stops
-}
-
-// reverseToSite goes to the last of some breakpoints, and returns nil if there is none.
-func (s *explainer) reverseToSite(stops timeline.Stops) (*Site, error) {
-	if stop, ok, err := s.reverseContinue(stops); !ok || err != nil {
-		if stop.Reason == timeline.AtBegin {
-			s.noteWindow()
-		}
-		return nil, err
-	}
-	return s.site()
-}
-
 // findException finds the throw that std::terminate has reported, whose frames are gone.
 func (s *explainer) findException() error {
-	if s.output.count("terminate called after throwing") == 0 && !s.report.Site.Backtrace.has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
+	if s.output.count("terminate called after throwing") == 0 && !s.report.Site.Backtrace.Has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
 		return nil
 	}
-	site, err := s.reverseToSite(s.breakAt(func(symbol string) bool { return symbol == "__cxa_throw" }))
+	site, err := s.ReverseToSite(s.BreakAt(func(symbol string) bool { return symbol == "__cxa_throw" }))
 	if site != nil {
 		s.conclude(Exception, "An exception led to std::terminate, in %s.", s.report.Site.Backtrace.Own().Place())
-		s.report.Earlier = append(s.report.Earlier, Step{Kind: Thrown, Site: site, Summary: fmt.Sprintf("Thread %d threw the last exception.", site.Tid)})
-	}
-	return err
-}
-
-// findEarlierFree goes back to the call of free that aborted, and then to the last one of the same pointer.
-func (s *explainer) findEarlierFree() error {
-	stops := s.breakAt(func(symbol string) bool { return symbol == "free" })
-	if _, ok, err := s.reverseContinue(stops); !ok || err != nil {
-		return err
-	}
-	pointer := s.Regs().Rdi
-	site, err := s.reverseToSite(timeline.Stops{Breakpoints: []timeline.Breakpoint{breakIf(s.Regs().PC(), insn.RDI, pointer)}})
-	if site != nil {
-		s.report.Earlier = append(s.report.Earlier, Step{Kind: Freed, Site: site, Address: hex(pointer),
-			Summary: fmt.Sprintf("Thread %d last freed %s.", site.Tid, hex(pointer))})
+		s.report.Earlier = append(s.report.Earlier, trail.Step{Kind: trail.Thrown, Site: site, Summary: fmt.Sprintf("Thread %d threw the last exception.", site.Tid)})
 	}
 	return err
 }
@@ -222,20 +184,20 @@ func (s *explainer) findEarlierFree() error {
 // findRustPanics goes back to before the stack was unwound. One panic often causes another, as by join().unwrap().
 func (s *explainer) findRustPanics() error {
 	const maxPanics = 3
-	stops := s.breakAt(func(symbol string) bool {
+	stops := s.BreakAt(func(symbol string) bool {
 		return strings.Contains(symbol, "rust_panic") && strings.HasSuffix("::"+source.Demangle(symbol), "::rust_panic")
 	})
 	if len(stops.Breakpoints) == 0 {
 		return nil
 	}
-	return s.lookAround(func() error {
+	return s.LookAround(func() error {
 		for i := range min(max(s.output.count(" panicked at "), 1), maxPanics) {
-			site, err := s.reverseToSite(stops)
+			site, err := s.ReverseToSite(stops)
 			if site == nil {
 				return err
 			}
-			if i > 0 || s.report.ExitCode == nil && !s.report.Site.Backtrace.has("rust_panic", "panic_with_hook") {
-				s.report.Earlier = append(s.report.Earlier, Step{Kind: Panicked, Site: site, Summary: fmt.Sprintf("Thread %d panicked.", site.Tid)})
+			if i > 0 || s.report.ExitCode == nil && !s.report.Site.Backtrace.Has("rust_panic", "panic_with_hook") {
+				s.report.Earlier = append(s.report.Earlier, trail.Step{Kind: trail.Panicked, Site: site, Summary: fmt.Sprintf("Thread %d panicked.", site.Tid)})
 				continue
 			}
 			s.report.Site = site
@@ -247,30 +209,28 @@ func (s *explainer) findRustPanics() error {
 
 // followCanary goes back to the comparison that failed, and follows the frame's side of it.
 func (s *explainer) followCanary() error {
-	calls := s.stack().calls
+	calls := s.Stack().Calls
 	i := slices.IndexFunc(calls, func(a source.Activation) bool {
-		return s.backtrace(stack{calls: []source.Activation{a}}).has("__stack_chk_fail")
+		return s.Backtrace(scene.Stack{Calls: []source.Activation{a}}).Has("__stack_chk_fail")
 	})
 	if i < 0 || i+1 == len(calls) {
 		return nil
 	}
 	caller := calls[i+1]
-	g := s.code().GraphAt(s.Program().Entry(caller.At))
+	g := s.Code().GraphAt(s.Program().Entry(caller.At))
 	if g == nil {
 		return nil
 	}
 	var stops timeline.Stops
 	for _, in := range g.Insts {
 		if in.ReadsCanary() {
-			if b, ok := s.breakIn(in.PC, caller.CFA); ok {
+			if b, ok := s.BreakIn(in.PC, caller.CFA); ok {
 				stops.Breakpoints = append(stops.Breakpoints, b)
 			}
 		}
 	}
-	if _, ok, err := s.reverseContinue(stops); !ok || err != nil {
+	if _, ok, err := s.ReverseContinue(stops); !ok || err != nil {
 		return err
 	}
-	f := s.newFollower()
-	f.protected = true
-	return f.follow(s.state().FrameCanary())
+	return s.follow(s.Inst().FrameCanary(), trail.Options{Protected: true})
 }

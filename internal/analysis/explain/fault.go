@@ -5,6 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -20,12 +22,12 @@ func (s *explainer) explainFault(e *trace.Event, stop timeline.Stop) (err error)
 		if _, err := s.SeekPosition(timeline.Position{Event: e.Seq - 1, End: true, Tid: e.Tid}); err != nil {
 			return err
 		}
-		r.Site, err = s.site()
+		r.Site, err = s.Site()
 		if err != nil {
 			return err
 		}
 	}
-	st, at := s.state(), r.Site.Backtrace.Own().Place()
+	st, at := s.Inst(), r.Site.Backtrace.Own().Place()
 	r.Fault = &Fault{Signal: linux.SignalName(int(info.Signal())), Instruction: st.String()}
 	switch sig := info.Signal(); {
 	case sig == unix.SIGFPE && st.IsDivision():
@@ -37,7 +39,7 @@ func (s *explainer) explainFault(e *trace.Event, stop timeline.Stop) (err error)
 		if ok, err := s.reverseToFaultingInstruction(); !ok || err != nil {
 			return err
 		}
-		return s.newFollower().follow(st.Operand(0))
+		return s.follow(st.Operand(0), trail.Options{})
 	case sig == unix.SIGFPE:
 		s.conclude(Arithmetic, "A floating-point operation trapped in %s.", at)
 	case sig == unix.SIGSYS:
@@ -57,25 +59,25 @@ func (s *explainer) explainFault(e *trace.Event, stop timeline.Stop) (err error)
 // reverseToFaultingInstruction goes back from a fault to just before its instruction began.
 func (s *explainer) reverseToFaultingInstruction() (bool, error) {
 	pc := s.Regs().PC()
-	_, ok, err := s.reverseContinue(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: pc}}})
+	_, ok, err := s.ReverseContinue(timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: pc}}})
 	return ok, err
 }
 
 // explainBadPC explains a thread that stands where no code is.
 func (s *explainer) explainBadPC(pc linux.Addr) (err error) {
-	s.report.Fault.Address = hex(pc)
-	s.conclude(BadJump, "It arrived at %s, where there is no code.", hex(pc))
+	s.report.Fault.Address = scene.Hex(pc)
+	s.conclude(BadJump, "It arrived at %s, where there is no code.", scene.Hex(pc))
 	for s.Regs().PC() == pc { // The first step back undoes only the faulting fetch.
-		if ok, err := s.reverseStep(); !ok || err != nil {
+		if ok, err := s.ReverseStep(); !ok || err != nil {
 			return err
 		}
 	}
-	st := s.state()
+	st := s.Inst()
 	if to, ok := st.Read(st.Target()); !ok || to != uint64(pc) {
-		s.note("No jump led there, so reprise cannot tell where the address came from.")
+		s.Note("No jump led there, so reprise cannot tell where the address came from.")
 		return nil
 	}
-	s.report.Site, err = s.site()
+	s.report.Site, err = s.Site()
 	if err != nil {
 		return err
 	}
@@ -85,16 +87,16 @@ func (s *explainer) explainBadPC(pc linux.Addr) (err error) {
 func (s *explainer) explainJump(st *insn.State) error {
 	r := s.report
 	to, _ := st.Read(st.Target())
-	r.Fault.Address, r.Fault.Instruction = hex(to), st.String()
+	r.Fault.Address, r.Fault.Instruction = scene.Hex(to), st.String()
 	switch at := r.Site.Backtrace.Own().Place(); {
 	case st.Shape.Kind == patch.Return:
-		s.conclude(BadJump, "It returned to %s, where there is no code, from %s.", hex(to), at)
+		s.conclude(BadJump, "It returned to %s, where there is no code, from %s.", scene.Hex(to), at)
 	case to == 0:
 		s.conclude(BadJump, "It called a null function pointer in %s.", at)
 	default:
-		s.conclude(BadJump, "It called %s, where there is no code, in %s.", hex(to), at)
+		s.conclude(BadJump, "It called %s, where there is no code, in %s.", scene.Hex(to), at)
 	}
-	return s.newFollower().follow(st.Target())
+	return s.follow(st.Target(), trail.Options{})
 }
 
 // faulting picks the access that raised the signal. The kernel gives no address
@@ -120,23 +122,30 @@ func (s *explainer) explainAccess(st *insn.State, info *tracee.Siginfo, seq trac
 	}
 	if !ok {
 		s.conclude(BadAccess, "An instruction faulted in %s, and reprise cannot tell which value was to blame.", at)
-		return nil
+		if st.Shape.Kind == patch.Trap { // musl ends a program with hlt when it finds its heap corrupt.
+			s.conclude(BadAccess, "It reached a trap instruction in %s.", at)
+		}
+		_, err := s.explainRefusal()
+		return err
 	}
 	if info.Code() == tracee.CodeKernel {
 		addr = linux.Addr(a.Start)
 	}
-	r.Fault.Address = hex(addr)
+	r.Fault.Address = scene.Hex(addr)
 	if s.overflows(addr) {
 		s.conclude(StackOverflow, "The stack overflowed in %s, at a depth of %d frames.", at, r.Site.Backtrace[len(r.Site.Backtrace)-1].Depth+1)
 		return nil
 	}
 	verb := map[bool]string{false: "read from", true: "wrote to"}[a.Writes]
-	s.conclude(BadAccess, "It %s %s, %s, in %s.", verb, hex(addr), s.whatIsAt(st, addr, a, info), at)
+	s.conclude(BadAccess, "It %s %s, %s, in %s.", verb, scene.Hex(addr), s.whatIsAt(st, addr, a, info), at)
 	if ok, err := s.reverseToFaultingInstruction(); !ok || err != nil {
 		return err
 	}
-	f, st := s.newFollower(), s.state()
-	c, err := f.suspect(st, a.Terms())
+	if found, err := s.explainRefusal(); found || err != nil {
+		return err
+	}
+	st = s.Inst()
+	c, err := trail.Suspect(s.Scene, a)
 	if st.Shape.Kind == patch.Rep && s.Program().Accessible(st.Value(a.Base)) { // The pointer is valid, so the count was too large.
 		c = insn.Reg(insn.RCX)
 	}
@@ -144,22 +153,22 @@ func (s *explainer) explainAccess(st *insn.State, info *tracee.Siginfo, seq trac
 	case err != nil:
 		return err
 	case a.Fixed():
-		s.note("The address is part of the instruction. Compilers make such code for a pointer that they know to be null.")
+		s.Note("The address is part of the instruction. Compilers make such code for a pointer that they know to be null.")
 		return nil
 	case c.Bank == insn.Nowhere:
-		s.note("The address is a sum, and reprise cannot tell which of %v and %v was wrong.", a.Base, a.Index)
+		s.Note("The address is a sum, and reprise cannot tell which of %v and %v was wrong.", a.Base, a.Index)
 		return nil
 	}
-	f.unmappedAt, err = s.findUnmap(addr, seq)
+	unmappedAt, err := s.findUnmap(addr, seq)
 	if err != nil {
 		return err
 	}
-	return f.follow(c)
+	return s.follow(c, trail.Options{UnmappedAt: unmappedAt})
 }
 
 // overflows reports whether a faulting address is in the innermost frame, just beyond the mapped stack.
 func (s *explainer) overflows(addr linux.Addr) bool {
-	call := s.innermost()
+	call := s.Innermost()
 	top := max(call.CFA, call.Regs.SP()+8)
 	// The whole frame may lie beyond the stack's limit, but then the caller's frame is mapped.
 	return !s.Program().Accessible(uint64(addr)) && call.Regs.SP() <= addr+linux.PageSize && addr < top && top-call.Regs.SP() < 1<<40 &&
@@ -207,13 +216,13 @@ func (s *explainer) findUnmap(addr linux.Addr, before trace.Seq) (trace.Seq, err
 	if err != nil || last == nil || last.Syscall == nil || last.Seq < s.From {
 		return 0, err
 	}
-	return last.Seq, s.lookAround(func() error {
+	return last.Seq, s.LookAround(func() error {
 		if _, err := s.SeekPosition(timeline.Position{Event: last.Seq, Tid: last.Tid}); err != nil {
 			return err
 		}
-		site, err := s.site()
+		site, err := s.Site()
 		call := linux.FormatCall(uint64(last.Syscall.Nr), last.Syscall.Args, nil)
-		s.report.Earlier = append(s.report.Earlier, Step{Kind: ByCall, Site: site, Address: hex(addr),
+		s.report.Earlier = append(s.report.Earlier, trail.Step{Kind: trail.ByCall, Site: site, Address: scene.Hex(addr),
 			Summary: fmt.Sprintf("Thread %d took that memory away, by %s.", last.Tid, call)})
 		return err
 	})

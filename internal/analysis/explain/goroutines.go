@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-delve/delve/pkg/dwarf/regnum"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
@@ -98,7 +99,7 @@ func (rt *goRuntime) registers(g, status uint64) (regs source.Registers) {
 		if status != goRunning && status != goSyscall {
 			break
 		}
-		for _, call := range rt.stackOf(source.RegistersOf(&t.Regs)).calls {
+		for _, call := range rt.StackOf(source.RegistersOf(&t.Regs)).Calls {
 			if stack.Contains(call.Regs.SP()) {
 				return call.Regs
 			}
@@ -126,12 +127,12 @@ func (s *explainer) listGoroutines() (waits []*wait) {
 			continue
 		}
 		regs := rt.registers(g, status)
-		item := Goroutine{ID: rt.id(g), State: "is ready to run", Backtrace: s.backtrace(s.stackOf(regs))}
+		item := Goroutine{ID: rt.id(g), State: "is ready to run", Backtrace: s.Backtrace(s.StackOf(regs))}
 		if own := item.Backtrace.Own(); own.Library || own.Module == "" {
 			continue
 		}
 		if len(s.report.Goroutines) == maxListed {
-			s.note("Only the first %d goroutines are listed.", maxListed)
+			s.Note("Only the first %d goroutines are listed.", maxListed)
 			break
 		}
 		switch status {
@@ -146,7 +147,7 @@ func (s *explainer) listGoroutines() (waits []*wait) {
 			if sema := rt.field(g, "waiting", "elem"); sema != 0 && reason == "sync.Mutex.Lock" {
 				const locked = 1
 				word := insn.Mem(sema-4, 4)
-				item.Lock = &Lock{Address: hex(word.Start), Variable: s.variable(word, regs)}
+				item.Lock = &Lock{Address: scene.Hex(word.Start), Variable: s.Variable(word, regs)}
 				item.State = "waits for the mutex"
 				waits = append(waits, &wait{waiter: item.ID, goroutine: true, forever: true, lock: item.Lock, lockAddr: word.Start, word: word, mask: locked})
 			}
@@ -160,15 +161,15 @@ func (s *explainer) listGoroutines() (waits []*wait) {
 func (s *explainer) explainGo() error {
 	b := s.report.Site.Backtrace
 	switch {
-	case b.has("runtime.checkdead"):
+	case b.Has("runtime.checkdead"):
 		s.conclude(Deadlock, "The Go runtime found that every goroutine was asleep.")
-	case slices.ContainsFunc(b, func(f Frame) bool { return strings.HasPrefix(f.Function, "testing.(*M).startAlarm") }):
+	case slices.ContainsFunc(b, func(f scene.Frame) bool { return strings.HasPrefix(f.Function, "testing.(*M).startAlarm") }):
 		s.conclude(Panic, "A test timed out.")
-	case b.has("runtime.sighandler"):
+	case b.Has("runtime.sighandler"):
 		s.conclude(Signal, "The Go runtime ended it, on %s.", linux.SignalName(int(s.history.signals[s.Stop.Tid])))
-	case b.has("runtime.newstack") && b.has("runtime.throw"):
+	case b.Has("runtime.newstack") && b.Has("runtime.throw"):
 		s.conclude(StackOverflow, "A goroutine's stack overflowed.")
-	case b.has("runtime.fatalpanic"):
+	case b.Has("runtime.fatalpanic"):
 		s.conclude(Panic, "It panicked in %s.", b.Own().Place())
 		return nil
 	case b.Own().Library:

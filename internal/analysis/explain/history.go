@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -29,8 +30,6 @@ type history struct {
 	caught map[unix.Signal]*trace.Event
 	// lastRunner is the last thread to have been given the processor.
 	lastRunner trace.Tid
-	// fromExec says that the events begin with the program, and not with a fork or a snapshot.
-	fromExec bool
 }
 
 func (s *explainer) readHistory() error {
@@ -72,7 +71,7 @@ func (s *explainer) readHistory() error {
 		if own := s.Trace.Space(h.space).Pid == s.Process().Pid; foreign[e.Tid] || !own && !h.threads[e.Tid] {
 			return nil
 		}
-		h.threads[e.Tid], h.fromExec = true, h.fromExec || e.Kind == trace.KindExec
+		h.threads[e.Tid] = true
 		for i, records := 0, e.Calls; i < int(e.NumCalls); i++ {
 			call, err := trace.ParseCall(records)
 			if err != nil {
@@ -91,7 +90,7 @@ func (s *explainer) readHistory() error {
 	})
 	for _, f := range failures {
 		text := linux.FormatCall(uint64(f.Nr), f.Args, f.Strings) + " = " + linux.FormatResult(uint64(f.Nr), f.Result)
-		s.report.FailedCalls = append(s.report.FailedCalls, Call{f.tid, text, s.after(f.seq, f.tid)})
+		s.report.FailedCalls = append(s.report.FailedCalls, Call{f.tid, text, s.After(f.seq, f.tid)})
 	}
 	return err
 }
@@ -143,7 +142,7 @@ func noteworthy(c *trace.Syscall) bool {
 	case !linux.Failed(c.Result) || linux.IsRestart(c.Result) || c.Nr >= trace.NrCPUID:
 	case errno == unix.EAGAIN && c.Nr != unix.SYS_CLONE && c.Nr != unix.SYS_CLONE3, errno == unix.EINTR, errno == unix.ENOTTY:
 	case c.Nr == unix.SYS_FUTEX, c.Nr == unix.SYS_RSEQ, c.Nr == unix.SYS_CLONE3 && errno == unix.ENOSYS:
-	case len(c.Strings) > 0 && hasPrefix(c.Strings[0], "/etc/ld.so.preload", "/usr/lib/locale/", "/usr/share/locale/"):
+	case len(c.Strings) > 0 && scene.HasPrefix(c.Strings[0], "/etc/ld.so.preload", "/usr/lib/locale/", "/usr/share/locale/"):
 	case c.Nr == unix.SYS_PRCTL && c.Args[0] == unix.PR_SET_VMA:
 	default:
 		return true

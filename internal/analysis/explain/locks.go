@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -36,7 +37,7 @@ func (s *explainer) findHolders(waits []*wait) error {
 		}
 	}
 	for group := range slices.Chunk(held[:min(len(held), maxLocks)], tracee.NumDebugRegs) {
-		if err := s.lookAround(func() error { return s.findAcquisitions(slices.Clone(group)) }); err != nil {
+		if err := s.LookAround(func() error { return s.findAcquisitions(slices.Clone(group)) }); err != nil {
 			return err
 		}
 	}
@@ -49,6 +50,7 @@ func (s *explainer) findHolders(waits []*wait) error {
 }
 
 func (s *explainer) findAcquisitions(waits []*wait) error {
+	const maxMoves = 300
 	for range maxMoves {
 		var stops timeline.Stops
 		for _, w := range waits {
@@ -57,15 +59,15 @@ func (s *explainer) findAcquisitions(waits []*wait) error {
 		if len(waits) == 0 || !stops.Fits() {
 			return nil
 		}
-		stop, ok, err := s.reverseContinue(stops)
+		stop, ok, err := s.ReverseContinue(stops)
 		i := slices.Index(stops.Watchpoints, stop.Watchpoint)
 		if stop.Reason == timeline.AtBegin {
-			s.noteWindow()
+			s.NoteWindow()
 		}
 		if !ok || err != nil || i < 0 {
 			return err
 		}
-		w, st := waits[i], s.state()
+		w, st := waits[i], s.Inst()
 		if before, _ := st.Read(w.word); before&w.mask != 0 {
 			continue // It was locked already, and a waiter has only set a flag.
 		}
@@ -78,9 +80,9 @@ func (s *explainer) findAcquisitions(waits []*wait) error {
 			w.lock.Holder = s.goRuntime().id(st.Regs.R14)
 		}
 		if w.lock.Variable == "" { // optimised code may no longer have it where it waits
-			w.lock.Variable = s.variable(insn.Mem(w.lockAddr, 4), source.RegistersOf(&st.Regs))
+			w.lock.Variable = s.Variable(insn.Mem(w.lockAddr, 4), source.RegistersOf(&st.Regs))
 		}
-		w.lock.Taken, err = s.site()
+		w.lock.Taken, err = s.Site()
 		if err != nil {
 			return err
 		}
@@ -121,7 +123,7 @@ func cycles(waits []*wait) (all [][]Link) {
 	return all
 }
 
-func (l *Lock) label() string { return label(l.Address, l.Variable) }
+func (l *Lock) label() string { return scene.Label(l.Address, l.Variable) }
 
 // name adds the address to a local variable's name, which differs in meaning from call to call.
 func (l *Lock) name() string {

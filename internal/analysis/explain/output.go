@@ -6,13 +6,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 const (
 	lastLines   = 20
-	longestLine = 1000
+	longestLine = scene.LongestLine
 	// lastWrites are always read, since an unbuffered line takes several writes. Up to maxWrites
 	// are read from the final burst, since a long traceback may follow the line that matters.
 	lastWrites = 200
@@ -42,7 +43,7 @@ func (s *explainer) readOutput() error {
 		}
 		s.Output = func(at trace.Seq, _ trace.Tid, fd int, data []byte) error {
 			if at == w.seq {
-				s.output.add(s.after(at, 0), fd, data)
+				s.output.add(s.After(at, 0), fd, data)
 			}
 			return nil
 		}
@@ -92,7 +93,7 @@ func (t *tail) count(text string) (n int) {
 // dropGoTraceback cuts what the Go runtime prints after its message, which the report has in its own form.
 func (t *tail) dropGoTraceback() {
 	for i, line := range slices.Backward(t.lines) {
-		if line.FD != 2 || !hasPrefix(line.Text, "panic: ", "fatal error: ", "SIGQUIT: ", "SIGABRT: ", "SIGSEGV: ") {
+		if line.FD != 2 || !scene.HasPrefix(line.Text, "panic: ", "fatal error: ", "SIGQUIT: ", "SIGABRT: ", "SIGSEGV: ") {
 			continue
 		}
 		if n := slices.IndexFunc(t.lines[i:], func(l Line) bool { return l.Text == "" }); n > 0 {

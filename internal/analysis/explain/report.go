@@ -1,10 +1,9 @@
 package explain
 
 import (
-	"cmp"
-	"fmt"
-	"path"
-
+	"github.com/reprise-dev/reprise/internal/analysis/heap"
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -43,12 +42,14 @@ type Report struct {
 	Cause   Cause  `json:"cause"`
 	Summary string `json:"summary"`
 	// Site is where it went wrong: the fault, the panic, or else the end.
-	Site  *Site  `json:"site,omitempty"`
-	Fault *Fault `json:"fault,omitempty"`
+	Site  *scene.Site `json:"site,omitempty"`
+	Fault *Fault      `json:"fault,omitempty"`
+	// Misuse is set if the ending goes back to a mistake with the heap, whose steps are in Earlier.
+	Misuse heap.Misuse `json:"heap_misuse,omitempty"`
 	// Trail is the history of the bad value, latest first.
-	Trail []Step `json:"trail,omitempty"`
+	Trail []trail.Step `json:"trail,omitempty"`
 	// Earlier lists other things that led to the ending, latest first.
-	Earlier []Step `json:"earlier,omitempty"`
+	Earlier []trail.Step `json:"earlier,omitempty"`
 
 	Threads    []Thread    `json:"threads,omitempty"`
 	Goroutines []Goroutine `json:"goroutines,omitempty"`
@@ -60,35 +61,6 @@ type Report struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-// Site is a thread at one point of the run.
-type Site struct {
-	Tid       trace.Tid         `json:"tid"`
-	Position  timeline.Position `json:"position"`
-	Backtrace Backtrace         `json:"backtrace"`
-}
-
-// Backtrace lists frames, innermost first. A very deep one lacks its middle, as Depth shows.
-type Backtrace []Frame
-
-// Frame is a line of a backtrace.
-type Frame struct {
-	Depth    int    `json:"depth"`
-	PC       string `json:"pc"`
-	Function string `json:"function,omitempty"`
-	File     string `json:"file,omitempty"`
-	Line     int    `json:"line,omitempty"`
-	// Text is the source line, if the file is still as it was.
-	Text   string `json:"text,omitempty"`
-	Module string `json:"module,omitempty"`
-	// Offset is the address within the module's file, as addr2line takes it.
-	Offset  string `json:"offset,omitempty"`
-	Inlined bool   `json:"inlined,omitempty"`
-	// Library is set for the system's libraries, and for the language's runtime and standard library.
-	Library bool `json:"library,omitempty"`
-	// Lost, on the last frame, says why its caller is unknown.
-	Lost string `json:"lost,omitempty"`
-}
-
 // Fault is a signal that an instruction raised.
 type Fault struct {
 	Signal      string `json:"signal"`
@@ -96,39 +68,9 @@ type Fault struct {
 	Address     string `json:"address,omitempty"`
 }
 
-// StepKind says what happened at a step. These names are part of the --json output.
-type StepKind string
-
-// The kinds of step.
-const (
-	Stored    StepKind = "store"
-	Constant  StepKind = "constant"
-	Computed  StepKind = "computed"
-	Returned  StepKind = "return"
-	Freed     StepKind = "free"
-	ByCall    StepKind = "syscall"
-	Unwritten StepKind = "unwritten"
-	Unknown   StepKind = "unknown"
-	Panicked  StepKind = "panic"
-	Thrown    StepKind = "throw"
-)
-
-// Step is something that happened before the end.
-type Step struct {
-	Kind    StepKind `json:"kind"`
-	Summary string   `json:"summary"`
-	// Blamed marks the one step, if any, that made the value bad. docs/explain.md gives the rule.
-	Blamed   bool   `json:"blamed,omitempty"`
-	Address  string `json:"address,omitempty"`
-	Variable string `json:"variable,omitempty"`
-	Old      string `json:"old,omitempty"`
-	New      string `json:"new,omitempty"`
-	Site     *Site  `json:"site,omitempty"`
-}
-
 // Thread says what a thread was doing at the end.
 type Thread struct {
-	Site
+	scene.Site
 	// State is the predicate of a sentence, such as "waits for thread 7 to end".
 	State string `json:"state"`
 	Call  string `json:"call,omitempty"`
@@ -136,15 +78,15 @@ type Thread struct {
 	// Joins is the thread whose end it waits for.
 	Joins trace.Tid `json:"joins,omitempty"`
 	// Ahead, for a thread that was running, is where it gets to when it is run on from its position.
-	Ahead Backtrace `json:"ahead,omitempty"`
+	Ahead scene.Backtrace `json:"ahead,omitempty"`
 }
 
 // Goroutine says what a goroutine was doing at the end.
 type Goroutine struct {
-	ID        uint64    `json:"id"`
-	State     string    `json:"state"`
-	Lock      *Lock     `json:"lock,omitempty"`
-	Backtrace Backtrace `json:"backtrace,omitempty"`
+	ID        uint64          `json:"id"`
+	State     string          `json:"state"`
+	Lock      *Lock           `json:"lock,omitempty"`
+	Backtrace scene.Backtrace `json:"backtrace,omitempty"`
 }
 
 // Lock is a lock that is waited for.
@@ -152,8 +94,8 @@ type Lock struct {
 	Address  string `json:"address"`
 	Variable string `json:"variable,omitempty"`
 	// Holder is a thread's id, or for a goroutine's lock a goroutine's. It is 0 if unknown.
-	Holder uint64 `json:"holder,omitempty"`
-	Taken  *Site  `json:"taken,omitempty"`
+	Holder uint64      `json:"holder,omitempty"`
+	Taken  *scene.Site `json:"taken,omitempty"`
 }
 
 // Link is a part of a cycle: Waiter waits for the next link's, through a lock or else to see it end.
@@ -176,32 +118,3 @@ type Call struct {
 	Text     string            `json:"text"`
 	Position timeline.Position `json:"position"`
 }
-
-// Place gives as much as is known of where the frame is, with the file's last name only.
-func (f Frame) Place() string {
-	switch {
-	case f.Line != 0:
-		return fmt.Sprintf("%s at %s:%d", cmp.Or(f.Function, f.PC), path.Base(f.File), f.Line)
-	case f.Module == "":
-		return f.PC
-	case f.Function != "":
-		return fmt.Sprintf("%s (%s+%s)", f.Function, path.Base(f.Module), f.Offset)
-	}
-	return path.Base(f.Module) + "+" + f.Offset
-}
-
-// Own returns the innermost frame of the program's own code, or else the innermost.
-func (b Backtrace) Own() Frame {
-	for _, f := range b {
-		if !f.Library && f.Module != "" {
-			return f
-		}
-	}
-	if len(b) == 0 {
-		return Frame{}
-	}
-	return b[0]
-}
-
-// Name is the function's, or else says where its code is.
-func (f Frame) Name() string { return cmp.Or(f.Function, f.Place()) }

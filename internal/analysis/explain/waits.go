@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
@@ -46,7 +47,7 @@ func (s *explainer) explainWaits() error {
 	var waits []*wait
 	for _, t := range s.Threads() {
 		here.Pid, here.Tid = s.Process().Pid, t.Tid
-		thread := Thread{Site: Site{t.Tid, here, s.backtrace(s.stackOf(source.RegistersOf(&t.Regs)))}}
+		thread := Thread{Site: scene.Site{Tid: t.Tid, Position: here, Backtrace: s.Backtrace(s.StackOf(source.RegistersOf(&t.Regs)))}}
 		if w := s.describeThread(&thread, t); w != nil {
 			waits = append(waits, w)
 		}
@@ -137,7 +138,7 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 		return nil
 	}
 	in := func(parts ...string) bool {
-		return slices.ContainsFunc(thread.Backtrace[:min(len(thread.Backtrace), 8)], func(f Frame) bool {
+		return slices.ContainsFunc(thread.Backtrace[:min(len(thread.Backtrace), 8)], func(f scene.Frame) bool {
 			return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(f.Function, part) })
 		})
 	}
@@ -166,19 +167,19 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	case in("pthread_barrier_"):
 		kind = "the barrier"
 	}
-	name := s.variable(insn.Mem(start, 4), source.RegistersOf(&s.Thread(thread.Tid).Regs))
+	name := s.Variable(insn.Mem(start, 4), source.RegistersOf(&s.Thread(thread.Tid).Regs))
 	thread.State, thread.Lock = "waits for "+kind, w.lock
 	if w.lock == nil {
-		thread.State += " " + label(hex(start), name)
+		thread.State += " " + scene.Label(scene.Hex(start), name)
 		return nil
 	}
-	w.lockAddr, w.lock.Address, w.lock.Variable = start, hex(start), name
+	w.lockAddr, w.lock.Address, w.lock.Variable = start, scene.Hex(start), name
 	return w
 }
 
 // runAhead runs a copy of a thread for a moment. A thread that is killed has no last
 // point in the trace, but what it did up to its next system call is determined.
-func (s *explainer) runAhead(tid trace.Tid) Backtrace {
+func (s *explainer) runAhead(tid trace.Tid) scene.Backtrace {
 	const moment = 100 * time.Millisecond
 	if tid != s.history.lastRunner {
 		return nil
@@ -192,5 +193,5 @@ func (s *explainer) runAhead(tid trace.Tid) Backtrace {
 	if !ok {
 		return nil
 	}
-	return s.backtrace(s.stackIn(d.Space(), source.RegistersOf(regs)))
+	return s.Backtrace(s.StackIn(d.Space(), source.RegistersOf(regs)))
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/analysis/explain"
 	"github.com/reprise-dev/reprise/internal/analysis/lanes"
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/safetext"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -114,11 +116,11 @@ func Explain(r *explain.Report) *Explanation {
 
 func textf(format string, args ...any) text { return text(fmt.Sprintf(format, args...)) }
 
-func sitePart(title text, site *explain.Site) part {
+func sitePart(title text, site *scene.Site) part {
 	return part{Title: title, Place: &place{Position: site.Position, tid: site.Tid}, Frames: frames(site.Backtrace)}
 }
 
-func (e *Explanation) addStep(step explain.Step) {
+func (e *Explanation) addStep(step trail.Step) {
 	if step.Site == nil {
 		e.Parts = append(e.Parts, part{Text: text(step.Summary)})
 		return
@@ -135,7 +137,7 @@ func (e *Explanation) addWaiters(r *explain.Report) {
 	inCycle := func(id uint64, goroutine bool) bool {
 		return slices.ContainsFunc(slices.Concat(r.Cycles...), func(l explain.Link) bool { return l.Waiter == id && l.Goroutine == goroutine })
 	}
-	shown := map[*explain.Site]bool{}
+	shown := map[*scene.Site]bool{}
 	taken := func(lock *explain.Lock, leads bool) {
 		if lock != nil && lock.Taken != nil && !shown[lock.Taken] {
 			p := sitePart(textf("%s was locked here", cmp.Or(lock.Variable, lock.Address)), lock.Taken)
@@ -159,7 +161,7 @@ func (e *Explanation) addWaiters(r *explain.Report) {
 }
 
 // frames keeps the innermost frames of the program's own code, and the library function that each calls.
-func frames(b explain.Backtrace) (shown []frame) {
+func frames(b scene.Backtrace) (shown []frame) {
 	const most = 10
 	own, next := b.Own(), 0
 	for i, f := range b {

@@ -151,7 +151,7 @@ func (st *State) vectorEffects(to, from Loc) []Effect {
 		return copies(to, last)
 	case name == "MOVQ", hasPrefix(name, "MOVSD") && (to.Bank == Memory || last.Bank == Memory):
 		return copies(to, last.Part(0, 8))
-	case name == "MOVD":
+	case name == "MOVD", name == "MOVSS" && (to.Bank == Memory || last.Bank == Memory):
 		return copies(to, last.Part(0, 4))
 	case hasPrefix(name, "MOVHP") && to.Bank == Memory:
 		return copies(to, from.Part(8, 8))

@@ -140,13 +140,26 @@ func (c Code) Preserves(call *Inst, b Bank, depth int) bool {
 
 // ResolvePLT returns where an entry of the procedure linkage table leads, and any other address as it is.
 func (c Code) ResolvePLT(pc linux.Addr) linux.Addr {
-	in := decodeAt(c, pc)
-	if in.Op == x86asm.NOP {
-		in = decodeAt(c, in.Next())
-	}
-	if mem, _ := in.Args[0].(x86asm.Mem); in.Op == x86asm.JMP && mem.Base == x86asm.RIP {
-		to, _ := Mem(uint64(in.Next())+uint64(int32(mem.Disp)), 8).Load(c)
+	if in := c.stubAt(pc); in.slot() != 0 {
+		to, _ := Mem(uint64(in.slot()), 8).Load(c)
 		return linux.Addr(to)
 	}
 	return pc
+}
+
+// stubAt decodes the instruction at pc, or the next if that is only an endbr64.
+func (c Code) stubAt(pc linux.Addr) Inst {
+	in := decodeAt(c, pc)
+	if in.Op == x86asm.NOP {
+		return decodeAt(c, in.Next())
+	}
+	return in
+}
+
+// slot is the fixed address from which a jump takes its destination, or 0.
+func (in *Inst) slot() linux.Addr {
+	if mem, _ := in.Args[0].(x86asm.Mem); in.Op == x86asm.JMP && mem.Base == x86asm.RIP {
+		return in.Next() + linux.Addr(int32(mem.Disp))
+	}
+	return 0
 }

@@ -48,6 +48,12 @@ func (c Loc) Span() linux.Range { return linux.Span(linux.Addr(c.Start), c.Size)
 // Part is size bytes of c, from an offset.
 func (c Loc) Part(offset, size uint64) Loc { return Loc{c.Bank, c.Start + offset, size} }
 
+// Within is the part of c that o overlaps.
+func (c Loc) Within(o Loc) Loc {
+	start := max(c.Start, o.Start)
+	return Loc{c.Bank, start, min(c.Start+c.Size, o.Start+o.Size) - start}
+}
+
 // Reg is all of a general register.
 func Reg(b Bank) Loc { return Loc{b, 0, 8} }
 

@@ -36,7 +36,7 @@ APART long value_of(struct node *n) {
 
 APART void fill(long *slots, int n, long with) {
 	for (int i = 0; i <= n; i++)
-		slots[i] = with + i; // by bounds, copy, held, handled, realloc
+		slots[i] = with + i; // by bounds, copy, held, handled, realloc, fork
 }
 
 APART void set(struct node **p, struct node *to) {

@@ -1,4 +1,4 @@
-package explain
+package trail
 
 import (
 	"encoding/binary"
@@ -15,10 +15,10 @@ import (
 // replaced returns what c held before the store that is about to run. If that is the last of
 // several, it looks before them all: a loop may write a byte at a time, and memcpy may write some bytes twice.
 func (f *follower) replaced(c insn.Loc, partial bool) (old uint64, err error) {
-	old, _ = f.state().Read(c)
-	call := f.innermost()
+	old, _ = f.Inst().Read(c)
+	call := f.Innermost()
 	frames := f.Program().Frames(call)
-	inLibrary := f.isLibraryFrame(frames[len(frames)-1])
+	inLibrary := f.IsLibraryFrame(frames[len(frames)-1])
 	if c.Size != 8 || !partial && (f.Program().Accessible(old) || !inLibrary) {
 		return old, nil
 	}
@@ -26,13 +26,13 @@ func (f *follower) replaced(c insn.Loc, partial bool) (old uint64, err error) {
 	if !ok {
 		return old, nil
 	}
-	return old, f.lookAround(func() error {
+	return old, f.LookAround(func() error {
 		for range c.Size {
-			stop, ok, err := f.reverseContinue(stops)
+			stop, ok, err := f.ReverseContinue(stops)
 			if !ok || err != nil || stop.Reason != timeline.AtWatchpoint {
 				return err
 			}
-			st := f.state()
+			st := f.Inst()
 			e, _ := st.EffectOn(c)
 			if e.To.Covers(c) && f.Program().Accessible(old) {
 				break // This store wrote the valid pointer.
@@ -47,20 +47,20 @@ func (f *follower) replaced(c insn.Loc, partial bool) (old uint64, err error) {
 
 // changesSince stops at each change of c, and at the start of a call.
 func (f *follower) changesSince(call source.Activation, c insn.Loc) (timeline.Stops, bool) {
-	entry, ok := f.breakIn(f.Program().Entry(call.At), call.CFA)
+	entry, ok := f.BreakIn(f.Program().Entry(call.At), call.CFA)
 	return timeline.Stops{Breakpoints: []timeline.Breakpoint{entry}, Watchpoints: []timeline.Watchpoint{{Range: c.Span()}}}, ok
 }
 
 // isReturnAddress reports whether c holds the return address of a frame of the current thread.
 func (f *follower) isReturnAddress(c insn.Loc) bool {
-	return slices.ContainsFunc(f.stack().calls, func(call source.Activation) bool { return c.Start == uint64(call.CFA)-8 })
+	return slices.ContainsFunc(f.Stack().Calls, func(call source.Activation) bool { return c.Start == uint64(call.CFA)-8 })
 }
 
 // inUse reports whether the pointer that the current store replaces still mattered. A new
 // frame or a new allocation starts out with whatever pointers were left there.
 func (f *follower) inUse(c insn.Loc, old uint64) (bool, error) {
 	const redZone = 128
-	calls, at := f.stack().calls, linux.Addr(c.Start)
+	calls, at := f.Stack().Calls, linux.Addr(c.Start)
 	i := slices.IndexFunc(calls, func(call source.Activation) bool { return calls[0].Regs.SP() <= at+redZone && at < call.CFA })
 	var stops timeline.Stops
 	var ok bool
@@ -73,11 +73,11 @@ func (f *follower) inUse(c insn.Loc, old uint64) (bool, error) {
 	if !ok {
 		return used, nil
 	}
-	err := f.lookAround(func() error {
+	err := f.LookAround(func() error {
 		for range maxSteps {
-			stored, _ := f.state().Read(c)
-			stop, ok, err := f.reverseContinue(stops)
-			used = ok && stop.Reason == timeline.AtWatchpoint && !f.backtrace(f.stack()).has("malloc", "calloc", "free")
+			stored, _ := f.Inst().Read(c)
+			stop, ok, err := f.ReverseContinue(stops)
+			used = ok && stop.Reason == timeline.AtWatchpoint && !f.Backtrace(f.Stack()).Has("malloc", "calloc", "free")
 			if !used || stored == old || err != nil {
 				return err
 			}
@@ -101,7 +101,7 @@ func (f *follower) changesSinceFree(c insn.Loc) (timeline.Stops, bool) {
 			0x31, 0xc9, // xor %ecx, %ecx
 		})
 	for _, m := range f.Program().Modules {
-		if free, ok := f.function(m, "free"); ok && strings.HasPrefix(path.Base(m.Name), "libc.so.6") {
+		if free, ok := f.Function(m, "free"); ok && strings.HasPrefix(path.Base(m.Name), "libc.so.6") {
 			return timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: free, Condition: holds}}, Watchpoints: []timeline.Watchpoint{{Range: c.Span()}}}, true
 		}
 	}

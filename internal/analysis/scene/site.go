@@ -1,6 +1,7 @@
-package explain
+package scene
 
 import (
+	"encoding/binary"
 	"errors"
 	"path"
 	"regexp"
@@ -17,6 +18,9 @@ const (
 	outerCalls = 12
 	maxDepth   = 1 << 20
 )
+
+// LongestLine bounds a line of source or of output.
+const LongestLine = 1000
 
 // pageCache reads memory that does not change meanwhile, a page at a time.
 type pageCache struct {
@@ -40,19 +44,30 @@ func (p pageCache) Peek(a linux.Addr, n int) []byte {
 	return page[a-start:][:n]
 }
 
-// stack is a thread's calls, innermost first.
-type stack struct {
-	calls   []source.Activation
+// Stack is a thread's calls, innermost first.
+type Stack struct {
+	Calls   []source.Activation
 	omitted int // counts the calls left out after the first innerCalls
 }
 
-func (s *explainer) stackOf(regs source.Registers) stack { return s.stackIn(s.Space(), regs) }
+// Key is the same for stacks whose calls are at the same instructions.
+func (st Stack) Key() string {
+	key := binary.AppendUvarint(nil, uint64(st.omitted))
+	for _, call := range st.Calls {
+		key = binary.AppendUvarint(key, uint64(call.At))
+	}
+	return string(key)
+}
 
-func (s *explainer) stackIn(mem linux.Memory, regs source.Registers) (st stack) {
+// StackOf unwinds from some registers.
+func (s *Scene) StackOf(regs source.Registers) Stack { return s.StackIn(s.Space(), regs) }
+
+// StackIn is StackOf in a copy of the present.
+func (s *Scene) StackIn(mem linux.Memory, regs source.Registers) (st Stack) {
 	var outer []source.Activation
 	for a := range s.Program().Activations(pageCache{mem, map[linux.Addr][]byte{}}, regs) {
-		if len(st.calls) < innerCalls {
-			st.calls = append(st.calls, a)
+		if len(st.Calls) < innerCalls {
+			st.Calls = append(st.Calls, a)
 			continue
 		}
 		outer = append(outer, a)
@@ -64,35 +79,36 @@ func (s *explainer) stackIn(mem linux.Memory, regs source.Registers) (st stack) 
 			break
 		}
 	}
-	st.calls = append(st.calls, outer...)
+	st.Calls = append(st.Calls, outer...)
 	return st
 }
 
-// stack unwinds the current thread.
-func (s *explainer) stack() stack { return s.stackOf(source.RegistersOf(s.Regs())) }
+// Stack unwinds the current thread.
+func (s *Scene) Stack() Stack { return s.StackOf(source.RegistersOf(s.Regs())) }
 
-// innermost is the current thread's innermost call.
-func (s *explainer) innermost() (first source.Activation) {
+// Innermost is the current thread's innermost call.
+func (s *Scene) Innermost() (first source.Activation) {
 	for first = range s.Program().Activations(s.Space(), source.RegistersOf(s.Regs())) {
 		break
 	}
 	return first
 }
 
-// site gives the current thread's position and backtrace.
-func (s *explainer) site() (*Site, error) {
+// Site gives the current thread's position and backtrace.
+func (s *Scene) Site() (*Site, error) {
 	position, err := s.Position()
-	return &Site{s.Stop.Tid, position, s.backtrace(s.stack())}, err
+	return &Site{s.Stop.Tid, position, s.Backtrace(s.Stack())}, err
 }
 
-func (s *explainer) backtrace(st stack) (b Backtrace) {
+// Backtrace names a stack's frames.
+func (s *Scene) Backtrace(st Stack) (b Backtrace) {
 	// The outermost frames only start the thread, so they are named from symbols: libc's DWARF is slow to read.
-	own := len(st.calls)
-	for own > 0 && (s.isSystemLibrary(s.Program().ModuleAt(st.calls[own-1].At)) || s.isStart(st.calls[own-1])) {
+	own := len(st.Calls)
+	for own > 0 && (s.IsSystemLibrary(s.Program().ModuleAt(st.Calls[own-1].At)) || s.isStart(st.Calls[own-1])) {
 		own--
 	}
 	depth := 0
-	for i, a := range st.calls {
+	for i, a := range st.Calls {
 		frames := s.Program().Frames
 		if own > 0 && i >= own {
 			frames = s.Program().BareFrames
@@ -108,14 +124,14 @@ func (s *explainer) backtrace(st stack) (b Backtrace) {
 	return b
 }
 
-func (s *explainer) frame(f source.Frame, depth int) Frame {
-	frame := Frame{Depth: depth, PC: hex(f.PC), Function: f.Function, File: f.File, Line: f.Line, Inlined: f.Inlined}
+func (s *Scene) frame(f source.Frame, depth int) Frame {
+	frame := Frame{Depth: depth, PC: Hex(f.PC), Function: f.Function, File: f.File, Line: f.Line, Inlined: f.Inlined}
 	if f.Module == nil {
 		return frame
 	}
-	frame.Module, frame.Offset, frame.Library = f.Module.Name, hex(uint64(f.PC)-f.Module.Bias), s.isLibraryFrame(f)
+	frame.Module, frame.Offset, frame.Library = f.Module.Name, Hex(uint64(f.PC)-f.Module.Bias), s.IsLibraryFrame(f)
 	// The C library's debug information has inner names, such as __GI___libc_free.
-	if symbol, ok := s.Program().SymbolAt(f.At); ok && s.isSystemLibrary(f.Module) && !f.Inlined && !f.Signal && !strings.Contains(symbol.Name, ".") {
+	if symbol, ok := s.Program().SymbolAt(f.At); ok && s.IsSystemLibrary(f.Module) && !f.Inlined && !f.Signal && !strings.Contains(symbol.Name, ".") {
 		frame.Function = source.Demangle(symbol.Name)
 	}
 	if !frame.Library {
@@ -127,26 +143,28 @@ func (s *explainer) frame(f source.Frame, depth int) Frame {
 	return frame
 }
 
-func hasPrefix(s string, prefixes ...string) bool {
+// HasPrefix reports whether s begins with any of the prefixes.
+func HasPrefix(s string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
 }
 
-func (s *explainer) isSystemLibrary(m *source.Module) bool {
-	return m != nil && hasPrefix(m.Name, "/usr/lib", "/lib", "[vdso]") && m.File != s.Library.File(s.Space().File, s.Space().Exe)
+// IsSystemLibrary reports whether m is installed with the system, and is not the executable.
+func (s *Scene) IsSystemLibrary(m *source.Module) bool {
+	return m != nil && HasPrefix(m.Name, "/usr/lib", "/lib", "[vdso]") && m.File != s.executable()
 }
 
 // isStart reports whether a call is a program's entry point.
-func (s *explainer) isStart(a source.Activation) bool {
+func (s *Scene) isStart(a source.Activation) bool {
 	m := s.Program().ModuleAt(a.At)
 	return m != nil && m.ELF != nil && uint64(s.Program().Entry(a.At)) == m.ELF.Entry+m.Bias
 }
 
-// isLibraryFrame tells the system's and the language's code from the program's own.
-func (s *explainer) isLibraryFrame(f source.Frame) bool {
+// IsLibraryFrame tells the system's and the language's code from the program's own.
+func (s *Scene) IsLibraryFrame(f source.Frame) bool {
 	switch {
 	case f.Module == nil:
 		return false
-	case f.Signal, s.isSystemLibrary(f.Module):
+	case f.Signal, s.IsSystemLibrary(f.Module):
 		return true
 	case f.Line == 0: // start-up code, or a library that is linked statically
 		_, err := f.Module.DWARF()
@@ -159,31 +177,32 @@ func (s *explainer) isLibraryFrame(f source.Frame) bool {
 		}
 		return strings.HasPrefix(f.File, root) || f.File == "<autogenerated>" || f.File == "_testmain.go"
 	}
-	return hasPrefix(f.File, "/usr/include/", "/usr/lib", "/rustc/", "/rust/deps/") || strings.Contains(f.File, "/lib/rustlib/")
+	file := path.Clean(f.File) // Clang finds the headers by way of its own folder.
+	return HasPrefix(file, "/usr/include/", "/usr/lib", "/rustc/", "/rust/deps/") || strings.Contains(file, "/lib/rustlib/") || strings.Contains(file, "/include/c++/")
 }
 
 // goSources returns the folder of Go's standard library, as a program's debug information has it.
-func (s *explainer) goSources(m *source.Module) string {
+func (s *Scene) goSources(m *source.Module) string {
 	entry := s.Program().Places(linux.Addr(m.ELF.Entry + m.Bias))[0].File
-	if start, ok := s.function(m, "runtime.main"); ok {
+	if start, ok := s.Function(m, "runtime.main"); ok {
 		entry = s.Program().Places(start)[0].File
 	}
 	root, _, _ := strings.Cut(entry, "runtime/"+path.Base(entry))
 	return root
 }
 
-// function finds a function by its name in the symbol table.
-func (s *explainer) function(m *source.Module, name string) (linux.Addr, bool) {
+// Function finds a function by its name in the symbol table.
+func (s *Scene) Function(m *source.Module, name string) (linux.Addr, bool) {
 	symbol, ok := m.Lookup(name)
 	return linux.Addr(symbol.Addr + m.Bias), ok && symbol.Func
 }
 
-func (s *explainer) sourceLine(file string, line int) string {
+func (s *Scene) sourceLine(file string, line int) string {
 	lines, ok := s.texts[file]
 	if !ok && line > 0 {
 		text, err := s.Library.Source(file)
 		if errors.Is(err, source.ErrChanged) {
-			s.note("%s has changed since the recording, so its lines are not shown.", file)
+			s.Note("%s has changed since the recording, so its lines are not shown.", file)
 		}
 		lines = strings.Split(string(text), "\n")
 		s.texts[file] = lines
@@ -192,42 +211,24 @@ func (s *explainer) sourceLine(file string, line int) string {
 		return ""
 	}
 	text := strings.TrimSpace(lines[line-1])
-	return text[:min(len(text), longestLine)]
+	return text[:min(len(text), LongestLine)]
 }
 
+// virtualMachine matches the files of Node, Java and Python.
+var virtualMachine = regexp.MustCompile(`/(node|nodejs|libnode\.so[.\d]*|bin/java|python[.\d]*)$|/(jvm|jdk|jre)[^/]*/|/libj(vm|li|ava)\.so$`)
+
 // noteModules says how to get more from the files that backtraces have shown.
-func (s *explainer) noteModules() {
+func (s *Scene) noteModules() {
 	for _, f := range s.modules {
 		_, err := f.DWARF()
 		switch {
 		case f.Err() != nil:
-			s.note("%v.", f.Err())
+			s.Note("%v.", f.Err())
+		case err != nil && virtualMachine.MatchString(f.Name): // Its user has not built it, and its lines are not the program's.
 		case err != nil && f.IsGo():
-			s.note("%s has no debug information. For more, build it without -ldflags=-w or -s, and record again.", f.Name)
+			s.Note("%s has no debug information. For more, build it without -ldflags=-w or -s, and record again.", f.Name)
 		case err != nil:
-			s.note("%s has no debug information. For lines and variables, build it with -g and record again, or install its debug package.", f.Name)
+			s.Note("%s has no debug information. For lines and variables, build it with -g and record again, or install its debug package.", f.Name)
 		}
 	}
-}
-
-// callee names the library function that the program's own code has called, if it has.
-func (b Backtrace) callee() string {
-	i := slices.Index(b, b.Own())
-	if i <= 0 {
-		return ""
-	}
-	name := b[i-1].Name()
-	for templateArguments.MatchString(name) {
-		name = templateArguments.ReplaceAllString(name, "$1")
-	}
-	return name
-}
-
-var templateArguments = regexp.MustCompile(`(\w)<[^<>]*>`)
-
-// has reports whether any frame is in a function whose name ends with one of the given ones.
-func (b Backtrace) has(functions ...string) bool {
-	return slices.ContainsFunc(b, func(f Frame) bool {
-		return slices.ContainsFunc(functions, func(name string) bool { return strings.HasSuffix(f.Function, name) })
-	})
 }

@@ -1,8 +1,9 @@
-package explain
+package trail
 
 import (
 	"errors"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
@@ -13,21 +14,33 @@ func (f *follower) throughArithmetic(st *insn.State, c insn.Loc, value uint64) (
 		return insn.Loc{}, f.origin(Computed, "The value comes from a loop, which changes it on each pass (%s).", text)
 	}
 	f.changedBy[pc] = true
+	if f.Any {
+		return f.throughComputation(st, c, value)
+	}
+	if masked, ok := st.Unmasks(f.Program().Accessible); ok {
+		return f.loaded(masked)
+	}
 	terms := st.Inputs(c)
 	input, err := f.suspect(st, terms)
 	input.Size = min(input.Size, terms.Width)
-	before, _ := f.state().Read(input)
+	before, _ := f.Inst().Read(input)
 	switch {
 	case err != nil:
 		return insn.Loc{}, err
 	case input.Bank == insn.Nowhere && st.LoadsFixedAddress():
-		return insn.Loc{}, f.origin(Constant, "The value is a fixed address, %s.", f.describe(insn.Mem(value, 1)))
+		return insn.Loc{}, f.origin(Constant, "The value is a fixed address, %s.", f.Describe(insn.Mem(value, 1)))
 	case input.Bank == insn.Nowhere:
-		return insn.Loc{}, f.origin(Computed, "The value %s is computed (%s), and reprise cannot tell which input was wrong.", number(value), text)
+		return insn.Loc{}, f.origin(Computed, "The value %s is computed (%s), and reprise cannot tell which input was wrong.", f.number(value), text)
 	case input.Size == 8 && f.Program().Accessible(before):
-		return insn.Loc{}, f.origin(Computed, "The value %s is computed from the valid pointer %s (%s).", number(value), hex(before), text)
+		return insn.Loc{}, f.origin(Computed, "The value %s is computed from the valid pointer %s (%s).", f.number(value), scene.Hex(before), text)
 	}
 	return f.loaded(input)
+}
+
+// Suspect picks the register that is to blame for the address of an access by the current instruction.
+// It returns nowhere if it cannot tell.
+func Suspect(s *scene.Scene, a insn.Access) (insn.Loc, error) {
+	return newFollower(s, Options{}).suspect(s.Inst(), a.Terms())
 }
 
 // suspect picks the part of a sum that makes it a bad address: the offset if the pointer is valid,
@@ -66,7 +79,7 @@ func (f *follower) isOffset(c insn.Loc) (is bool, err error) {
 	if c.Bank == insn.Memory || c.Size < 8 {
 		return c.Size < 8, nil
 	}
-	err = f.lookAround(func() error {
+	err = f.LookAround(func() error {
 		for {
 			st, e, err := f.toDefinition(c, func(*insn.State) error { return nil })
 			if _, lost := errors.AsType[lostError](err); lost {

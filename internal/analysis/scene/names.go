@@ -1,4 +1,4 @@
-package explain
+package scene
 
 import (
 	"debug/dwarf"
@@ -31,34 +31,35 @@ type object struct {
 	addr    uint64
 }
 
-// label shows memory by its name, if it has one, and its address.
-func label(address, name string) string {
+// Label shows memory by its name, if it has one, and its address.
+func Label(address, name string) string {
 	if name == "" {
 		return address
 	}
 	return fmt.Sprintf("%s (%s)", name, address)
 }
 
-func (s *explainer) describe(c insn.Loc) string {
-	return label(hex(c.Start), s.variable(c, source.RegistersOf(s.Regs())))
+// Describe shows memory by its name in the current thread, and its address.
+func (s *Scene) Describe(c insn.Loc) string {
+	return Label(Hex(c.Start), s.Variable(c, source.RegistersOf(s.Regs())))
 }
 
-// variable names memory as a thread with the given registers could, or returns "".
-func (s *explainer) variable(c insn.Loc, regs source.Registers) string {
+// Variable names memory as a thread with the given registers could, or returns "".
+func (s *Scene) Variable(c insn.Loc, regs source.Registers) string {
 	const maxFrames = 4
 	if symbol, ok := s.Program().SymbolAt(linux.Addr(c.Start)); ok {
 		return s.global(symbol).path(c)
 	}
 	searched := 0
-	for _, call := range s.stackOf(regs).calls {
-		if s.isSystemLibrary(s.Program().ModuleAt(call.At)) {
+	for _, call := range s.StackOf(regs).Calls {
+		if s.IsSystemLibrary(s.Program().ModuleAt(call.At)) {
 			continue
 		}
 		for _, f := range s.Program().Frames(call) {
 			if c.Start == uint64(call.CFA)-8 && !f.Inlined {
 				return "the return address of " + s.frame(f, 0).Name()
 			}
-			if s.isLibraryFrame(f) || f.Scope == nil || searched == maxFrames {
+			if s.IsLibraryFrame(f) || f.Scope == nil || searched == maxFrames {
 				continue
 			}
 			searched++
@@ -70,9 +71,9 @@ func (s *explainer) variable(c insn.Loc, regs source.Registers) string {
 	return ""
 }
 
-func (s *explainer) global(symbol source.Symbol) object {
+func (s *Scene) global(symbol source.Symbol) object {
 	o := object{name: staticSuffix.ReplaceAllString(source.Demangle(symbol.Name), ""), typ: &debuginfo.Type{}, addr: symbol.Addr}
-	if m := s.Program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.isSystemLibrary(m) {
+	if m := s.Program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.IsSystemLibrary(m) {
 		m.Try(func() {
 			for _, v := range s.Catalog.Of(m.File).Globals(o.name, m.Units()) {
 				if t := v.Type(); uint64(t.Size) == symbol.Size {
@@ -85,7 +86,7 @@ func (s *explainer) global(symbol source.Symbol) object {
 }
 
 // nameIn looks for c among a frame's variables, and then in what they point to.
-func (s *explainer) nameIn(f source.Frame, c insn.Loc) (name string) {
+func (s *Scene) nameIn(f source.Frame, c insn.Loc) (name string) {
 	const maxObjects = 500
 	f.Module.Try(func() {
 		queue := s.locals(f)
@@ -108,17 +109,9 @@ func usesArrows(f source.Frame) bool {
 }
 
 // locals lists a frame's variables that are in memory, and what those in registers point to.
-func (s *explainer) locals(f source.Frame) (list []object) {
+func (s *Scene) locals(f source.Frame) (list []object) {
 	index, pc := s.Catalog.Of(f.Module.File), uint64(f.At)-f.Module.Bias
-	site := index.SiteAt(pc)
-	if f.Scope != site.Scopes[0] { // an inlined function is innermost
-		site.Scopes = append(site.Scopes[:0:0], f.Scope)
-		for _, t := range f.Scope.Children {
-			if t.Tag == dwarf.TagLexDwarfBlock && t.ContainsPC(pc) {
-				site.Scopes = append(site.Scopes, t)
-			}
-		}
-	}
+	site := s.siteOf(f)
 	regs := f.Regs.DWARF(f.Module.Bias)
 	regs.CFA = int64(f.CFA)
 	regs.FrameBase, _, _ = op.ExecuteStackProgram(*regs, index.Expression(f.Unit, f.Subprogram.Val(dwarf.AttrFrameBase), pc), 8, nil)
@@ -148,7 +141,7 @@ func pointee(name string, t *debuginfo.Type, addr uint64, arrows bool) object {
 }
 
 // pointees follows o if it is a pointer, or else those of its fields that are.
-func (s *explainer) pointees(o object, arrows bool) (list []object) {
+func (s *Scene) pointees(o object, arrows bool) (list []object) {
 	candidates := []object{o}
 	for _, f := range o.typ.Fields {
 		candidates = append(candidates, o.field(f))
@@ -193,7 +186,7 @@ func (o object) path(c insn.Loc) string {
 			return !insn.Mem(o.addr+uint64(f.Offset), uint64(f.Type.Size)).Covers(c)
 		})
 		// A union has several, and a standard library begins its own names with an underscore.
-		if len(fields) != 1 || hasPrefix(fields[0].Name, "__", "_M_") {
+		if len(fields) != 1 || HasPrefix(fields[0].Name, "__", "_M_") {
 			if len(fields) == 0 && c.Start != o.addr && !o.pointed {
 				return fmt.Sprintf("%s+%d", o.name, c.Start-o.addr)
 			}

@@ -1,0 +1,132 @@
+// Each case misuses the heap. The lines are marked "allocates NAME", "frees NAME", "uses NAME" and "by NAME".
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#ifdef __clang__
+#define APART __attribute__((noinline))
+#else
+#define APART __attribute__((noipa))
+#endif
+
+struct order { long id, spare, *price; };
+
+long price = 7;
+struct order *volatile kept, *volatile other;
+char *volatile text;
+volatile long sink;
+
+APART struct order *place(void) {
+	struct order *o = malloc(sizeof *o); // allocates reused, late, scribble, twice, inside, list
+	o->price = &price;
+	return o;
+}
+
+APART void cancel(struct order *o) {
+	free(o); // frees reused, late, scribble, twice, list
+	sink++;
+}
+
+APART long total(struct order *o) {
+	return *o->price; // uses reused, late
+}
+
+APART void churn(int n) {
+	for (int i = 0; i < n; i++) {
+		text = malloc(sizeof(struct order));
+		free(text);
+		if (i % 1000 == 0) getppid();
+	}
+}
+
+APART void fill(char *volatile to, size_t n) {
+	for (size_t i = 0; i < n; i++)
+		to[i] = 0x41; // by header, neighbour
+}
+
+APART void spoil(struct order *o, long *with) {
+	o->price = with; // uses scribble
+}
+
+APART void renumber(struct order *o) {
+	o->id = 0x1237; // uses list
+}
+
+APART void *grow(void *block, size_t size) {
+	void *grown = realloc(block, size); // frees moved
+	sink++;
+	return grown;
+}
+
+APART void lose(int n) {
+	for (int i = 0; i < n; i++)
+		text = calloc(10, 10); // allocates lost
+}
+
+int main(int argc, char **argv) {
+#define CASE(name) if (!strcmp(argv[1], name))
+	// The block changes hands many times, and only the first free is to blame.
+	CASE("reused") {
+		cancel(kept = place());
+		churn(5000);
+		text = strdup("twenty-three characters");
+		sink = total(kept);
+	}
+	CASE("late") {
+		kept = place();
+		spoil(kept, NULL);
+		cancel(kept);
+		sink = total(kept);
+	}
+	CASE("scribble") {
+		cancel(kept = place());
+		other = place();
+		spoil(kept, NULL);
+		sink = total(other);
+	}
+	// The memory has been freed before, but this pointer is a new one.
+	CASE("innocent") {
+		cancel(place());
+		kept = grow(place(), sizeof(struct order) - 1);
+		kept = grow(kept, sizeof(struct order));
+		spoil(kept, NULL);
+		sink = total(kept);
+	}
+	CASE("twice") cancel(kept = place()), cancel(kept);
+	CASE("inside") free((char *)(kept = place()) + 16 * (argc - 1));
+	CASE("header") {
+		text = malloc(40); // allocates header
+		other = malloc(3000);
+		fill(text, 48);
+		churn(2000);
+		free(other);
+	}
+	CASE("neighbour") {
+		text = malloc(24);
+		kept = place();
+		fill(text, 56);
+		sink = total(kept);
+	}
+	// The damage is to a list of free blocks, and shows two calls later.
+	CASE("list") {
+		other = place(), kept = place();
+		cancel(other), cancel(kept);
+		renumber(kept);
+		other = place(), kept = place();
+	}
+	CASE("history") {
+		void *aligned;
+		cancel(kept = place());
+		text = calloc(3, 8); // allocates zeroed
+		other = grow(text, 1 << 20);
+		sink = posix_memalign(&aligned, 256, 100); // allocates aligned
+		other = aligned;
+		lose(30);
+		lose(2); // allocates few
+		churn(3000);
+		printf("%p %p %p\n", (void *)kept, aligned, (void *)text);
+	}
+	return 0;
+}
