@@ -149,7 +149,7 @@ func openTrace(args []string) (*trace.Trace, error) {
 
 func warnIfIncomplete(stderr io.Writer, t *trace.Trace) {
 	switch {
-	case t.Complete:
+	case t.Complete, t.Saved:
 	case trace.Recording(t.Dir):
 		notify(stderr, "this trace is still being recorded; it has %d events so far", t.Last)
 	default:

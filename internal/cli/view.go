@@ -16,7 +16,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/analysis/output"
 	"github.com/reprise-dev/reprise/internal/frontend/view"
 	"github.com/reprise-dev/reprise/internal/session"
-	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
@@ -104,6 +103,8 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 		return nil, cmp.Or(damage, error(exitError{statusBadChoice, errors.New(`there is nothing to show in that range; "reprise ps --json" gives each process's events`)}))
 	case damage != nil:
 		page.Notes = append(page.Notes, sentence(damage.Error()))
+	case t.Saved:
+		page.Notes = append(page.Notes, fmt.Sprintf("The window was saved after event %d, while the recording went on.", t.Last))
 	case !t.Complete:
 		page.Notes = append(page.Notes, fmt.Sprintf("The recording had not ended at event %d, the last in the trace.", t.Last))
 	}
@@ -148,14 +149,7 @@ func (o *viewOptions) explain(cmd *cobra.Command, t *trace.Trace) (*explain.Repo
 	} else if p := choice.Process; p.Last != 0 && p.Status == 0 {
 		return nil, nil
 	}
-	m := newMeter(cmd.ErrOrStderr())
-	defer m.clear()
-	s, err := m.open(t, choice, timeline.Options{})
-	if err != nil {
-		return nil, err
-	}
-	defer s.Close()
-	return explain.Explain(cmd.Context(), s, o.Range)
+	return explainProcess(cmd, t, choice, o.Range, false)
 }
 
 // sentence gives a message its capital and its full stop.

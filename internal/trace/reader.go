@@ -20,6 +20,8 @@ type Trace struct {
 	Processes   []Process // sorted by First
 	First, Last Seq       // its first and last events
 	Complete    bool      // false if the recording was cut short, or is still going on
+	// Saved says that it is a copy of a window, made while the recording went on.
+	Saved bool
 	// Origin is where replay starts, in a window that has lost the start of the run.
 	Origin *Snapshot
 	// Cache, if it is set, saves Verify from hashing a file twice.
@@ -36,6 +38,8 @@ func Open(dir string) (*Trace, error) {
 	if err != nil || !t.Header.Window {
 		return t, err
 	}
+	_, err = os.Lstat(filepath.Join(t.Dir, savedName))
+	t.Saved = err == nil
 	if err = t.joinSegments(); err == nil {
 		err = t.readMetadata()
 	}

@@ -10,6 +10,9 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
+// savedName is an empty file, which tells a window that was saved from one whose recorder was killed.
+const savedName = "saved"
+
 // Save makes a trace of what a window holds now, beside it, and returns its folder. It starts
 // at once and finishes when the result is called, on any goroutine; no snapshot may begin in between.
 // requested says that the user asked for it, and not a crash.
@@ -41,6 +44,9 @@ func (w *Writer) copyWindow(to string, size int64) error {
 	}
 	if err == nil { // a link would share the recorder's lock
 		err = copyPrefix(filepath.Join(to, EventsName), filepath.Join(w.dir, EventsName), 1<<62)
+	}
+	if err == nil {
+		err = os.WriteFile(filepath.Join(to, savedName), nil, 0o600)
 	}
 	return err
 }

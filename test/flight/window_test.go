@@ -201,6 +201,8 @@ func TestSave(t *testing.T) {
 	expect(t, recorded.Stderr, "^$")
 	replays(t, box, first, recorded, "mark 1: ")
 	replays(t, box, "./second", recorded, "mark 3: ")
+	explained := box.Must("reprise", "explain", "./second")
+	expect(t, explained.Stderr+explained.Stdout, "^Process .*\nThe window was saved while it went on running")
 	replays(t, box, s.dir, recorded, "mark 5: ")
 }
 

@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/analysis/trail"
-	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -29,12 +26,16 @@ func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 	if err != nil {
 		return err
 	}
+	s.listRecovered()
 	if r.Site.Backtrace.Has(goFatal...) {
 		s.output.dropGoTraceback()
 	}
 	switch {
 	case r.ExitCode != nil && *r.ExitCode == 0:
 		s.conclude(Success, "It succeeded.")
+		if len(r.Recovered) > 0 {
+			s.conclude(Success, "It succeeded, after recovering from a fault in %s.", r.Recovered[len(r.Recovered)-1].Frame.Place())
+		}
 		return nil
 	case r.ExitCode == nil && r.Signal == "":
 		s.conclude(Unfinished, "%s", s.whyUnfinished())
@@ -85,6 +86,8 @@ func (s *explainer) whyUnfinished() string {
 		return "It outlived the first process, so reprise ended it."
 	case s.To < s.Trace.Last:
 		return "The range of events ends before it does."
+	case s.Trace.Saved:
+		return "The window was saved while it went on running."
 	}
 	return "The recording ends before it does."
 }
@@ -130,22 +133,17 @@ func (s *explainer) explainAbortOrExit() error {
 	case b.Has("__stack_chk_fail"):
 		s.conclude(StackSmashed, "The stack protector found that a frame was overwritten, in %s.", at)
 		return s.followCanary()
-	case b.Has("__assert_fail", "__assert_perror_fail", "__glibcxx_assert_fail"):
-		s.conclude(Assertion, "An assertion failed in %s.", at)
-		return nil
+	case b.Has(assertionFailers...):
+		return s.explainAssertion()
 	case b.Has("__cxa_throw") && b.Has("std::terminate"):
-		s.conclude(Exception, "Nothing caught an exception thrown in %s.", at)
-		return nil
+		return s.explainException()
 	case b.Has("std::terminate", "__cxa_call_terminate", "__gxx_personality_v0"):
 		s.conclude(Abort, "It called std::terminate in %s.", at)
 		return s.findException()
 	case b.Has(goFatal...):
 		return s.explainGo()
 	case r.ExitCode != nil:
-		s.conclude(ExitStatus, "It chose to exit, in %s.", at)
-		if b.Own().Library {
-			s.conclude(ExitStatus, "It chose to exit, with none of its own code left on the stack, as when main returns.")
-		}
+		s.explainExit()
 	default:
 		s.conclude(Abort, "It aborted in %s.", at)
 		if found, err := s.explainRefusal(); found || err != nil {
@@ -168,51 +166,10 @@ func (s *explainer) explainAbortOrExit() error {
 	return err
 }
 
-// findException finds the throw that std::terminate has reported, whose frames are gone.
-func (s *explainer) findException() error {
-	if s.output.count("terminate called after throwing") == 0 && !s.report.Site.Backtrace.Has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
-		return nil
-	}
-	site, err := s.ReverseToSite(s.BreakAt(func(symbol string) bool { return symbol == "__cxa_throw" }))
-	if site != nil {
-		s.conclude(Exception, "An exception led to std::terminate, in %s.", s.report.Site.Backtrace.Own().Place())
-		s.report.Earlier = append(s.report.Earlier, trail.Step{Kind: trail.Thrown, Site: site, Summary: fmt.Sprintf("Thread %d threw the last exception.", site.Tid)})
-	}
-	return err
-}
-
-// findRustPanics goes back to before the stack was unwound. One panic often causes another, as by join().unwrap().
-func (s *explainer) findRustPanics() error {
-	const maxPanics = 3
-	stops := s.BreakAt(func(symbol string) bool {
-		return strings.Contains(symbol, "rust_panic") && strings.HasSuffix("::"+source.Demangle(symbol), "::rust_panic")
-	})
-	if len(stops.Breakpoints) == 0 {
-		return nil
-	}
-	return s.LookAround(func() error {
-		for i := range min(max(s.output.count(" panicked at "), 1), maxPanics) {
-			site, err := s.ReverseToSite(stops)
-			if site == nil {
-				return err
-			}
-			if i > 0 || s.report.ExitCode == nil && !s.report.Site.Backtrace.Has("rust_panic", "panic_with_hook") {
-				s.report.Earlier = append(s.report.Earlier, trail.Step{Kind: trail.Panicked, Site: site, Summary: fmt.Sprintf("Thread %d panicked.", site.Tid)})
-				continue
-			}
-			s.report.Site = site
-			s.conclude(Panic, "It last panicked in %s.", site.Backtrace.Own().Place())
-		}
-		return nil
-	})
-}
-
 // followCanary goes back to the comparison that failed, and follows the frame's side of it.
 func (s *explainer) followCanary() error {
 	calls := s.Stack().Calls
-	i := slices.IndexFunc(calls, func(a source.Activation) bool {
-		return s.Backtrace(scene.Stack{Calls: []source.Activation{a}}).Has("__stack_chk_fail")
-	})
+	i := s.callOf(calls, "__stack_chk_fail")
 	if i < 0 || i+1 == len(calls) {
 		return nil
 	}

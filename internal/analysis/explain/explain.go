@@ -24,36 +24,41 @@ type explainer struct {
 	history *history
 	output  tail
 	report  *Report
+	// lockNames holds the variable at each address that a thread waits on.
+	lockNames map[uint64]string
 }
 
 // Explain replays the session's process to its end, and works backwards within
 // the range. If the process outlives the range, its state there is explained.
 func Explain(ctx context.Context, opened *session.Session, r session.Range) (*Report, error) {
+	return build(ctx, opened, r, (*explainer).explainEnd)
+}
+
+// ExplainFault explains the fault that is the range's last event, though the program may have recovered from it.
+func ExplainFault(ctx context.Context, opened *session.Session, r session.Range) (*Report, error) {
+	return build(ctx, opened, r, (*explainer).explainChosenFault)
+}
+
+func build(ctx context.Context, opened *session.Session, r session.Range, subject func(*explainer) error) (*Report, error) {
 	p := opened.Process()
 	if r.To < p.First || p.Last != 0 && r.From > p.Last {
 		return nil, fmt.Errorf(`process %d has no events in that range; "reprise ps --json" gives its first and last`, p.Pid)
 	}
-	s := &explainer{Scene: scene.New(opened, r), report: &Report{Pid: p.Pid, Argv: p.Argv}}
-	if err := s.Do(ctx, s.explain); err != nil {
+	s := &explainer{Scene: scene.New(opened, r), lockNames: map[uint64]string{}, report: &Report{Pid: p.Pid, Argv: p.Argv}}
+	if err := s.Do(ctx, func() error { return s.explain(subject) }); err != nil {
 		return nil, err
 	}
 	return s.report, nil
 }
 
-func (s *explainer) explain() error {
+func (s *explainer) explain(subject func(*explainer) error) error {
 	if err := s.readHistory(); err != nil {
 		return err
 	}
 	if err := s.readOutput(); err != nil {
 		return err
 	}
-	stop, err := s.toEnd()
-	if stop.Reason == timeline.Diverged {
-		err = s.explainDiverged(err)
-	} else if err == nil {
-		err = s.explainEnding(stop)
-	}
-	if err != nil {
+	if err := subject(s); err != nil {
 		if s.report.Summary == "" {
 			return err
 		}
@@ -62,6 +67,16 @@ func (s *explainer) explain() error {
 	s.report.Notes = s.AllNotes()
 	s.report.Output = last(s.output.lines, lastLines)
 	return nil
+}
+
+func (s *explainer) explainEnd() error {
+	stop, err := s.toEnd()
+	if stop.Reason == timeline.Diverged {
+		return s.explainDiverged(err)
+	} else if err != nil {
+		return err
+	}
+	return s.explainEnding(stop)
 }
 
 // ended reports whether the process's end is within the range.

@@ -1,13 +1,17 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -15,9 +19,37 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
+// listRecovered lists the faults that did not kill, by the code that is loaded now.
+func (s *explainer) listRecovered() {
+	const most = 5
+	events := slices.SortedFunc(maps.Values(s.history.lastSurvived), func(a, b *trace.Event) int { return cmp.Compare(a.Seq, b.Seq) })
+	if len(events) > most {
+		s.Note(`Of the %d instructions whose faults it recovered from, the last %d are listed; "reprise dump --kind signal" has all.`, len(events), most)
+	}
+	for _, e := range last(events, most) {
+		info, call := siginfo(e), source.Activation{Regs: source.RegistersOf(e.Regs), At: e.Regs.PC()}
+		at := s.After(e.Seq-1, e.Tid)
+		at.End = true
+		s.report.Recovered = append(s.report.Recovered, Recovered{linux.SignalName(int(info.Signal())), scene.Hex(info.Addr()), e.Seq,
+			s.history.survived[e.Regs.PC()], e.Tid, at, s.Backtrace(scene.Stack{Calls: []source.Activation{call}}).Own()})
+	}
+}
+
+// explainChosenFault explains the fault at the end of the range, whatever came of it.
+func (s *explainer) explainChosenFault() error {
+	for _, e := range slices.Concat(slices.Collect(maps.Values(s.history.lastSurvived)), slices.Collect(maps.Values(s.history.faults))) {
+		if e.Seq == s.To {
+			s.report.Outcome = fmt.Sprintf("had a fault at event %d", e.Seq)
+			return s.explainFault(e, timeline.Stop{})
+		}
+	}
+	return fmt.Errorf(`event %d is not a fault of process %d; "reprise explain" lists those that it recovered from`, s.To, s.Process().Pid)
+}
+
 // explainFault goes to the instruction that raised e's signal, and says what was wrong with it.
 func (s *explainer) explainFault(e *trace.Event, stop timeline.Stop) (err error) {
 	r, info := s.report, siginfo(e)
+	r.Recovered = slices.DeleteFunc(r.Recovered, func(f Recovered) bool { return f.Event == e.Seq })
 	if stop.Reason != timeline.AtSignal || s.Event()+1 < e.Seq || s.Event() >= e.Seq {
 		if _, err := s.SeekPosition(timeline.Position{Event: e.Seq - 1, End: true, Tid: e.Tid}); err != nil {
 			return err

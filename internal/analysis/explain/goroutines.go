@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
@@ -95,10 +97,11 @@ func (rt *goRuntime) waitReason(g uint64) string {
 // registers finds where a goroutine is: on its thread, or where it left one.
 func (rt *goRuntime) registers(g, status uint64) (regs source.Registers) {
 	stack := linux.Range{Start: linux.Addr(rt.field(g, "stack", "lo")), End: linux.Addr(rt.field(g, "stack", "hi"))}
-	for _, t := range rt.Threads() {
-		if status != goRunning && status != goSyscall {
-			break
-		}
+	var threads []*replay.Thread
+	if status == goRunning || status == goSyscall {
+		threads = rt.Threads()
+	}
+	for _, t := range threads {
 		for _, call := range rt.StackOf(source.RegistersOf(&t.Regs)).Calls {
 			if stack.Contains(call.Regs.SP()) {
 				return call.Regs
@@ -113,13 +116,18 @@ func (rt *goRuntime) registers(g, status uint64) (regs source.Registers) {
 
 // listGoroutines reports those that run the program's own code, and returns their waits for mutexes.
 func (s *explainer) listGoroutines() (waits []*wait) {
-	const maxListed, maxRead = 200, 1 << 16
+	// Beyond maxListed, a goroutine that is like an earlier one has no backtrace of its own.
+	const maxListed, maxRead = 200, 1 << 20
 	rt := s.goRuntime()
 	if rt == nil {
 		return nil
 	}
 	all, _ := rt.module.Lookup("runtime.allgs")
 	list, count := rt.word(all.Addr+rt.module.Bias), rt.word(all.Addr+rt.module.Bias+8)
+	if count > maxRead {
+		s.Note("Only the first %d goroutines are listed.", maxRead)
+	}
+	backtraces, firsts, names := map[string]scene.Backtrace{}, map[string]uint64{}, map[uint64]string{}
 	for i := range min(count, maxRead) {
 		g := rt.word(list + 8*i)
 		status := rt.field(g, "atomicstatus") &^ goScanned
@@ -127,13 +135,14 @@ func (s *explainer) listGoroutines() (waits []*wait) {
 			continue
 		}
 		regs := rt.registers(g, status)
-		item := Goroutine{ID: rt.id(g), State: "is ready to run", Backtrace: s.Backtrace(s.StackOf(regs))}
+		stack := s.StackOf(regs)
+		key := stack.Key()
+		if backtraces[key] == nil {
+			backtraces[key] = s.Backtrace(stack)
+		}
+		item := Goroutine{ID: rt.id(g), State: "is ready to run", Backtrace: backtraces[key]}
 		if own := item.Backtrace.Own(); own.Library || own.Module == "" {
 			continue
-		}
-		if len(s.report.Goroutines) == maxListed {
-			s.Note("Only the first %d goroutines are listed.", maxListed)
-			break
 		}
 		switch status {
 		case goRunning:
@@ -147,10 +156,21 @@ func (s *explainer) listGoroutines() (waits []*wait) {
 			if sema := rt.field(g, "waiting", "elem"); sema != 0 && reason == "sync.Mutex.Lock" {
 				const locked = 1
 				word := insn.Mem(sema-4, 4)
-				item.Lock = &Lock{Address: scene.Hex(word.Start), Variable: s.Variable(word, regs)}
+				if _, ok := names[word.Start]; !ok {
+					names[word.Start] = s.Variable(word, regs)
+				}
+				item.Lock = &Lock{Address: scene.Hex(word.Start), Variable: names[word.Start]}
+				key += item.Lock.Address
 				item.State = "waits for the mutex"
 				waits = append(waits, &wait{waiter: item.ID, goroutine: true, forever: true, lock: item.Lock, lockAddr: word.Start, word: word, mask: locked})
 			}
+		}
+		key += item.State
+		item.SameAs = firsts[key]
+		if item.SameAs == 0 {
+			firsts[key] = item.ID
+		} else if len(s.report.Goroutines) >= maxListed {
+			item.Backtrace = nil
 		}
 		s.report.Goroutines = append(s.report.Goroutines, item)
 	}
@@ -170,12 +190,21 @@ func (s *explainer) explainGo() error {
 	case b.Has("runtime.newstack") && b.Has("runtime.throw"):
 		s.conclude(StackOverflow, "A goroutine's stack overflowed.")
 	case b.Has("runtime.fatalpanic"):
-		s.conclude(Panic, "It panicked in %s.", b.Own().Place())
+		first := b // A deferred function that panics again runs on top of the first panic's frames.
+		for i, f := range b {
+			if f.Function == "runtime.gopanic" && !b[i:].Own().Library {
+				first = b[i:]
+			}
+		}
+		s.conclude(Panic, "It panicked in %s%s", first.Own().Place(), saying(s.output.message(goPanicked)))
+		if first.Own() != b.Own() {
+			s.report.Summary += fmt.Sprintf(" It panicked again in %s.", b.Own().Place())
+		}
 		return nil
 	case b.Own().Library:
-		s.conclude(Abort, "The Go runtime met a fatal error.")
+		s.conclude(Abort, "The Go runtime met a fatal error%s", saying(s.output.message(goFatalError)))
 	default:
-		s.conclude(Abort, "The Go runtime met a fatal error, in %s.", b.Own().Place())
+		s.conclude(Abort, "The Go runtime met a fatal error, in %s%s", b.Own().Place(), saying(s.output.message(goFatalError)))
 	}
 	return s.explainWaits()
 }

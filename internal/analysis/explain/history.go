@@ -21,6 +21,9 @@ type history struct {
 	space trace.SpaceID
 	// faults holds the last signal that each instruction raised.
 	faults map[linux.Addr]*trace.Event
+	// survived counts those that did not kill, and lastSurvived holds the last of them.
+	survived     map[linux.Addr]int
+	lastSurvived map[linux.Addr]*trace.Event
 	// interrupted holds the call that each thread was last in, if a signal cut it short.
 	interrupted map[trace.Tid]*trace.Syscall
 	threads     map[trace.Tid]bool        // includes those that have exited
@@ -35,6 +38,7 @@ type history struct {
 func (s *explainer) readHistory() error {
 	h := &history{faults: map[linux.Addr]*trace.Event{}, interrupted: map[trace.Tid]*trace.Syscall{},
 		threads: map[trace.Tid]bool{s.Process().Pid: true}, signals: map[trace.Tid]unix.Signal{}, caught: map[unix.Signal]*trace.Event{}}
+	h.survived, h.lastSurvived = map[linux.Addr]int{}, map[linux.Addr]*trace.Event{}
 	s.history = h
 	for _, id := range s.Process().Spaces {
 		if space := s.Trace.Space(id); space != nil && space.First <= s.To {
@@ -118,6 +122,9 @@ func (h *history) add(e *trace.Event, from trace.Seq) {
 	}
 	if !info.IsFault() || e.Regs == nil {
 		return
+	}
+	if pc := e.Regs.PC(); !e.Fatal && e.Seq >= from {
+		h.survived[pc], h.lastSurvived[pc] = h.survived[pc]+1, e
 	}
 	// A handler may return, so that the same fault recurs and kills. The first of the two is kept.
 	const maxGap = 1000

@@ -3,7 +3,6 @@ package explain
 import (
 	"bytes"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
@@ -79,16 +78,6 @@ func (t *tail) add(at timeline.Position, fd int, data []byte) {
 }
 
 func last[T any](list []T, n int) []T { return list[max(0, len(list)-n):] }
-
-// count is the number of lines that hold some text.
-func (t *tail) count(text string) (n int) {
-	for _, line := range t.lines {
-		if strings.Contains(line.Text, text) {
-			n++
-		}
-	}
-	return n
-}
 
 // dropGoTraceback cuts what the Go runtime prints after its message, which the report has in its own form.
 func (t *tail) dropGoTraceback() {

@@ -1,9 +1,14 @@
 package explain
 
 import (
+	"cmp"
+	"fmt"
+	"strings"
+
 	"github.com/reprise-dev/reprise/internal/analysis/heap"
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/analysis/trail"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -44,6 +49,8 @@ type Report struct {
 	// Site is where it went wrong: the fault, the panic, or else the end.
 	Site  *scene.Site `json:"site,omitempty"`
 	Fault *Fault      `json:"fault,omitempty"`
+	// Operands has the values that a failed assertion compared.
+	Operands []session.Value `json:"operands,omitempty"`
 	// Misuse is set if the ending goes back to a mistake with the heap, whose steps are in Earlier.
 	Misuse heap.Misuse `json:"heap_misuse,omitempty"`
 	// Trail is the history of the bad value, latest first.
@@ -54,6 +61,9 @@ type Report struct {
 	Threads    []Thread    `json:"threads,omitempty"`
 	Goroutines []Goroutine `json:"goroutines,omitempty"`
 	Cycles     [][]Link    `json:"cycles,omitempty"`
+
+	// Recovered lists the last instructions whose faults the program survived.
+	Recovered []Recovered `json:"recovered_faults,omitempty"`
 
 	Output      []Line `json:"output,omitempty"`
 	FailedCalls []Call `json:"failed_calls,omitempty"`
@@ -68,6 +78,18 @@ type Fault struct {
 	Address     string `json:"address,omitempty"`
 }
 
+// Recovered is the last fault of one instruction.
+type Recovered struct {
+	Signal  string `json:"signal"`
+	Address string `json:"address"`
+	// Event is what ExplainFault takes, and Count is the number of the instruction's faults.
+	Event    trace.Seq         `json:"event"`
+	Count    int               `json:"count"`
+	Tid      trace.Tid         `json:"tid"`
+	Position timeline.Position `json:"position"`
+	Frame    scene.Frame       `json:"frame"`
+}
+
 // Thread says what a thread was doing at the end.
 type Thread struct {
 	scene.Site
@@ -79,6 +101,8 @@ type Thread struct {
 	Joins trace.Tid `json:"joins,omitempty"`
 	// Ahead, for a thread that was running, is where it gets to when it is run on from its position.
 	Ahead scene.Backtrace `json:"ahead,omitempty"`
+	// SameAs is an earlier thread with the same state and backtrace.
+	SameAs trace.Tid `json:"same_as,omitempty"`
 }
 
 // Goroutine says what a goroutine was doing at the end.
@@ -87,6 +111,47 @@ type Goroutine struct {
 	State     string          `json:"state"`
 	Lock      *Lock           `json:"lock,omitempty"`
 	Backtrace scene.Backtrace `json:"backtrace,omitempty"`
+	// SameAs is an earlier goroutine with the same state and backtrace.
+	SameAs uint64 `json:"same_as,omitempty"`
+}
+
+// Group is some threads or goroutines that are alike, with a heading that says what they do.
+type Group[T any] struct {
+	First   *T
+	Heading string
+}
+
+// ThreadGroups puts the threads that are alike together.
+func (r *Report) ThreadGroups() []Group[Thread] {
+	return group(r.Threads, "Thread", func(t *Thread) (uint64, uint64, string) { return uint64(t.Tid), uint64(t.SameAs), t.State })
+}
+
+// GoroutineGroups puts the goroutines that are alike together.
+func (r *Report) GoroutineGroups() []Group[Goroutine] {
+	return group(r.Goroutines, "Goroutine", func(g *Goroutine) (uint64, uint64, string) { return g.ID, g.SameAs, g.State })
+}
+
+func group[T any](all []T, noun string, describe func(*T) (id, sameAs uint64, state string)) (groups []Group[T]) {
+	const mostNamed = 4
+	members := map[uint64][]string{}
+	for i := range all {
+		id, sameAs, _ := describe(&all[i])
+		members[cmp.Or(sameAs, id)] = append(members[cmp.Or(sameAs, id)], fmt.Sprint(id))
+	}
+	for i := range all {
+		id, _, state := describe(&all[i])
+		switch ids := members[id]; {
+		case len(ids) == 1:
+			groups = append(groups, Group[T]{&all[i], fmt.Sprintf("%s %d %s", noun, id, state)})
+		case len(ids) > 1:
+			n := len(ids)
+			if n > mostNamed {
+				ids = append(ids[:mostNamed-1], fmt.Sprint(n-mostNamed+1, " more"))
+			}
+			groups = append(groups, Group[T]{&all[i], fmt.Sprintf("Each of %d %ss (%s) %s", n, strings.ToLower(noun), scene.List(ids), state)})
+		}
+	}
+	return groups
 }
 
 // Lock is a lock that is waited for.

@@ -30,6 +30,12 @@ func (r *Report) Text(command scene.Command) []string {
 		w.Line("Also, %s.", describeCycle(cycle))
 	}
 	writeWaiters(w, r)
+	if len(r.Recovered) > 0 {
+		w.Heading("Faults that it recovered from")
+	}
+	for _, f := range r.Recovered {
+		w.Line(`  %-8v %s at %s, in %s (%s); "explain --fault %d" explains it`, f.Position, f.Signal, f.Address, f.Frame.Place(), scene.Count(f.Count, "time"), f.Event)
+	}
 	if len(r.Output) > 0 {
 		w.Heading("Last output")
 	}
@@ -54,16 +60,17 @@ func parenthesis(text string) string {
 }
 
 func writeWaiters(w *scene.Writer, r *Report) {
-	shown := map[*scene.Site]bool{}
+	shown := map[string]bool{}
 	taken := func(lock *Lock) {
-		if lock != nil && lock.Taken != nil && !shown[lock.Taken] {
-			shown[lock.Taken] = true
+		if lock != nil && lock.Taken != nil && !shown[lock.Address] {
+			shown[lock.Address] = true
 			w.Line("  %s was locked here:", lock.name())
 			w.Site(lock.Taken, "    ")
 		}
 	}
-	for _, t := range r.Threads {
-		w.Heading("Thread %d %s", t.Tid, t.State)
+	for _, group := range r.ThreadGroups() {
+		t := group.First
+		w.Heading("%s", group.Heading)
 		if t.Call != "" && t.Lock == nil && t.Joins == 0 {
 			w.Line("  %s", t.Call)
 		}
@@ -74,8 +81,9 @@ func writeWaiters(w *scene.Writer, r *Report) {
 			w.Backtrace(t.Ahead, "    ")
 		}
 	}
-	for _, g := range r.Goroutines {
-		w.Heading("Goroutine %d %s", g.ID, g.State)
+	for _, group := range r.GoroutineGroups() {
+		g := group.First
+		w.Heading("%s", group.Heading)
 		w.Backtrace(g.Backtrace, "  ")
 		taken(g.Lock)
 	}

@@ -45,11 +45,25 @@ func (s *explainer) explainWaits() error {
 		return err
 	}
 	var waits []*wait
+	backtraces, firsts := map[string]scene.Backtrace{}, map[string]trace.Tid{}
 	for _, t := range s.Threads() {
 		here.Pid, here.Tid = s.Process().Pid, t.Tid
-		thread := Thread{Site: scene.Site{Tid: t.Tid, Position: here, Backtrace: s.Backtrace(s.StackOf(source.RegistersOf(&t.Regs)))}}
+		stack := s.StackOf(source.RegistersOf(&t.Regs))
+		key := stack.Key()
+		if backtraces[key] == nil {
+			backtraces[key] = s.Backtrace(stack)
+		}
+		thread := Thread{Site: scene.Site{Tid: t.Tid, Position: here, Backtrace: backtraces[key]}}
 		if w := s.describeThread(&thread, t); w != nil {
 			waits = append(waits, w)
+		}
+		if key += thread.State; thread.Lock != nil {
+			key += thread.Lock.Address
+		}
+		if firsts[key] == 0 {
+			firsts[key] = t.Tid
+		} else if thread.Ahead == nil && (thread.Lock == nil || thread.Lock.Holder != uint64(t.Tid)) {
+			thread.SameAs = firsts[key]
 		}
 		r.Threads = append(r.Threads, thread)
 	}
@@ -167,7 +181,11 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	case in("pthread_barrier_"):
 		kind = "the barrier"
 	}
-	name := s.Variable(insn.Mem(start, 4), source.RegistersOf(&s.Thread(thread.Tid).Regs))
+	name, named := s.lockNames[start]
+	if !named {
+		name = s.Variable(insn.Mem(start, 4), source.RegistersOf(&s.Thread(thread.Tid).Regs))
+		s.lockNames[start] = name
+	}
 	thread.State, thread.Lock = "waits for "+kind, w.lock
 	if w.lock == nil {
 		thread.State += " " + scene.Label(scene.Hex(start), name)

@@ -97,8 +97,8 @@ func Explain(r *explain.Report) *Explanation {
 		}
 		e.Parts = append(e.Parts, end)
 	}
-	for _, step := range slices.Concat(r.Trail, r.Earlier) {
-		e.addStep(step)
+	for step := range trail.All(slices.Concat(r.Trail, r.Earlier)) {
+		e.addStep(*step)
 	}
 	e.addWaiters(r)
 	var calls []item
@@ -137,16 +137,17 @@ func (e *Explanation) addWaiters(r *explain.Report) {
 	inCycle := func(id uint64, goroutine bool) bool {
 		return slices.ContainsFunc(slices.Concat(r.Cycles...), func(l explain.Link) bool { return l.Waiter == id && l.Goroutine == goroutine })
 	}
-	shown := map[*scene.Site]bool{}
+	shown := map[string]bool{}
 	taken := func(lock *explain.Lock, leads bool) {
-		if lock != nil && lock.Taken != nil && !shown[lock.Taken] {
+		if lock != nil && lock.Taken != nil && !shown[lock.Address] {
 			p := sitePart(textf("%s was locked here", cmp.Or(lock.Variable, lock.Address)), lock.Taken)
-			shown[lock.Taken], p.Leads = true, leads
+			shown[lock.Address], p.Leads = true, leads
 			e.Parts = append(e.Parts, p)
 		}
 	}
-	for _, t := range r.Threads {
-		p := sitePart(textf("Thread %d %s", t.Tid, t.State), &t.Site)
+	for _, group := range r.ThreadGroups() {
+		t := group.First
+		p := sitePart(text(group.Heading), &t.Site)
 		p.Bad = inCycle(uint64(t.Tid), false)
 		e.Parts = append(e.Parts, p)
 		taken(t.Lock, true)
@@ -154,8 +155,9 @@ func (e *Explanation) addWaiters(r *explain.Report) {
 			e.Parts = append(e.Parts, part{Text: "That is its last point in the trace. Run on from there, it gets to:", Frames: frames(t.Ahead)})
 		}
 	}
-	for _, g := range r.Goroutines {
-		e.Parts = append(e.Parts, part{Title: textf("Goroutine %d %s", g.ID, g.State), Bad: inCycle(g.ID, true), Frames: frames(g.Backtrace)})
+	for _, group := range r.GoroutineGroups() {
+		g := group.First
+		e.Parts = append(e.Parts, part{Title: text(group.Heading), Bad: inCycle(g.ID, true), Frames: frames(g.Backtrace)})
 		taken(g.Lock, false)
 	}
 }

@@ -80,7 +80,8 @@ func newWalker(s *State) *walker {
 func (w *walker) word(addr uint64) uint64 { return le.Uint64(w.bytes(addr, 8)) }
 
 func (w *walker) bytes(addr uint64, n int) []byte {
-	if w.steps++; w.steps > maxSteps {
+	w.steps++
+	if w.steps > maxSteps {
 		fail("its links lead nowhere")
 	}
 	return w.read(addr, n)
@@ -94,7 +95,8 @@ func (c collection) entries(w *walker) iter.Seq2[uint64, uint64] {
 			return
 		}
 		c.walk(w, func(key, elem uint64) bool {
-			if w.steps, seen = 0, seen+1; seen > maxEntries {
+			w.steps, seen = 0, seen+1
+			if seen > maxEntries {
 				fail("it has over %d entries", maxEntries)
 			}
 			more = yield(key, elem) && seen < count

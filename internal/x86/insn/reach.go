@@ -68,3 +68,21 @@ func (g *Graph) Epilogue(ret *Inst) (at linux.Addr, depth uint64) {
 	}
 	return at, depth
 }
+
+// LastBranches finds the conditional jumps of which one is the last to run before pc.
+func (g *Graph) LastBranches(pc linux.Addr) (found []linux.Addr) {
+	seen := map[linux.Addr]bool{pc: true}
+	for todo := []linux.Addr{pc}; len(todo) > 0; todo = todo[1:] {
+		for _, in := range g.Preds[todo[0]] {
+			switch {
+			case seen[in.PC]:
+			case in.Shape.Kind == patch.Branch:
+				found = append(found, in.PC)
+			default:
+				todo = append(todo, in.PC)
+			}
+			seen[in.PC] = true
+		}
+	}
+	return found
+}

@@ -26,12 +26,23 @@ Cart cart;
 APART void check(int n) {
 	if (n > 0) throw std::runtime_error("too many"); // at throw, rethrow
 }
+
+struct Tagged { virtual ~Tagged() {} long tag = 1; };
+
+template <class T> struct SoldOut : Tagged, std::exception {
+	const char *what() const noexcept override { return "no more " "bolts"; }
+};
+
+template <class T> APART void order(const T &) {
+	throw SoldOut<T>(); // at template
+}
 }
 
 int main(int argc, char **argv) {
 	std::string name = argv[1];
 	if (name == "throw") shop::check(argc);
 	if (name == "rethrow") try { shop::check(argc); } catch (...) { throw; }
+	if (name == "template") shop::order(name);
 	if (name == "moved") return shop::cart.take()->price, shop::cart.total();
 	if (name == "lock") {
 		std::lock_guard<std::mutex> held(shop::cart.guard);

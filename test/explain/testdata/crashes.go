@@ -70,6 +70,21 @@ func main() {
 		fmt.Println(deeper(c, 1))
 	case "panic":
 		panic("no good") // at panic
+	case "again":
+		defer func() { panic("the second") }()
+		panic("the first") // at again
+	case "recovered":
+		func() {
+			defer func() { _ = recover() }()
+			reload(current)
+			fmt.Println(deeper(current.config, 1))
+		}()
+	case "crowd":
+		never := make(chan int)
+		for range 300 {
+			go func() { <-never }()
+		}
+		select {}
 	case "range":
 		fmt.Println(os.Args[len(os.Args[1])]) // at range
 	case "exit":

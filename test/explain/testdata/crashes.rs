@@ -35,6 +35,16 @@ fn main() {
     match std::env::args().nth(1).unwrap().as_str() {
         "panic" => println!("{}", parse(black_box("x"))),
         "joined" => println!("{}", std::thread::spawn(|| parse(black_box("x"))).join().unwrap()),
+        "poisoned" => {
+            for i in 0..5 {
+                let _ = std::thread::spawn(move || {
+                    let _held = LEFT.lock().unwrap();
+                    assert!(i > 0, "the first"); // at poisoned
+                })
+                .join();
+            }
+            drop(LEFT.lock().unwrap());
+        }
         "pointer" => {
             let mut holder = Box::new(Holder { pointer: &7 });
             spoil(black_box(&mut holder));

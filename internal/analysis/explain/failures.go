@@ -1,0 +1,232 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/reprise-dev/reprise/internal/analysis/heap"
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/analysis/trail"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/session"
+	"github.com/reprise-dev/reprise/internal/symbols/expr"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
+)
+
+// explainException names an exception that nothing caught, and whose throw is still on the stack.
+func (s *explainer) explainException() error {
+	at := s.report.Site.Backtrace.Own().Place()
+	s.conclude(Exception, "Nothing caught an exception thrown in %s.", at)
+	calls := s.Stack().Calls
+	i := s.callOf(calls, "__cxa_throw")
+	if i < 0 {
+		return nil
+	}
+	entry := scene.BreakIf(s.Program().Entry(calls[i].At), insn.RSP, uint64(calls[i].CFA-8))
+	if _, ok, err := s.ReverseContinue(timeline.Stops{Breakpoints: []timeline.Breakpoint{entry}}); !ok || err != nil {
+		return err
+	}
+	if e := thrownAt(s.Scene); e.typ != "" {
+		s.conclude(Exception, "Nothing caught the %s thrown in %s%s", e.typ, at, saying(e.what))
+	}
+	return nil
+}
+
+// findException finds the throw that std::terminate has reported, whose frames are gone.
+func (s *explainer) findException() error {
+	const most = 16
+	reported := s.output.find(terminated)
+	if reported == nil && !s.report.Site.Backtrace.Has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
+		return nil
+	}
+	stops := s.BreakAt(func(symbol string) bool { return symbol == "__cxa_throw" })
+	for range most {
+		site, err := s.ReverseToSite(stops)
+		if site == nil {
+			return err
+		}
+		e := thrownAt(s.Scene)
+		if reported != nil && e.typ != "" && e.typ != scene.Brief(reported[1]) { // This one was caught on the way.
+			continue
+		}
+		name := cmp.Or(e.typ, "exception")
+		s.conclude(Exception, "The %s thrown in %s led to std::terminate%s", name, site.Backtrace.Own().Place(), saying(e.what))
+		s.report.Earlier = append(s.report.Earlier, trail.Step{Kind: trail.Thrown, Site: site, Summary: fmt.Sprintf("Thread %d threw the %s.", site.Tid, name)})
+		break
+	}
+	return nil
+}
+
+var terminated = regexp.MustCompile(`^terminate called after throwing an instance of '(.*)'`)
+
+// callOf returns the index of the outermost call of one of some functions, or -1.
+func (s *explainer) callOf(calls []source.Activation, functions ...string) int {
+	for i := range slices.Backward(calls) {
+		if s.Backtrace(scene.Stack{Calls: calls[i : i+1]}).Has(functions...) {
+			return i
+		}
+	}
+	return -1
+}
+
+// assertionFailers holds the functions that report a failed assertion. The first two take its text first.
+var assertionFailers = []string{"__assert_fail", "__assert", "__assert_perror_fail", "__glibcxx_assert_fail"}
+
+// explainAssertion goes back to the test that failed, and gives its operands and their history.
+func (s *explainer) explainAssertion() error {
+	r := s.report
+	at, calls := r.Site.Backtrace.Own().Place(), s.Stack().Calls
+	s.conclude(Assertion, "An assertion failed in %s.", at)
+	i := s.callOf(calls, assertionFailers...)
+	if i < 0 {
+		return nil
+	}
+	text, hasText := "", s.callOf(calls, assertionFailers[:2]...) == i
+	// GCC may move the call into a function of its own, and leave the test in the caller.
+	for _, caller := range calls[i+1 : min(i+3, len(calls))] {
+		if here, err := s.ReverseToCall(s.FocusOn(source.Frame{Activation: caller})); here == nil {
+			return err
+		}
+		if text == "" && hasText {
+			text = scene.String(s.Space(), linux.Addr(s.Regs().Rdi), longestLine)
+			s.conclude(Assertion, "The assertion `%s` failed in %s.", text, at)
+		}
+		tests := s.Code().GraphAt(s.Regs().PC()).LastBranches(s.Regs().PC())
+		if len(tests) == 0 {
+			continue
+		}
+		if _, ok, err := s.ReverseContinue(timeline.Stops{Breakpoints: s.BreakAll(tests, caller.CFA)}); !ok || err != nil {
+			return err
+		}
+		s.addOperands(text)
+		return s.addTrail(heap.Follow(s.Scene, trail.Options{Any: true}, func(o trail.Options) (trail.Trail, error) { return trail.FollowComparison(s.Scene, o) }))
+	}
+	return nil
+}
+
+var (
+	// comparers matches the operators of conditions, and those that only look like them.
+	comparers = regexp.MustCompile(`->|<<|>>|&&|\|\||[=!<>]=|[<>]`)
+	literal   = regexp.MustCompile(`^(-?\d|["']|(NULL|nullptr|true|false)$)`)
+)
+
+// addOperands evaluates what an assertion compares, as far as that can be done.
+func (s *explainer) addOperands(assertion string) {
+	const longest = 60
+	marked := comparers.ReplaceAllStringFunc(assertion, func(op string) string {
+		if op == "->" || op == "<<" || op == ">>" {
+			return op
+		}
+		return "\x00"
+	})
+	var shown []string
+	for operand := range strings.SplitSeq(marked, "\x00") {
+		operand = strings.TrimLeft(strings.TrimSpace(operand), "!")
+		for strings.HasPrefix(operand, "(") && strings.Count(operand, "(") > strings.Count(operand, ")") {
+			operand = operand[1:]
+		}
+		for strings.HasSuffix(operand, ")") && strings.Count(operand, "(") < strings.Count(operand, ")") {
+			operand = operand[:len(operand)-1]
+		}
+		e, err := expr.Parse(operand)
+		if err != nil || literal.MatchString(operand) || slices.ContainsFunc(s.report.Operands, func(v session.Value) bool { return v.Expr == e.Text }) {
+			continue
+		}
+		// The test may belong to a function that is inlined in the one with the assertion.
+		for _, frame := range s.Program().Frames(s.Innermost()) {
+			if v := s.FocusOn(frame).Value(e); v.Error == "" {
+				s.report.Operands, shown = append(s.report.Operands, v), append(shown, v.Expr+" is "+shorten(v.Text, longest))
+				break
+			}
+		}
+	}
+	if len(shown) > 0 {
+		s.report.Summary = strings.TrimSuffix(s.report.Summary, ".") + ", where " + scene.List(shown) + "."
+	}
+}
+
+// findRustPanics goes back to before the stack was unwound. One panic often causes others, as by join().unwrap().
+func (s *explainer) findRustPanics() error {
+	const mostShown, mostSearched = 3, 200
+	var stops timeline.Stops
+	// The first of these runs once for each message. The second also runs when a panic is passed on.
+	for _, name := range []string{"panic_with_hook", "rust_panic"} {
+		if len(stops.Breakpoints) == 0 {
+			stops = s.BreakAt(func(symbol string) bool {
+				return strings.Contains(symbol, name) && strings.HasSuffix(source.Demangle(symbol), name)
+			})
+		}
+	}
+	r, messages := s.report, s.output.rustPanics()
+	if len(stops.Breakpoints) == 0 {
+		return nil
+	}
+	var sites []*scene.Site
+	found, wanted := 0, min(max(len(messages), 1), mostSearched)
+	err := s.LookAround(func() error {
+		for ; found < wanted; found++ {
+			if _, ok, err := s.ReverseContinue(stops); !ok || err != nil {
+				s.NoteWindow()
+				return err
+			}
+			if found < mostShown-1 || found == wanted-1 {
+				site, err := s.Site()
+				if err != nil {
+					return err
+				}
+				sites = append(sites, site)
+			}
+		}
+		return nil
+	})
+	if len(sites) == 0 {
+		return err
+	}
+	first, earlier := sites[len(sites)-1], sites
+	if r.ExitCode != nil || r.Site.Backtrace.Has("rust_panic", "panic_with_hook") {
+		r.Site, earlier = sites[0], sites[1:]
+		s.conclude(Panic, "It panicked in %s%s", first.Backtrace.Own().Place(), saying(messageOf(messages, first)))
+	}
+	if r.Cause == Panic && found > 1 {
+		r.Summary += fmt.Sprintf(" %s followed, the last in %s.", scene.Count(found-1, "more panic"), r.Site.Backtrace.Own().Place())
+	}
+	if found < len(messages) {
+		s.Note("Of the %d panics in its output, only the last %d were found.", len(messages), found)
+	}
+	for _, site := range earlier {
+		r.Earlier = append(r.Earlier, trail.Step{Kind: trail.Panicked, Site: site, Summary: fmt.Sprintf("Thread %d panicked%s", site.Tid, saying(messageOf(messages, site)))})
+	}
+	return err
+}
+
+// explainExit says what a process that chose to exit had to say about that.
+func (s *explainer) explainExit() {
+	b := s.report.Site.Backtrace
+	loaded := func(name *regexp.Regexp) bool {
+		return slices.ContainsFunc(s.Program().Modules, func(m *source.Module) bool { return name.MatchString(m.Name) })
+	}
+	// System.exit ends the process from within the virtual machine, and an uncaught exception by the launcher's return.
+	launcherExits := *s.report.ExitCode == 1 && !slices.ContainsFunc(b, func(f scene.Frame) bool { return javaFile.MatchString(f.Module) })
+	if what, where := s.output.nodeException(); what != "" && loaded(nodeFile) {
+		s.conclude(Exception, "An uncaught JavaScript exception ended it%s%s", where, saying(what))
+		return
+	}
+	if what, where := s.output.javaException(); what != "" && launcherExits && loaded(javaFile) {
+		s.conclude(Exception, "An uncaught Java exception ended its main thread%s%s", where, saying(what))
+		return
+	}
+	s.conclude(ExitStatus, "It chose to exit, in %s.", b.Own().Place())
+	if b.Own().Library {
+		s.conclude(ExitStatus, "It chose to exit, with none of its own code left on the stack, as when main returns.")
+	}
+	if complaint := s.output.complaint(); complaint != "" {
+		s.report.Summary = "It reported" + saying(complaint) + " " + s.report.Summary
+	}
+}
+
+var nodeFile, javaFile = regexp.MustCompile(`/(node|nodejs|libnode\.so[.\d]*)$`), regexp.MustCompile(`/libjvm\.so$`)

@@ -1,0 +1,89 @@
+package explain
+
+import (
+	"encoding/binary"
+	"strings"
+	"time"
+
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+)
+
+// thrown is a C++ exception. Either field may be empty.
+type thrown struct{ typ, what string }
+
+// thrownAt reads the exception of a thread at the entry of __cxa_throw, as the Itanium C++ ABI lays it out.
+func thrownAt(s *scene.Scene) (e thrown) {
+	object, info := linux.Addr(s.Regs().Rdi), typeInfo{s.Space(), linux.Addr(s.Regs().Rsi)}
+	if name, ok := strings.CutPrefix(source.Demangle("_ZTS"+info.name()), "typeinfo name for "); ok {
+		e.typ = scene.Brief(name)
+	}
+	if offset, ok := info.offsetOf("St9exception", object, 0); ok {
+		const afterDestructors = 16
+		if text, ok := callMethod(s, info.word(info.word(object+offset)+afterDestructors), object+offset); ok {
+			e.what = text
+		}
+	} else if info.name() == "PKc" {
+		e.what = scene.String(s.Space(), info.word(object), longestLine)
+	}
+	return e
+}
+
+// typeInfo is a std::type_info.
+type typeInfo struct {
+	mem linux.Memory
+	at  linux.Addr
+}
+
+func (t typeInfo) word(at linux.Addr) linux.Addr {
+	word, _ := source.Word(t.mem, at)
+	return linux.Addr(word)
+}
+
+// name is mangled. GCC marks that of a local type with a star.
+func (t typeInfo) name() string {
+	return strings.TrimPrefix(scene.String(t.mem, t.word(t.at+8), longestLine), "*")
+}
+
+// offsetOf finds a base class within an object of this type.
+func (t typeInfo) offsetOf(base string, object linux.Addr, depth int) (linux.Addr, bool) {
+	const deepest, mostBases, virtual = 16, 64, 1
+	switch kind := (typeInfo{t.mem, t.word(t.word(t.at) - 8)}).name(); {
+	case t.name() == base:
+		return 0, true
+	case depth == deepest:
+	case strings.Contains(kind, "__si_class_type_info"):
+		return typeInfo{t.mem, t.word(t.at + 16)}.offsetOf(base, object, depth+1)
+	case strings.Contains(kind, "__vmi_class_type_info"):
+		for i := range min(t.word(t.at+16)>>32, mostBases) {
+			flags := t.word(t.at + 32 + 16*i)
+			offset := linux.Addr(int64(flags) >> 8)
+			if flags&virtual != 0 {
+				offset = t.word(t.word(object) + offset)
+			}
+			if inner, ok := (typeInfo{t.mem, t.word(t.at + 24 + 16*i)}).offsetOf(base, object+offset, depth+1); ok {
+				return offset + inner, true
+			}
+		}
+	}
+	return 0, false
+}
+
+// callMethod runs a method that returns a C string, in a copy of a thread that is at a function's entry.
+func callMethod(s *scene.Scene, method, object linux.Addr) (string, bool) {
+	// Returning to this address faults, which ends the run.
+	const nowhere, limit = 0x10, 5 * time.Second
+	d, err := s.Divert()
+	if err != nil {
+		return "", false
+	}
+	defer d.Close()
+	regs := &d.Space().Threads[s.Stop.Tid].Regs
+	regs.Rip, regs.Rdi = uint64(method), uint64(object)
+	if d.Space().Raw().Write(linux.Addr(regs.Rsp), binary.LittleEndian.AppendUint64(nil, nowhere)) != nil {
+		return "", false
+	}
+	regs, _ = d.Spin(s.Stop.Tid, limit)
+	return scene.String(d.Space(), linux.Addr(regs.Rax), longestLine), regs.Rip == nowhere
+}
