@@ -49,6 +49,7 @@ func Open(t *trace.Trace, c Choice, o timeline.Options) (*Session, error) {
 		requests: make(chan func()), busy: make(chan struct{}, 1)}
 	warn := o.Warn
 	o.FromFork = c.FromFork
+	s.Library.Servers.Notify, s.Library.Servers.Context = warn, func() context.Context { return s.ctx }
 	o.Warn = func(message string) {
 		if !slices.Contains(s.Warnings, message) {
 			s.Warnings = append(s.Warnings, message)

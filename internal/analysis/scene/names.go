@@ -110,11 +110,11 @@ func usesArrows(f source.Frame) bool {
 
 // locals lists a frame's variables that are in memory, and what those in registers point to.
 func (s *Scene) locals(f source.Frame) (list []object) {
-	index, pc := s.Catalog.Of(f.Module.File), uint64(f.At)-f.Module.Bias
+	pc := uint64(f.At)-f.Module.Bias
 	site := s.siteOf(f)
 	regs := f.Regs.DWARF(f.Module.Bias)
 	regs.CFA = int64(f.CFA)
-	regs.FrameBase, _, _ = op.ExecuteStackProgram(*regs, index.Expression(f.Unit, f.Subprogram.Val(dwarf.AttrFrameBase), pc), 8, nil)
+	regs.FrameBase, _, _ = op.ExecuteStackProgram(*regs, f.Unit.Expression(f.Subprogram.Val(dwarf.AttrFrameBase), pc), 8, nil)
 	for _, v := range site.Locals() {
 		value, pieces, err := op.ExecuteStackProgram(*regs, v.Location(pc), 8, nil)
 		switch name, t := strings.TrimPrefix(v.Name, "&"), v.Type(); {

@@ -73,6 +73,9 @@ func (g *gatherer) addObject(id trace.FileID, path, name string) {
 	if !o.IsELF {
 		return
 	}
+	if source.ReadDebugLinks(name + ".dwp").IsELF {
+		g.addDebug(name+".dwp", trace.DebugFile{Path: filepath.Base(name) + ".dwp"})
+	}
 	if packed := g.trace.DebugFile(id); packed != "" {
 		path, o = packed, source.ReadDebugLinks(packed)
 	} else if found := o.FindDebugFile(name); found != "" {

@@ -5,10 +5,9 @@ import (
 	"debug/elf"
 	"path/filepath"
 	"strings"
-)
 
-// attrGNUDwoName is what DWARF 4's extension calls AttrDwoName.
-const attrGNUDwoName = 0x2130
+	"github.com/reprise-dev/reprise/internal/symbols/joined"
+)
 
 // unit is one run of a compiler.
 type unit struct {
@@ -36,10 +35,7 @@ func readUnits(path string, withSources bool) (units []unit) {
 		}
 		var u unit
 		u.folder, _ = entry.Val(dwarf.AttrCompDir).(string)
-		u.split, _ = entry.Val(dwarf.AttrDwoName).(string)
-		if u.split == "" {
-			u.split, _ = entry.Val(attrGNUDwoName).(string)
-		}
+		u.split = joined.SplitName(entry)
 		if withSources {
 			u.sources = sourcesOf(data, entry, u.folder)
 		}

@@ -58,7 +58,7 @@ func (x *Index) describedAt(addr uint64) (t *Type) {
 func (x *Index) readDescriptors() {
 	start, _ := x.Lookup("runtime.types")
 	for _, u := range x.Units() {
-		x.children(u.Entry.Offset, func(e *dwarf.Entry) {
+		x.children(u.Root().Offset, func(e *dwarf.Entry) {
 			if addr, _ := e.Val(godwarf.AttrGoRuntimeType).(uint64); addr != 0 {
 				// Linkers have given both an address and an offset.
 				x.tables[addr], x.tables[start.Addr+addr] = []dwarf.Offset{e.Offset}, []dwarf.Offset{e.Offset}
@@ -71,10 +71,11 @@ func (x *Index) readVtables() {
 	for _, u := range x.Units() {
 		for _, g := range x.namesIn(u).variables {
 			code, _ := g.entry.Val(dwarf.AttrLocation).([]byte)
+			code = direct(u, code)
 			if len(code) != 9 || op.Opcode(code[0]) != op.DW_OP_addr || !strings.HasSuffix(text(g.entry, dwarf.AttrName), "::{vtable}") {
 				continue
 			}
-			table, addr := check(x.reader(reference(g.entry, dwarf.AttrType)).Next()), le.Uint64(code[1:])
+			table, addr := x.data().Entry(reference(g.entry, dwarf.AttrType)), le.Uint64(code[1:])
 			x.tables[addr] = append(x.tables[addr], reference(table, dwarf.AttrContainingType))
 		}
 	}

@@ -7,10 +7,13 @@ import (
 	"cmp"
 	"debug/dwarf"
 	"encoding/binary"
+	"iter"
+	"slices"
 	"strings"
 
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 
+	"github.com/reprise-dev/reprise/internal/symbols/joined"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
@@ -26,7 +29,7 @@ type Catalog map[*source.File]*Index
 func (c Catalog) Of(f *source.File) *Index {
 	if c[f] == nil {
 		c[f] = &Index{File: f, units: map[*source.Unit]*names{}, declared: map[dwarf.Offset]declaration{},
-			types: map[dwarf.Offset]*Type{}, sections: map[string][]byte{}}
+			types: map[dwarf.Offset]*Type{}, defined: map[string][]dwarf.Offset{}}
 	}
 	return c[f]
 }
@@ -37,7 +40,7 @@ type Index struct {
 	units    map[*source.Unit]*names
 	declared map[dwarf.Offset]declaration // functions, variables and types, of the units read so far
 	types    map[dwarf.Offset]*Type
-	sections map[string][]byte
+	defined  map[string][]dwarf.Offset // types by their qualified names
 	// dynamic maps the address of a table that describes a type at run time to that type. It is nil until needed.
 	dynamic map[uint64]*Type
 	tables  map[uint64][]dwarf.Offset
@@ -54,6 +57,7 @@ type names struct {
 	code             []*dwarf.Entry // subprograms and inlined subroutines that have instructions
 	variables        []global
 	types, constants []named
+	imports          []*source.Unit // partial units
 }
 
 type named struct {
@@ -70,12 +74,8 @@ type global struct {
 // HasOwn reports whether the debug information is in the file itself, as that of system libraries is not.
 func (x *Index) HasOwn() bool { return x.HasSection(".debug_info") }
 
-func (x *Index) reader(at dwarf.Offset) *dwarf.Reader {
-	data, _ := x.DWARF() // The offset came from it, so it has been read.
-	r := data.Reader()
-	r.Seek(at)
-	return r
-}
+// data is for a file that has units.
+func (x *Index) data() *joined.Data { return check(x.DWARF()) }
 
 // check turns an error into a panic, which Guard reports as damage to the file.
 func check[T any](v T, err error) T {
@@ -100,10 +100,6 @@ func reference(e godwarf.Entry, a dwarf.Attr) dwarf.Offset {
 	return offset
 }
 
-func originOf(e *dwarf.Entry) dwarf.Offset {
-	return cmp.Or(reference(e, dwarf.AttrAbstractOrigin), reference(e, dwarf.AttrSpecification))
-}
-
 // namesIn reads a unit once.
 func (x *Index) namesIn(u *source.Unit) *names {
 	if x.units[u] != nil {
@@ -113,10 +109,10 @@ func (x *Index) namesIn(u *source.Unit) *names {
 		prefix         string
 		function, enum dwarf.Offset
 	}
-	n, r := &names{}, x.reader(u.Entry.Offset)
+	n, r := &names{}, x.data().Reader(u.Root().Offset)
 	x.units[u] = n
 	for stack := []level{{}}; ; {
-		e := check(r.Next())
+		e := r.Next()
 		if e == nil {
 			return n
 		}
@@ -131,7 +127,7 @@ func (x *Index) namesIn(u *source.Unit) *names {
 		case 0:
 			stack = stack[:len(stack)-1]
 		case dwarf.TagSubprogram, dwarf.TagInlinedSubroutine:
-			x.declared[e.Offset] = declaration{qualified(), text(e, dwarf.AttrLinkageName), originOf(e)}
+			x.declared[e.Offset] = declaration{qualified(), text(e, dwarf.AttrLinkageName), joined.Origin(e)}
 			if (e.Val(dwarf.AttrLowpc) != nil || e.Val(dwarf.AttrRanges) != nil) && e.Val(dwarf.AttrTrampoline) == nil {
 				n.code = append(n.code, e)
 			}
@@ -140,9 +136,13 @@ func (x *Index) namesIn(u *source.Unit) *names {
 			if in.function != 0 && !isStatic(e) || e.Tag == dwarf.TagMember && e.Val(dwarf.AttrDeclaration) == nil {
 				break
 			}
-			x.declared[e.Offset] = declaration{name: qualified(), origin: originOf(e)}
+			x.declared[e.Offset] = declaration{name: qualified(), origin: joined.Origin(e)}
 			if e.Val(dwarf.AttrDeclaration) == nil || e.Val(dwarf.AttrConstValue) != nil {
 				n.variables = append(n.variables, global{e, in.function})
+			}
+		case dwarf.TagImportedUnit:
+			if offset := reference(e, dwarf.AttrImport); offset != 0 {
+				n.imports = append(n.imports, x.UnitOf(offset))
 			}
 		case dwarf.TagConstant:
 			x.declared[e.Offset] = declaration{name: qualified()}
@@ -152,15 +152,19 @@ func (x *Index) namesIn(u *source.Unit) *names {
 		case dwarf.TagStructType, dwarf.TagClassType, dwarf.TagUnionType, dwarf.TagEnumerationType, dwarf.TagTypedef, dwarf.TagBaseType, dwarf.TagNamespace:
 			name := qualified()
 			in.enum = e.Offset
+			if signed := reference(e, dwarf.AttrSignature); name == "" && signed != 0 { // Only the type unit has its name.
+				e.Field = append(e.Field, dwarf.Field{Attr: dwarf.AttrName, Val: text(x.data().Entry(signed), dwarf.AttrName)})
+				name = qualified()
+			}
 			if name == "" {
 				break
 			}
-			if outer := x.declared[originOf(e)].name; outer != "" {
+			if outer := x.declared[joined.Origin(e)].name; outer != "" {
 				name = outer // It is defined outside its namespace.
 			}
 			in.prefix, x.declared[e.Offset] = name+"::", declaration{name: name}
 			if e.Tag != dwarf.TagNamespace && e.Val(dwarf.AttrDeclaration) == nil {
-				n.types = append(n.types, named{name, e.Offset})
+				n.types, x.defined[name] = append(n.types, named{name, e.Offset}), append(x.defined[name], e.Offset)
 			}
 		}
 		if e.Children {
@@ -183,6 +187,32 @@ func (x *Index) nameOf(offset dwarf.Offset) (name, linkage string) {
 		name, linkage, offset = cmp.Or(d.name, name), cmp.Or(d.linkage, linkage), d.origin
 	}
 	return name, linkage
+}
+
+// withImports adds the partial units into which dwz has moved what some units have in common.
+func (x *Index) withImports(units []*source.Unit) iter.Seq[*source.Unit] {
+	return func(yield func(*source.Unit) bool) {
+		seen := map[*source.Unit]bool{}
+		for queue := slices.Clone(units); len(queue) > 0 && yield(queue[0]); queue = queue[1:] {
+			for _, imported := range x.namesIn(queue[0]).imports {
+				if !seen[imported] {
+					seen[imported], queue = true, append(queue, imported)
+				}
+			}
+		}
+	}
+}
+
+// withTypes also adds the type units. Which unit uses which is not recorded.
+func (x *Index) withTypes(units []*source.Unit) iter.Seq[*source.Unit] {
+	return func(yield func(*source.Unit) bool) {
+		for u := range x.withImports(units) {
+			if !yield(u) {
+				return
+			}
+		}
+		slices.Values(x.TypeUnits())(yield)
+	}
 }
 
 // readAll reads every unit.

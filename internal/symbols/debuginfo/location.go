@@ -127,7 +127,6 @@ func (s *Site) inlined() *godwarf.Tree {
 }
 
 func (x *Index) functionSites(p pattern) (sites []Site) {
-	data, _ := x.DWARF() // without it there are no units
 	for _, u := range x.readAll() {
 		for _, e := range x.namesIn(u).code {
 			name, linkage := x.nameOf(e.Offset)
@@ -136,7 +135,7 @@ func (x *Index) functionSites(p pattern) (sites []Site) {
 			if !isMethod && !p.matches(name) && linkage != p.name {
 				continue
 			}
-			if s, ok := x.entrySite(e, check(data.Ranges(e))); ok {
+			if s, ok := x.entrySite(e, x.data().Ranges(e)); ok {
 				sites = append(sites, s)
 			}
 		}
@@ -176,10 +175,8 @@ func (x *Index) entrySite(e *dwarf.Entry, ranges [][2]uint64) (Site, bool) {
 	}
 	if call, _ := number(function, dwarf.AttrCallLine); s.Line == 0 || s.Line == int(call) || s.inlined() != nil {
 		// The row at this address may be a caller's or a callee's.
-		line, _ := number(function, dwarf.AttrDeclLine)
-		file, _ := number(function, dwarf.AttrDeclFile)
-		if name := s.Unit.FileName(file); name != "" && line > 0 {
-			s.Path, s.Line = name, int(line)
+		if name, line := x.Declaration(function); name != "" && line > 0 {
+			s.Path, s.Line = name, line
 		}
 	}
 	return s, true
@@ -281,11 +278,10 @@ func (s *Site) block() *godwarf.Tree {
 
 // enterOwner picks, of the functions inlined in each other here, the one whose source holds a row.
 func (s *Site) enterOwner(row source.Row) {
-	owner, nearest := s.Scopes[0], int64(0)
+	owner, nearest := s.Scopes[0], 0
 	for function := s.Frame; function != nil; function = s.inlined() {
 		s.enter(function)
-		file, _ := number(function, dwarf.AttrDeclFile)
-		if line, _ := number(function, dwarf.AttrDeclLine); s.Unit.FileName(file) == row.File && nearest <= line && line <= int64(row.Line) {
+		if file, line := s.Declaration(function); file == row.File && nearest <= line && line <= row.Line {
 			owner, nearest = function, line
 		}
 	}
@@ -330,6 +326,8 @@ func NotFound(l Location, files []*Index) error {
 	}
 	if len(files) > 0 && len(files[0].Units()) == 0 {
 		message += " (" + files[0].HowToGetMore() + ")"
+	} else if len(files) > 0 && files[0].Missing() != "" {
+		message += " (" + files[0].Missing() + ")"
 	}
 	return errors.New(message)
 }

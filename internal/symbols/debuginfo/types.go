@@ -132,7 +132,7 @@ func ArrayOf(t *Type, count int64) *Type {
 // TypeNamed finds the definition of a type, or returns nil.
 func (x *Index) TypeNamed(name string) *Type {
 	p := patternOf(name)
-	for _, u := range x.Units() {
+	for u := range x.withTypes(x.Units()) {
 		for _, t := range x.namesIn(u).types {
 			if p.matches(t.name) {
 				return x.typeAt(t.offset)
@@ -144,7 +144,7 @@ func (x *Index) TypeNamed(name string) *Type {
 
 // TypeNames lists every type.
 func (x *Index) TypeNames() (list []string) {
-	for _, u := range x.Units() {
+	for u := range x.withTypes(x.Units()) {
 		for _, t := range x.namesIn(u).types {
 			list = append(list, t.name)
 		}
@@ -154,11 +154,11 @@ func (x *Index) TypeNames() (list []string) {
 
 // children visits the entries just below the one at offset.
 func (x *Index) children(offset dwarf.Offset, visit func(*dwarf.Entry)) {
-	r := x.reader(offset)
-	if e := check(r.Next()); e == nil || !e.Children {
+	r := x.data().Reader(offset)
+	if e := r.Next(); e == nil || !e.Children {
 		return
 	}
-	for e := check(r.Next()); e != nil && e.Tag != 0; e = check(r.Next()) {
+	for e := r.Next(); e != nil && e.Tag != 0; e = r.Next() {
 		visit(e)
 		r.SkipChildren()
 	}
@@ -169,13 +169,16 @@ func (x *Index) typeAt(offset dwarf.Offset) *Type {
 		// In a damaged file a type may contain itself. This placeholder ends the recursion.
 		x.types[offset] = &Type{Name: "void"}
 		if offset != 0 {
-			x.types[offset] = x.readType(check(x.reader(offset).Next()))
+			x.types[offset] = x.readType(x.data().Entry(offset))
 		}
 	}
 	return x.types[offset]
 }
 
 func (x *Index) readType(e *dwarf.Entry) *Type {
+	if signed := reference(e, dwarf.AttrSignature); signed != 0 {
+		return x.typeAt(signed)
+	}
 	t := &Type{Name: text(e, dwarf.AttrName), elem: func() *Type { return x.typeAt(reference(e, dwarf.AttrType)) }}
 	size, _ := number(e, dwarf.AttrByteSize)
 	kind, _ := number(e, godwarf.AttrGoKind)
@@ -221,11 +224,11 @@ func (x *Index) readType(e *dwarf.Entry) *Type {
 
 // definition completes a type that its unit only declares, if it can.
 func (x *Index) definition(declared *Type) *Type {
-	name := declared.Qualified()
-	for _, u := range x.Units() {
-		for _, t := range x.namesIn(u).types {
-			if t.name == name && x.typeAt(t.offset).Kind == Struct {
-				return x.typeAt(t.offset)
+	name, tried := declared.Qualified(), 0
+	for u := range x.withTypes(x.Units()) {
+		for x.namesIn(u); tried < len(x.defined[name]); tried++ {
+			if t := x.typeAt(x.defined[name][tried]); t.Kind == Struct {
+				return t
 			}
 		}
 	}

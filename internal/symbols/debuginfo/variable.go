@@ -3,11 +3,11 @@ package debuginfo
 import (
 	"bytes"
 	"debug/dwarf"
+	"encoding/binary"
 	"slices"
 	"strings"
 
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
-	"github.com/go-delve/delve/pkg/dwarf/loclist"
 	"github.com/go-delve/delve/pkg/dwarf/op"
 
 	"github.com/reprise-dev/reprise/internal/symbols/source"
@@ -16,19 +16,12 @@ import (
 // Variable is a variable, an argument or a constant.
 type Variable struct {
 	*Index
-	Unit    *source.Unit
-	Name    string
-	entries []godwarf.Entry // its own, and then its origins
+	Unit  *source.Unit
+	Name  string
+	entry godwarf.Entry // has the attributes of its origins too
 }
 
-func (v Variable) val(a dwarf.Attr) any {
-	for _, e := range v.entries {
-		if value := e.Val(a); value != nil {
-			return value
-		}
-	}
-	return nil
-}
+func (v Variable) val(a dwarf.Attr) any { return v.entry.Val(a) }
 
 // Type returns the variable's type.
 func (v Variable) Type() *Type {
@@ -40,11 +33,11 @@ func (v Variable) Type() *Type {
 func (v Variable) External() bool { return v.val(dwarf.AttrExternal) == true }
 
 // UnitName names the source file that the variable was compiled with.
-func (v Variable) UnitName() string { return text(v.Unit.Entry, dwarf.AttrName) }
+func (v Variable) UnitName() string { return text(v.Unit.Root(), dwarf.AttrName) }
 
 // SameAs reports whether two globals of one name are one variable, as when a header defines it.
 func (v Variable) SameAs(other Variable) bool {
-	return v.External() || v.Unit == other.Unit || bytes.Equal(v.Location(0), other.Location(0))
+	return v.External() || v.Unit == other.Unit || bytes.Equal(direct(v.Unit, v.Location(0)), direct(other.Unit, other.Location(0)))
 }
 
 // Constant returns the value of a variable that is nowhere but in the debug information.
@@ -62,60 +55,46 @@ func (v Variable) Constant() ([]byte, bool) {
 
 // Location returns the expression that locates the variable at pc. It is empty if that was optimised out.
 func (v Variable) Location(pc uint64) []byte {
-	return v.Expression(v.Unit, v.val(dwarf.AttrLocation), pc)
-}
-
-// Expression resolves an attribute that is a location expression or a list of them.
-func (x *Index) Expression(u *source.Unit, attribute any, pc uint64) []byte {
-	var offset int64
-	switch value := attribute.(type) {
-	case []byte:
-		return value
-	case int64:
-		offset = value
-	case uint64: // an index into the unit's table
-		base, _ := number(u.Entry, dwarf.AttrLoclistsBase)
-		offset = base + int64(le.Uint32(x.section("loclists")[base+4*int64(value):]))
-	default:
-		return nil
-	}
-	var r loclist.Reader = loclist.NewDwarf5Reader(x.section("loclists"))
-	// A DWARF 5 unit has its version 8 bytes before its first entry.
-	if old := x.section("loc"); r.Empty() || old != nil && le.Uint16(x.section("info")[u.Entry.Offset-8:]) != 5 {
-		r = loclist.NewDwarf2Reader(old, 8)
-	}
-	base, _ := u.Entry.Val(dwarf.AttrLowpc).(uint64)
-	if entry := check(r.Find(int(offset), 0, base, pc, x.addresses(u))); entry != nil {
-		return entry.Instr
-	}
-	return nil
-}
-
-// Address resolves the operand of DW_OP_addrx.
-func (x *Index) Address(u *source.Unit, index uint64) uint64 { return check(x.addresses(u).Get(index)) }
-
-func (x *Index) addresses(u *source.Unit) *godwarf.DebugAddr {
-	base, _ := number(u.Entry, dwarf.AttrAddrBase)
-	return godwarf.ParseAddr(x.section("addr")).GetSubsection(uint64(base))
-}
-
-func (x *Index) section(name string) []byte {
-	if _, ok := x.sections[name]; !ok {
-		x.sections[name] = check(x.DebugSection(name))
-	}
-	return x.sections[name]
+	return v.Unit.Expression(v.val(dwarf.AttrLocation), pc)
 }
 
 func inRegister(code []byte) bool {
 	return len(code) > 0 && op.Opcode(code[0]) >= op.DW_OP_reg0 && op.Opcode(code[0]) <= op.DW_OP_reg31
 }
 
+// OpAddrIndex and OpConstIndex are what GNU's split DWARF 4 has for OpAddrx and OpConstx. Delve names none of these.
+const (
+	OpAddrx      op.Opcode = 0xa1
+	OpConstx     op.Opcode = 0xa2
+	OpGNUPushTLS op.Opcode = 0xe0
+	OpAddrIndex  op.Opcode = 0xfb
+	OpConstIndex op.Opcode = 0xfc
+)
+
 // isStatic recognises a variable with a fixed address, or a thread-local one.
 func isStatic(e *dwarf.Entry) bool {
-	const addrx, formTLS, gnuTLS = 0xa1, 0x9b, 0xe0
 	code, _ := e.Val(dwarf.AttrLocation).([]byte)
-	return len(code) == 9 && op.Opcode(code[0]) == op.DW_OP_addr || len(code) > 1 && code[0] == addrx && op.Opcode(code[len(code)-1]) != op.DW_OP_stack_value ||
-		len(code) == 10 && bytes.IndexByte([]byte{formTLS, gnuTLS}, code[9]) >= 0
+	if len(code) < 2 {
+		return false
+	}
+	switch first, last := op.Opcode(code[0]), op.Opcode(code[len(code)-1]); first {
+	case op.DW_OP_addr:
+		return len(code) == 9
+	case OpAddrx, OpAddrIndex:
+		return last != op.DW_OP_stack_value
+	case op.DW_OP_const8u, op.DW_OP_const4u, OpConstx, OpConstIndex:
+		return last == op.DW_OP_form_tls_address || last == OpGNUPushTLS
+	}
+	return false
+}
+
+// direct replaces an index at the start of a location expression, which holds only in its unit, by the address.
+func direct(u *source.Unit, code []byte) []byte {
+	if len(code) == 0 || !slices.Contains([]op.Opcode{OpAddrx, OpConstx, OpAddrIndex, OpConstIndex}, op.Opcode(code[0])) {
+		return code
+	}
+	index, n := binary.Uvarint(code[1:])
+	return append(le.AppendUint64([]byte{byte(op.DW_OP_addr)}, u.Address(index)), code[1+n:]...)
 }
 
 // Locals lists the variables in scope, innermost first. Those of a Go function that live on the heap are named &x.
@@ -133,7 +112,7 @@ func (s *Site) Locals() (list []Variable) {
 		if origin := reference(s.Scopes[0], dwarf.AttrAbstractOrigin); origin != 0 {
 			s.children(origin, func(e *dwarf.Entry) {
 				if e.Tag == dwarf.TagVariable || e.Tag == dwarf.TagFormalParameter {
-					list = append(list, Variable{s.Index, s.Unit, text(e, dwarf.AttrName), []godwarf.Entry{e}})
+					list = append(list, Variable{s.Index, s.Unit, text(e, dwarf.AttrName), e})
 				}
 			})
 		}
@@ -156,7 +135,7 @@ func (s *Site) Nested() (list []Variable) {
 func (s *Site) declaredIn(scope *godwarf.Tree) (list []Variable) {
 	for _, t := range scope.Children {
 		if (t.Tag == dwarf.TagVariable || t.Tag == dwarf.TagFormalParameter) && (t.Val(dwarf.AttrDeclaration) == nil || t.Val(dwarf.AttrLocation) != nil) {
-			list = append(list, Variable{s.Index, s.Unit, text(t, dwarf.AttrName), []godwarf.Entry{t}})
+			list = append(list, Variable{s.Index, s.Unit, text(t, dwarf.AttrName), t})
 		}
 	}
 	return list
@@ -165,21 +144,10 @@ func (s *Site) declaredIn(scope *godwarf.Tree) (list []Variable) {
 // Globals lists the variables of some units that a name can mean. Static locals are named function::variable.
 func (x *Index) Globals(name string, units []*source.Unit) (list []Variable) {
 	p := patternOf(name)
-	for _, u := range units {
-		x.namesIn(u)
-	}
-	for _, u := range units {
+	for u := range x.withImports(units) {
 		for _, g := range x.namesIn(u).variables {
 			if full := x.globalName(g); p.matches(full) {
-				v := Variable{x, u, full, nil}
-				for e := g.entry; e != nil && len(v.entries) < longestChain; {
-					v.entries = append(v.entries, e)
-					if originOf(e) == 0 {
-						break
-					}
-					e = check(x.reader(originOf(e)).Next())
-				}
-				list = append(list, v)
+				list = append(list, Variable{x, u, full, x.data().Inherit(g.entry)})
 			}
 		}
 	}
@@ -212,7 +180,7 @@ func Closest(list []Variable, name, function string) []Variable {
 // Enumerator finds a constant of an enumeration.
 func (x *Index) Enumerator(name string, units []*source.Unit) (*Type, int64, bool) {
 	p := patternOf(name)
-	for _, u := range units {
+	for u := range x.withTypes(units) {
 		for _, c := range x.namesIn(u).constants {
 			scopes := strings.Split(c.name, "::")
 			bare := scopes[len(scopes)-1]
@@ -231,7 +199,7 @@ func (x *Index) Enumerator(name string, units []*source.Unit) (*Type, int64, boo
 
 // GlobalNames lists every variable and constant, from the symbols if there is no debug information.
 func (x *Index) GlobalNames() (list []string) {
-	for _, u := range x.readAll() {
+	for u := range x.withTypes(x.Units()) {
 		for _, g := range x.namesIn(u).variables {
 			list = append(list, x.globalName(g))
 		}

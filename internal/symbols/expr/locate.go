@@ -15,13 +15,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 )
 
-// Operations that Delve has no names for, from DWARF 5 and GCC.
-const (
-	opAddrx      op.Opcode = 0xa1
-	opConstx     op.Opcode = 0xa2
-	opGNUPushTLS op.Opcode = 0xe0
-	opGNUUninit  op.Opcode = 0xf0
-)
+// opGNUUninit marks a variable that is not initialised yet.
+const opGNUUninit op.Opcode = 0xf0
 
 var dwarfOperators = map[op.Opcode]bytecode.Op{op.DW_OP_and: bytecode.BitAnd, op.DW_OP_div: bytecode.DivSigned, op.DW_OP_minus: bytecode.Sub,
 	op.DW_OP_mod: bytecode.RemUnsigned, op.DW_OP_mul: bytecode.Mul, op.DW_OP_or: bytecode.BitOr, op.DW_OP_plus: bytecode.Add, op.DW_OP_shl: bytecode.Lsh,
@@ -161,10 +156,10 @@ func (l *locator) place(opcode op.Opcode) bool {
 		} else {
 			fail("the linker dropped it")
 		}
-	case opAddrx:
-		l.push(constant(l.Catalog.Of(l.module.File).Address(l.unit, l.unsigned()) + l.module.Bias))
-	case opConstx:
-		l.push(constant(l.Catalog.Of(l.module.File).Address(l.unit, l.unsigned())))
+	case debuginfo.OpAddrx, debuginfo.OpAddrIndex:
+		l.push(constant(l.unit.Address(l.unsigned()) + l.module.Bias))
+	case debuginfo.OpConstx, debuginfo.OpConstIndex:
+		l.push(l.threadOffset(l.unit.Address(l.unsigned())))
 	case op.DW_OP_constu:
 		l.push(constant(l.unsigned()))
 	case op.DW_OP_consts:
@@ -177,7 +172,7 @@ func (l *locator) place(opcode op.Opcode) bool {
 		l.push(l.frameBase().plus(l.signed()))
 	case op.DW_OP_call_frame_cfa:
 		l.push(l.cfa())
-	case op.DW_OP_form_tls_address, opGNUPushTLS:
+	case op.DW_OP_form_tls_address, debuginfo.OpGNUPushTLS:
 		l.push(apply(bytecode.Add, l.threadBlock(l.module), l.pop()))
 	case op.DW_OP_stack_value:
 		l.pieces = []part{{8, l.pop()}}
@@ -246,7 +241,7 @@ func (l *locator) frameBase() *term {
 	if l.nested || l.Site == nil || l.Site.Frame == nil {
 		fail("no frame")
 	}
-	return l.inner(l.Site.Expression(l.Site.Unit, l.Site.Frame.Val(dwarf.AttrFrameBase), l.Site.Addr))
+	return l.inner(l.Site.Unit.Expression(l.Site.Frame.Val(dwarf.AttrFrameBase), l.Site.Addr))
 }
 
 func (l *locator) cfa() *term {

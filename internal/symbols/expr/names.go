@@ -43,6 +43,8 @@ func (u *Unknown) Error() string {
 		return fmt.Sprintf("%q is a local variable; add --at %s", u.Name, strings.Join(functions[:min(len(functions), 3)], " or --at "))
 	case s.Site != nil && slices.ContainsFunc(s.Site.Nested(), func(v debuginfo.Variable) bool { return v.Name == u.Name }):
 		return fmt.Sprintf("%q is not in scope yet at line %d; give a line within its block", u.Name, s.Site.Line)
+	case home.Missing() != "":
+		return fmt.Sprintf("there is no variable %q%s (%s)", u.Name, where, home.Missing())
 	case len(home.Units()) == 0:
 		return fmt.Sprintf("there is no symbol %q%s (%s; registers such as $rdi work without)", u.Name, debuginfo.Suggest(u.Name, candidates), home.HowToGetMore())
 	}
@@ -215,20 +217,4 @@ func (s *Scope) typeNamed(name string) *debuginfo.Type {
 	}
 	fail("there is no type %q%s", name, debuginfo.Suggest(name, s.Catalog.Of(s.modulesWithDWARF()[0].File).TypeNames()))
 	return nil
-}
-
-// threadBlock is the address of the running thread's copy of a module's thread-local variables.
-func (s *Scope) threadBlock(m *source.Module) *term {
-	self := &term{op: bytecode.ThreadPointer}
-	pointer := choose(self, self, failing("the thread has no thread-local storage yet"))
-	switch tls := s.Catalog.Of(m.File).TLS(); {
-	case m.File == s.Modules[0].File:
-		return pointer.plus(-tls.Size)
-	case tls.OffsetSlot != 0:
-		return apply(bytecode.Add, pointer, load(constant(tls.OffsetSlot+m.Bias), 8)).plus(-tls.OffsetOf)
-	case tls.ModuleSlot != 0: // glibc's vector has 16 bytes for each module
-		block := load(apply(bytecode.Add, load(pointer.plus(8), 8), load(constant(tls.ModuleSlot+m.Bias), 8).times(16)), 8)
-		return choose(apply(bytecode.LessSigned, constant(0), block), block, failing("not yet used by this thread"))
-	}
-	return failing("its thread-local storage cannot be found")
 }

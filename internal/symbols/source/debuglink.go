@@ -54,6 +54,15 @@ func ReadDebugLinks(path string) (o DebugLinks) {
 	}
 	name, id, _ := bytes.Cut(section(".gnu_debugaltlink"), []byte{0})
 	o.supplement, o.SupplementID = string(name), hex.EncodeToString(id)
+	// DWARF 5's form has a version, a flag that marks the supplement itself, a name, and an ID after its length.
+	if sup := section(".debug_sup"); len(sup) > 0 {
+		name, id, _ = bytes.Cut(sup[3:], []byte{0})
+		if sup[2] != 0 {
+			o.BuildID = hex.EncodeToString(id[1:])
+		} else {
+			o.supplement, o.SupplementID = string(name), hex.EncodeToString(id[1:])
+		}
+	}
 	return o
 }
 
@@ -116,25 +125,4 @@ func hasCRC(path string, want uint32) bool {
 	sum := crc32.NewIEEE()
 	_, err = io.Copy(sum, f)
 	return err == nil && sum.Sum32() == want
-}
-
-// findDebugFile looks in the pack, and then on this machine. It returns nil if f needs no separate file, or has none.
-func (f *File) findDebugFile() (*elf.File, error) {
-	t := f.library.trace
-	if f.id == "" || hasSection(f.ELF, "info") {
-		return nil, nil
-	}
-	path := t.DebugFile(f.id)
-	if ours, err := t.Path(f.id); path == "" && err == nil {
-		path = ReadDebugLinks(ours).FindDebugFile(f.Name)
-	}
-	if path == "" {
-		return nil, nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	f.library.open = append(f.library.open, file)
-	return elf.NewFile(file)
 }

@@ -8,7 +8,6 @@
 package source
 
 import (
-	"debug/dwarf"
 	"debug/elf"
 	"debug/gosym"
 	"encoding/binary"
@@ -20,6 +19,7 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 
+	"github.com/reprise-dev/reprise/internal/symbols/joined"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -36,9 +36,11 @@ type File struct {
 	library *Library
 	id      trace.FileID // empty for the vDSO
 	damage  error
+	// debugPath is where its separate debug file is, and missing names a supplement that was not found.
+	debugPath, missing string
 
 	debug   lazy[*elf.File]
-	data    lazy[*dwarf.Data]
+	data    lazy[*joined.Data]
 	units   lazy[unitIndex]
 	symbols lazy[[]Symbol]
 	byName  lazy[map[string]Symbol]
@@ -114,12 +116,12 @@ func hasSection(e *elf.File, name string) bool {
 }
 
 // DWARF returns the debug information, or ErrNoDebugInfo, or the damage.
-func (f *File) DWARF() (*dwarf.Data, error) {
-	data := f.data.get(f, func() (*dwarf.Data, error) {
+func (f *File) DWARF() (*joined.Data, error) {
+	data := f.data.get(f, func() (*joined.Data, error) {
 		if !hasSection(f.Debug(), "info") {
 			return nil, nil
 		}
-		return f.Debug().DWARF()
+		return joined.New(f.Debug(), f.parts()), nil
 	})
 	switch {
 	case data != nil:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/symbols/debuginfod"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -28,10 +29,15 @@ func Word(mem linux.Memory, a linux.Addr) (uint64, bool) {
 
 // Library holds a trace's files, so that each is parsed once.
 type Library struct {
+	// Servers has the debug files that this machine lacks.
+	Servers debuginfod.Client
+
 	trace *trace.Trace
 	files map[trace.FileID]*File
 	vdso  *File
 	open  []*os.File
+	// downloaded lists the build IDs of the debug files that came from servers, which have their sources too.
+	downloaded []string
 }
 
 // NewLibrary prepares to read t's files.
@@ -194,10 +200,15 @@ func (p *Program) SymbolAt(a linux.Addr) (s Symbol, ok bool) {
 // ErrChanged says that a source file is newer than the recording, so that its lines may be others.
 var ErrChanged = errors.New("it has changed since the recording")
 
-// Source returns the text of a source file: the pack's copy, or else this machine's.
+// Source returns the text of a source file: the pack's copy, this machine's, or else a server's.
 func (l *Library) Source(name string) ([]byte, error) {
 	const largest = 64 << 20
 	packed := l.trace.Source(name)
+	for _, id := range l.downloaded {
+		if _, err := os.Stat(cmp.Or(packed, name)); err != nil {
+			packed = l.Servers.Source(id, name)
+		}
+	}
 	path := cmp.Or(packed, name)
 	switch info, err := os.Stat(path); {
 	case err != nil:

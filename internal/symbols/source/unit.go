@@ -10,14 +10,15 @@ import (
 	"sort"
 
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
+
+	"github.com/reprise-dev/reprise/internal/symbols/joined"
 )
 
-// Unit is a compilation unit.
+// Unit is a unit of the debug information, with its lines and functions.
 type Unit struct {
-	Entry *dwarf.Entry
+	*joined.Unit
 
 	file      *File
-	data      *dwarf.Data
 	lines     lazy[lineTable]
 	functions lazy[spans[*lazyFunction]]
 }
@@ -46,6 +47,7 @@ type lazyFunction struct {
 type unitIndex struct {
 	all    []*Unit
 	byAddr spans[*Unit]
+	every  map[*joined.Unit]*Unit // has type units and partial ones too
 }
 
 // spans finds things by address.
@@ -85,9 +87,23 @@ func (f *File) Units() []*Unit { return f.index().all }
 func (f *File) UnitAt(pc uint64) *Unit { return f.index().byAddr.at(pc) }
 
 // UnitOf returns the unit that holds an entry.
-func (f *File) UnitOf(entry dwarf.Offset) *Unit {
-	all := f.Units()
-	return all[sort.Search(len(all), func(i int) bool { return all[i].Entry.Offset > entry })-1]
+func (f *File) UnitOf(entry dwarf.Offset) *Unit { return f.index().unit(f, f.data.value.UnitOf(entry)) }
+
+// TypeUnits lists the type units of a file whose compilation units have been read.
+func (f *File) TypeUnits() (list []*Unit) {
+	if len(f.Units()) > 0 {
+		for _, u := range f.data.value.TypeUnits() {
+			list = append(list, f.index().unit(f, u))
+		}
+	}
+	return list
+}
+
+func (index unitIndex) unit(f *File, u *joined.Unit) *Unit {
+	if index.every[u] == nil {
+		index.every[u] = &Unit{Unit: u, file: f}
+	}
+	return index.every[u]
 }
 
 func (f *File) index() unitIndex {
@@ -96,24 +112,24 @@ func (f *File) index() unitIndex {
 		if data == nil {
 			return index, nil
 		}
-		for r := data.Reader(); ; r.SkipChildren() {
-			e, err := r.Next()
-			if e == nil {
-				index.byAddr.sort()
-				return index, err
-			}
-			if e.Tag != dwarf.TagCompileUnit && e.Tag != dwarf.TagSkeletonUnit {
-				continue
-			}
-			ranges, err := data.Ranges(e)
-			if err != nil {
-				return index, err
-			}
-			u := &Unit{Entry: e, file: f, data: data}
-			index.all = append(index.all, u)
-			index.byAddr.add(ranges, u)
+		index.every = map[*joined.Unit]*Unit{}
+		for _, u := range data.Compiled {
+			index.all = append(index.all, index.unit(f, u))
+			index.byAddr.add(data.Ranges(u.Entry), index.unit(f, u))
 		}
+		index.byAddr.sort()
+		return index, nil
 	})
+}
+
+// Declaration says where a function or a variable is declared.
+func (f *File) Declaration(t *godwarf.Tree) (path string, line int) {
+	file, known := t.Val(dwarf.AttrDeclFile).(int64)
+	n, _ := t.Val(dwarf.AttrDeclLine).(int64)
+	if known {
+		path = f.index().unit(f, f.data.value.UnitWith(t, dwarf.AttrDeclFile)).FileName(file)
+	}
+	return path, int(n)
 }
 
 // Rows returns the unit's line table, by address.
@@ -129,7 +145,7 @@ func (u *Unit) FileName(index int64) string {
 
 func (u *Unit) table() lineTable {
 	return u.lines.get(u.file, func() (t lineTable, _ error) {
-		r, err := u.data.LineReader(u.Entry)
+		r, err := u.Lines()
 		if r == nil {
 			return t, err
 		}
@@ -189,24 +205,16 @@ func (u *Unit) FunctionAt(pc uint64) *godwarf.Tree {
 		return nil
 	}
 	return function.tree.get(u.file, func() (*godwarf.Tree, error) {
-		if err := u.checkOrigins(function.offset); err != nil {
-			return nil, err
-		}
-		return godwarf.LoadTree(function.offset, u.data, 0)
+		return u.file.data.value.Tree(function.offset), nil
 	})
 }
 
-// walk visits the entry at offset, and all below it.
-func (u *Unit) walk(offset dwarf.Offset, visit func(*dwarf.Entry) error) error {
-	r := u.data.Reader()
-	r.Seek(offset)
-	for depth := 0; ; {
-		e, err := r.Next()
-		if e == nil {
-			return err
-		}
-		if err := visit(e); err != nil {
-			return err
+func (u *Unit) readFunctions() (list spans[*lazyFunction], _ error) {
+	data := u.file.data.value
+	r := data.Reader(u.Root().Offset)
+	for e, depth := r.Next(), 0; e != nil; e = r.Next() {
+		if e.Tag == dwarf.TagSubprogram {
+			list.add(data.Ranges(e), &lazyFunction{offset: e.Offset})
 		}
 		if e.Children {
 			depth++
@@ -214,42 +222,9 @@ func (u *Unit) walk(offset dwarf.Offset, visit func(*dwarf.Entry) error) error {
 			depth--
 		}
 		if depth <= 0 {
-			return nil
+			break
 		}
 	}
-}
-
-func (u *Unit) readFunctions() (list spans[*lazyFunction], _ error) {
-	err := u.walk(u.Entry.Offset, func(e *dwarf.Entry) error {
-		if e.Tag != dwarf.TagSubprogram || e.Val(dwarf.AttrLowpc) == nil && e.Val(dwarf.AttrRanges) == nil {
-			return nil
-		}
-		ranges, err := u.data.Ranges(e)
-		list.add(ranges, &lazyFunction{offset: e.Offset})
-		return err
-	})
 	list.sort()
-	return list, err
-}
-
-// checkOrigins finds the loops that godwarf.LoadTree would follow for ever.
-func (u *Unit) checkOrigins(function dwarf.Offset) error {
-	const longestChain = 16
-	r := u.data.Reader()
-	return u.walk(function, func(e *dwarf.Entry) (err error) {
-		for range longestChain {
-			origin, ok := e.Val(dwarf.AttrAbstractOrigin).(dwarf.Offset)
-			if !ok {
-				origin, ok = e.Val(dwarf.AttrSpecification).(dwarf.Offset)
-			}
-			if !ok || origin == e.Offset {
-				return nil
-			}
-			r.Seek(origin)
-			if e, err = r.Next(); e == nil {
-				return err
-			}
-		}
-		return errors.New("an entry of its debug information is its own origin")
-	})
+	return list, nil
 }

@@ -123,7 +123,7 @@ func buildTree(t *trace.Trace, a *trace.Attachments, dir string) error {
 	for _, d := range a.Debug {
 		// GDB runs the scripts that it finds in a folder of debug files, or inside the files there.
 		// So no script's name is allowed, and the links are symbolic: it judges those by where they lead.
-		if ext := filepath.Ext(d.Path); ext == ".debug" || ext == ".dwo" {
+		if ext := filepath.Ext(d.Path); ext == ".debug" || ext == ".dwo" || ext == ".dwp" {
 			b.link(symlinkUp, d.File, b.at("debug", d.Path))
 		}
 		if d.For.Valid() && d.Link != "" {
