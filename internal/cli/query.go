@@ -104,20 +104,19 @@ func visibleWord(s string) string {
 // sweepOptions is what log and writes share.
 type sweepOptions struct {
 	queryOptions
-	condition string
-	backtrace bool
+	backtrace, hex bool
 }
 
-func (o *sweepOptions) addFlags(cmd *cobra.Command, conditionUsage string) {
+func (o *sweepOptions) addFlags(cmd *cobra.Command) {
 	o.queryOptions.addFlags(cmd)
-	cmd.Flags().StringVar(&o.condition, "if", "", conditionUsage)
+	cmd.Flags().BoolVar(&o.hex, "hex", false, "show integers in hexadecimal")
 	cmd.Flags().BoolVar(&o.backtrace, "backtrace", false, "add a backtrace to each line")
 }
 
-func (o *sweepOptions) breakpoint(location string) (b session.Breakpoint, err error) {
+func parseBreakpoint(location, condition string) (b session.Breakpoint, err error) {
 	b.Location, err = debuginfo.ParseLocation(location)
-	if err == nil && o.condition != "" {
-		b.If, err = expr.Parse(o.condition)
+	if err == nil && condition != "" {
+		b.If, err = expr.Parse(condition)
 	}
 	return b, err
 }
@@ -137,7 +136,11 @@ func (o *sweepOptions) sweep(cmd *cobra.Command, name []string, one, many string
 		if o.json {
 			return writeJSON(stdout, object)
 		}
-		text := fmt.Sprintf("%v [%d] %s\n", r.Position, r.Tid, printable(line))
+		thread := fmt.Sprint(r.Tid)
+		if pass, ok := object.(*query.Pass); ok && pass.Goroutine != 0 {
+			thread += fmt.Sprint(" g", pass.Goroutine)
+		}
+		text := fmt.Sprintf("%v [%s] %s\n", r.Position, thread, printable(line))
 		for i, f := range r.Backtrace {
 			text += fmt.Sprintf("    #%d %s\n", i, printable(f.String()))
 		}
@@ -146,7 +149,7 @@ func (o *sweepOptions) sweep(cmd *cobra.Command, name []string, one, many string
 	}
 	return o.ask(cmd, name, meter, meter.notify, func(s *session.Session) error {
 		o.warnIfWindow(stderr, s.Trace)
-		err := run(s, query.Options{Range: o.Range, Backtrace: o.backtrace, Notify: meter.notify}, print)
+		err := run(s, query.Options{Range: o.Range, Backtrace: o.backtrace, Hex: o.hex, Notify: meter.notify}, print)
 		meter.clear()
 		switch {
 		case err != nil || o.json:

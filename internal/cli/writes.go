@@ -13,8 +13,9 @@ import (
 
 type writesOptions struct {
 	sweepOptions
-	at   string
-	size int64
+	condition string
+	at        string
+	size      int64
 }
 
 func newWritesCommand() *cobra.Command {
@@ -34,7 +35,8 @@ run, at the address that it has at the first pass.`,
 		Args: atMostArgs(2),
 		RunE: o.run,
 	}
-	o.addFlags(cmd, "with --at, use only the passes where this `CONDITION` holds")
+	o.addFlags(cmd)
+	cmd.Flags().StringVar(&o.condition, "if", "", "with --at, use only the passes where this `CONDITION` holds")
 	cmd.Flags().StringVar(&o.at, "at", "", "evaluate EXPR at this `LOCATION`")
 	cmd.Flags().Int64Var(&o.size, "size", 0, "watch this many `bytes`; for an address the default is 8")
 	return cmd
@@ -49,7 +51,7 @@ func (o *writesOptions) target(cmd *cobra.Command, args []string) (target query.
 	case cmd.Flags().Changed("size") && (o.size < 1 || o.size > query.MaxSize):
 		return target, fmt.Errorf("--size must be from 1 to %d", query.MaxSize)
 	case o.at != "":
-		at, err := o.breakpoint(o.at)
+		at, err := parseBreakpoint(o.at, o.condition)
 		target.At = &at
 		if err != nil {
 			return target, err

@@ -27,6 +27,7 @@ type Sweep struct {
 
 	// executables are what the process runs within the range. libraries is nil until allFiles has run.
 	executables, libraries []*source.File
+	traps                  traps
 }
 
 // NewSweep prepares a sweep. It replays nothing.
@@ -52,7 +53,7 @@ func (s *Session) NewSweep(r Range) (*Sweep, error) {
 
 // Run replays the range. It calls loaded at the start, and whenever a module may have come or gone.
 func (s *Sweep) Run(loaded func() error) error {
-	s.Sites, s.Stores = nil, nil
+	s.Sites, s.Stores, s.traps = nil, nil, traps{}
 	s.Loaded = func() error {
 		if err := s.ctx.Err(); err != nil {
 			return err // The seek to the start may have been cut short.

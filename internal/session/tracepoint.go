@@ -14,6 +14,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
 // Breakpoint is a location, with a condition if If is not nil.
@@ -29,16 +30,16 @@ type Tracepoint struct {
 	Exprs []*expr.Expr
 	// Nested admits the variables of inner blocks.
 	Nested bool
+	// Hex shows integers in hexadecimal. Returns says that the values are wanted when the call returns; see Begin.
+	Hex, Returns bool
 	// Accept, if set, may replace or refuse a compiled expression.
 	Accept func(*expr.Value) (*expr.Value, error)
 	// Hit is called whenever a thread reaches the location and the condition holds.
 	Hit func(*Instance, *replay.Thread, timeline.Position) error
 	// Notify receives remarks that are not results.
 	Notify func(message string)
-	// Undecided counts the passes at which the condition could not be evaluated, and Why is the first reason.
-	Undecided int
-	Why       error
 
+	undecided
 	everywhere bool // The location is only in files without debug information of their own.
 	sites      map[*source.File][]debuginfo.Site
 	placed     []*Instance
@@ -46,7 +47,7 @@ type Tracepoint struct {
 
 // Instance is one of the instructions that a location stands for, with the expressions as compiled there.
 type Instance struct {
-	timeline.Site
+	Addr     linux.Addr
 	At       *debuginfo.Site
 	Module   *source.Module
 	Compiled []*expr.Value
@@ -54,6 +55,44 @@ type Instance struct {
 
 	space     trace.SpaceID
 	condition *expr.Condition
+	goroutine *expr.Value
+	traps     []Trap
+	looping   map[trace.Tid]bool // These threads are about to jump back to the site.
+}
+
+// Goroutine returns the ID of the goroutine that a thread runs, or 0.
+func (in *Instance) Goroutine(state *expr.State) (id uint64) {
+	if in.goroutine != nil {
+		id, _ = in.goroutine.Integer(state) // Early in a thread's life there is none.
+	}
+	return id
+}
+
+// undecided counts the passes at which a condition could not be evaluated.
+type undecided struct {
+	passes int
+	first  error
+}
+
+func (u *undecided) decide(holds bool, err error) bool {
+	if err != nil {
+		u.passes, u.first = u.passes+1, cmp.Or(u.first, err)
+	}
+	return holds && err == nil
+}
+
+func (u *undecided) tell(notify func(string)) {
+	if u.passes == 1 {
+		notify(fmt.Sprintf("the condition could not be evaluated at 1 pass, left out here: %v", u.first))
+	} else if u.passes > 1 {
+		notify(fmt.Sprintf("the condition could not be evaluated at %d passes, left out here: %v", u.passes, u.first))
+	}
+}
+
+// Finish says what the results have left out.
+func (p *Tracepoint) Finish() error {
+	p.tell(p.Notify)
+	return nil
 }
 
 // Resolve finds the location and checks the expressions, before anything is replayed.
@@ -79,6 +118,14 @@ func (p *Tracepoint) Resolve() error {
 	}
 	if err := sites[0].Err(); err != nil {
 		return err
+	}
+	if p.Returns {
+		all := len(sites)
+		if sites = slices.DeleteFunc(sites, func(s debuginfo.Site) bool { return s.Inlined() }); len(sites) == 0 {
+			return errors.New("every copy of the function is inlined, and has no return; log a line of its caller, or build with -fno-inline")
+		} else if len(sites) < all {
+			p.Notify(fmt.Sprintf("of the %d copies of %s, only %d can be seen to return, since the compiler has inlined the others", all, sites[0].Function, len(sites)))
+		}
 	}
 	if first := sites[0]; first.Unit == nil {
 		p.Notify(first.HowToGetMore())
@@ -111,7 +158,7 @@ func (p *Tracepoint) notFound(files []*source.File) error {
 // failedEverywhere returns the error of an expression that compiles at none of the instances.
 func failedEverywhere(list []*Instance) error {
 	for i, err := range list[0].Errs {
-		if !slices.ContainsFunc(list, func(in *Instance) bool { return in.Errs[i] == nil }) {
+		if !slices.ContainsFunc(list, func(in *Instance) bool { return in.Errs[i] == nil || errors.Is(in.Errs[i], expr.ErrNoResult) }) {
 			return err
 		}
 	}
@@ -132,9 +179,8 @@ func (p *Tracepoint) sitesIn(files ...*source.File) (all []debuginfo.Site) {
 }
 
 func (p *Tracepoint) compile(modules []*source.Module, m *source.Module, at *debuginfo.Site) *Instance {
-	in := &Instance{At: at, Module: m}
-	in.Addr = linux.Addr(at.Addr + m.Bias)
-	scope := &expr.Scope{Catalog: p.Catalog, Modules: modules, Module: m, Site: at, Nested: p.Nested}
+	in := &Instance{Addr: linux.Addr(at.Addr + m.Bias), At: at, Module: m, looping: map[trace.Tid]bool{}}
+	scope := &expr.Scope{Catalog: p.Catalog, Modules: modules, Module: m, Site: at, Nested: p.Nested, Hex: p.Hex, Returns: p.Returns}
 	for _, e := range p.Exprs {
 		v, err := scope.Compile(e)
 		if err == nil && p.Accept != nil {
@@ -145,18 +191,40 @@ func (p *Tracepoint) compile(modules []*source.Module, m *source.Module, at *deb
 	if p.If != nil {
 		var err error
 		in.condition, err = scope.CompileCondition(p.If)
-		if err == nil {
-			in.Condition = in.condition.Code(in.Addr)
-		}
 		in.Errs = append(in.Errs, err)
 	}
 	return in
 }
 
+// arm makes an instance's traps. A jump changes no variable, so the site's own test holds at one that leads there.
+func (p *Tracepoint) arm(in *Instance) {
+	var tests [][]byte
+	if p.If != nil && !p.If.NamesResult() && in.Errs[len(in.Errs)-1] == nil {
+		tests = [][]byte{in.condition.Bytecode()}
+	}
+	in.traps = []Trap{{in.Addr, tests, func(t *replay.Thread, at timeline.Position) error { return p.visited(in, t, at) }}}
+	for _, jump := range in.At.Loops {
+		in.traps = append(in.traps, Trap{linux.Addr(jump.Addr + in.Module.Bias), tests, func(t *replay.Thread, _ timeline.Position) error {
+			if insn.Jumps(jump.Code, &t.Regs) {
+				holds, err := p.holds(in, t)
+				in.looping[t.Tid] = holds || err != nil // Otherwise the thread may not stop at the site.
+			}
+			return nil
+		}})
+	}
+	if in.Module.IsGo() {
+		e, _ := expr.Parse("$goroutine") // It is only a name.
+		if id, err := (&expr.Scope{Catalog: p.Catalog, Modules: p.Modules}).Compile(e); err == nil {
+			in.goroutine = id
+		}
+	}
+}
+
 // Update sets the breakpoint in the modules that are loaded. An expression that did not compile is tried again.
-func (p *Tracepoint) Update() {
+func (p *Tracepoint) Update() error {
 	old, space := p.placed, p.Space().ID
-	p.placed, p.Sites = nil, nil
+	p.placed = nil
+	var traps []Trap
 	for _, m := range p.Modules {
 		sites := p.sites[m.File]
 		if p.Addr == 0 {
@@ -165,6 +233,9 @@ func (p *Tracepoint) Update() {
 			sites = []debuginfo.Site{p.Catalog.Of(m.File).SiteAt(p.Addr - m.Bias)}
 		}
 		for i := range sites {
+			if p.Returns && sites[i].Inlined() {
+				continue
+			}
 			j := slices.IndexFunc(old, func(in *Instance) bool {
 				return in.space == space && in.Module.File == m.File && in.Addr == linux.Addr(sites[i].Addr+m.Bias) && errors.Join(in.Errs...) == nil
 			})
@@ -173,11 +244,27 @@ func (p *Tracepoint) Update() {
 				in = old[j]
 			} else {
 				in = p.compile(p.Modules, m, &sites[i])
-				in.space, in.Visited = space, func(t *replay.Thread, at timeline.Position) error { return p.visited(in, t, at) }
+				in.space = space
+				p.arm(in)
 			}
-			p.placed, p.Sites = append(p.placed, in), append(p.Sites, &in.Site)
+			p.placed, traps = append(p.placed, in), append(traps, in.traps...)
 		}
 	}
+	p.SetTraps(p, traps)
+	return nil
+}
+
+// holds tests the condition, unless that waits for a result.
+func (p *Tracepoint) holds(in *Instance, t *replay.Thread) (bool, error) {
+	switch {
+	case p.If == nil:
+		return true, nil
+	case in.Errs[len(in.Errs)-1] != nil:
+		return false, in.Errs[len(in.Errs)-1]
+	case p.If.NamesResult():
+		return true, nil
+	}
+	return in.condition.Holds(p.State(t))
 }
 
 func (p *Tracepoint) visited(in *Instance, t *replay.Thread, at timeline.Position) error {
@@ -186,17 +273,12 @@ func (p *Tracepoint) visited(in *Instance, t *replay.Thread, at timeline.Positio
 			return err
 		}
 	}
-	if p.If != nil {
-		holds, err := false, in.Errs[len(in.Errs)-1]
-		if err == nil {
-			holds, err = in.condition.Holds(p.State(t))
-		}
-		if err != nil {
-			p.Undecided, p.Why = p.Undecided+1, cmp.Or(p.Why, err)
-		}
-		if !holds {
-			return nil
-		}
+	if in.looping[t.Tid] {
+		delete(in.looping, t.Tid)
+		return nil
+	}
+	if !p.decide(p.holds(in, t)) {
+		return nil
 	}
 	return p.Hit(in, t, at)
 }
@@ -208,20 +290,60 @@ type Value struct {
 	Error string `json:"error,omitempty"`
 }
 
+func valueOf(e, text string, err error) Value {
+	if err != nil {
+		return Value{Expr: e, Error: err.Error()}
+	}
+	return Value{Expr: e, Text: text}
+}
+
+func (p *Tracepoint) value(in *Instance, i int, state *expr.State) Value {
+	text, err := "", in.Errs[i]
+	if _, unknown := errors.AsType[*expr.Unknown](err); unknown {
+		err = errors.New("not in scope")
+	} else if err == nil {
+		text, err = in.Compiled[i].Text(state)
+	}
+	return valueOf(p.Exprs[i].Text, text, err)
+}
+
 // Values evaluates a tracepoint's expressions in a thread that has hit it. The list is never nil.
 func (p *Tracepoint) Values(at *Instance, t *replay.Thread) []Value {
 	values := make([]Value, len(p.Exprs))
-	for i, e := range p.Exprs {
-		text, err := "", at.Errs[i]
-		if _, unknown := errors.AsType[*expr.Unknown](err); unknown {
-			err = errors.New("not in scope")
-		} else if err == nil {
-			text, err = at.Compiled[i].Text(p.State(t))
-		}
-		values[i] = Value{Expr: e.Text, Text: text}
-		if err != nil {
-			values[i] = Value{Expr: e.Text, Error: err.Error()}
-		}
+	for i := range p.Exprs {
+		values[i] = p.value(at, i, p.State(t))
 	}
 	return values
+}
+
+// Begin is Values for a tracepoint with Returns. It evaluates what does not name the result. When the
+// call has returned, finish evaluates the rest, and says whether a condition on the result holds.
+func (p *Tracepoint) Begin(at *Instance, t *replay.Thread) (finish func(*replay.Thread) ([]Value, bool)) {
+	early, kept := make([]Value, len(p.Exprs)), make([]expr.Kept, len(p.Exprs)+1)
+	for i, e := range p.Exprs {
+		if !e.NamesResult() {
+			early[i] = p.value(at, i, p.State(t))
+		} else if at.Errs[i] == nil {
+			kept[i] = at.Compiled[i].Keep(p.State(t))
+		}
+	}
+	if p.If.NamesResult() {
+		kept[len(p.Exprs)] = at.condition.Keep(p.State(t))
+	}
+	return func(t *replay.Thread) ([]Value, bool) {
+		state, values := p.State(t), []Value{}
+		state.Kept = kept[len(p.Exprs)]
+		if p.If.NamesResult() && !p.decide(at.condition.Holds(state)) {
+			return nil, false
+		}
+		for i, e := range p.Exprs {
+			state.Kept = kept[i]
+			if !e.NamesResult() {
+				values = append(values, early[i])
+			} else if e.Text != expr.Result || !errors.Is(at.Errs[i], expr.ErrNoResult) {
+				values = append(values, p.value(at, i, state))
+			}
+		}
+		return values, true
+	}
 }

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,7 +22,7 @@ const sweepPeriod = 2 * time.Second
 var Done = errors.New("the sweep is done") //nolint:revive,staticcheck // a signal, like fs.SkipAll
 
 // Sweep says what to report of one pass forwards. Its callbacks may inspect the
-// timeline but not move it. They may replace Sites and Stores, which an exec empties.
+// timeline but not move it. They may replace Sites and Stores, which an exec empties, and change a site's condition.
 type Sweep struct {
 	Sites  []*Site
 	Stores []*Store // at most MaxStores
@@ -36,9 +37,12 @@ type Site struct {
 	Visited func(*replay.Thread, Position) error
 
 	probe  *probe.Probe
+	tested []byte   // is the condition that the probe has
 	from   Position // where the probe's count was 0
-	repeat bool     // its next visit has been reported already
+	repeat uint64   // counts a visit that is made again, and has been reported already
 }
+
+func (site *Site) changed() bool { return !bytes.Equal(site.tested, site.Condition) }
 
 // sweep is a Sweep in progress.
 type sweep struct {
@@ -93,20 +97,27 @@ func (s *sweep) start(tl *Timeline, p Position) error {
 	}
 	s.place()
 	for _, site := range s.sites {
-		site.repeat = p.Count > 0 && site.Addr == p.Visit
+		if p.Count > 0 && site.Addr == p.Visit {
+			site.repeat = 1
+		}
 	}
 	return nil
 }
 
 // place brings the probes and the watches up to date. New ones count from the latest position.
 func (s *sweep) place() {
-	if !slices.Equal(s.sites, s.Sites) {
+	if !slices.Equal(s.sites, s.Sites) || slices.ContainsFunc(s.Sites, (*Site).changed) {
 		s.probes = nil
 		for _, site := range s.Sites {
-			if !slices.Contains(s.sites, site) {
-				site.probe = probesFor(s.Space(), site.Breakpoint)[0]
-				site.probe.Skip, site.probe.Seen = probe.Forever, func() (bool, error) { return s.seen(site) }
-				site.from, site.repeat = s.latest, false
+			if known := slices.Contains(s.sites, site); !known || site.changed() {
+				p := probesFor(s.Space(), site.Breakpoint)[0]
+				p.Skip, p.Seen = probe.Forever, func() (bool, error) { return s.seen(site) }
+				if known {
+					p.Passes = site.probe.Passes
+				} else {
+					site.from, site.repeat = s.latest, 0
+				}
+				site.probe, site.tested = p, site.Condition
 			}
 			s.probes = append(s.probes, site.probe)
 		}
@@ -125,8 +136,7 @@ func (s *sweep) place() {
 }
 
 func (s *sweep) seen(site *Site) (stop bool, err error) {
-	if site.repeat || !slices.Contains(s.Sites, site) {
-		site.repeat = false
+	if site.repeat == site.probe.Passes || !slices.Contains(s.Sites, site) {
 		return false, nil
 	}
 	_, t := s.m.Current()
@@ -136,9 +146,9 @@ func (s *sweep) seen(site *Site) (stop bool, err error) {
 	}
 	// The run must end only to put a new site or store in place. The visit is then made again.
 	stop = slices.ContainsFunc(s.Stores, func(st *Store) bool { return !slices.Contains(s.watched, st) }) ||
-		slices.ContainsFunc(s.Sites, func(other *Site) bool { return !slices.Contains(s.sites, other) })
-	site.repeat = stop
+		slices.ContainsFunc(s.Sites, func(other *Site) bool { return !slices.Contains(s.sites, other) || other.changed() })
 	if stop {
+		site.repeat = site.probe.Passes
 		site.probe.Passes--
 	}
 	return stop, nil
@@ -179,7 +189,7 @@ func (s *sweep) run(to trace.Seq) error {
 func (s *sweep) applied(e *trace.Event) error {
 	s.latest, s.calls = s.after(s.m, e.Seq, 0), 0
 	for _, site := range s.sites {
-		site.from, site.probe.Passes, site.repeat = s.latest, 0, false
+		site.from, site.probe.Passes, site.repeat = s.latest, 0, 0
 	}
 	for _, st := range s.watched {
 		st.from, st.count = s.latest, 0

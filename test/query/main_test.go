@@ -56,6 +56,7 @@ func (p place) location() string { return fmt.Sprintf("%s:%d", filepath.Base(p.F
 type result struct {
 	place
 	Position                    string
+	Goroutine                   int
 	Pid, Tid                    int
 	Values                      []struct{ Expr, Value, Error string }
 	By, Syscall, Expr, Old, New string

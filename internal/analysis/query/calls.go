@@ -6,6 +6,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/replay"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
@@ -16,7 +17,7 @@ import (
 type calls struct {
 	*watcher
 	live    []*call
-	returns []*timeline.Site
+	returns []session.Trap
 	space   trace.SpaceID
 	begun   bool
 	dropped int
@@ -50,15 +51,9 @@ func (cs *calls) begin(o expr.Object, t *replay.Thread) {
 	c := &call{object: o, tid: t.Tid}
 	c.function, _ = cs.Program().SymbolAt(t.Regs.PC())
 	var returnTo linux.Addr
-	for a := range cs.Program().Activations(cs.Space(), source.RegistersOf(&t.Regs)) {
-		returnTo = a.Regs.PC()
-		if c.cfa != 0 {
-			break
-		}
-		c.cfa, returnTo = a.CFA, 0
-	}
+	c.cfa, returnTo = callerOf(cs.Sweep, t)
 	needs := 1
-	if m := cs.Program().ModuleAt(t.Regs.PC()); m != nil && m.IsGo() && cs.onGoroutine(t) {
+	if _, ok := goStack(cs.Sweep, t); ok {
 		c.g, needs = t.Regs.R14, 2
 	}
 	if len(cs.Stores)+needs > timeline.MaxStores {
@@ -77,17 +72,10 @@ func (cs *calls) begin(o expr.Object, t *replay.Thread) {
 		}}
 		cs.Stores = append(cs.Stores, c.top)
 	}
-	if returnTo != 0 && !slices.ContainsFunc(cs.returns, func(s *timeline.Site) bool { return s.Addr == returnTo }) {
-		site := &timeline.Site{Breakpoint: timeline.Breakpoint{Addr: returnTo}, Visited: cs.returned}
-		cs.returns, cs.Sites = append(cs.returns, site), append([]*timeline.Site{site}, cs.Sites...)
+	if returnTo != 0 && !slices.ContainsFunc(cs.returns, func(t session.Trap) bool { return t.Addr == returnTo }) {
+		cs.returns = append(cs.returns, session.Trap{Addr: returnTo, Visited: cs.returned})
+		cs.SetTraps(cs, cs.returns)
 	}
-}
-
-// onGoroutine tells Go's code, which keeps g in r14, from C's in the same file.
-func (cs *calls) onGoroutine(t *replay.Thread) bool {
-	low, _ := source.Word(cs.Space(), linux.Addr(t.Regs.R14))
-	high, _ := source.Word(cs.Space(), linux.Addr(t.Regs.R14+goStackTop))
-	return low <= t.Regs.Rsp && t.Regs.Rsp < high
 }
 
 func (cs *calls) watch(c *call) {
@@ -148,6 +136,6 @@ func (cs *calls) restore() {
 	if space := cs.Space().ID; space != cs.space {
 		cs.space, cs.live, cs.returns = space, nil, nil
 	}
-	cs.returns = slices.DeleteFunc(cs.returns, func(s *timeline.Site) bool { return !cs.Program().Executable(s.Addr) })
-	cs.Sites = slices.Concat(cs.returns, cs.Sites)
+	cs.returns = slices.DeleteFunc(cs.returns, func(t session.Trap) bool { return !cs.Program().Executable(t.Addr) })
+	cs.SetTraps(cs, cs.returns)
 }

@@ -29,9 +29,9 @@ type Target struct {
 type watcher struct {
 	*session.Sweep
 	Target
-	backtrace bool
-	notify    func(message string)
-	report    func(*Write) error
+	backtrace, hex bool
+	notify         func(message string)
+	report         func(*Write) error
 }
 
 // Writes reports every write to a target.
@@ -41,7 +41,7 @@ func Writes(ctx context.Context, s *session.Session, o Options, target Target, r
 		if err != nil {
 			return err
 		}
-		w := &watcher{sweep, target, o.Backtrace, o.Notify, report}
+		w := &watcher{sweep, target, o.Backtrace, o.Hex, o.Notify, report}
 		if target.At == nil {
 			return w.watchGlobal()
 		}
@@ -77,7 +77,7 @@ func (w *watcher) store(o expr.Object) *timeline.Store {
 // watchGlobal watches whatever the expression means at each moment, and so also the pointers that lead there.
 func (w *watcher) watchGlobal() error {
 	compile := func(modules []*source.Module) (*expr.Value, error) {
-		v, err := (&expr.Scope{Catalog: w.Catalog, Modules: modules}).Compile(w.Expr)
+		v, err := (&expr.Scope{Catalog: w.Catalog, Modules: modules, Hex: w.hex}).Compile(w.Expr)
 		if err != nil {
 			return nil, err
 		}
@@ -127,7 +127,7 @@ func (w *watcher) watchGlobal() error {
 // watchFrom evaluates the expression at a breakpoint. It follows a local through each call,
 // and anything else through the whole range, at the address that it has at the first pass.
 func (w *watcher) watchFrom(b session.Breakpoint) error {
-	p := &session.Tracepoint{Sweep: w.Sweep, Breakpoint: b, Exprs: []*expr.Expr{w.Expr}, Nested: b.Function != "", Accept: w.accept, Notify: w.notify}
+	p := &session.Tracepoint{Sweep: w.Sweep, Breakpoint: b, Exprs: []*expr.Expr{w.Expr}, Nested: b.Function != "", Accept: w.accept, Notify: w.notify, Hex: w.hex}
 	calls := &calls{watcher: w}
 	var fixed *expr.Object
 	var why error
@@ -150,7 +150,7 @@ func (w *watcher) watchFrom(b session.Breakpoint) error {
 		fixed = &o
 		return timeline.Done
 	}
-	switch err := runTracepoint(p, calls.restore); {
+	switch err := run(w.Sweep, calls.restore, p); {
 	case err != nil:
 		return err
 	case fixed != nil:

@@ -55,6 +55,8 @@ type Site struct {
 	// Function, Path and Line are for people, and may be empty.
 	Function, Path string
 	Line           int
+	// Loops lists the jumps that lead back to the start of a function. A visit by way of one is no new call.
+	Loops []Jump
 }
 
 // Sites finds a line or a function in the file, as GDB would for a breakpoint.
@@ -145,11 +147,14 @@ func (x *Index) functionSites(p pattern) (sites []Site) {
 			continue
 		}
 		// Functions with debug information were matched above, unless the name is only an alias.
-		if s := x.SiteAt(symbol.Addr); s.Frame == nil && !strings.Contains(symbol.Name, ".cold") {
+		if s := x.SiteAt(symbol.Addr); s.Frame == nil && (symbol.Name == p.name || !continues(symbol.Name)) {
+			s.findLoops(symbol.Addr, [][2]uint64{{symbol.Addr, symbol.Addr + symbol.Size}})
 			sites = append(sites, s)
 		} else if s.Frame != nil && len(sites) == 0 && symbol.Name == p.name {
 			s.enter(s.Frame)
-			sites = append(sites, s.pastPrologue())
+			s = s.pastPrologue()
+			s.findLoops(symbol.Addr, s.Frame.Ranges)
+			sites = append(sites, s)
 		}
 	}
 	return sites
@@ -169,9 +174,13 @@ func (x *Index) entrySite(e *dwarf.Entry, ranges [][2]uint64) (Site, bool) {
 	if function == nil {
 		return s, false // the linker kept another unit's copy
 	}
+	if s.isPiece(function) {
+		return s, false
+	}
 	s.enter(function)
 	if function == s.Frame {
 		s = s.pastPrologue()
+		s.findLoops(addr, s.Frame.Ranges)
 	}
 	if call, _ := number(function, dwarf.AttrCallLine); s.Line == 0 || s.Line == int(call) || s.inlined() != nil {
 		// The row at this address may be a caller's or a callee's.
@@ -184,13 +193,17 @@ func (x *Index) entrySite(e *dwarf.Entry, ranges [][2]uint64) (Site, bool) {
 
 func find(t *godwarf.Tree, offset dwarf.Offset) *godwarf.Tree {
 	for t != nil && t.Offset != offset {
-		i := sort.Search(len(t.Children), func(i int) bool { return t.Children[i].Offset > offset })
-		if i == 0 {
-			return nil
-		}
-		t = t.Children[i-1]
+		t = childTowards(t, offset)
 	}
 	return t
+}
+
+// childTowards returns the child that is an entry or has it below, or nil.
+func childTowards(t *godwarf.Tree, offset dwarf.Offset) *godwarf.Tree {
+	if i := sort.Search(len(t.Children), func(i int) bool { return t.Children[i].Offset > offset }); i > 0 {
+		return t.Children[i-1]
+	}
+	return nil
 }
 
 // pastPrologue moves a site from its function's first instruction to where the arguments are in place.

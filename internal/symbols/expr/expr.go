@@ -48,6 +48,10 @@ type Scope struct {
 	Nested bool
 	// Hex shows integers in hexadecimal.
 	Hex bool
+	// Returns admits Result. An expression that names it is evaluated just after the site's function has returned.
+	Returns bool
+
+	keeper *keeper // is set for such an expression
 }
 
 func (s *Scope) guard(do func()) (err error) {
@@ -72,6 +76,7 @@ type Value struct {
 
 // Compile resolves an expression's names.
 func (s *Scope) Compile(e *Expr) (*Value, error) {
+	s = s.forExpr(e)
 	v := &Value{scope: s}
 	return v, s.guard(func() { v.value = s.compile(e.root) })
 }
@@ -83,6 +88,12 @@ func (v *Value) Text(state *State) (text string, err error) {
 	return string(p.out), err
 }
 
+// Integer evaluates a whole number.
+func (v *Value) Integer(state *State) (n uint64, err error) {
+	err = v.scope.guard(func() { n = state.eval(v.whole()) })
+	return n, err
+}
+
 // Condition is a compiled test.
 type Condition struct {
 	scope *Scope
@@ -91,6 +102,7 @@ type Condition struct {
 
 // CompileCondition compiles an expression that holds if it is not zero.
 func (s *Scope) CompileCondition(e *Expr) (*Condition, error) {
+	s = s.forExpr(e)
 	c := &Condition{scope: s}
 	return c, s.guard(func() { c.test = s.compile(e.root).truth() })
 }
@@ -103,8 +115,11 @@ func (c *Condition) Holds(state *State) (holds bool, err error) {
 
 // Code compiles the condition for a probe at pc. It stops the thread where the condition holds, and where only Holds can tell.
 func (c *Condition) Code(pc linux.Addr) []byte {
-	return bytecode.Compile(pc, [][]byte{append(c.test.emit(nil), bytecode.End)})
+	return bytecode.Compile(pc, [][]byte{c.Bytecode()})
 }
+
+// Bytecode is what Code compiles.
+func (c *Condition) Bytecode() []byte { return append(c.test.emit(nil), bytecode.End) }
 
 // Object is a value in memory.
 type Object struct {

@@ -56,6 +56,14 @@ func (s *Scope) isGo() bool {
 }
 
 func (s *Scope) resolve(name string) value {
+	switch {
+	case name == "$goroutine":
+		return s.goroutine()
+	case name == Result && s.keeper == nil:
+		fail(`there is a %s only in "reprise log --return"`, Result)
+	case name == Result:
+		return s.result()
+	}
 	if register, ok := strings.CutPrefix(name, "$"); ok {
 		return s.register(register)
 	}
@@ -110,9 +118,9 @@ func (s *Scope) local(name string) (value, bool) {
 	for _, v := range s.locals() {
 		switch v.Name {
 		case name:
-			return s.variable(s.Module, v), true
+			return s.keeper.kept(s.variable(s.Module, v)), true
 		case "&" + name:
-			return s.variable(s.Module, v).deref(), true
+			return s.keeper.kept(s.variable(s.Module, v).deref()), true
 		}
 	}
 	return value{}, false

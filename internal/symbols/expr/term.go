@@ -106,6 +106,8 @@ type State struct {
 	Mem    linux.Memory
 	Regs   *linux.Regs
 	Xstate func() ([]byte, error)
+	// Kept is for an expression that names a function's result.
+	Kept Kept
 
 	loaded func(linux.Range) // is told of each read
 }
@@ -119,6 +121,14 @@ func (s *State) read(addr uint64, n int) []byte {
 		fail("cannot read %#x", addr+uint64(len(data)))
 	}
 	return data
+}
+
+func (s *State) xstate() []byte {
+	xstate, err := s.Xstate()
+	if err != nil {
+		fail("%v", err)
+	}
+	return xstate
 }
 
 func (s *State) eval(t *term) uint64 {
@@ -135,11 +145,7 @@ func (s *State) eval(t *term) uint64 {
 	case bytecode.ThreadPointer:
 		return s.Regs.FsBase
 	case bytecode.Lane:
-		xstate, err := s.Xstate()
-		if err != nil {
-			fail("%v", err)
-		}
-		return le.Uint64(xstate[cpu.Parts()[cpu.SSE].Offset+8*int(t.k):])
+		return le.Uint64(s.xstate()[cpu.Parts()[cpu.SSE].Offset+8*int(t.k):])
 	}
 	a := s.eval(t.args[0])
 	switch t.op {

@@ -161,7 +161,8 @@ func (p *part) readHeaders(info []byte, start int, oldTypes bool) {
 	for start < len(info) {
 		h, c := header{start: dwarf.Offset(start)}, cursor(info[start:])
 		length := c.fixed(4)
-		if h.wide = length == math.MaxUint32; h.wide {
+		h.wide = length == math.MaxUint32
+		if h.wide {
 			length = c.fixed(8)
 		}
 		start = len(info) - len(c) + int(length)
@@ -170,7 +171,8 @@ func (p *part) readHeaders(info []byte, start int, oldTypes bool) {
 			continue
 		}
 		kind := uint64(0)
-		if h.version = uint16(c.fixed(2)); h.version >= 5 {
+		h.version = uint16(c.fixed(2))
+		if h.version >= 5 {
 			kind = c.fixed(1)
 		}
 		c.take(1 + h.offsetSize())
@@ -183,7 +185,8 @@ func (p *part) readHeaders(info []byte, start int, oldTypes bool) {
 		if oldTypes {
 			clear(rest[:len(rest)-len(c)])
 		}
-		if h.entry = dwarf.Offset(start - len(c)); len(c) > 0 {
+		h.entry = dwarf.Offset(start - len(c))
+		if len(c) > 0 {
 			p.headers = append(p.headers, h)
 		}
 	}
@@ -201,7 +204,8 @@ func (d *Data) place(p *part) {
 	if n := len(d.parts); n > 0 {
 		p.start = d.parts[n-1].end
 	}
-	if p.end += p.start; p.end < p.start {
+	p.end += p.start
+	if p.end < p.start {
 		panic(errors.New("it has over 4 GB of debug information"))
 	}
 	d.parts = append(d.parts, p)

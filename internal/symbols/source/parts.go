@@ -25,11 +25,13 @@ func (f *File) findDebugFile() (*elf.File, error) {
 		return nil, nil
 	}
 	links := f.links()
-	if f.debugPath = f.library.trace.DebugFile(f.id); f.debugPath == "" {
+	f.debugPath = f.library.trace.DebugFile(f.id)
+	if f.debugPath == "" {
 		f.debugPath = links.FindDebugFile(f.Name)
 	}
 	if f.debugPath == "" {
-		if f.debugPath = f.download(links.BuildID); f.debugPath == "" {
+		f.debugPath = f.download(links.BuildID)
+		if f.debugPath == "" {
 			return nil, nil
 		}
 		f.library.downloaded = append(f.library.downloaded, links.BuildID)

@@ -107,10 +107,26 @@ func (st *State) Operand(i int) Loc {
 }
 
 // holds evaluates the condition of a cmov.
-func (st *State) holds() bool {
-	flag := func(bit int) bool { return st.Regs.Eflags>>bit&1 != 0 }
+func (st *State) holds() bool { return satisfies(&st.Regs, byte(st.Opcode>>16)) }
+
+// Jumps reports whether a direct jump, with or without a condition, is taken. It is false for those that test rcx.
+func Jumps(code []byte, regs *linux.Regs) bool {
+	const short, near, escape = 0x70, 0x80, 0x0f
+	switch n := len(code); {
+	case n >= 6 && code[n-6] == escape && code[n-5]&0xf0 == near:
+		return satisfies(regs, code[n-5])
+	case n >= 5:
+		return true
+	default:
+		return code[n-2] == 0xeb || code[n-2]&0xf0 == short && satisfies(regs, code[n-2])
+	}
+}
+
+// satisfies evaluates the condition in the low bits of an opcode.
+func satisfies(regs *linux.Regs, opcode byte) bool {
+	flag := func(bit int) bool { return regs.Eflags>>bit&1 != 0 }
 	carry, parity, zero, sign, overflow := flag(0), flag(2), flag(6), flag(7), flag(11)
-	code := st.Opcode >> 16 & 15 // the low bits of the opcode's second byte
+	code := opcode & 15
 	return [...]bool{overflow, carry, zero, carry || zero, sign, parity, sign != overflow, zero || sign != overflow}[code/2] != (code&1 != 0)
 }
 
