@@ -40,6 +40,7 @@ func TestMisuseOfTheHeap(t *testing.T) {
 		{fastHeap, "list", heap.UseAfterFree, "frees uses allocates"},
 		{fastHeap, "twice", heap.DoubleFree, "frees allocates"},
 		{fastHeap, "header", heap.Overflow, "by allocates"},
+		{fastHeap, "carried", heap.Overflow, "by allocates"},
 		{fastHeap, "neighbour", "", "by"},
 		{fastHeap, "inside", heap.InvalidFree, ""},
 		{fastHeap, "innocent", "", ""},

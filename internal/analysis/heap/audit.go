@@ -84,7 +84,7 @@ func (a *audit) callInProgress() *source.Activation {
 
 // accessed takes note of an access by the current instruction, if it may be to the heap.
 func (a *audit) accessed(by trail.Access) (err error) {
-	const most = 12
+	const most = 16
 	at := linux.Addr(by.Start)
 	if len(a.accesses) == most || outsideHeap(a.Scene, at) != "" || a.InGo(a.Regs().PC()) || a.inOwnStack(at) || a.callInProgress() != nil || len(a.allocator.taps) == 0 {
 		return nil

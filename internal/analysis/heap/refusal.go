@@ -18,7 +18,7 @@ type Refusal struct {
 	Function string
 	// Finding is nil if reprise cannot tell what was wrong.
 	Finding *Finding
-	// Trail is that of the pointer that was freed, or of the word that the allocator last read, if either was followed.
+	// Trail is that of the pointer, if it should not have been freed.
 	Trail trail.Trail
 }
 
@@ -79,34 +79,50 @@ func (a *audit) explain(r *Refusal, fn *function) (err error) {
 	if err := cmp.Or(a.learn(addresses...), a.goTo(entry)); err != nil || a.lives == nil {
 		return err
 	}
-	follow := func(c insn.Loc) (err error) {
-		var found *Finding
-		if err = a.goTo(entry); err == nil {
-			r.Trail, found, err = a.follow(trail.Options{}, func(o trail.Options) (trail.Trail, error) { return trail.Follow(a.Scene, c, o) })
-		}
-		r.Finding = cmp.Or(found, r.Finding)
-		return err
-	}
 	if pointer != 0 {
 		r.Finding, err = a.checkFree(pointer, notHeap)
-		if err != nil || r.Finding != nil && r.Finding.Misuse == DoubleFree {
-			return err
-		} else if r.Finding != nil {
-			return follow(insn.Reg(insn.RDI))
-		}
+	}
+	switch {
+	case err != nil, r.Finding != nil && r.Finding.Misuse == DoubleFree:
+		return err
+	case r.Finding != nil:
+		return a.followPointer(r, entry)
 	}
 	r.Finding, err = a.findCorruption(entry, reads)
-	if r.Finding != nil || err != nil {
-		return err
-	}
-	// The allocator may have copied the damage from a free block in an earlier call.
-	if i := slices.IndexFunc(reads, func(c insn.Loc) bool { return c.Size == 8 }); i >= 0 {
-		err = follow(reads[i])
-	}
-	if r.Finding == nil {
-		r.Trail = trail.Trail{}
+	// The allocator may have carried the damage along, as when it splits a block or takes one from a list.
+	const mostFollowed = 3
+	for _, c := range reads[:min(len(reads), mostFollowed)] {
+		if r.Finding == nil && err == nil {
+			r.Finding, err = a.findCarried(entry, c)
+		}
 	}
 	return err
+}
+
+// followPointer adds the history of a pointer that should not have been freed.
+func (a *audit) followPointer(r *Refusal, entry access) error {
+	if err := a.goTo(entry); err != nil {
+		return err
+	}
+	t, found, err := a.follow(trail.Options{}, func(o trail.Options) (trail.Trail, error) { return trail.Follow(a.Scene, insn.Reg(insn.RDI), o) })
+	r.Trail, r.Finding = t, cmp.Or(found, r.Finding)
+	return err
+}
+
+// findCarried judges the store from which the allocator has derived a word.
+func (a *audit) findCarried(entry access, word insn.Loc) (*Finding, error) {
+	if err := a.goTo(entry); err != nil {
+		return nil, err
+	}
+	written, err := trail.ToOutsider(a.Scene, word, func() bool { return a.callInProgress() != nil })
+	if written.Bank == insn.Nowhere {
+		return nil, err
+	}
+	first := len(a.accesses)
+	if err := a.accessed(trail.Access{Loc: written, Writes: true}); err != nil {
+		return nil, err
+	}
+	return a.verdictFrom(first)
 }
 
 // checkFree returns nil if the pointer that the thread is about to free is a live block's, or may be.

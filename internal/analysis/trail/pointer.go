@@ -124,3 +124,55 @@ func (f *follower) beforeLoop(c insn.Loc) (insn.Loc, error) {
 	}
 	return c, nil
 }
+
+// ToOutsider follows a word of some code's own bookkeeping back, for as long as inside reports that the thread is in
+// that code. If it comes to a store from outside, it stops just before that, and returns what is written. Otherwise it returns nowhere.
+// Of a computation's inputs it takes the largest, so what it finds is only a suspect.
+func ToOutsider(s *scene.Scene, c insn.Loc, inside func() bool) (insn.Loc, error) {
+	f := newFollower(s, Options{})
+	for c.Bank != insn.Nowhere {
+		var e insn.Effect
+		var err error
+		if c.Bank == insn.Memory {
+			e, err = f.toStore(c)
+		} else {
+			_, e, err = f.toDefinition(c, func(*insn.State) error { return nil })
+		}
+		if _, lost := errors.AsType[lostError](err); lost {
+			break
+		}
+		switch outside := err == nil && !inside(); {
+		case err != nil:
+			return insn.Loc{}, err
+		case outside && c.Bank == insn.Memory && e.To.Overlaps(c):
+			return c.Within(e.To), nil
+		case outside && c.Bank == insn.Memory:
+			return c, nil
+		case outside:
+			return insn.Loc{}, nil
+		case e.Computed:
+			c = f.largestInput(c)
+		case e.To.Covers(c):
+			c = e.Source(c)
+		default:
+			c = e.From
+		}
+	}
+	return insn.Loc{}, nil
+}
+
+func (f *follower) largestInput(c insn.Loc) insn.Loc {
+	st := f.Inst()
+	if masked, ok := st.Unmasks(f.Program().Accessible); ok {
+		return masked
+	}
+	inputs, _ := st.Sources(c)
+	if len(inputs) == 0 {
+		return insn.Loc{}
+	}
+	return slices.MaxFunc(inputs, func(a, b insn.Loc) int {
+		x, _ := st.Read(a)
+		y, _ := st.Read(b)
+		return cmp.Compare(x, y)
+	})
+}

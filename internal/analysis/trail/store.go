@@ -78,12 +78,15 @@ func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
 }
 
 // addStore makes a step of the store, or the system call, that is about to leave a value in c.
-func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) error {
-	old, err := f.replaced(c, partial)
-	if err != nil {
-		return err
+func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) (err error) {
+	old, _ := f.Inst().Read(c)
+	isPointer := !f.Any || f.Pointer
+	if isPointer {
+		if old, err = f.replaced(c, partial); err != nil {
+			return err
+		}
 	}
-	corrupts := c.Size == 8 && f.Program().Accessible(old) && !f.Program().Accessible(value)
+	corrupts := isPointer && c.Size == 8 && f.Program().Accessible(old) && !f.Program().Accessible(value)
 	f.Protected = f.Protected || corrupts && f.isReturnAddress(c)
 	if corrupts && !f.Protected {
 		if corrupts, err = f.inUse(c, old); err != nil {

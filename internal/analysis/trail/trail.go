@@ -27,8 +27,8 @@ const (
 type Options struct {
 	// Any says that the value need not be a bad pointer, so that nothing tells a wrong input from a right one.
 	Any bool
-	// Float, with Any, says that it is a floating-point number.
-	Float bool
+	// Float and Pointer, with Any, say what type it has.
+	Float, Pointer bool
 	// Both, with Any, is how many computations deep all inputs are followed. Beyond that, a trail ends at one that has several.
 	Both int
 	// Protected says that no store should change the memory being followed, as for a return address.

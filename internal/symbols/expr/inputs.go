@@ -65,11 +65,17 @@ func (v *Value) number() *term {
 // IsFloat reports whether the value is a floating-point number.
 func (v *Value) IsFloat() bool { return v.typ.Kind == debuginfo.Float }
 
+// IsPointer reports whether the value is a pointer, smart or not.
+func (v *Value) IsPointer() bool {
+	_, ok := v.pointer()
+	return ok
+}
+
 // Address is where a pointer or an integer leads, and for anything else where it lies.
 func (v *Value) Address(state *State) (addr linux.Addr, err error) {
 	err = v.scope.guard(func() {
-		switch _, isPointer := v.pointer(); {
-		case isPointer, v.typ.Kind == debuginfo.Integer && (v.addr == nil || v.typ.Size == 8):
+		switch {
+		case v.IsPointer(), v.typ.Kind == debuginfo.Integer && (v.addr == nil || v.typ.Size == 8):
 			addr = linux.Addr(state.eval(v.number()))
 		case v.addr != nil:
 			addr = linux.Addr(state.eval(v.addr))

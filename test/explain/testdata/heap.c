@@ -46,6 +46,10 @@ APART void fill(char *volatile to, size_t n) {
 		to[i] = 0x41; // by header, neighbour
 }
 
+APART void terminate(char *to, size_t n) {
+	to[n] = 0; // by carried
+}
+
 APART void spoil(struct order *o, long *with) {
 	o->price = with; // uses scribble
 }
@@ -55,14 +59,14 @@ APART void renumber(struct order *o) {
 }
 
 APART void *grow(void *block, size_t size) {
-	void *grown = realloc(block, size); // frees moved
+	void *grown = realloc(block, size);
 	sink++;
 	return grown;
 }
 
 APART void lose(int n) {
 	for (int i = 0; i < n; i++)
-		text = calloc(10, 10); // allocates lost
+		text = calloc(10, 10);
 }
 
 int main(int argc, char **argv) {
@@ -103,6 +107,12 @@ int main(int argc, char **argv) {
 		churn(2000);
 		free(other);
 	}
+	// The damage is to the size of the free space, which each later call works out anew.
+	CASE("carried") {
+		text = malloc(40); // allocates carried
+		terminate(text, 40);
+		for (int i = 0; i < 100; i++) other = malloc(30000);
+	}
 	CASE("neighbour") {
 		text = malloc(24);
 		kept = place();
@@ -119,12 +129,12 @@ int main(int argc, char **argv) {
 	CASE("history") {
 		void *aligned;
 		cancel(kept = place());
-		text = calloc(3, 8); // allocates zeroed
+		text = calloc(3, 8);
 		other = grow(text, 1 << 20);
 		sink = posix_memalign(&aligned, 256, 100); // allocates aligned
 		other = aligned;
 		lose(30);
-		lose(2); // allocates few
+		lose(2);
 		churn(3000);
 		printf("%p %p %p\n", (void *)kept, aligned, (void *)text);
 	}
