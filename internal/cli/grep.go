@@ -12,6 +12,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
+	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
 type grepOptions struct {
@@ -29,7 +30,7 @@ func newGrepCommand() *cobra.Command {
 
 Each match gives the position for "reprise replay -g", the thread, the stream and the
 line. PATTERN is a regular expression in the syntax of Go and RE2. The exit status
-is 1 if no line matches.`,
+is 1 if no line matches. TRACE may also follow PATTERN, as a file does for grep.`,
 		Example: `  reprise grep 'connection (reset|refused)'
   reprise grep make-0 -F 'error:' -p cc1 -m 1`,
 		Args: atMostArgs(2),
@@ -60,6 +61,9 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return usageError(cmd, errors.New("give a pattern to search for"))
 	}
+	if len(args) == 2 && !isTrace(args[0]) && isTrace(args[1]) { // This is grep's own order.
+		args = []string{args[1], args[0]}
+	}
 	re, err := o.compile(args[len(args)-1])
 	if err != nil {
 		return err
@@ -77,12 +81,14 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 	var first timeline.Position
 	stderr := cmd.ErrOrStderr()
 	o.warnIfWindow(stderr, t)
-	err = output.Lines(cmd.Context(), t, sel, func(message string) { notify(stderr, "%s", message) }, func(l *output.Line) error {
+	m := newMeter(stderr)
+	err = output.Lines(cmd.Context(), t, sel, m.observer(), func(l *output.Line) error {
 		lines++
 		w, ok := findMatch(re, l, sel)
 		if !ok {
 			return nil
 		}
+		m.clear()
 		matches++
 		if matches == 1 {
 			first = w.Position()
@@ -92,6 +98,7 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 		}
 		return output.ErrEnough
 	})
+	m.clear()
 	switch {
 	case err != nil:
 		return err
@@ -103,6 +110,11 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 		notify(stderr, "to debug the first match: %s", replayCommand(t, first))
 	}
 	return nil
+}
+
+func isTrace(name string) bool {
+	path, err := store.Find(name)
+	return name != "" && err == nil && (trace.IsTrace(path) || store.IsPack(path))
 }
 
 // findMatch finds the first write in the range that completes a match.

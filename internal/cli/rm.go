@@ -41,9 +41,10 @@ A folder that reprise did not make is never removed, even with -f.`,
 func newGcCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "gc",
-		Short: "Free the stored copies of files that no trace uses, and unpacked packs",
+		Short: "Free the stored copies of files that no trace uses, unpacked packs and cached answers",
 		Long: `Free the stored copies of files that no trace uses, the unpacked copies of packs that
-are not open, and what a killed hunt left. No trace is removed.`,
+are not open, the cached answers to questions, and what a killed hunt left. No trace
+is removed.`,
 		Args: atMostArgs(0),
 		Run: func(cmd *cobra.Command, _ []string) {
 			notify(cmd.ErrOrStderr(), "freed %s", humanSize(store.Collect()))

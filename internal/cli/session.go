@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/term"
 
+	"github.com/reprise-dev/reprise/internal/analysis/output"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -42,7 +44,8 @@ func choose(stderr io.Writer, t *trace.Trace, target session.Target) (session.Ch
 type meter struct {
 	stderr   io.Writer
 	terminal bool
-	due      time.Time // zero between moves
+	mu       sync.Mutex // Several replays may run at once.
+	due      time.Time  // zero between moves
 	shown    bool
 }
 
@@ -53,8 +56,12 @@ func newMeter(stderr io.Writer) *meter {
 
 func (m *meter) show(at, of trace.Seq) {
 	const patience, period = 500 * time.Millisecond, 100 * time.Millisecond
+	if !m.terminal {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	switch now := time.Now(); {
-	case !m.terminal:
 	case m.due.IsZero():
 		m.due = now.Add(patience)
 	case now.After(m.due):
@@ -64,6 +71,8 @@ func (m *meter) show(at, of trace.Seq) {
 }
 
 func (m *meter) clear() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if m.shown {
 		fmt.Fprint(m.stderr, "\r\x1b[K")
 	}
@@ -75,6 +84,9 @@ func (m *meter) notify(message string) {
 	m.clear()
 	notify(m.stderr, "%s", message)
 }
+
+// observer has the meter show a replay of the output.
+func (m *meter) observer() output.Observer { return output.Observer{Warn: m.notify, Progress: m.show} }
 
 // open starts a session whose progress the meter shows.
 func (m *meter) open(t *trace.Trace, c session.Choice, o timeline.Options) (*session.Session, error) {

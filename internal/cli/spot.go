@@ -82,15 +82,11 @@ func (q spotQuestion[T]) run(cmd *cobra.Command, o *spotOptions, name []string) 
 }
 
 // remembered opens a session and asks, unless the trace's cache has the answer.
-func remembered[T any](cmd *cobra.Command, t *trace.Trace, c session.Choice, _ string, ask func(*session.Session) (*T, error)) (*T, error) {
+func remembered[T any](cmd *cobra.Command, t *trace.Trace, c session.Choice, key string, ask func(*session.Session) (*T, error)) (*T, error) {
 	m := newMeter(cmd.ErrOrStderr())
 	defer m.clear()
-	s, err := m.open(t, c, timeline.Options{}) // An answer has the replay's warnings.
-	if err != nil {
-		return nil, err
-	}
-	defer s.Close()
-	return ask(s)
+	// No warning is printed, since the answer has them.
+	return session.Remembered(t, c, key, func() (*session.Session, error) { return m.open(t, c, timeline.Options{}) }, ask)
 }
 
 func printAnswer(cmd *cobra.Command, t *trace.Trace, json bool, answer any, text func(scene.Command) []string) error {

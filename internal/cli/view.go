@@ -112,8 +112,8 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 		printLanes(out, t, page.Chart)
 	}
 
-	warn := func(message string) { notify(cmd.ErrOrStderr(), "%s", message) }
-	err := output.Lines(cmd.Context(), t, sel, warn, func(l *output.Line) error {
+	m := newMeter(cmd.ErrOrStderr())
+	err := output.Lines(cmd.Context(), t, sel, m.observer(), func(l *output.Line) error {
 		w := l.LastBy(sel.To)
 		page.Output.Add(l, w)
 		if o.json {
@@ -121,6 +121,7 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 		}
 		return nil
 	})
+	m.clear()
 	if err != nil {
 		note("output is missing, since it comes from a replay, which failed: %v", err)
 	}

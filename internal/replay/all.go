@@ -25,11 +25,12 @@ type output struct {
 
 // autopilot replays independent plans on all cores, and puts their output back in order.
 type autopilot struct {
-	trace   *trace.Trace
-	plans   []Plan
-	echo    Echo
-	warn    func(message string)
-	workers sync.WaitGroup
+	trace    *trace.Trace
+	plans    []Start
+	progress func(at, of trace.Seq)
+	echo     Echo
+	warn     func(message string)
+	workers  sync.WaitGroup
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -44,9 +45,19 @@ type autopilot struct {
 
 // All replays the plans to their ends, and returns the error of the earliest event that has one.
 func All(t *trace.Trace, plans []Plan, echo Echo, warn func(message string)) error {
+	starts := make([]Start, len(plans))
+	for i, plan := range plans {
+		starts[i] = Start{plan, t.Origin}
+	}
+	return Parts(t, starts, echo, warn, nil)
+}
+
+// Parts is All for plans that may begin at snapshots. Where they overlap, each echoes the output. progress may be nil.
+func Parts(t *trace.Trace, plans []Start, echo Echo, warn func(message string), progress func(at, of trace.Seq)) error {
 	// Little of the heap is live, so without this the collector would run for every few chunks that are read.
 	defer runtime.KeepAlive(make([]byte, 16<<20))
-	a := &autopilot{trace: t, plans: plans, echo: echo, warn: warn, reached: map[int]trace.Seq{}, errAt: forever}
+	a := &autopilot{trace: t, plans: plans, echo: echo, warn: warn, progress: progress, reached: map[int]trace.Seq{}, errAt: forever}
+	slices.SortStableFunc(plans, func(x, y Start) int { return cmp.Compare(x.first(t), y.first(t)) })
 	a.changed.L = &a.mu
 	a.mu.Lock()
 	for range min(len(plans), runtime.NumCPU()) {
@@ -74,12 +85,14 @@ func (a *autopilot) startWorker() {
 	})
 }
 
-func (a *autopilot) first(i int) trace.Seq {
+func (a *autopilot) first(i int) trace.Seq { return a.plans[i].first(a.trace) }
+
+func (s Start) first(t *trace.Trace) trace.Seq {
 	first := forever
-	for id := range a.plans[i] {
-		first = min(first, a.trace.Space(id).First)
+	for id := range s.Plan {
+		first = min(first, t.Space(id).First)
 	}
-	return first
+	return max(first, s.After())
 }
 
 func (a *autopilot) take() int {
@@ -112,6 +125,9 @@ func (a *autopilot) release() {
 	}
 	for _, seq := range a.reached {
 		horizon = min(horizon, seq)
+	}
+	if a.progress != nil && horizon < a.errAt {
+		a.progress(horizon, a.trace.Last)
 	}
 	for ; len(a.waiting) > 0 && a.waiting[0].seq < horizon; a.waiting = a.waiting[1:] {
 		o := a.waiting[0]
@@ -147,7 +163,7 @@ func (a *autopilot) report(i int, next trace.Seq, outputs []output) bool {
 // replay runs one plan, and returns the event at which it failed.
 func (a *autopilot) replay(host *Host, i int) (at trace.Seq, err error) {
 	for echoed := trace.Seq(0); ; {
-		m, err := host.Begin(Start{a.plans[i], a.trace.Origin}, false)
+		m, err := host.Begin(a.plans[i], false)
 		if err != nil {
 			return a.first(i), err
 		}

@@ -29,6 +29,10 @@ func (s *Session) Visit(at timeline.Position, work func(*Session) error) error {
 		return err
 	}
 	defer other.Close()
+	defer func() {
+		other.noteOutside(other.Library)
+		s.outside, s.unsure = append(s.outside, other.outside...), s.unsure || other.unsure
+	}()
 	return other.Do(s.ctx, func() error {
 		if _, err := other.SeekPosition(at); err != nil {
 			return err

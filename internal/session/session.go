@@ -35,6 +35,10 @@ type Session struct {
 	// Warnings lists the differences from the recording that the replay has had to overlook.
 	Warnings []string
 
+	// unsure and outside bear on whether an answer is cached, and for how long.
+	unsure  bool
+	outside []string
+
 	requests  chan func()
 	ctx       context.Context // belongs to the call of Do that is in progress
 	busy      chan struct{}   // is full during a call of Do

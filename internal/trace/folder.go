@@ -13,6 +13,9 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace/blob"
 )
 
+// AnswersName is a folder in a trace's, which caches the answers to questions. Nothing else needs it.
+const AnswersName = "answers"
+
 // Recording reports whether a Writer has the trace in dir open.
 func Recording(dir string) bool {
 	f, _, err := blob.OpenRegular(filepath.Join(dir, EventsName))
@@ -40,6 +43,7 @@ func IsTrace(dir string) bool {
 	copies := 0
 	for _, e := range entries {
 		switch name := e.Name(); {
+		case name == AnswersName && e.IsDir():
 		case !e.Type().IsRegular():
 			return false
 		case FileID(name).Valid():

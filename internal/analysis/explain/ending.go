@@ -64,6 +64,7 @@ func (s *explainer) explainDiverged(diverged error) error {
 	if e == nil {
 		return cmp.Or(err, fmt.Errorf(`%w; no crash came before that, and "reprise replay -e" opens the history that replays`, diverged))
 	}
+	s.Unsure()
 	s.Note("The end could not be reached, so this is the crash that was being handled: %v.", diverged)
 	s.report.Site, err = s.Site()
 	if err != nil {

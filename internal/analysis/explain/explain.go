@@ -62,7 +62,7 @@ func (s *explainer) explain(subject func(*explainer) error) error {
 		if s.report.Summary == "" {
 			return err
 		}
-		s.Note("The search ended early: %v.", err) // What has been found so far is still true.
+		s.EndedEarly(err)
 	}
 	s.report.Notes = s.AllNotes()
 	s.report.Output = last(s.output.lines, lastLines)

@@ -121,6 +121,12 @@ func (s *Scene) AllNotes() []string {
 	return slices.Concat(s.Warnings, s.notes)
 }
 
+// EndedEarly notes an error that came after some of the answer, which is still true.
+func (s *Scene) EndedEarly(err error) {
+	s.Note("The search ended early: %v.", err)
+	s.Unsure()
+}
+
 // Note adds a sentence to the notes, once.
 func (s *Scene) Note(format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(s.notes, text) {

@@ -53,8 +53,8 @@ func Why(ctx context.Context, opened *session.Session, at scene.Spot, e *expr.Ex
 			return fmt.Errorf("cannot follow %s: %w", e.Text, err)
 		}
 		a.Summary = fmt.Sprintf("%s is %s in %s.", e.Text, a.Value, focus.Frame.Place())
-		if err := a.follow(s, inputs, trail.Options{Any: true, Float: v.IsFloat(), Both: both}); err != nil {
-			s.Note("The search ended early: %v.", err) // What has been found so far is still true.
+		if err := a.follow(s, inputs, trail.Options{Any: true, Float: v.IsFloat(), Pointer: v.IsPointer(), Both: both}); err != nil {
+			s.EndedEarly(err)
 		}
 		a.Notes = s.AllNotes()
 		return nil

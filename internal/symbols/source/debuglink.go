@@ -82,14 +82,24 @@ func (o DebugLinks) FindDebugFile(name string) string {
 	if path := withBuildID(o.BuildID); path != "" || o.Link == "" {
 		return path
 	}
-	dir := filepath.Dir(name)
-	// Where /lib leads to /usr/lib, packages may still go by the former.
-	for _, dir := range []string{dir, filepath.Join(dir, ".debug"), systemDebug + dir, systemDebug + strings.TrimPrefix(dir, "/usr")} {
-		if path := filepath.Join(dir, o.Link); hasCRC(path, o.linkCRC) {
+	for _, path := range o.linkedPaths(name) {
+		if hasCRC(path, o.linkCRC) {
 			return path
 		}
 	}
 	return ""
+}
+
+// linkedPaths lists where the debug link of a file that was installed as name may lead.
+func (o DebugLinks) linkedPaths(name string) (paths []string) {
+	dir := filepath.Dir(name)
+	// Where /lib leads to /usr/lib, packages may still go by the former.
+	for _, dir := range []string{dir, filepath.Join(dir, ".debug"), systemDebug + dir, systemDebug + strings.TrimPrefix(dir, "/usr")} {
+		if o.Link != "" {
+			paths = append(paths, filepath.Join(dir, o.Link))
+		}
+	}
+	return paths
 }
 
 // FindSupplement returns the dwz file, or "". It takes the name of the file that o was read from.

@@ -38,6 +38,8 @@ type Library struct {
 	open  []*os.File
 	// downloaded lists the build IDs of the debug files that came from servers, which have their sources too.
 	downloaded []string
+	// sources lists the source files that have been asked for.
+	sources []string
 }
 
 // NewLibrary prepares to read t's files.
@@ -210,6 +212,7 @@ func (l *Library) Source(name string) ([]byte, error) {
 		}
 	}
 	path := cmp.Or(packed, name)
+	l.sources = append(l.sources, path)
 	switch info, err := os.Stat(path); {
 	case err != nil:
 		return nil, err

@@ -102,7 +102,7 @@ func removeFile(path string) int64 {
 
 // Collect frees all that no trace and no running reprise uses, and returns how many bytes that was.
 func Collect() int64 {
-	freed := sweepScratch(Root())
+	freed := sweepScratch(Root()) + sweepAnswers()
 	for _, home := range unpackDirs() {
 		if isPrivate(home) {
 			freed += sweepCopies(home, 0)
