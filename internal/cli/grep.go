@@ -11,7 +11,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/safetext"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/trace/steps"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
 
@@ -84,7 +83,7 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 	m := newMeter(stderr)
 	err = output.Lines(cmd.Context(), t, sel, m.observer(), func(l *output.Line) error {
 		lines++
-		w, ok := findMatch(re, l, sel)
+		w, ok := l.Match(re, sel)
 		if !ok {
 			return nil
 		}
@@ -115,20 +114,6 @@ func (o *grepOptions) run(cmd *cobra.Command, args []string) error {
 func isTrace(name string) bool {
 	path, err := store.Find(name)
 	return name != "" && err == nil && (trace.IsTrace(path) || store.IsPack(path))
-}
-
-// findMatch finds the first write in the range that completes a match.
-func findMatch(re *regexp.Regexp, l *output.Line, sel steps.Selection) (output.Write, bool) {
-	wanted := 1
-	if l.First().Seq < sel.From {
-		wanted = -1
-	}
-	for _, at := range re.FindAllIndex(l.Text, wanted) {
-		if w := l.Through(at[1]); sel.Covers(w.Seq) {
-			return w, true
-		}
-	}
-	return output.Write{}, false
 }
 
 func (o *grepOptions) print(cmd *cobra.Command, t *trace.Trace, l *output.Line, w output.Write) error {

@@ -11,7 +11,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-var crashSignals = tracee.Signals(unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGFPE, unix.SIGABRT, unix.SIGTRAP, unix.SIGSYS)
+// CrashSignals are those that a fault or an abort raises.
+var CrashSignals = tracee.Signals(unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGFPE, unix.SIGABRT, unix.SIGTRAP, unix.SIGSYS)
 
 // SeekCrash goes back to the crash that a thread is handling, and returns its signal, or nil. A handler that
 // prints a report does much that programs otherwise do not, so replay may diverge between a crash and the end.
@@ -46,7 +47,7 @@ func (s *Session) SeekCrash() (*trace.Event, error) {
 		}
 		var info tracee.Siginfo
 		copy(info[:], e.Siginfo)
-		if i := slices.Index(handled, regs[e.Tid]); i >= 0 && e.Kind == trace.KindSignal && e.Seq <= s.Event() && crashSignals.Has(info.Signal()) {
+		if i := slices.Index(handled, regs[e.Tid]); i >= 0 && e.Kind == trace.KindSignal && e.Seq <= s.Event() && CrashSignals.Has(info.Signal()) {
 			latest[i] = e
 		}
 		if e.After != nil {

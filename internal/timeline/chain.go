@@ -57,11 +57,14 @@ func (c *chain) overCap() bool {
 	if c.top().machine.Resident()*uint64(len(c.list)) <= c.memoryCap {
 		return false
 	}
-	var total uint64
+	return c.memory() > c.memoryCap
+}
+
+func (c *chain) memory() (total uint64) {
 	for _, cp := range c.list {
 		total += cp.machine.Share()
 	}
-	return total > c.memoryCap
+	return total
 }
 
 // evict drops the checkpoint that saves the least, so that gaps grow with distance from the present.

@@ -56,6 +56,13 @@ type Breakpoint struct {
 	// Condition, if set, is machine code as probe.Condition describes. The
 	// breakpoint stops only where it holds, or faults.
 	Condition []byte
+	// After and Until are the events that map and unmap the code, or 0. Outside them, other memory may be there.
+	After, Until trace.Seq
+}
+
+// InForce reports whether the breakpoint's code is mapped on the way to an event.
+func (b *Breakpoint) InForce(next trace.Seq) bool {
+	return b.After < next && (b.Until == 0 || next <= b.Until)
 }
 
 // Watchpoint stops when memory changes, by an instruction or a system call.

@@ -176,7 +176,7 @@ func (p *player) advance(through trace.Seq) (move, error) {
 func (p *player) place() {
 	p.taps, p.probes = p.Taps(), nil
 	for i, t := range p.taps {
-		tap := probesFor(p.Space(), Breakpoint{t.Addr, t.code(i)})[0]
+		tap := probesFor(p.Space(), Breakpoint{Addr: t.Addr, Condition: t.code(i)})[0]
 		tap.Skip, tap.Seen = probe.Forever, func() (bool, error) { return p.seen(tap) }
 		p.probes = append(p.probes, tap)
 	}

@@ -88,6 +88,20 @@ func (tl *Timeline) Interrupt() {
 	tl.host.Interrupt()
 }
 
+// ForgetInterrupt undoes an Interrupt that came after its move had ended.
+func (tl *Timeline) ForgetInterrupt() { tl.interrupted.Store(false) }
+
+// Running returns the thread that is about to run an instruction, or 0 if something else comes first.
+func (tl *Timeline) Running() trace.Tid {
+	if t := tl.runner(tl.now); t != nil && !tl.now.Arrived {
+		return t.Tid
+	}
+	return 0
+}
+
+// Memory is what the present and the checkpoints hold. It is slow to measure.
+func (tl *Timeline) Memory() uint64 { return tl.now.Share() + tl.chain.memory() }
+
 // Process is the process being debugged.
 func (tl *Timeline) Process() *trace.Process { return tl.process }
 

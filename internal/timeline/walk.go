@@ -146,6 +146,11 @@ func (w *walk) control(step bool, through trace.Seq) *replay.Control {
 	}
 	if w.anyThread || w.runner(w.m) != nil {
 		c.Probes = w.probes
+		for i := range w.stops.Breakpoints {
+			if !w.stops.Breakpoints[i].InForce(w.m.Next.Seq) {
+				c.Probes = slices.DeleteFunc(slices.Clone(c.Probes), func(p *probe.Probe) bool { return p == w.probes[i] })
+			}
+		}
 	}
 	if w.goal != nil && !step {
 		w.goal.addStops(w.m, c)

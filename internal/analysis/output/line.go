@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
 
 // maxLine is where a line that never ends is cut.
@@ -45,6 +46,20 @@ func (l *Line) LastBy(seq trace.Seq) Write {
 		i--
 	}
 	return l.pieces[i].Write
+}
+
+// Match finds the first write in the range that completes a match.
+func (l *Line) Match(re *regexp.Regexp, sel steps.Selection) (Write, bool) {
+	wanted := 1
+	if l.First().Seq < sel.From {
+		wanted = -1
+	}
+	for _, at := range re.FindAllIndex(l.Text, wanted) {
+		if w := l.Through(at[1]); sel.Covers(w.Seq) {
+			return w, true
+		}
+	}
+	return Write{}, false
 }
 
 // Stream names Fd.

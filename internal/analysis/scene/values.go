@@ -168,9 +168,8 @@ func (f *Focus) Value(e *expr.Expr) session.Value {
 	return session.Value{Expr: e.Text, Text: text}
 }
 
-// Locals gives the frame's arguments and variables, outermost first. The list is never nil.
-func (f *Focus) Locals() []session.Value {
-	var names []string
+// LocalNames lists the frame's arguments and variables, outermost first.
+func (f *Focus) LocalNames() (names []string) {
 	if site := f.Scope.Site; site != nil {
 		site.Try(func() {
 			for _, v := range site.Locals() {
@@ -180,8 +179,14 @@ func (f *Focus) Locals() []session.Value {
 			}
 		})
 	}
+	slices.Reverse(names)
+	return names
+}
+
+// Locals gives their values. The list is never nil.
+func (f *Focus) Locals() []session.Value {
 	values := []session.Value{}
-	for _, name := range slices.Backward(names) {
+	for _, name := range f.LocalNames() {
 		if e, err := expr.Parse(name); err == nil {
 			values = append(values, f.Value(e))
 		}

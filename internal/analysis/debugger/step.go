@@ -1,0 +1,139 @@
+package debugger
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
+	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/trace"
+)
+
+// A step by line single-steps almost nothing. It reads in the function's graph by which
+// instructions the line can be left or reached, and runs to those, on condition of the
+// call's frame address. So loops, calls, handlers and other threads all run at full speed.
+
+// stepper is one step by line.
+type stepper struct {
+	*runner
+	unwinders
+	tid    trace.Tid
+	motion Motion
+	// call is where the step is under way. Its places are the lines that it is to leave.
+	call call
+}
+
+func stepByLine(r *runner, tid trace.Tid, motion Motion) (Stop, error) {
+	s := &stepper{runner: r, unwinders: r.findUnwinders(), tid: tid, motion: motion}
+	var found bool
+	s.call, found = r.ownCall(tid, func(call) bool { return true })
+	if !found {
+		return s.fromOutside()
+	}
+	inLibrary := !s.call.innermost || !r.isOwn(r.Program().Places(s.call.At)[0]) && r.Program().Places(s.call.At)[0].Line != 0
+	if shown := r.shown; shown != nil && tid == r.Stop.Tid && s.call.innermost {
+		if i := slices.IndexFunc(s.call.places, func(p source.Place) bool { return p.Scope == shown.Scope }); i >= 0 {
+			s.call.places, inLibrary = append(s.call.places[:i], *shown), false
+		}
+	}
+	switch n := len(s.call.places); {
+	case motion != Out:
+	case !s.call.innermost:
+		return s.toCaller(s.call)
+	case inLibrary: // That is inlined, so there is no return to run to.
+		s.motion = Over
+	case n > 1:
+		s.motion, s.call.places = Over, s.call.places[:n-1]
+	default:
+		caller, ok := r.callerOf(tid, s.call)
+		if !ok {
+			return s.stay("No caller of this function has source lines.")
+		}
+		return s.toCaller(caller)
+	}
+	if r.dir == timeline.Backward {
+		return s.backward()
+	}
+	return newAdvance(s).run()
+}
+
+// stay ends a step that has nowhere to go.
+func (s *stepper) stay(why string) (Stop, error) {
+	return Stop{Stop: timeline.Stop{Reason: timeline.Stepped, Tid: s.Stop.Tid}, Text: why}, nil
+}
+
+// done ends the step in one of the frames at the present instruction.
+func (s *stepper) done(place source.Place) (Stop, error) {
+	s.shown, s.Stop.Tid = &place, s.tid
+	return Stop{Stop: timeline.Stop{Reason: timeline.Stepped, Tid: s.tid}}, nil
+}
+
+// runTo moves until the step's thread or goroutine stands on a trap, in a call that accept agrees to.
+func (s *stepper) runTo(traps []timeline.Breakpoint, accept func(call) bool) (stop Stop, ended bool, err error) {
+	stop, err = s.run(traps, func() bool {
+		c := s.nthCall(s.Stop.Tid, 0)
+		return c.owner == s.call.owner && accept(c)
+	})
+	if ended = err != nil || stop.Reason != timeline.Stepped; !ended {
+		s.tid = stop.Tid
+	}
+	return stop, ended, err
+}
+
+// toCaller goes to the return to a caller, or back to its call.
+func (s *stepper) toCaller(caller call) (Stop, error) {
+	s.call = caller
+	if s.dir == timeline.Forward {
+		s.motion = Out
+		return newAdvance(s).run()
+	}
+	if stop, ended, err := s.runTo(s.trapsIn(caller, caller.callSites()...), caller.is); ended {
+		return stop, err
+	}
+	return s.done(caller.places[len(caller.places)-1])
+}
+
+// fromOutside steps a thread that has none of the program's own code on its stack. The first
+// thread is then before or after main, and goes to that. Any other moves by one instruction.
+func (s *stepper) fromOutside() (Stop, error) {
+	var main *function
+	for _, m := range s.Program().Modules {
+		if symbol, ok := m.Lookup(mainOf(m.File)); m.File == s.executable() && ok && s.tid == s.Process().Pid {
+			main = s.functionAt(linux.Addr(symbol.Addr + m.Bias))
+		}
+	}
+	if main == nil || s.motion == Out {
+		return s.instruction(s.tid, s.motion != Into)
+	}
+	var traps []timeline.Breakpoint
+	for _, at := range slices.Sorted(maps.Keys(main.statements)) {
+		if s.dir == timeline.Backward || at == main.prologue.End {
+			traps = append(traps, timeline.Breakpoint{Addr: at})
+		}
+	}
+	return s.run(traps, func() bool { return true })
+}
+
+// mainOf names the symbol of a program's own main function. Rust's main is only a stub for it.
+func mainOf(f *source.File) string {
+	if f.IsGo() {
+		return "main.main"
+	}
+	if _, ok := f.Lookup("rust_eh_personality"); ok {
+		for _, symbol := range f.Symbols() {
+			if symbol.Func && rustMain.MatchString(symbol.Name) {
+				return symbol.Name
+			}
+		}
+	}
+	return "main"
+}
+
+func sameLine(a, b source.Place) bool {
+	return a.Scope == b.Scope && a.Line == b.Line && a.File == b.File
+}
+
+// rustMain matches CRATE::main in both of Rust's manglings.
+var rustMain = regexp.MustCompile(`^(_ZN\d+[a-zA-Z_]+(\d?[a-zA-Z_])*4main17h|_RNvC\w+4main$)`)
