@@ -1,6 +1,8 @@
 package clients_test
 
 import (
+	"archive/zip"
+	"io/fs"
 	"path/filepath"
 	"testing"
 
@@ -10,6 +12,7 @@ import (
 func TestPackagesWork(t *testing.T) {
 	b := newBox(t)
 	testkit.Need(t, "dpkg-deb")
+	testkit.Need(t, "zip")
 	build, err := filepath.Abs("../../packaging/build")
 	check(t, err)
 	expectStatus(t, b.develop(build, "1.2.3-rc.1", "dist"), 0)
@@ -17,6 +20,15 @@ func TestPackagesWork(t *testing.T) {
 	expect(t, b.Must("dpkg-deb", "-f", "dist/reprise_1.2.3-rc.1_amd64.deb", "Version").Stdout, "1.2.3~rc.1\n")
 	b.Must("dpkg-deb", "-x", "dist/reprise_1.2.3-rc.1_amd64.deb", "deb")
 	b.Must("tar", "-xf", "dist/reprise-1.2.3-rc.1-linux-amd64.tar.gz")
+	vsix, err := zip.OpenReader(filepath.Join(b.Dir, "dist/reprise-1.2.3-rc.1.vsix"))
+	check(t, err)
+	for name, want := range map[string]string{"extension/package.json": `"version": "1.2.3"`, "extension/extension.js": "activate",
+		"extension.vsixmanifest": `Version="1.2.3"`, "[Content_Types].xml": ".vsixmanifest"} {
+		content, err := fs.ReadFile(vsix, name)
+		check(t, err)
+		expect(t, string(content), want)
+	}
+	check(t, vsix.Close())
 
 	for _, prefix := range []string{"deb/usr", "reprise-1.2.3-rc.1-linux-amd64"} {
 		reprise, rr := prefix+"/bin/reprise", prefix+"/lib/reprise/bin/rr"
