@@ -75,7 +75,7 @@ func newRootCommand() *cobra.Command {
 }
 
 func addCommands(root *cobra.Command) {
-	root.AddCommand(newDlvCommand(), newDoctorCommand(), newDumpCommand(), newExerciseCommand(), newExplainCommand(), newGcCommand(),
+	root.AddCommand(newDapCommand(), newMcpCommand(), newDlvCommand(), newDoctorCommand(), newDumpCommand(), newExerciseCommand(), newExplainCommand(), newGcCommand(),
 		newGdbinitCommand(), newGrepCommand(), newHuntCommand(), newLogCommand(), newLsCommand(),
 		newManualCommand(), newMaskCommand(), newPackCommand(), newPsCommand(), newRecordCommand(),
 		newReplayCommand(), newRmCommand(), newSaveCommand(), newViewCommand(), newWritesCommand())

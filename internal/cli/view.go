@@ -24,6 +24,8 @@ type viewOptions struct {
 	queryOptions
 	file      string
 	noExplain bool
+	serve     bool
+	port      uint16
 }
 
 func newViewCommand() *cobra.Command {
@@ -37,8 +39,13 @@ The page has a lane for each thread, the searchable output, the explanation, and
 for anything clicked the command that opens a debugger there. It uses no network.
 It may hold the program's secrets, so only you can read it.
 
+With --serve, the page is served on loopback until Ctrl-C, and its address is
+printed. It then also shows the source, the stack and the variables at any
+moment, steps both ways, and follows a value to where it came from.
+
 With --json, the page's contents are printed instead, and a page is made only if -o is given.`,
 		Example: `  reprise view
+  reprise view --serve
   reprise view make-0 -o build.html --from 5000`,
 		Args: atMostArgs(1),
 		RunE: o.run,
@@ -46,12 +53,20 @@ With --json, the page's contents are printed instead, and a page is made only if
 	o.addFlags(cmd)
 	cmd.Flags().StringVarP(&o.file, "output", "o", "", "write the page to `FILE`, or - for stdout; by default the trace's name and .html")
 	cmd.Flags().BoolVar(&o.noExplain, "no-explain", false, "leave out the explanation, which takes the most time")
+	cmd.Flags().BoolVar(&o.serve, "serve", false, "serve the page with a replay behind it, in place of writing a file")
+	cmd.Flags().Uint16Var(&o.port, "port", 0, "with --serve, listen on this `PORT` of 127.0.0.1 (default: any that is free)")
 	return cmd
 }
 
 func (o *viewOptions) run(cmd *cobra.Command, args []string) error {
 	if o.json && o.file == "-" {
 		return usageError(cmd, errors.New("--json and -o - would both write to stdout"))
+	}
+	listener, err := o.listen(cmd)
+	if err != nil {
+		return err
+	} else if listener != nil {
+		defer listener.Close() //nolint:errcheck // The server may have closed it.
 	}
 	t, err := o.openTrace(cmd, args)
 	if err != nil {
@@ -62,7 +77,7 @@ func (o *viewOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if o.file == "" && !o.json {
+	if o.file == "" && !o.json && !o.serve {
 		o.file = filepath.Base(t.Dir) + ".html"
 	}
 	if err := checkWritable(o.file); err != nil {
@@ -71,6 +86,8 @@ func (o *viewOptions) run(cmd *cobra.Command, args []string) error {
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
 	page, err := o.gather(cmd, t, sel, out)
 	switch {
+	case page != nil && o.serve:
+		return servePage(cmd, page, listener)
 	case page == nil || o.file == "":
 	case o.file == "-":
 		err = cmp.Or(page.Write(out), err)
@@ -92,7 +109,8 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 		notify(cmd.ErrOrStderr(), format, args...)
 		page.Notes = append(page.Notes, sentence(fmt.Sprintf(format, args...)))
 	}
-	if from := view.FirstThatFits(t, sel, view.MaxEvents); from > sel.From && o.file != "" {
+	page.Notes = o.omissions(t)
+	if from := view.FirstThatFits(t, sel, view.MaxEvents); from > sel.From && (o.file != "" || o.serve) {
 		note("only the last %d events are shown, from event %d on; --to and -p choose others", view.MaxEvents, from)
 		sel.From = from
 	}
@@ -125,7 +143,7 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 	if err != nil {
 		note("output is missing, since it comes from a replay, which failed: %v", err)
 	}
-	if page.Output.Dropped > 0 && o.file != "" {
+	if page.Output.Dropped > 0 && (o.file != "" || o.serve) {
 		note("the first %d lines of output do not fit in the page; --to and -p choose others", page.Output.Dropped)
 	}
 	if !o.noExplain {
@@ -140,6 +158,20 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 		}
 	}
 	return page, damage
+}
+
+// omissions say which part of the run the page shows, unless that is all of it.
+func (o *viewOptions) omissions(t *trace.Trace) (notes []string) {
+	if t.Origin != nil && o.From <= t.First {
+		notes = append(notes, fmt.Sprintf("This is the end of a longer run: the flight recorder kept it from event %d on.", t.First))
+	}
+	if o.From > max(t.First, 1) || o.To < t.Last {
+		notes = append(notes, fmt.Sprintf("This is a part of the run: events %d to %d, of %d.", max(o.From, t.First, 1), min(o.To, t.Last), t.Last))
+	}
+	if o.process != "" && len(t.Processes) > 1 {
+		notes = append(notes, fmt.Sprintf("This is a part of the run: of its %d processes, those that match %q.", len(t.Processes), o.process))
+	}
+	return notes
 }
 
 // explain gives no report for a process that succeeded.

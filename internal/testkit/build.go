@@ -47,6 +47,18 @@ func Compile(t testing.TB, source string, flags ...string) string {
 	return CompileWith(t, compiler, source, flags...)
 }
 
+// Shared copies a file, once per test run, to where the unprivileged user can read it, and returns that path.
+func Shared(t testing.TB, file string) string {
+	t.Helper()
+	path := filepath.Join(root, filepath.Base(file))
+	once, _ := builds.LoadOrStore(path, sync.OnceValue(func() error {
+		content, err := os.ReadFile(file)
+		return cmp.Or(err, os.WriteFile(path, content, 0o644))
+	}))
+	check(t, once.(func() error)())
+	return path
+}
+
 // CompileWith is Compile with a chosen compiler, such as musl-gcc.
 func CompileWith(t testing.TB, compiler, source string, flags ...string) string {
 	t.Helper()

@@ -18,6 +18,7 @@ type browser struct {
 	t        testing.TB
 	commands *os.File
 	replies  *bufio.Reader
+	deadline time.Duration
 	session  string
 	lastID   int
 	events   []message
@@ -51,7 +52,7 @@ func startBrowser(t testing.TB, box *testkit.Sandbox) *browser {
 	process := box.Start(cmd) // whose deadline also ends a wait for a reply
 	check(t, theirCommands.Close())
 	check(t, theirReplies.Close())
-	b := &browser{t: t, commands: commands, replies: bufio.NewReader(replies)}
+	b := &browser{t: t, commands: commands, replies: bufio.NewReader(replies), deadline: box.Deadline / 5}
 	t.Cleanup(func() {
 		_ = commands.Close() // Chromium exits at the end of its commands
 		if result := process.Wait(); t.Failed() {
@@ -125,11 +126,12 @@ func eval[T any](b *browser, format string, args ...any) T {
 	return reply.Result.Value
 }
 
-// open loads a page, which must ask for nothing else, and returns how long it took to be drawn.
-func (b *browser) open(file string) time.Duration {
+// load goes to an address, and returns the state that the page comes to.
+func (b *browser) load(url string) (state string) {
 	b.t.Helper()
-	began, url := time.Now(), "file://"+file
+	b.events = nil
 	b.call("Page.navigate", params{"url": url}, nil)
+	url, _, _ = strings.Cut(url, "#")
 	for asked, loaded := false, false; !loaded; b.events = b.events[1:] {
 		for len(b.events) == 0 {
 			b.receive()
@@ -137,10 +139,17 @@ func (b *browser) open(file string) time.Duration {
 		asked = asked || strings.Contains(string(b.events[0].Params), url)
 		loaded = asked && b.events[0].Method == "Page.loadEventFired"
 	}
-	state := ""
 	for state == "" {
 		state = eval[string](b, `document.body.dataset.state ?? ""`)
 	}
+	return state
+}
+
+// open loads a page, which must ask for nothing else, and returns how long it took to be drawn.
+func (b *browser) open(file string) time.Duration {
+	b.t.Helper()
+	began := time.Now()
+	state := b.load("file://" + file)
 	took := time.Since(began)
 	if state != "ready" {
 		b.t.Fatal(b.text("#notes"))

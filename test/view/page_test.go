@@ -22,7 +22,8 @@ func TestPage(t *testing.T) {
 	shared := startBrowser(t, home)
 	for name, test := range map[string]func(*testing.T, box, *browser){
 		"ThreadedCrash": threadedCrash, "ParallelBuild": parallelBuild, "HostileText": hostileText,
-		"FailedReplay": failedReplay, "MillionEvents": millionEvents,
+		"FailedReplay": failedReplay, "MillionEvents": millionEvents, "CrowdedPanel": crowdedPanel, "FailedBuild": failedBuild,
+		"LiveByPointer": liveByPointer, "LiveByKeyboard": liveByKeyboard, "LiveHostileText": liveHostileText,
 	} {
 		t.Run(name, func(part *testing.T) {
 			shared.t = part

@@ -430,7 +430,7 @@ func (c *call) grep(in grepArguments) (page[line], error) {
 		if err != nil {
 			return err
 		}
-		return output.Lines(c.ctx, t, sel, p.note, func(l *output.Line) error {
+		return output.Lines(c.ctx, t, sel, output.Observer{Warn: p.note, Progress: c.replaying}, func(l *output.Line) error {
 			w, ok := l.Match(re, sel)
 			if ok && !p.add(func() line { return line{w.Position().String(), l.Stream(), short(string(l.Text))} }) {
 				return output.ErrEnough

@@ -67,6 +67,8 @@ type call struct {
 
 func (c *call) report(format string, args ...any) { c.doing.Store(new(fmt.Sprintf(format, args...))) }
 
+func (c *call) replaying(at, of trace.Seq) { c.report("replaying event %d of %d", at, of) }
+
 var readOnly = &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
 
 // add registers a tool. Its work is cancelled when the client says so or goes, and reports progress if the client asks.
@@ -120,7 +122,7 @@ func (c *call) use(in processArgument, at *timeline.Position, purpose debugger.P
 	}
 	return c.traces.with(in.Trace, func(t *trace.Trace) error {
 		return c.pool.Use(c.ctx, t, target, purpose, func(d *debugger.Debugger) error {
-			d.Progress = func(at, of trace.Seq) { c.report("replaying event %d of %d", at, of) }
+			d.Progress = c.replaying
 			return work(d)
 		})
 	})

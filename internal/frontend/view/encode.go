@@ -61,7 +61,16 @@ func plainTexts(texts []string) []string {
 	return safe
 }
 
+// threads lists the lanes in their order.
+func (p *Page) threads() (threads []*lanes.Thread) {
+	for _, q := range p.Chart.Processes {
+		threads = append(threads, q.Threads...)
+	}
+	return threads
+}
+
 func (p *Page) summarize() (s summary, threads []*lanes.Thread) {
+	threads = p.threads()
 	s = summary{
 		Trace: safetext.Text(filepath.Base(p.Trace.Dir)), Title: safetext.Text(strings.Join(p.Trace.Header.Argv, " ")),
 		Start: p.Chart.Start, End: p.Chart.End, Command: p.Command, Notes: plainTexts(p.Notes),
@@ -75,7 +84,6 @@ func (p *Page) summarize() (s summary, threads []*lanes.Thread) {
 		index[q] = i
 		s.Processes = append(s.Processes, process{q.Pid, index[q.Up], safetext.Text(q.Name), plainTexts(q.Command), culprit.Outcome(q.Process), q.Status != 0})
 		for _, t := range q.Threads {
-			threads = append(threads, t)
 			s.Threads = append(s.Threads, thread{t.Tid, i, t.Start, t.End, len(t.Marks), len(t.Runs), t.After(0).String()[1:]})
 			for _, m := range t.Marks {
 				if at := t.Position(m); at != t.After(m.Seq) {

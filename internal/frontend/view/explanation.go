@@ -18,10 +18,12 @@ import (
 
 // Explanation is a report as the page lays it out.
 type Explanation struct {
-	Outcome text   `json:"outcome"`
-	Verdict text   `json:"verdict"`
-	Failed  bool   `json:"failed"`
-	Parts   []part `json:"parts"`
+	Pid     trace.Tid `json:"pid"`
+	Args    []string  `json:"args"`
+	Outcome text      `json:"outcome"`
+	Verdict text      `json:"verdict"`
+	Failed  bool      `json:"failed"`
+	Parts   []part    `json:"parts"`
 }
 
 // A part with a place gets a number, which is also drawn in the lanes.
@@ -53,7 +55,22 @@ type place struct {
 	Position timeline.Position `json:"position"`
 	Lane     int               `json:"lane"`
 	Time     int64             `json:"time"`
-	tid      trace.Tid
+	tid      trace.Tid         // 0 for the thread of the position's event
+}
+
+// locate finds the lane and the time of a place, unless that is nil.
+func (p *place) locate(chart *lanes.Chart, threads []*lanes.Thread) {
+	if p == nil {
+		return
+	}
+	for i := 0; p.tid == 0 && i < len(threads); i++ {
+		if _, has := slices.BinarySearchFunc(threads[i].Marks, p.Position.Event, func(m lanes.Mark, seq trace.Seq) int { return cmp.Compare(m.Seq, seq) }); has {
+			p.tid = threads[i].Tid
+		}
+	}
+	var thread *lanes.Thread
+	thread, p.Time = chart.Locate(p.Position, p.tid)
+	p.Lane = slices.Index(threads, thread)
 }
 
 // text is a string from the program, which reaches the page with its control characters spelled out.
@@ -65,17 +82,10 @@ func (e *Explanation) placed(chart *lanes.Chart, threads []*lanes.Thread) *Expla
 	if e == nil {
 		return nil
 	}
-	locate := func(p *place) {
-		if p != nil {
-			var thread *lanes.Thread
-			thread, p.Time = chart.Locate(p.Position, p.tid)
-			p.Lane = slices.Index(threads, thread)
-		}
-	}
 	for _, part := range e.Parts {
-		locate(part.Place)
+		part.Place.locate(chart, threads)
 		for _, item := range part.Items {
-			locate(item.Place)
+			item.Place.locate(chart, threads)
 		}
 	}
 	return e
@@ -83,12 +93,11 @@ func (e *Explanation) placed(chart *lanes.Chart, threads []*lanes.Thread) *Expla
 
 // Explain lays out a report.
 func Explain(r *explain.Report) *Explanation {
-	e := &Explanation{Failed: r.Cause != explain.Success && r.Cause != explain.Unfinished, Verdict: text(r.Summary)}
-	name := ""
-	if len(r.Argv) > 0 {
-		name = " (" + path.Base(r.Argv[0]) + ")"
+	e := &Explanation{Failed: r.Cause != explain.Success && r.Cause != explain.Unfinished, Verdict: text(r.Summary),
+		Pid: r.Pid, Args: plainTexts(r.Argv), Outcome: text(r.Outcome)}
+	if r.Cause == explain.ExitStatus { // A program that gives up has usually said why.
+		e.addOutput(r.Output)
 	}
-	e.Outcome = textf("Process %d%s %s", r.Pid, name, r.Outcome)
 	if r.Site != nil && r.Threads == nil {
 		end := sitePart(textf("Thread %d at the end", r.Site.Tid), r.Site)
 		end.Bad = e.Failed
@@ -108,10 +117,14 @@ func Explain(r *explain.Report) *Explanation {
 	if len(calls) > 0 {
 		e.Parts = append(e.Parts, part{Title: "Last failed system calls", Items: calls})
 	}
-	for _, note := range r.Notes {
+	e.addNotes(r.Notes)
+	return e
+}
+
+func (e *Explanation) addNotes(notes []string) {
+	for _, note := range notes {
 		e.Parts = append(e.Parts, part{Text: text(note)})
 	}
-	return e
 }
 
 func textf(format string, args ...any) text { return text(fmt.Sprintf(format, args...)) }
@@ -131,6 +144,16 @@ func (e *Explanation) addStep(step trail.Step) {
 		p.Title = textf("That goes back to %s", step.Site.Backtrace.Own().Place())
 	}
 	e.Parts = append(e.Parts, p)
+}
+
+func (e *Explanation) addOutput(lines []explain.Line) {
+	var items []item
+	for _, line := range lines {
+		items = append(items, item{text(line.Text), &place{Position: line.Position}})
+	}
+	if len(items) > 0 {
+		e.Parts = append(e.Parts, part{Title: "Last output", Items: items})
+	}
 }
 
 func (e *Explanation) addWaiters(r *explain.Report) {

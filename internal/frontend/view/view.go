@@ -1,7 +1,8 @@
-// Package view writes a recording as one HTML page that uses no network.
+// Package view writes a recording as one HTML page that uses no network, or
+// serves that page with a replay behind it.
 //
 // Nothing from the trace is ever markup: it all travels in one block of base64,
-// and the script shows it only as text nodes and on canvases.
+// or as JSON, and the script shows it only as text nodes and on canvases.
 package view
 
 import (
@@ -12,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
@@ -24,7 +26,10 @@ import (
 var assets embed.FS
 
 // scripts are joined in this order, and share one scope.
-var scripts = []string{"data", "dom", "state", "paint", "ruler", "chart", "list", "explanation", "main"}
+var (
+	scripts     = []string{"data", "dom", "state", "paint", "ruler", "chart", "list", "explanation"}
+	liveScripts = []string{"live", "visits", "inspector"}
+)
 
 // Page is what a page shows.
 type Page struct {
@@ -39,13 +44,18 @@ type Page struct {
 }
 
 // Write writes the page.
-func (p *Page) Write(w io.Writer) error {
-	style, script := asset("style.css"), `"use strict";`
-	for _, name := range scripts {
+func (p *Page) Write(w io.Writer) error { return p.write(w, false) }
+
+func (p *Page) write(w io.Writer, served bool) error {
+	style, script, names, panes, connect := asset("style.css"), `"use strict";`, scripts, "", ""
+	if served {
+		style, names, panes, connect = style+asset("live.css"), slices.Concat(scripts, liveScripts), asset("live.html"), " connect-src 'self';"
+	}
+	for _, name := range slices.Concat(names, []string{"main"}) {
 		script += "\n" + asset(name+".js")
 	}
-	policy := fmt.Sprintf("default-src 'none'; img-src data:; style-src '%s'; script-src '%s'", digest(style), digest(script))
-	html := strings.NewReplacer("{{policy}}", policy, "{{style}}", style, "{{script}}", script).Replace(asset("index.html"))
+	policy := fmt.Sprintf("default-src 'none'; img-src data:;%s style-src '%s'; script-src '%s'", connect, digest(style), digest(script))
+	html := strings.NewReplacer("{{policy}}", policy, "{{style}}", style, "{{script}}", script, "{{live}}", panes).Replace(asset("index.html"))
 	before, after, _ := strings.Cut(html, "{{data}}")
 
 	out := bufio.NewWriterSize(w, 64<<10)

@@ -1,23 +1,33 @@
 // The lanes' answers to the pointer and to keys.
 
+/** @typedef {Pick<MouseEvent, "offsetX" | "offsetY" | "clientX" | "clientY" | "buttons">} Pointer */
+
 class Chart {
   scroller = byId("lanes");
+  /** Where the pointer rests on the lanes. @type {Pointer?} */
+  pointer = null;
+  /** The lane under the first click of a pair, which may then scroll away. @type {Lane | undefined} */
+  pressed;
+  /** These say what others have drawn on a bar's upper edge. @type {((lane: Lane, x: number) => Choice?)[]} */
+  finders = [];
 
   /** @param {State} state */
   constructor(state) {
     const { scroller } = this, canvas = byId("chart"), count = state.recording.lanes.length;
     this.state = state;
-    this.painter = new Painter(state, count <= 8 ? 38 : count <= 16 ? 30 : 24);
+    this.painter = new Painter(state, extensions.length && count > 3 ? 28 : count <= 8 ? 38 : count <= 16 ? 30 : 24);
     byId("lanes-space").style.height = `${count * this.painter.row}px`;
     state.painters.push(() => this.painter.paint(scroller.clientWidth, Math.min(scroller.clientHeight, count * this.painter.row), scroller.scrollTop));
+    state.painters.push(() => this.hover()); // Something else may lie under the pointer now.
     state.followers.push(choice => this.reveal(choice.lane));
     new ResizeObserver(() => state.repaint()).observe(scroller);
     addEventListener("resize", () => state.repaint()); // for a change in the size of a pixel
     scroller.addEventListener("scroll", () => state.repaint());
     canvas.addEventListener("wheel", event => this.wheel(event), { passive: false });
     canvas.addEventListener("pointerdown", event => this.press(event));
-    canvas.addEventListener("pointermove", event => this.hover(event));
-    canvas.addEventListener("pointerleave", () => (byId("tip").hidden = true));
+    canvas.addEventListener("mousedown", event => event.detail === 1 && (this.pressed = this.laneAt(event)));
+    canvas.addEventListener("pointermove", ({ offsetX, offsetY, clientX, clientY, buttons }) => this.hover({ offsetX, offsetY, clientX, clientY, buttons }));
+    canvas.addEventListener("pointerleave", () => this.hover(null));
     canvas.addEventListener("dblclick", event => this.open(event));
   }
 
@@ -29,28 +39,28 @@ class Chart {
     else scroller.scrollTop = clamp(scroller.scrollTop, (lane + 1) * row - scroller.clientHeight, lane * row);
   }
 
-  /** @param {MouseEvent} event @returns {Lane | undefined} */
+  /** @param {Pointer} event @returns {Lane | undefined} */
   laneAt(event) {
     return this.state.recording.lanes[Math.floor((event.offsetY + this.painter.top) / this.painter.row)];
   }
 
-  /** @param {MouseEvent} event @returns {Choice?} What a click would select. */
-  hit(event) {
-    const { state } = this, { scale } = this.painter, lane = this.laneAt(event), x = event.offsetX;
+  /** @param {Pointer} event @returns {Choice?} What a click would select. */
+  hit(event, lane = this.laneAt(event)) {
+    const { state } = this, { scale } = this.painter, x = event.offsetX;
     if (!lane || lane.first === lane.limit) return null;
     const layers = this.painter.layersOf(lane), { args, outcome } = lane.process;
     if (x < scale.left) return { ...state.markChoice(layers.of[Kind.exec].mark.at(-1) ?? lane.first), text: `${args.join(" ")} (${outcome})` };
-    const pin = pinsOf(state.recording).find(({ place }) => place.lane === lane.index && Math.abs(scale.x(place.time) - x) < 10);
+    const below = event.offsetY - this.painter.y(lane.index), found = this.painter.foundIn(lane);
+    if (below < 4 - this.painter.half) {
+      const extra = this.finders.map(find => find(lane, x)).find(Boolean), match = found ? scale.nearest(found, x) : -1;
+      if (extra || match >= 0) return extra ?? state.markChoice(match);
+    }
+    const pin = this.painter.pins.find(pin => pin.place.lane === lane.index && Math.abs(pin.x - x) < 10);
     if (pin) return state.placeChoice(pin.place, pin.part.title);
     // A sign stands for its own event, however many calls share its pixels.
-    const below = event.offsetY - this.painter.y(lane.index);
     const signs = below < -2 ? [Kind.output, Kind.signal] : below > 2 ? [Kind.signal, Kind.failure] : [Kind.signal];
-    for (const { end, mark } of [Kind.fatal, ...signs].map(kind => layers.of[kind])) {
-      const next = lowerBound(end, scale.time(x)), away = (/** @type {number} */ i) => (i in end ? Math.abs(scale.x(end[i]) - x) : Infinity);
-      const i = away(next - 1) < away(next) ? next - 1 : next;
-      if (away(i) <= 5) return state.markChoice(mark[i]);
-    }
-    return state.markChoice(state.nearest(lane, scale.time(x)));
+    const sign = [Kind.fatal, ...signs].map(kind => scale.nearest(layers.of[kind], x)).find(mark => mark >= 0);
+    return state.markChoice(sign ?? state.nearest(lane, scale.time(x)));
   }
 
   /** @param {PointerEvent} down */
@@ -65,13 +75,17 @@ class Chart {
 
   /** A double click zooms to a lane from its name, and otherwise zooms in. @param {MouseEvent} event */
   open(event) {
-    const { scale } = this.painter, thread = this.laneAt(event)?.thread;
-    if (event.offsetX >= scale.left) this.state.zoom(4, scale.time(event.offsetX));
-    else if (thread) this.state.show(thread.start - (thread.end - thread.start) * 0.03, (thread.end - thread.start) * 1.06);
+    const { scale } = this.painter, thread = this.pressed?.thread, choice = this.hit(event, this.pressed);
+    if (event.offsetX >= scale.left) return this.state.zoom(4, scale.time(event.offsetX));
+    if (choice) this.state.choose(choice);
+    if (thread) this.state.show(thread.start - (thread.end - thread.start) * 0.03, (thread.end - thread.start) * 1.06);
   }
 
-  /** @param {PointerEvent} event */
-  hover(event) {
+  /** @param {Pointer?} event */
+  hover(event = this.pointer) {
+    this.pointer = event;
+    byId("tip").hidden = true;
+    if (!event) return;
     const { scale } = this.painter, tip = byId("tip"), x = event.offsetX, thread = this.laneAt(event)?.thread;
     const onLane = thread && (x < scale.left || (scale.x(thread.start) - 10 < x && x < scale.x(thread.end) + 10));
     const choice = onLane && !event.buttons ? this.hit(event) : null;

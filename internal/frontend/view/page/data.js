@@ -7,7 +7,7 @@
  * @typedef {{function: string, file: string, path: string, source: string, foreign: boolean}} Frame
  * @typedef {{text: string, place: Place?}} Item
  * @typedef {{title: string, text: string, place: Place?, bad: boolean, leads: boolean, frames: Frame[]?, items: Item[]?}} Part
- * @typedef {{outcome: string, verdict: string, failed: boolean, parts: Part[]?}} Explanation
+ * @typedef {{pid: number, args: string[], outcome: string, verdict: string, failed: boolean, parts: Part[]?}} Explanation
  * @typedef {{trace: string, title: string, outcome: string, failed: boolean, start: number, end: number,
  *   command: [string, string], notes: string[], processes: Process[], threads: Thread[],
  *   explanation: Explanation?, positions: Record<number, string>}} Summary

@@ -49,6 +49,8 @@ class List {
   pattern = null;
   /** The selected row, or -1. */
   current = -1;
+  /** The last row that was picked here, since one write may have made many. @type {{choice: Choice, source: Source, id: number}?} */
+  picked = null;
   /** Pixels of rows above the top. It is finer than the scroll bar of a very long list. */
   offset = 0;
   scrolledTo = 0;
@@ -125,13 +127,15 @@ class List {
   /** Shows the row of a selection made elsewhere, or the rows before it. @param {Choice} choice */
   follow(choice) {
     const { ids, source } = this, view = this.scroller.clientHeight;
-    if (source.seq[ids[this.current]] === choice.seq && choice.mark >= 0) return;
+    const picked = this.picked?.choice === choice && this.picked.source === source ? ids.indexOf(this.picked.id) : -1;
+    if (picked >= 0 && picked === this.current) return;
     let row = 0;
     for (let high = ids.length; row < high; ) {
       const middle = (row + high) >>> 1;
       if (source.seq[ids[middle]] < choice.seq) row = middle + 1;
       else high = middle;
     }
+    if (picked >= 0) row = picked;
     this.current = source.seq[ids[row]] === choice.seq && choice.mark >= 0 ? row : -1;
     const inSight = this.offset <= row * ROW && (row + 1) * ROW <= this.offset + view;
     this.scroll(inSight ? this.offset : row * ROW - Math.round(view / 2 / ROW) * ROW);
@@ -142,7 +146,8 @@ class List {
     const { source, state } = this, id = this.ids[(this.current = clamp(row, 0, this.ids.length - 1))];
     if (id === undefined) return;
     this.scroll(clamp(this.offset, (this.current + 1) * ROW - this.scroller.clientHeight, this.current * ROW));
-    state.choose({ ...state.markChoice(source.mark(id)), text: source.texts.get(source.text(id)) });
+    this.picked = { choice: { ...state.markChoice(source.mark(id)), text: source.texts.get(source.text(id)) }, source, id };
+    state.choose(this.picked.choice);
   }
 
   /** @param {KeyboardEvent} event */

@@ -35,7 +35,7 @@ async function copyCommand() {
   }
 }
 
-/** @param {State} state @param {Chart} chart */
+/** @param {State} state @param {Chart} chart @returns {Record<string, () => void>} What each key does. */
 function bindActions(state, chart) {
   const help = /** @type {HTMLDialogElement} */ (byId("help"));
   /** @param {number} kind */
@@ -60,11 +60,12 @@ function bindActions(state, chart) {
   addEventListener("keydown", event => {
     const name = event.key.toLowerCase(), action = (event.shiftKey && keys[`shift ${name}`]) || keys[name];
     const typing = event.target === byId("search") || help.open;
-    const scrolling = name.length > 1 && byId("explanation").contains(document.activeElement);
+    const scrolling = name.startsWith("page") && byId("explanation").contains(document.activeElement);
     if (!action || typing || scrolling || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     action();
   });
+  return keys;
 }
 
 /** @param {State} state @returns {Choice?} The end that the explanation is about, or else the first event. */
@@ -77,6 +78,9 @@ function firstChoice(state) {
 async function main() {
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
   setTheme(prefersDark.matches);
+  // The data follows this script, so that a file that is cut short can say so.
+  await new Promise(resolve => addEventListener("DOMContentLoaded", resolve));
+  if (!document.getElementById("end")) throw new Error("the file is cut short");
   const recording = await decode(byId("data").textContent ?? "");
   byId("data").remove();
   const state = new State(recording);
@@ -88,16 +92,17 @@ async function main() {
   showExplanation(state);
   state.followers.push(choice => showChoice(choice, recording.summary));
   new Ruler(state);
-  bindActions(state, new Chart(state));
+  const chart = new Chart(state), keys = bindActions(state, chart);
   new List(state);
-  const choice = firstChoice(state);
-  if (choice) state.choose(choice);
+  const chosen = extensions.filter(extend => extend(state, chart, keys)).length > 0, choice = firstChoice(state);
+  if (choice && !chosen) state.choose(choice);
   byId("selection").hidden = !choice;
   state.painters.push(() => (document.body.dataset.state = "ready"));
   state.repaint();
 }
 
 main().catch(error => {
-  byId("notes").append(element("p", "note", `This page cannot be opened (${error}). It needs a browser from 2023 or later, and the whole file.`));
+  byId("title").textContent = "Cannot be opened";
+  byId("notes").append(element("p", "note", `This page cannot be opened (${error.message}). It needs a browser from 2023 or later, and the whole file.`));
   document.body.dataset.state = "failed";
 });

@@ -38,6 +38,13 @@ class Scale {
     return { step, times };
   }
 
+  /** @param {Layer} layer @param {number} x @returns {number} The mark that ends nearest to x, or -1 if none is within a click of it. */
+  nearest({ end, mark }, x) {
+    const next = lowerBound(end, this.time(x)), away = (/** @type {number} */ i) => (i in end ? Math.abs(this.x(end[i]) - x) : Infinity);
+    const i = away(next - 1) < away(next) ? next - 1 : next;
+    return away(i) <= 5 ? mark[i] : -1;
+  }
+
   /**
    * Visits the spans in sight. Those that begin within a grain of pixels are visited as one.
    * @param {Spans} spans @param {number} grain
@@ -86,10 +93,15 @@ function makeLayers(marks, lane) {
   return { wait, maybe, ran, of: sortMarks(marks, lane, Kind.fatal + 1, i => kind[i] & ~ESTIMATED) };
 }
 
-/** @param {Process} process @returns {string} The argument that tells most about it: a file, if it names one. */
-function gist({ args }) {
+/** @param {string} path @returns {string} */
+function baseName(path) {
+  return path.slice(path.lastIndexOf("/") + 1);
+}
+
+/** @param {string[]} args @returns {string} The file that a command works on, if it names one. */
+function fileOf(args) {
   const file = args.find((arg, i) => i > 0 && /^[^-\s]\S*\.[a-z]\w{0,3}$/i.test(arg) && !/^\/(tmp|usr|lib\w*)\/.*\.(so|s|o|\d)$/.test(arg));
-  return file?.split("/").at(-1) ?? args.slice(1).join(" ");
+  return baseName(file ?? "");
 }
 
 class Painter {
@@ -102,12 +114,15 @@ class Painter {
   scale = new Scale(1, 0, 1);
   pen = freshCanvas("chart", 1, 1);
   top = 0;
+  /** The explanation's steps. Each is drawn at x, as near to its own time, at, as the others let it be. @type {{part: Part, place: Place, at: number, x: number}[]} */
+  pins = [];
 
   /** @param {State} state @param {number} row A lane's height. */
   constructor(state, row) {
     this.state = state;
     this.row = row;
     this.half = Math.round(row * 0.24); // of a bar's height
+    this.radius = Math.min(row / 2 - 2, 9.5); // of a pin
   }
 
   /** @param {number} lane @returns {number} The middle of its bar. */
@@ -122,6 +137,7 @@ class Painter {
     const scale = (this.scale = new Scale(width, state.from, state.to));
     const all = state.recording.lanes, shown = all.slice(Math.floor(top / row), Math.ceil((top + height) / row));
     this.top = top;
+    this.layPins();
     if (state.choice && state.choice.lane >= 0) this.box("chosen", 0, state.choice.lane * row - top, width, row);
     for (const lane of shown) this.label(lane);
     this.box("rule", scale.left - 1, 0, 1, height);
@@ -135,7 +151,8 @@ class Painter {
     for (const lane of shown) this.runs(lane);
     this.cursor(height);
     for (const lane of shown) this.signs(lane);
-    this.pins();
+    this.drawPins();
+    for (const lane of shown) this.matches(lane);
   }
 
   /** @param {string} colour @param {number} x @param {number} y @param {number} width @param {number} height */
@@ -174,7 +191,7 @@ class Painter {
     x += 15;
     const id = `${lane.thread.tid}`, failed = lane.leads && lane.process.failed;
     x += this.write(failed ? "bad" : "ink", `${lane.leads ? 600 : 400} 12px ${sans}`, lane.name, x, y, limit - x - 7 * id.length) + 6;
-    if (lane.leads) this.write("soft", `12px ${sans}`, gist(lane.process), x, y, limit - x - 7 * id.length - 4);
+    if (lane.leads) this.write("soft", `12px ${sans}`, fileOf(lane.process.args) || lane.process.args.slice(1).join(" "), x, y, limit - x - 7 * id.length - 4);
     this.pen.textAlign = "right";
     this.write("soft", `11px ${sans}`, id, limit, y, 99);
     this.pen.textAlign = "left";
@@ -213,7 +230,7 @@ class Painter {
   /** @param {Lane} lane */
   waits(lane) {
     const { pen, scale, half } = this, layers = this.layersOf(lane), hue = `hue${lane.hue}`, y = this.y(lane.index);
-    const pins = pinsOf(this.state.recording).filter(({ place }) => place.lane === lane.index).map(({ place }) => scale.x(place.time));
+    const pins = this.pins.filter(({ place }) => place.lane === lane.index).map(({ x }) => x);
     const born = scale.x(lane.thread.start);
     this.box(hue, born, y - 0.5, scale.x(lane.thread.end) - born, 1, 0.45);
     for (const layer of [layers.wait, layers.maybe]) {
@@ -263,7 +280,7 @@ class Painter {
 
   /** @param {Lane} lane */
   signs(lane) {
-    const { pen, scale, half, state } = this, layers = this.layersOf(lane), y = this.y(lane.index);
+    const { pen, scale, half } = this, layers = this.layersOf(lane), y = this.y(lane.index);
     scale.each(layers.of[Kind.exec], 3, x => this.box("ink", Math.floor(x), y - half - 1, 1, 2 * half + 2, 0.6));
     scale.each(layers.of[Kind.exit], 3, x =>
       this.box(lane.process.failed && lane.leads ? "bad" : `hue${lane.hue}`, x - 1, y - half - 2, 2, 2 * half + 4));
@@ -276,23 +293,31 @@ class Painter {
       this.box("signal", -3, -3, 6, 6);
       pen.restore();
     });
-    const { found } = state;
-    if (found) {
-      const byLane = this.found.get(found) ?? [];
-      this.found.set(found, byLane);
-      byLane[lane.index] ??= sortMarks(state.recording.marks, lane, 1, i => 1 - found[i])[0];
-      scale.each(byLane[lane.index], 5, x => {
-        this.disc("ink", x, y, 4);
-        this.box("hit", x - 3, y - 3, 6.01, 6, 1, 3);
-      });
-    }
     scale.each(layers.of[Kind.fatal], 8, x => this.badge("bad", "!", x, y));
+  }
+
+  /** @param {Lane} lane @returns {Layer | undefined} The marks that the search has found. */
+  foundIn(lane) {
+    const { found, recording } = this.state;
+    if (!found) return undefined;
+    const byLane = this.found.get(found) ?? [];
+    this.found.set(found, byLane);
+    return (byLane[lane.index] ??= sortMarks(recording.marks, lane, 1, i => 1 - found[i])[0]);
+  }
+
+  /** Matches lie on the bar's upper edge, so that they and the pins can both be read. @param {Lane} lane */
+  matches(lane) {
+    const found = this.foundIn(lane), y = this.y(lane.index) - this.half - 2;
+    if (!found) return;
+    this.scale.each(found, 5, x => {
+      this.disc("ink", x, y, 4);
+      this.box("hit", x - 3, y - 3, 6.01, 6, 1, 3);
+    });
   }
 
   /** @param {string} colour @param {string} text @param {number} x @param {number} y */
   badge(colour, text, x, y) {
-    const radius = Math.min(this.row / 2 - 2, 9.5);
-    this.disc(colour, x, y, radius);
+    this.disc(colour, x, y, this.radius);
     this.pen.textAlign = "center";
     this.write("card", `700 11px ${styled("sans")}`, text, x, y, 99);
     this.pen.textAlign = "left";
@@ -311,10 +336,22 @@ class Painter {
     pen.stroke();
   }
 
+  /** Moves apart the pins of a lane that would hide each other. The latest keeps its place, if the lane's start leaves room. */
+  layPins() {
+    const { scale } = this, gap = 2 * this.radius + 3;
+    this.pins = pinsOf(this.state.recording).map(pin => ({ ...pin, at: scale.x(pin.place.time), x: scale.x(pin.place.time) }));
+    const inSight = this.pins.filter(({ at }) => scale.left <= at && at <= scale.right).sort((a, b) => a.place.lane - b.place.lane || b.at - a.at);
+    inSight.forEach((pin, i) => {
+      if (inSight[i - 1]?.place.lane === pin.place.lane) pin.x = Math.min(pin.x, inSight[i - 1].x - gap);
+    });
+    inSight.reverse().forEach((pin, i) => {
+      pin.x = Math.max(pin.x, inSight[i - 1]?.place.lane === pin.place.lane ? inSight[i - 1].x + gap : scale.left + this.radius);
+    });
+  }
+
   /** Numbers the explanation's steps, and joins each cause to its effect. */
-  pins() {
-    const { pen, scale } = this;
-    const pins = pinsOf(this.state.recording).map(({ part, place }) => ({ part, lane: place.lane, x: scale.x(place.time), y: this.y(place.lane) }));
+  drawPins() {
+    const { pen } = this, pins = this.pins.map(({ part, place, x }) => ({ part, lane: place.lane, x, y: this.y(place.lane) }));
     pen.strokeStyle = styled("bad");
     pen.lineWidth = 1.5;
     pen.setLineDash([4, 3]);

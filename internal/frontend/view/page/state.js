@@ -1,11 +1,17 @@
 // What is in sight and what is selected. Every part of the page draws itself from this.
 
 /**
- * @typedef {Place & {where: string, text: string, seq: number, mark: number}} Choice
- *   The mark is -1 for a place between events.
+ * @typedef {Place & {where: string, text: string, seq: number, mark: number, place?: Place}} Choice
+ *   The mark is -1 for a place between events, which it was then made from.
  */
 
 const NARROWEST = 200; // nanoseconds in sight
+
+/**
+ * What the served page adds. Each may bind keys, and says whether it makes the first selection.
+ * @type {((state: State, chart: Chart, keys: Record<string, () => void>) => boolean)[]}
+ */
+const extensions = [];
 
 class State {
   /** @type {Choice?} */
@@ -85,8 +91,12 @@ class State {
 
   /** @param {Place} place @param {string} text @returns {Choice} */
   placeChoice(place, text) {
-    const lane = this.recording.lanes[place.lane];
-    return { ...place, text, mark: -1, seq: parseInt(place.position), where: lane ? laneTitle(lane) : "Outside these lanes" };
+    const { lanes, marks } = this.recording, lane = lanes[place.lane];
+    const choice = { ...place, place, text, mark: -1, seq: parseInt(place.position), where: "Outside these lanes" };
+    if (!lane) return choice;
+    // Only the end of an event has a time that was measured.
+    const near = this.nearest(lane, place.time), exact = marks.end[near] === place.time && !(marks.kind[near] & ESTIMATED) && !place.position.includes(".");
+    return { ...choice, where: `${laneTitle(lane)} · ${exact ? "" : "about "}${formatTime(place.time, 1000)}` };
   }
 
   /** @param {Lane} lane @param {number} time @returns {number} The nearest mark, or -1 if the lane has none. */

@@ -1,0 +1,4 @@
+int triple(int n)
+{
+	return 3 * n; // triple
+}
