@@ -45,6 +45,15 @@ func writable(tid tracee.Tid, ours []linux.Range) ([]linux.Range, error) {
 	return ranges, err
 }
 
+// HasUnlisted reports whether Resident leaves out a mapping, for its size.
+func HasUnlisted(tid tracee.Tid) bool {
+	if tracee.CanScanPages() {
+		return false
+	}
+	ranges, _ := writable(tid, nil) // a death shows up as a stop
+	return slices.ContainsFunc(ranges, func(r linux.Range) bool { return r.Len() > tracee.MostListed })
+}
+
 // Resident lists every writable page that the program has touched, outside the ranges that are ours.
 func Resident(tid tracee.Tid, ours ...linux.Range) ([]linux.Addr, error) {
 	ranges, err := writable(tid, ours)

@@ -25,6 +25,7 @@ var Err32Bit = errors.New("it is a 32-bit program, and reprise records only x86-
 // prepareExec records the call now, since the thread's memory may be gone after it.
 func (r *recorder) prepareExec(t *proc.Task, c *proc.Call) error {
 	err := r.journal.Arrive(t) // first, since set_tid_address may be among the agent's calls
+	r.mappings.CheckStack(t)
 	c.ExitWrites = r.futexes.ExitWrites(t)
 	return err
 }

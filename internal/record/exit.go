@@ -88,7 +88,9 @@ func (r *recorder) depart(t *proc.Task, status int32, ops []trace.Op) error {
 
 // lastEvent describes how far t came.
 func (r *recorder) lastEvent(t *proc.Task, status int32) *trace.Event {
-	r.mappings.CheckStack(t)
+	if status != trace.StatusExec { // it has its next program's stack by then
+		r.mappings.CheckStack(t)
+	}
 	s, e := t.Space, &trace.Event{Kind: trace.KindExit, Status: status}
 	if !t.HasTurn() || t.Call != nil && (t.Call.Arrived || r.journal.Arrive(t) == nil) {
 		return e

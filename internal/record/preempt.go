@@ -147,6 +147,7 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 // onStopInside handles the stop of a task that has left the turn within the agent.
 func (r *recorder) onStopInside(t *proc.Task, stop tracee.Stop) (err error) {
 	r.handoffs.NoteStop(t, stop)
+	t.Nudged = t.Nudged || stop.Kind == tracee.Signalled || stop.Kind == tracee.Interrupted
 	if stop.Kind == tracee.GroupStopped {
 		if t.HasTurn() {
 			t.Move(sched.Stopped)
@@ -218,13 +219,14 @@ func (r *recorder) takeOver(t *proc.Task) error {
 		if err := errors.Join(c.Outputs.Preload(outcome.Writes), t.Park(&t.Regs)); err != nil {
 			return err
 		}
-		return r.afterAttempt(t, true)
+		return r.afterAttempt(t, flow.Sends) // a receive can be short for good, as at a message with descriptors
 	}
 	for i := range outcome.Writes {
 		op := &outcome.Writes[i]
 		if stored := t.Space.Mem.Store(op.Addr, op.Data); stored < len(op.Data) {
 			fault := proc.Refuse(unix.EFAULT)
 			t.Regs.Rax, op.Data = uint64(fault), op.Data[:stored]
+			r.warnOfLostData(c)
 		}
 	}
 	c.Then(func(e *trace.Event) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/ptrace"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -150,9 +151,19 @@ func (r *recorder) prepareSink(t *proc.Task, c *proc.Call) error {
 	return r.mappings.PrepareWrite(t, c, path, &st)
 }
 
+// ownPaths maps the paths that would lead us to our own process to their places in a thread's folder in /proc.
+var ownPaths = map[string]string{
+	"/proc/self/": "", "/proc/thread-self/": "", "/dev/fd/": "fd/", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2",
+}
+
 // pathArgument names, for us, the file in a call's argument. One after the first is relative to a descriptor.
 func pathArgument(t *proc.Task, c *proc.Call, arg int) string {
 	path, _, _ := strings.Cut(string(t.Space.Mem.Peek(linux.Addr(c.Args[arg]), unix.PathMax)), "\x00")
+	for prefix, own := range ownPaths {
+		if rest, ok := strings.CutPrefix(path, prefix); ok {
+			return t.Tid.Path(own) + rest
+		}
+	}
 	switch dir := int32(c.Args[0]); {
 	case strings.HasPrefix(path, "/"):
 		return t.Tid.Path("root") + path
@@ -182,6 +193,9 @@ func (r *recorder) prepareOpaque(t *proc.Task, c *proc.Call) error {
 	name, _, _ := strings.Cut(linux.FormatCall(uint64(c.Nr), c.Args, nil), "(")
 	r.warn("%s request %#x is unknown to reprise, which records the memory that it changes; that is slow",
 		name, uint32(c.Args[linux.Row(uint64(c.Nr)).Mux.Arg]))
+	if moment.HasUnlisted(t.Tid) {
+		r.warn("%s has a writable mapping that is too large to search before Linux 6.7; replay will diverge if that request writes there", t.Space.Exe)
+	}
 	known, err := t.PageHashes()
 	c.Then(func(e *trace.Event) (err error) {
 		e.Ops, err = t.CaptureChanged(e.Ops, known)

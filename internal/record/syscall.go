@@ -223,12 +223,17 @@ func (r *recorder) completeCall(t *proc.Task) error {
 	if c.Row.Role == linux.RoleYield {
 		t.Space.Domain.EndSlice()
 	}
-	if starving := r.fairness.Woken(t, c); starving != nil {
-		if err := r.runNext(starving); !proc.Tolerable(err) {
+	if next := cmp.Or(r.fairness.Woken(t, c), r.futexes.Heir(t, c)); next != nil {
+		if err := r.runNext(next); !proc.Tolerable(err) {
 			return err
 		}
 	}
 	return r.proceed(t)
+}
+
+// warnOfLostData is for a call that has succeeded in scratch memory, and fails because the program's own buffer is bad.
+func (r *recorder) warnOfLostData(c *proc.Call) {
+	r.warn("%s was given a bad buffer, and failed with EFAULT; unlike natively, any data that it read is gone", c.Row.Name)
 }
 
 // finishCall records the end of t's call, whose result is in t.Regs.
@@ -241,6 +246,9 @@ func (r *recorder) finishCall(t *proc.Task) (err error) {
 		*e = trace.Event{}
 	}()
 	e.Ops, c.Result = c.Outputs.Collect(int64(t.Regs.Rax))
+	if c.Result != int64(t.Regs.Rax) {
+		r.warnOfLostData(c)
+	}
 	t.Regs.Rax = uint64(c.Result)
 	if len(c.Effects) > 0 && !c.Arrived { // they must follow those of earlier calls
 		e.Calls, e.NumCalls, err = r.journal.CatchUp(t)

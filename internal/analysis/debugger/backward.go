@@ -17,7 +17,9 @@ func (s *stepper) backward() (Stop, error) {
 	passed := s.barelyBegun()
 	for looks, entered := 0, false; ; passed = nil {
 		f, pc := s.call.function, s.call.pc()
-		returnsTo := func(at linux.Addr) bool { return s.motion == Into && looks < mostLooks && f.returnsTo(at, s.mayCallOwn) }
+		returnsTo := func(at linux.Addr) bool {
+			return s.motion == Into && looks < mostLooks && f.returnsTo(at, s.mayCallOwn)
+		}
 		switch past := f.before(pc, func(at linux.Addr) bool {
 			other, _ := s.arrivals(at)
 			return other && !slices.Contains(passed, at) || returnsTo(at)

@@ -110,7 +110,7 @@ func usesArrows(f source.Frame) bool {
 
 // locals lists a frame's variables that are in memory, and what those in registers point to.
 func (s *Scene) locals(f source.Frame) (list []object) {
-	pc := uint64(f.At)-f.Module.Bias
+	pc := uint64(f.At) - f.Module.Bias
 	site := s.siteOf(f)
 	regs := f.Regs.DWARF(f.Module.Bias)
 	regs.CFA = int64(f.CFA)

@@ -5,6 +5,8 @@ package futex
 
 import (
 	"encoding/binary"
+	"iter"
+	"maps"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -20,13 +22,13 @@ var le = binary.LittleEndian
 // Words holds what is known of such words.
 type Words struct {
 	journal  *journal.Journal
-	waiters  map[*proc.Task]bool // for priority-inheriting locks
+	waiters  map[*proc.Task]linux.Addr // for priority-inheriting locks
 	clearTid map[*proc.Task]linux.Addr
 }
 
 // New returns the state of a recording that has no task yet.
 func New(j *journal.Journal) *Words {
-	return &Words{j, map[*proc.Task]bool{}, map[*proc.Task]linux.Addr{}}
+	return &Words{j, map[*proc.Task]linux.Addr{}, map[*proc.Task]linux.Addr{}}
 }
 
 // Roles handles the calls that concern such words.
@@ -89,7 +91,7 @@ func (w *Words) lock(t *proc.Task, c *proc.Call, at uint64) error {
 	}
 	w.journal.Change(t.Space, write)
 	waitPlainly(t, at, op, word)
-	w.waiters[t] = true
+	w.waiters[t] = linux.Addr(at)
 	c.Then(func(*trace.Event) error {
 		delete(w.waiters, t)
 		if c.Result == 0 || c.Result == -int64(unix.EAGAIN) || linux.IsRestart(c.Result) {
@@ -158,6 +160,26 @@ func (w *Words) preparePriorityUnlock(t *proc.Task, c *proc.Call) error {
 	}
 	w.wakeWaiters(t)
 	return t.AnswerWith(c, 0, c.Args[0], make([]byte, 4))
+}
+
+// Heir returns the task to which Linux would hand the lock that t's call, which has ended, has released; or nil.
+func (w *Words) Heir(t *proc.Task, c *proc.Call) *proc.Task {
+	if c.Row.Role != linux.RolePriorityUnlock || c.Result != 0 {
+		return nil
+	}
+	return longestWaiting(maps.All(w.waiters), t, c)
+}
+
+// longestWaiting returns the first to have come, of the tasks that wait on the futex of waker's call; or nil.
+func longestWaiting(waits iter.Seq2[*proc.Task, linux.Addr], waker *proc.Task, c *proc.Call) (first *proc.Task) {
+	// Processes may map a word at different addresses, but not at different offsets in a page.
+	for t, word := range waits {
+		if t.Space.Domain == waker.Space.Domain && t.Call != nil && (word-linux.Addr(c.Args[0]))%linux.PageSize == 0 &&
+			(first == nil || t.Call.Began < first.Call.Began) {
+			first = t
+		}
+	}
+	return first
 }
 
 // wakeWaiters has the tasks that may be waiting for a lock of t's look again.

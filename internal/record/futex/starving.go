@@ -2,6 +2,7 @@ package futex
 
 import (
 	"errors"
+	"maps"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +22,7 @@ const starvingAfter = 10 * time.Millisecond
 // Fairness finds the tasks that are woken only to wait on the same futex again.
 type Fairness struct {
 	waits    map[*proc.Task]wait
-	starving map[*proc.Task]bool // and blocked now
+	starving map[*proc.Task]linux.Addr // and blocked now
 }
 
 // wait is a series of waits on one futex.
@@ -31,7 +32,7 @@ type wait struct {
 }
 
 // NewFairness returns the state of a recording that has no task yet.
-func NewFairness() *Fairness { return &Fairness{map[*proc.Task]wait{}, map[*proc.Task]bool{}} }
+func NewFairness() *Fairness { return &Fairness{map[*proc.Task]wait{}, map[*proc.Task]linux.Addr{}} }
 
 // Prepare is told of each traced call before it is made.
 func (f *Fairness) Prepare(t *proc.Task, c *proc.Call) error {
@@ -45,7 +46,7 @@ func (f *Fairness) Prepare(t *proc.Task, c *proc.Call) error {
 	if now-f.waits[t].since < starvingAfter {
 		return nil
 	}
-	f.starving[t] = true
+	f.starving[t] = word
 	c.Then(func(*trace.Event) error { return f.endWait(t) })
 	return f.tellAgents(t.Space.Domain)
 }
@@ -57,7 +58,7 @@ func (f *Fairness) Leave(t *proc.Task) {
 }
 
 func (f *Fairness) endWait(t *proc.Task) error {
-	if !f.starving[t] {
+	if _, starves := f.starving[t]; !starves {
 		return nil
 	}
 	delete(f.starving, t)
@@ -67,9 +68,9 @@ func (f *Fairness) endWait(t *proc.Task) error {
 // tellAgents has the wakes that may reach a starving task traced.
 func (f *Fairness) tellAgents(d *proc.Domain) (err error) {
 	var words []linux.Addr
-	for t := range f.starving {
+	for t, word := range f.starving {
 		if t.Space.Domain == d {
-			words = append(words, f.waits[t].word)
+			words = append(words, word)
 		}
 	}
 	for _, s := range d.Spaces {
@@ -79,17 +80,11 @@ func (f *Fairness) tellAgents(d *proc.Domain) (err error) {
 }
 
 // Woken returns the starving task that waker's call, which has ended, has most likely woken, or nil.
-func (f *Fairness) Woken(waker *proc.Task, c *proc.Call) (first *proc.Task) {
+func (f *Fairness) Woken(waker *proc.Task, c *proc.Call) *proc.Task {
 	if c.Nr != unix.SYS_FUTEX || c.Row.Block != linux.BlockNever || c.Result <= 0 {
 		return nil
 	}
-	// Processes may map a word at different addresses, but not at different offsets in a page.
-	for t := range f.starving {
-		if t.Space.Domain == waker.Space.Domain && t.Call != nil && (f.waits[t].word-linux.Addr(c.Args[0]))%linux.PageSize == 0 &&
-			(first == nil || t.Call.Began < first.Call.Began) {
-			first = t
-		}
-	}
+	first := longestWaiting(maps.All(f.starving), waker, c)
 	if first != nil {
 		f.waits[first] = wait{f.waits[first].word, tracee.Now()}
 	}

@@ -232,7 +232,7 @@ func (f *Follower) left(s *space, before []byte, record agent.Switch) (err error
 	f.journal.Skip(s.Space, len(e.Calls)+len(record))
 	f.journal.Append(s.Space, t, e)
 	th := f.threads[t]
-	th.inside, th.regs = true, t.Regs
+	th.inside, th.regs, t.Nudged = true, t.Regs, false // an interrupt that is still to come will stop it inside
 	s.inside, s.runner, s.lent = s.inside+1, nil, true
 	s.Domain.Lend(t)
 	return nil

@@ -216,7 +216,7 @@ func (k *Tracker) prepareStackLimit(t *proc.Task, c *proc.Call) error {
 	return nil
 }
 
-// CheckStack is told of a task that is about to end.
+// CheckStack is told of a task that is about to end, or to call exec.
 func (k *Tracker) CheckStack(t *proc.Task) {
 	if t.Tid == t.Process.Tgid && k.spaces[t.Space].growth.outgrown(t) {
 		k.warn("the stack of %s grew past %d GB, or past a limit that was raised from outside; replay will diverge where it did", t.Space.Exe, mostStack>>30)

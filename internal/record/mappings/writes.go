@@ -57,7 +57,11 @@ func changedBy(t *proc.Task, c *proc.Call, fd int32, oldSize uint64, path string
 		return linux.Span(0, max(size, oldSize))
 	}
 	end, flags := t.Tid.FdInfo(fd)
-	if offset := int64(c.Args[sink.Offset]); flags&unix.O_APPEND != 0 {
+	appends := flags&unix.O_APPEND != 0
+	if c.Nr == unix.SYS_PWRITEV2 {
+		appends = appends && c.Args[5]&unix.RWF_NOAPPEND == 0 || c.Args[5]&unix.RWF_APPEND != 0
+	}
+	if offset := int64(c.Args[sink.Offset]); appends {
 		end = size
 	} else if sink.Offset != 0 && offset >= 0 {
 		end = uint64(offset + c.Result)
@@ -72,6 +76,9 @@ func (k *Tracker) updateViews(t *proc.Task, f *mappedFile, path string, views []
 	}
 	views = slices.DeleteFunc(views, func(v view) bool { return !k.table.Spaces[v.space] }) // killed during the call
 	i := slices.IndexFunc(views, view.follows)
+	if i >= 0 && !slices.ContainsFunc(views, func(v view) bool { return v.Shared }) && !canOpen(path) {
+		i, f.object = -1, 0 // the program may hold a file that its user can no longer open
+	}
 	if i >= 0 && f.object == 0 {
 		if err := k.makeObject(t, f, path, views); err != nil {
 			return err
@@ -91,13 +98,14 @@ func (k *Tracker) updateViews(t *proc.Task, f *mappedFile, path string, views []
 		// become plain memory in replay, as they may lie past the end of the trace's copy.
 		base := v.Start - linux.Addr(v.Offset)
 		for _, m := range within([]tracee.Mapping{v.Mapping}, linux.Range{Start: base + changed.Start.PageDown(), End: base + changed.End.PageUp()}) {
-			if v.follows() {
+			if i >= 0 && v.follows() {
 				k.link(v.space, views[i].space)
 				if err := k.moveView(view{v.space, m}, f.object); err != nil {
 					return err
 				}
 				continue
 			}
+			k.warn("%s was written while it was mapped; replay will diverge if those pages are dropped, or the mapping grows", m.Name)
 			e := trace.Event{Ops: v.space.Capture(nil, m.Start, m.Len())}
 			if len(e.Ops) > 0 {
 				present := linux.Span(m.Start, uint64(len(e.Ops[0].Data)))
@@ -112,6 +120,11 @@ func (k *Tracker) updateViews(t *proc.Task, f *mappedFile, path string, views []
 		}
 	}
 	return nil
+}
+
+func canOpen(path string) bool {
+	file, err := tracee.Open(path)
+	return err == nil && file.Close() == nil
 }
 
 func copyToObject(object trace.ObjectID, path string, changed linux.Range) ([]trace.Op, error) {

@@ -82,6 +82,9 @@ func (em *Emulator) release(c *proc.Call, l *link) error {
 	request, sig, then := c.Args[0], unix.Signal(c.Args[3]), (*link).resume
 	switch {
 	case request == unix.PTRACE_LISTEN:
+		if l.seized && !l.current.group {
+			em.warn("PTRACE_LISTEN got EIO, since reprise emulates it only in a group stop")
+		}
 		if !l.seized || !l.current.group {
 			return proc.Refuse(unix.EIO)
 		}
@@ -113,7 +116,10 @@ func (em *Emulator) attach(t *proc.Task, c *proc.Call) error {
 		return proc.Refuse(unix.ESRCH)
 	case seizes && (c.Args[2] != 0 || c.Args[3]&^unix.PTRACE_O_MASK != 0):
 		return proc.Refuse(unix.EIO)
-	case !ok || target.Space == nil || target.Process == t.Process || em.links[target] != nil,
+	case !ok:
+		em.warn("the program tried to trace a process that is not being recorded, or is in another pid namespace; it got EPERM")
+		return proc.Refuse(unix.EPERM)
+	case target.Space == nil || target.Process == t.Process || em.links[target] != nil,
 		target.Space.Undumpable && !t.Can(unix.CAP_SYS_PTRACE):
 		return proc.Refuse(unix.EPERM)
 	}

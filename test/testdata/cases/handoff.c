@@ -294,6 +294,20 @@ CASE(woken_thread_gets_the_lock)
 	join(t);
 }
 
+/* Linux hands such a lock to its waiter, though the owner asks for it again at once. */
+CASE(priority_lock_goes_to_its_waiter)
+{
+	pthread_mutexattr_t inherit;
+	CHECK(!pthread_mutexattr_init(&inherit) && !pthread_mutexattr_setprotocol(&inherit, PTHREAD_PRIO_INHERIT));
+	CHECK(!pthread_mutex_init(&lock, &inherit) && !pthread_mutex_lock(&lock));
+	int before = jobs;
+	pthread_t t = start(do_jobs, 0);
+	while (lock.__data.__lock >= 0) /* FUTEX_WAITERS */
+		usleep(1000);
+	CHECK(!pthread_mutex_unlock(&lock) && !pthread_mutex_lock(&lock) && jobs < before && !pthread_mutex_unlock(&lock));
+	join(t);
+}
+
 static void *compute(void *arg)
 {
 	while (!word)

@@ -93,6 +93,17 @@ CASE(private_mapping_of_a_written_file)
 	SEE(p[0] + p[PAGE]);
 }
 
+CASE(mapped_file_changes_in_rare_ways)
+{
+	int fd = create("rare", 100), closed = create("closed", PAGE);
+	char value = now() | 1, *p = map(PAGE, MAP_SHARED, fd), *q = map(PAGE, MAP_PRIVATE, closed), path[32];
+	CHECK(pwritev2(fd, &(struct iovec){&value, 1}, 1, 0, RWF_APPEND) == 1 && p[100] == value);
+	sprintf(path, "/proc/self/fd/%d", dup2(fd, 200));
+	CHECK(!truncate(path, 50) && p[100] == 0);
+	CHECK(!fchmod(closed, 0) && pwrite(closed, &value, 1, 0) == 1 && q[0] == value);
+	SEE(p[100] + q[0]);
+}
+
 CASE(private_code_of_a_shared_file)
 {
 	int fd = memfd_create("code", 0);

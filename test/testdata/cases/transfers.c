@@ -123,6 +123,18 @@ static void receive_in_two_parts(void)
 	}
 }
 
+/* Linux itself ends these, at the urgent mark. */
+static void receive_up_to_a_mark(void)
+{
+	for (int lap = 0; lap < 3; lap++) {
+		connect_by_tcp();
+		CHECK(send(ends[1], sent, 5, 0) == 5 && send(ends[1], "!", 1, MSG_OOB) == 1 && send(ends[1], sent, 10, 0) == 10);
+		CHECK(poll(&(struct pollfd){ends[0], POLLPRI}, 1, -1) == 1 && recv(ends[0], got, 10, MSG_WAITALL) == 5);
+	}
+}
+
+CASE(receives_end_at_a_mark) { alone_and_not(receive_up_to_a_mark); }
+
 CASE(small_receives_are_whole) { alone_and_not(receive_in_two_parts); }
 
 static void *drain(void *unused)
