@@ -133,6 +133,7 @@ const (
 	RoleMremap              // mremap
 	RoleMadvise             // advice that drops contents: DONTNEED, DONTNEED_LOCKED, REMOVE
 	RoleForkAdvice          // MADV_WIPEONFORK
+	RolePopulate            // mlock and its like, and MADV_POPULATE_WRITE
 	RoleBrk                 // brk
 	RoleShmat               // shmat
 	RoleShmdt               // shmdt

@@ -13,10 +13,10 @@ var memoryCalls = rows{
 	unix.SYS_MSYNC:      fast("msync", "pux").rarelyWaits(),
 	unix.SYS_MEMBARRIER: fast("membarrier", "dxd"),
 
-	unix.SYS_MLOCK:                   traced("mlock", "pu"),
-	unix.SYS_MLOCK2:                  traced("mlock2", "pux"),
+	unix.SYS_MLOCK:                   traced("mlock", "pu").role(RolePopulate),
+	unix.SYS_MLOCK2:                  traced("mlock2", "pux").role(RolePopulate),
 	unix.SYS_MUNLOCK:                 traced("munlock", "pu"),
-	unix.SYS_MLOCKALL:                traced("mlockall", "x"),
+	unix.SYS_MLOCKALL:                traced("mlockall", "x").role(RolePopulate),
 	unix.SYS_MUNLOCKALL:              traced("munlockall", ""),
 	unix.SYS_MBIND:                   traced("mbind", "pudpux"),
 	unix.SYS_SET_MEMPOLICY:           traced("set_mempolicy", "dpu"),
@@ -51,7 +51,7 @@ var madviseCases = cases{
 	unix.MADV_COLD:           fastCase(),
 	unix.MADV_PAGEOUT:        fastCase(),
 	unix.MADV_POPULATE_READ:  fastCase(),
-	unix.MADV_POPULATE_WRITE: fastCase(),
+	unix.MADV_POPULATE_WRITE: tracedCase().role(RolePopulate),
 
 	unix.MADV_DONTNEED:        tracedCase().role(RoleMadvise),
 	unix.MADV_DONTNEED_LOCKED: tracedCase().role(RoleMadvise),

@@ -40,6 +40,9 @@ func (r Range) Contains(a Addr) bool { return r.Start <= a && a < r.End }
 // Overlaps reports whether r and o share a byte.
 func (r Range) Overlaps(o Range) bool { return r.Start < o.End && o.Start < r.End }
 
+// Intersect returns the addresses that are in both of two ranges that overlap.
+func (r Range) Intersect(o Range) Range { return Range{max(r.Start, o.Start), min(r.End, o.End)} }
+
 // Without returns what is left of some ranges once r is taken out.
 func Without(list []Range, r Range) (left []Range) {
 	for _, o := range list {

@@ -28,6 +28,8 @@ var (
 const (
 	shortSet = `TestFilesOfAnImage|TestServerDropsItsUser|TestCases/./^(racing_threads|spawn|stack_overflow_on_an_alternate_stack)$/wait`
 	fullSet  = `TestFilesOfAnImage|TestServerDropsItsUser|TestDoctorMakesARoundTrip|TestCases/././wait`
+	// Under QEMU's emulation of debug registers, this does not end even when it is not recorded.
+	skipped = `TestCases/tracers/^debug_registers$`
 )
 
 // tools are the programs that those tests run.
@@ -103,8 +105,8 @@ func guestImage(t *testing.T, pattern string) *image {
 		im.mirror(path)
 	}
 	env = append(env, "PATH=/bin", "REPRISE_TEST_AS_ROOT=1", "REPRISE_TEST_IMAGE=/image", "REPRISE_TEST_DEADLINE=1m", "REPRISE_LOG="+os.Getenv("REPRISE_LOG"))
-	im.add(lower+"/tests", unix.S_IFREG, fmt.Appendf(nil, "cd '%s' && export '%s' && '%s' '%s' -test.v -test.parallel 1 -test.run '%s'",
-		folder, strings.Join(env, "' '"), container, tests, pattern))
+	im.add(lower+"/tests", unix.S_IFREG, fmt.Appendf(nil, "cd '%s' && export '%s' && '%s' '%s' -test.v -test.parallel 1 -test.run '%s' -test.skip '%s'",
+		folder, strings.Join(env, "' '"), container, tests, pattern, skipped))
 	return im
 }
 

@@ -36,15 +36,11 @@ func (g growth) clone() growth {
 	return g
 }
 
-func overlap(a, b linux.Range) linux.Range {
-	return linux.Range{Start: max(a.Start, b.Start), End: min(a.End, b.End)}
-}
-
 // holes returns the parts of r that hold none of the program's mappings, and could.
 func holes(s *proc.Space, r linux.Range, live []tracee.Mapping) []linux.Range {
 	left := []linux.Range{r}
 	for _, m := range live {
-		if m.Overlaps(r) && !slices.ContainsFunc(s.Mem.Ours, func(ours linux.Range) bool { return overlap(ours, m.Range) == m.Range }) {
+		if m.Overlaps(r) && !slices.ContainsFunc(s.Mem.Ours, func(ours linux.Range) bool { return ours.Intersect(m.Range) == m.Range }) {
 			left = linux.Without(left, m.Range)
 		}
 	}
@@ -55,11 +51,11 @@ func holes(s *proc.Space, r linux.Range, live []tracee.Mapping) []linux.Range {
 func (g *growth) fill(ops []trace.Op, hole linux.Range) []trace.Op {
 	for _, r := range g.others {
 		if r.Overlaps(hole) { // it may come to have any protection, which a fault will tell
-			ops = append(ops, proc.RangeOp(trace.OpMap, overlap(r, hole), anyAccess))
+			ops = append(ops, proc.RangeOp(trace.OpMap, r.Intersect(hole), anyAccess))
 		}
 	}
 	if g.stack.Overlaps(hole) {
-		op := proc.RangeOp(trace.OpMap, overlap(g.stack, hole), g.stackProt)
+		op := proc.RangeOp(trace.OpMap, g.stack.Intersect(hole), g.stackProt)
 		op.Name = "[stack]"
 		ops = append(ops, op)
 	}

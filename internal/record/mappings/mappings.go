@@ -52,6 +52,7 @@ type layout struct {
 	sharing     bool // it may map an object
 	wipesOnFork bool
 	dropsOnFork bool
+	locks       bool // it may have locked memory
 	exposure    Exposure
 	// bounds gives a range that holds all of each file's mappings, unless an mremap is in progress.
 	bounds    map[*mappedFile]linux.Range
@@ -70,6 +71,7 @@ func New(table *proc.Table, out *trace.Writer, j *journal.Journal, patcher *site
 		linux.RoleMremap:     k.prepareMremap,
 		linux.RoleMadvise:    k.prepareMadvise,
 		linux.RoleForkAdvice: k.prepareForkAdvice,
+		linux.RolePopulate:   k.preparePopulate,
 		linux.RoleBrk:        k.prepareBrk,
 		linux.RoleStackLimit: k.prepareStackLimit,
 		linux.RoleShmget:     prepareShmget,

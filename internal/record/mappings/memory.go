@@ -79,7 +79,10 @@ func (k *Tracker) prepareMmap(t *proc.Task, c *proc.Call) error {
 		op := proc.RangeOp(trace.OpMap, at, prot)
 		if file != nil {
 			op.Offset = c.Args[5]
-			return k.mapFile(t, e, op, file, shared)
+			if err := k.mapFile(t, e, op, file, shared); err != nil || flags&(unix.MAP_POPULATE|unix.MAP_LOCKED) == 0 && !k.spaces[t.Space].locks {
+				return err
+			}
+			return k.notePopulated(t, e, at, flags&unix.MAP_LOCKED != 0)
 		}
 		if shared {
 			op.Object = k.newObject(t.Space, e, trace.Op{Len: op.Len})
@@ -108,6 +111,9 @@ func (k *Tracker) prepareMprotect(t *proc.Task, c *proc.Call) error {
 	at, prot := pagesAt(c.Args[0], c.Args[1]), uint32(c.Args[2])
 	if err := k.protectAgent(t, at); err != nil {
 		return err
+	}
+	if k.spaces[t.Space].locks {
+		c.Then(func(e *trace.Event) error { return k.notePopulated(t, e, at, false) })
 	}
 	c.Then(func(e *trace.Event) error {
 		if c.Result == 0 && prot&unix.PROT_GROWSDOWN != 0 && at.Len() > 0 {
@@ -158,6 +164,9 @@ func (k *Tracker) prepareMremap(t *proc.Task, c *proc.Call) error {
 		e.Ops = l.growth.remap(e.Ops, op)
 		if l.growth.tops[old.End] {
 			return l.growth.noteGrowing(t, e, op.To+linux.Addr(op.Offset))
+		}
+		if l.locks {
+			return k.notePopulated(t, e, linux.Span(op.To, op.Offset), false)
 		}
 		return nil
 	})

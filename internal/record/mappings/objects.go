@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -83,12 +84,53 @@ func (k *Tracker) warnNotFollowed(name string) {
 func follow(s *proc.Space, object trace.ObjectID, m tracee.Mapping) ([]trace.Op, error) {
 	op := proc.RangeOp(trace.OpMap, m.Range, m.Prot)
 	op.Object, op.Offset, op.Name, op.To = object, m.Offset, m.Name, trace.MapPrivate
-	ops := []trace.Op{op}
-	copied, err := s.Mem.Copied(m.Range)
+	return captureCopied([]trace.Op{op}, s, m.Range)
+}
+
+// captureCopied adds to ops the pages in r, part of a private mapping, that are no longer the file's.
+func captureCopied(ops []trace.Op, s *proc.Space, r linux.Range) ([]trace.Op, error) {
+	copied, err := s.Mem.Copied(r)
 	for _, part := range copied {
 		ops = s.Capture(ops, part.Start, part.Len())
 	}
 	return ops, proc.IgnoreDeath(err)
+}
+
+// Populating a private, writable mapping copies its pages, as a store would, and they then follow the file no longer.
+
+func (k *Tracker) preparePopulate(t *proc.Task, c *proc.Call) error {
+	at := linux.Range{Start: linux.Addr(c.Args[0]).PageDown(), End: linux.Addr(c.Args[0] + c.Args[1]).PageUp()}
+	if c.Nr == unix.SYS_MLOCKALL {
+		at = anywhere
+	}
+	c.Then(func(e *trace.Event) error { return k.notePopulated(t, e, at, c.Nr != unix.SYS_MADVISE) }) // it may have failed halfway
+	return nil
+}
+
+// notePopulated adds to e the pages in r that a call may have copied. If it has locked them, later calls can do so too.
+func (k *Tracker) notePopulated(t *proc.Task, e *trace.Event, r linux.Range, locked bool) error {
+	l := k.spaces[t.Space]
+	if locked && !l.locks {
+		l.locks = true
+		if err := t.Space.Agent.Decline(func(nr uint32) bool { return nr == unix.SYS_MPROTECT || nr == unix.SYS_MREMAP }); err != nil {
+			return err
+		}
+	}
+	for f, bounds := range l.bounds {
+		if f.object == 0 || !bounds.Overlaps(r) {
+			continue
+		}
+		live, err := t.Tid.MappingsOver(bounds.Intersect(r))
+		for _, m := range within(live, r) {
+			if err == nil && !m.Shared && m.Prot&unix.PROT_WRITE != 0 && k.isViewOf(f, m) {
+				e.Ops, err = captureCopied(e.Ops, t.Space, m.Range)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // showsSharing reports whether another space could change what one of these mappings holds.

@@ -93,6 +93,18 @@ CASE(private_mapping_of_a_written_file)
 	SEE(p[0] + p[PAGE]);
 }
 
+/* Each way of populating a private mapping copies its page, which then misses a store to the file. */
+CASE(populated_pages_are_copies)
+{
+	int fd = create("populated", PAGE);
+	char *shared = map(PAGE, MAP_SHARED, fd), *locked = map(PAGE, MAP_PRIVATE, fd), *later = map(PAGE, MAP_PRIVATE, fd);
+	char *populated = map(PAGE, MAP_PRIVATE | MAP_POPULATE, fd), *follows = map(PAGE, MAP_PRIVATE, fd);
+	CHECK(!mlock(locked + 1, 1) && !mprotect(later, PAGE, PROT_READ) && !mlock(later, PAGE) && !mprotect(later, PAGE, RW));
+	*(volatile char *)shared = now() | 1;
+	__sync_synchronize();
+	CHECK(!*locked && !*later && !*populated && *follows == *shared);
+}
+
 CASE(mapped_file_changes_in_rare_ways)
 {
 	int fd = create("rare", 100), closed = create("closed", PAGE);
