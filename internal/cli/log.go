@@ -40,7 +40,8 @@ address. The line gives a position for "reprise replay -g", the thread, the
 place, and the value of each EXPR.
 
 An expression has variables, fields, pointers, indexes, casts, strings, and C's
-operators. One that starts with - goes after --.
+operators. One that starts with - goes after --. In a file of Python, expressions
+are Python's, and with none the local variables are printed.
 
 Each --and starts another statement, with expressions, --if and --return of its
 own. With --return, the line comes when the call returns, and $return is the result.`,
@@ -88,7 +89,7 @@ func (o *logOptions) parse(args []string) (name []string, statements []query.Sta
 			return nil, nil, err
 		}
 		for _, text := range args[flags.start:end(i)] {
-			e, err := expr.Parse(text)
+			e, err := expr.ParseAt(st.Location, text)
 			if err != nil {
 				return nil, nil, err
 			}

@@ -116,7 +116,7 @@ func (o *sweepOptions) addFlags(cmd *cobra.Command) {
 func parseBreakpoint(location, condition string) (b session.Breakpoint, err error) {
 	b.Location, err = debuginfo.ParseLocation(location)
 	if err == nil && condition != "" {
-		b.If, err = expr.Parse(condition)
+		b.If, err = expr.ParseAt(b.Location, condition)
 	}
 	return b, err
 }

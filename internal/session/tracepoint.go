@@ -213,8 +213,7 @@ func (p *Tracepoint) arm(in *Instance) {
 		}})
 	}
 	if in.Module.IsGo() {
-		e, _ := expr.Parse("$goroutine") // It is only a name.
-		if id, err := (&expr.Scope{Catalog: p.Catalog, Modules: p.Modules}).Compile(e); err == nil {
+		if id, err := (&expr.Scope{Catalog: p.Catalog, Modules: p.Modules}).Compile(expr.Name("$goroutine")); err == nil {
 			in.goroutine = id
 		}
 	}

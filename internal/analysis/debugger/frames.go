@@ -47,7 +47,7 @@ func (d *Debugger) Frames(tid trace.Tid, limit int) (frames []Frame, err error) 
 		list, first := d.Program().BareFrames(c.Activation), 0
 		if c.Signal || !d.IsSystemLibrary(d.Program().ModuleAt(c.At)) {
 			for _, a := range uncounted {
-				depth += len(d.Program().Frames(a)) - 1
+				depth += len(d.Program().Frames(a)) - len(d.Program().BareFrames(a))
 			}
 			list, uncounted = d.Program().Frames(c.Activation), nil
 		} else {
@@ -134,7 +134,13 @@ func newVariable(name, text string, v *expr.Value, state *expr.State) Variable {
 func Evaluate(focus *scene.Focus, text string) Variable {
 	e, err := expr.Parse(text)
 	var v *expr.Value
-	if err == nil {
+	if err == nil && focus.InPython() {
+		value := focus.Value(e)
+		if value.Error == "" {
+			return Variable{Name: text, Expr: text, Text: value.Text}
+		}
+		err = errors.New(value.Error)
+	} else if err == nil {
 		v, err = focus.Compile(e)
 	}
 	if err != nil {
@@ -188,7 +194,7 @@ func (v Variable) Children(skip, limit int64) (list []Variable) {
 // object returns the memory that holds the value.
 func (v Variable) object() (expr.Object, error) {
 	if v.value == nil {
-		return expr.Object{}, v.Err
+		return expr.Object{}, cmp.Or(v.Err, errors.New("it is a Python variable"))
 	}
 	if err := v.value.Addressable(); err != nil {
 		return expr.Object{}, err

@@ -76,7 +76,7 @@ func (s *explainer) explainEnd() error {
 	} else if err != nil {
 		return err
 	}
-	return s.explainEnding(stop)
+	return s.explainPython(stop)
 }
 
 // ended reports whether the process's end is within the range.

@@ -3,6 +3,7 @@ package query
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -77,7 +78,13 @@ func LogAll(ctx context.Context, s *session.Session, o Options, statements []Sta
 		l := &logger{sweep, o, returns{Sweep: sweep}, report}
 		var points []point
 		for i, st := range statements {
-			points = append(points, l.native(i, st))
+			if !st.InPython() {
+				points = append(points, l.native(i, st))
+			} else if st.Return {
+				return errors.New("the results of Python functions cannot be logged; log the line that returns")
+			} else {
+				points = append(points, l.python(i, st))
+			}
 		}
 		err = run(sweep, l.returns.update, points...)
 		if n := l.returns.begun - l.returns.ended; n > 0 && err == nil {
@@ -89,8 +96,7 @@ func LogAll(ctx context.Context, s *session.Session, o Options, statements []Sta
 
 func (l *logger) native(index int, st Statement) point {
 	if st.Return && !slices.ContainsFunc(st.Exprs, (*expr.Expr).NamesResult) {
-		result, _ := expr.Parse(expr.Result) // It is only a name.
-		st.Exprs = append(slices.Clip(st.Exprs), result)
+		st.Exprs = append(slices.Clip(st.Exprs), expr.Name(expr.Result))
 	}
 	p := &session.Tracepoint{Sweep: l.Sweep, Breakpoint: st.Breakpoint, Exprs: st.Exprs, Notify: l.Notify, Hex: l.Hex, Returns: st.Return}
 	p.Hit = func(in *session.Instance, t *replay.Thread, at timeline.Position) error {
@@ -115,6 +121,17 @@ func (l *logger) native(index int, st Statement) point {
 		return nil
 	}
 	return p
+}
+
+func (l *logger) python(index int, st Statement) point {
+	return &session.PythonPoint{Sweep: l.Sweep, Breakpoint: st.Breakpoint, Exprs: st.Exprs, Notify: l.Notify, Hex: l.Hex,
+		Hit: func(place source.Place, values []session.Value, t *replay.Thread, at timeline.Position) error {
+			pass := &Pass{Statement: index, Place: place, Values: values}
+			if l.Backtrace {
+				pass.Backtrace = l.backtrace(t)
+			}
+			return l.emit(pass, t, at)
+		}}
 }
 
 func (l *logger) backtrace(t *replay.Thread) []source.Frame {

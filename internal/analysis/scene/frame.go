@@ -35,6 +35,8 @@ type Frame struct {
 	// Offset is the address within the module's file, as addr2line takes it.
 	Offset  string `json:"offset,omitempty"`
 	Inlined bool   `json:"inlined,omitempty"`
+	// Language is "python" for interpreted code, whose PC and Module are the interpreter's.
+	Language string `json:"language,omitempty"`
 	// Library is set for the system's libraries, and for the language's runtime and standard library.
 	Library bool `json:"library,omitempty"`
 	// Lost, on the last frame, says why its caller is unknown.

@@ -3,6 +3,7 @@ package scene
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -22,28 +23,6 @@ const (
 // LongestLine bounds a line of source or of output.
 const LongestLine = 1000
 
-// pageCache reads memory that does not change meanwhile, a page at a time.
-type pageCache struct {
-	linux.Memory
-	read map[linux.Addr][]byte
-}
-
-func (p pageCache) Peek(a linux.Addr, n int) []byte {
-	start := a.PageDown()
-	if int(a-start)+n > linux.PageSize {
-		return p.Memory.Peek(a, n)
-	}
-	page, ok := p.read[start]
-	if !ok {
-		page = p.Memory.Peek(start, linux.PageSize)
-		p.read[start] = page
-	}
-	if len(page) < linux.PageSize {
-		return nil
-	}
-	return page[a-start:][:n]
-}
-
 // Stack is a thread's calls, innermost first.
 type Stack struct {
 	Calls   []source.Activation
@@ -55,6 +34,9 @@ func (st Stack) Key() string {
 	key := binary.AppendUvarint(nil, uint64(st.omitted))
 	for _, call := range st.Calls {
 		key = binary.AppendUvarint(key, uint64(call.At))
+		for _, f := range call.Python() {
+			key = fmt.Appendf(key, "%s:%d", f.File, f.Line)
+		}
 	}
 	return string(key)
 }
@@ -65,7 +47,7 @@ func (s *Scene) StackOf(regs source.Registers) Stack { return s.StackIn(s.Space(
 // StackIn is StackOf in a copy of the present.
 func (s *Scene) StackIn(mem linux.Memory, regs source.Registers) (st Stack) {
 	var outer []source.Activation
-	for a := range s.Program().Activations(pageCache{mem, map[linux.Addr][]byte{}}, regs) {
+	for a := range s.Program().Activations(linux.Cached(mem), regs) {
 		if len(st.Calls) < innerCalls {
 			st.Calls = append(st.Calls, a)
 			continue
@@ -125,13 +107,13 @@ func (s *Scene) Backtrace(st Stack) (b Backtrace) {
 }
 
 func (s *Scene) frame(f source.Frame, depth int) Frame {
-	frame := Frame{Depth: depth, PC: Hex(f.PC), Function: f.Function, File: f.File, Line: f.Line, Inlined: f.Inlined}
+	frame := Frame{Depth: depth, PC: Hex(f.PC), Function: f.Function, File: f.File, Line: f.Line, Inlined: f.Inlined, Language: f.Language}
 	if f.Module == nil {
 		return frame
 	}
 	frame.Module, frame.Offset, frame.Library = f.Module.Name, Hex(uint64(f.PC)-f.Module.Bias), s.IsLibraryFrame(f)
 	// The C library's debug information has inner names, such as __GI___libc_free.
-	if symbol, ok := s.Program().SymbolAt(f.At); ok && s.IsSystemLibrary(f.Module) && !f.Inlined && !f.Signal && !strings.Contains(symbol.Name, ".") {
+	if symbol, ok := s.Program().SymbolAt(f.At); ok && s.IsSystemLibrary(f.Module) && !f.Inlined && f.Language == "" && !f.Signal && !strings.Contains(symbol.Name, ".") {
 		frame.Function = source.Demangle(symbol.Name)
 	}
 	if !frame.Library {
@@ -164,7 +146,9 @@ func (s *Scene) IsLibraryFrame(f source.Frame) bool {
 	switch {
 	case f.Module == nil:
 		return false
-	case f.Signal, s.IsSystemLibrary(f.Module):
+	case f.Language != "":
+		return pythonLibrary.MatchString(f.File)
+	case f.Signal, s.IsSystemLibrary(f.Module), f.Module.Python() != nil, strings.Contains(f.Module.Name, "/lib-dynload/"):
 		return true
 	case f.Line == 0: // start-up code, or a library that is linked statically
 		_, err := f.Module.DWARF()
@@ -180,6 +164,9 @@ func (s *Scene) IsLibraryFrame(f source.Frame) bool {
 	file := path.Clean(f.File) // Clang finds the headers by way of its own folder.
 	return HasPrefix(file, "/usr/include/", "/usr/lib", "/rustc/", "/rust/deps/") || strings.Contains(file, "/lib/rustlib/") || strings.Contains(file, "/include/c++/")
 }
+
+// pythonLibrary matches the files of Python's own library, and of installed packages.
+var pythonLibrary = regexp.MustCompile(`^<frozen |/lib(64)?/python3[.\d]*/`)
 
 // goSources returns the folder of Go's standard library, as a program's debug information has it.
 func (s *Scene) goSources(m *source.Module) string {
@@ -224,7 +211,9 @@ func (s *Scene) noteModules() {
 		switch {
 		case f.Err() != nil:
 			s.Note("%v.", f.Err())
-		case err != nil && virtualMachine.MatchString(f.Name): // Its user has not built it, and its lines are not the program's.
+		case err != nil && (virtualMachine.MatchString(f.Name) || f.Python() != nil): // Its user has not built it, and its lines are not the program's.
+		case f.Missing() != "":
+			s.Note("%s.", f.Missing())
 		case err != nil && f.IsGo():
 			s.Note("%s has no debug information. For more, build it without -ldflags=-w or -s, and record again.", f.Name)
 		case err != nil:

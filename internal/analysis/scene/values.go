@@ -15,6 +15,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
+	"github.com/reprise-dev/reprise/internal/symbols/python"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
@@ -39,6 +40,7 @@ type Focus struct {
 	Call  source.Activation
 	Outer bool
 
+	python  *python.Frame
 	inlined *godwarf.Tree // tells the frame from the others of its call
 }
 
@@ -92,18 +94,15 @@ func (s *Scene) sourceFrame(stack Stack, b Backtrace, i int) source.Frame {
 	return alike[min(len(earlier), len(alike)-1)]
 }
 
-// dwarfNumbers gives the number that DWARF has for each general register, in the order of encodings.
-var dwarfNumbers = [16]uint64{0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15}
-
 // FocusOn prepares to evaluate expressions in a frame of the current thread. It leaves Site and Frame empty.
 func (s *Scene) FocusOn(f source.Frame) *Focus {
 	focus := &Focus{Scope: &expr.Scope{Catalog: s.Catalog, Modules: s.Modules(), Module: f.Module}, State: s.State(s.Thread(s.Stop.Tid)),
-		inlined: f.Scope, Call: f.Activation, Outer: f.Regs != source.RegistersOf(s.Regs())}
+		python: f.Variables, inlined: f.Scope, Call: f.Activation, Outer: f.Regs != source.RegistersOf(s.Regs())}
 	if f.Module != nil {
 		f.Module.Try(func() { focus.Scope.Site = s.siteOf(f) })
 	}
 	regs := *s.Regs()
-	for n, number := range dwarfNumbers {
+	for n, number := range source.DWARFNumbers {
 		*regs.GPR(n), _ = f.Regs.Get(number)
 	}
 	regs.Rip, focus.State.Regs = uint64(f.Regs.PC()), &regs
@@ -142,12 +141,15 @@ func (s *Scene) siteOf(f source.Frame) *debuginfo.Site {
 
 // Compile refuses a value that a later call has overwritten the register of.
 func (f *Focus) Compile(e *expr.Expr) (*expr.Value, error) {
+	if f.python != nil {
+		return nil, errors.New("a value in a Python frame can only be printed; --frame chooses another frame")
+	}
 	v, err := f.Scope.Compile(e)
 	if err == nil && f.Outer && v.Needs(func(b insn.Bank) bool {
 		if b >= insn.Vector {
 			return true
 		}
-		_, known := f.Call.Regs.Get(dwarfNumbers[b.Number()])
+		_, known := f.Call.Regs.Get(source.DWARFNumbers[b.Number()])
 		return !known
 	}) {
 		return nil, errors.New("not saved in this frame")
@@ -157,6 +159,9 @@ func (f *Focus) Compile(e *expr.Expr) (*expr.Value, error) {
 
 // Value evaluates an expression.
 func (f *Focus) Value(e *expr.Expr) session.Value {
+	if f.python != nil {
+		return session.PythonValue(*f.python, e, false)
+	}
 	v, err := f.Compile(e)
 	text := ""
 	if err == nil {
@@ -168,8 +173,14 @@ func (f *Focus) Value(e *expr.Expr) session.Value {
 	return session.Value{Expr: e.Text, Text: text}
 }
 
+// InPython reports whether the frame is Python's, in which only Value works.
+func (f *Focus) InPython() bool { return f.python != nil }
+
 // LocalNames lists the frame's arguments and variables, outermost first.
 func (f *Focus) LocalNames() (names []string) {
+	if f.python != nil {
+		return f.python.Locals()
+	}
 	if site := f.Scope.Site; site != nil {
 		site.Try(func() {
 			for _, v := range site.Locals() {

@@ -292,7 +292,7 @@ type sweepArguments struct {
 func parseBreakpoint(location, condition string) (b session.Breakpoint, err error) {
 	b.Location, err = debuginfo.ParseLocation(location)
 	if err == nil && condition != "" {
-		b.If, err = expr.Parse(condition)
+		b.If, err = expr.ParseAt(b.Location, condition)
 	}
 	return b, err
 }
@@ -341,7 +341,7 @@ func (c *call) log(in logArguments) (page[pass], error) {
 	at, err := parseBreakpoint(in.Location, in.Condition)
 	var exprs []*expr.Expr
 	for _, text := range in.Expressions {
-		e, parseErr := expr.Parse(text)
+		e, parseErr := expr.ParseAt(at.Location, text)
 		exprs, err = append(exprs, e), cmp.Or(err, parseErr)
 	}
 	if err != nil {

@@ -25,6 +25,9 @@ type Location struct {
 	Addr     uint64
 }
 
+// InPython reports whether the location is in interpreted code.
+func (l Location) InPython() bool { return path.Ext(l.File) == ".py" }
+
 var lineSyntax = regexp.MustCompile(`^(.*[^:]):(\d{1,9})$`)
 
 // ParseLocation reads FILE:LINE, FUNCTION, FILE:FUNCTION or 0xADDRESS.

@@ -66,6 +66,8 @@ func literal(text string) value {
 		r, _, rest, err := strconv.UnquoteChar(strings.Replace(text[1:], `\0'`, `\x00'`, 1), '\'')
 		if err == nil && rest == "'" {
 			return number(intType, signed(int64(r)))
+		} else if s, ok := unquote(text); ok {
+			return literal(strconv.Quote(s))
 		}
 	default:
 		digits := strings.TrimRight(text, "uUlL")

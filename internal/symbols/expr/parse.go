@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 )
 
 // Expr is a parsed expression.
@@ -31,15 +33,18 @@ const (
 	nodeSlice   = "slice"
 )
 
+var comparisons = []string{"==", "!=", "<", "<=", ">", ">=", "is", "is not"}
+
 // levels lists the binary operators, loosest first. Comparisons bind more loosely than bits, as in Go and Rust.
-var levels = [][]string{{"||"}, {"&&"}, {"==", "!=", "<", "<=", ">", ">="}, {"|"}, {"^"}, {"&"}, {"<<", ">>"}, {"+", "-"}, {"*", "/", "%"}}
+var levels = [][]string{{"||", "or"}, {"&&", "and"}, comparisons, {"|"}, {"^"}, {"&"}, {"<<", ">>"}, {"+", "-"}, {"*", "/", "%"}}
 
 var (
 	nameSyntax    = regexp.MustCompile(`^(?:\$\w+|(?:::)?[\pL_][\pL\w]*(?:::[\pL_][\pL\w]*)*)`)
 	fieldSyntax   = regexp.MustCompile(`^[\pL\w]+`)
-	literalSyntax = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)+'|0[xX]\w+|\d\w*(?:\.\d\w*)?)`)
+	literalSyntax = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|0[xX]\w+|\d\w*(?:\.\d\w*)?)`)
 	floatSyntax   = regexp.MustCompile(`^\d+(?:\.\d+)?[eE][-+]\d+f?`)
 	symbolSyntax  = regexp.MustCompile(`^(?:\|\||&&|[=!<>]=|<<|>>|->|\.\.|.)`)
+	wordSyntax    = regexp.MustCompile(`^(?:and|or|not|is not|is)\b`)
 	// A name in brackets is a type if it has a keyword or a star, or if an operand follows.
 	castSyntax = regexp.MustCompile(`^\(\s*((?:[\w:.]+\s+)*[\w:.]+)([\s*]*)\)\s*(.?)`)
 )
@@ -47,11 +52,19 @@ var (
 type parser struct {
 	rest  string
 	nodes int
+	// python admits its words for operators, and no casts.
+	python bool
 }
 
+// Name is the expression that is only a name.
+func Name(name string) *Expr { return &Expr{name, &node{op: nodeName, text: name}} }
+
 // Parse reads an expression.
-func Parse(text string) (*Expr, error) {
-	e, p := &Expr{Text: strings.TrimSpace(text)}, &parser{rest: text}
+func Parse(text string) (*Expr, error) { return ParseAt(debuginfo.Location{}, text) }
+
+// ParseAt reads an expression in the language of a location.
+func ParseAt(l debuginfo.Location, text string) (*Expr, error) {
+	e, p := &Expr{Text: strings.TrimSpace(text)}, &parser{rest: text, python: l.InPython()}
 	if err := attempt(func() {
 		e.root = p.binary(0)
 		if p.peek() != "" {
@@ -65,6 +78,9 @@ func Parse(text string) (*Expr, error) {
 
 func (p *parser) peek() string {
 	p.rest = strings.TrimSpace(p.rest)
+	if word := wordSyntax.FindString(p.rest); word != "" && p.python {
+		return word
+	}
 	return symbolSyntax.FindString(p.rest)
 }
 
@@ -112,6 +128,10 @@ func (p *parser) binary(level int) *node {
 	if level == len(levels) {
 		return p.unary()
 	}
+	if levels[level][0] == comparisons[0] && p.take("not") != "" {
+		p.count()
+		return &node{op: "!", args: []*node{p.binary(level)}}
+	}
 	left := p.binary(level + 1)
 	for op := p.take(levels[level]...); op != ""; op = p.take(levels[level]...) {
 		left = &node{op: op, args: []*node{left, p.binary(level + 1)}}
@@ -124,7 +144,7 @@ func (p *parser) unary() *node {
 	if op := p.take("-", "!", "~", "*", "&"); op != "" {
 		return &node{op: op, args: []*node{p.unary()}}
 	}
-	if m := castSyntax.FindStringSubmatch(p.rest); m != nil && nameSyntax.MatchString(m[1]) && m[3] != "" &&
+	if m := castSyntax.FindStringSubmatch(p.rest); m != nil && !p.python && nameSyntax.MatchString(m[1]) && m[3] != "" &&
 		(strings.Contains(m[2], "*") || strings.Contains(m[1], " ") || builtin(m[1]) != nil && strings.Contains("-*&", m[3]) || fieldSyntax.MatchString(m[3]) || m[3] == "(" || m[3] == "$") {
 		p.rest = p.rest[len(m[0])-len(m[3]):]
 		return &node{op: nodeCast, text: m[1] + strings.Repeat("*", strings.Count(m[2], "*")), args: []*node{p.unary()}}

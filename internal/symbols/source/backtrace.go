@@ -7,6 +7,7 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/regnum"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/symbols/python"
 )
 
 // Registers are the general registers and the PC, by DWARF number. A caller has only some.
@@ -14,6 +15,9 @@ type Registers struct {
 	values [regnum.AMD64_Rip + 1]uint64
 	known  uint32
 }
+
+// DWARFNumbers gives the number that DWARF has for each general register, in the order of encodings.
+var DWARFNumbers = [16]uint64{0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15}
 
 // RegistersOf converts a thread's registers.
 func RegistersOf(r *linux.Regs) Registers {
@@ -65,6 +69,8 @@ type Activation struct {
 	Signal bool
 	// Lost says why the caller is unknown. It is empty for the thread's first function.
 	Lost string
+
+	python *[]python.Frame
 }
 
 // Frame is a line of a backtrace. Inlined frames share an activation.
@@ -78,8 +84,10 @@ func (p *Program) Activations(mem linux.Memory, regs Registers) iter.Seq[Activat
 	return func(yield func(Activation) bool) {
 		// Each change of stack may lower the stack pointer, so damage could make a loop of them.
 		const maxSwitches = 64
+		var calls interpreted
 		for a, switches := (Activation{Regs: regs, At: regs.PC()}), 0; ; {
 			caller, ok := p.unwind(mem, &a)
+			calls.attach(p.ModuleAt(a.At), mem, &a)
 			if ok && caller.Regs.SP() <= a.Regs.SP() {
 				switches++
 				if switches > maxSwitches || caller.Regs == a.Regs {
@@ -95,7 +103,8 @@ func (p *Program) Activations(mem linux.Memory, regs Registers) iter.Seq[Activat
 }
 
 // Frames lists an activation's frames, innermost first.
-func (p *Program) Frames(a Activation) (frames []Frame) {
+func (p *Program) Frames(a Activation) []Frame {
+	frames := p.pythonFrames(a)
 	for _, place := range p.Places(a.At) {
 		place.PC = a.Regs.PC()
 		if a.Signal {
@@ -112,7 +121,7 @@ func (p *Program) BareFrames(a Activation) []Frame {
 	if s, ok := p.SymbolAt(a.At); ok {
 		place.Function = Demangle(s.Name)
 	}
-	return []Frame{{place, a}}
+	return append(p.pythonFrames(a), Frame{place, a})
 }
 
 // Backtrace returns a thread's frames, innermost first, up to a limit.

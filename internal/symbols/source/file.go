@@ -20,6 +20,7 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 
 	"github.com/reprise-dev/reprise/internal/symbols/joined"
+	"github.com/reprise-dev/reprise/internal/symbols/python"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -45,6 +46,7 @@ type File struct {
 	symbols lazy[[]Symbol]
 	byName  lazy[map[string]Symbol]
 	rules   map[uint64]*frame.FrameContext
+	python  lazy[*python.Build]
 	goTable lazy[*gosym.Table]
 	frames  [2]lazy[frame.FrameDescriptionEntries] // .eh_frame and .debug_frame
 }

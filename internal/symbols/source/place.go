@@ -11,6 +11,7 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/symbols/python"
 )
 
 // attrOldLinkageName is DW_AT_MIPS_linkage_name, which compilers use before DWARF 4.
@@ -24,6 +25,9 @@ type Place struct {
 	Line     int        `json:"line,omitempty"`
 	// Inlined says that the function is part of the next place's.
 	Inlined bool `json:"inlined,omitempty"`
+	// Language is "python" for a place in interpreted code, whose PC and Module are the interpreter's. Variables is then set.
+	Language  string        `json:"language,omitempty"`
+	Variables *python.Frame `json:"-"`
 
 	Module *Module `json:"-"` // nil outside any file
 	Unit   *Unit   `json:"-"` // nil without debug information

@@ -1,0 +1,1 @@
+int poke(int *p) { return *p; }
