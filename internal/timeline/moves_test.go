@@ -17,7 +17,7 @@ func atEnd(t testing.TB, o Options, rounds string) *session {
 
 // whenArgumentIs stops at visit(n).
 func (s *session) whenArgumentIs(n byte) *Stops {
-	return &Stops{Breakpoints: []Breakpoint{{s.symbols["visit"], []byte{0x48, 0x8d, 0x4f, -n}}}} // lea -n(%rdi), %rcx
+	return &Stops{Breakpoints: []Breakpoint{{Addr: s.symbols["visit"], Condition: []byte{0x48, 0x8d, 0x4f, -n}}}} // lea -n(%rdi), %rcx
 }
 
 func TestBackToAConditionalBreakpoint(t *testing.T) {
@@ -32,7 +32,7 @@ func TestBackToAConditionalBreakpoint(t *testing.T) {
 func TestAConditionThatFaultsHolds(t *testing.T) {
 	s := atEnd(t, Options{}, "1")
 	load := []byte{0x31, 0xd2, 0x48, 0x8b, 0x0a} // xor %edx, %edx; mov (%rdx), %rcx
-	s.expect(AtBreakpoint)(s.Continue(Backward, &Stops{Breakpoints: []Breakpoint{{s.symbols["visit"], load}}}))
+	s.expect(AtBreakpoint)(s.Continue(Backward, &Stops{Breakpoints: []Breakpoint{{Addr: s.symbols["visit"], Condition: load}}}))
 	if got := s.Threads()[0].Regs.Rdi; got != 4999 {
 		t.Errorf("stopped at visit(%d)", got)
 	}
