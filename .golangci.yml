@@ -23,6 +23,10 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    misspell:
+      # ELF's name for relocations with addends.
+      ignore-rules:
+        - rela
 
 formatters:
   enable:

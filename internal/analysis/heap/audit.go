@@ -264,7 +264,7 @@ func (a *audit) ownerOf(by access, now uint64) (*life, error) {
 	}
 	owner := a.at(pointer, then)
 	// A pointer whose source was not reached may have strayed into the block from another.
-	if owner == nil || !made && !(owner.liveAt(then) && owner.holds(linux.Addr(by.Start))) {
+	if owner == nil || !made && (!owner.liveAt(then) || !owner.holds(linux.Addr(by.Start))) {
 		return nil, nil
 	}
 	return a.resized(owner, now), nil

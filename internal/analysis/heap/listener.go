@@ -134,7 +134,7 @@ func (l *listener) hear(v *timeline.Visit) {
 
 func (l *listener) enter(fn *function, v *timeline.Visit) {
 	args := [...]uint64{0, v.Rdi, v.Rsi, v.Rdx}
-	p := pending{call{fn, v.Number, v.Cue, linux.Addr(v.Top)}, linux.Addr(args[fn.frees]), linux.Addr(args[fn.signature.out]), args[fn.size]}
+	p := pending{call{fn, v.Number, v.Cue, linux.Addr(v.Top)}, linux.Addr(args[fn.frees]), linux.Addr(args[fn.out]), args[fn.size]}
 	if fn.count != 0 {
 		p.size *= args[fn.count]
 	} else if fn.copies != 0 {

@@ -35,7 +35,7 @@ func (u *Unit) findSplit() {
 		}
 	}
 	for _, p := range d.packages {
-		if shares := p.units[u.id()]; shares != nil && u.adopt(p.sections.with(shares)) {
+		if shares := p.units[u.id()]; shares != nil && u.adopt(p.with(shares)) {
 			return
 		}
 	}

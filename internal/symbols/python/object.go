@@ -357,7 +357,9 @@ func equal(a, b any, depth int) bool {
 		return a == b
 	case x.is(flagBytes) && y.is(flagBytes):
 		return bytes.Equal(x.bytes(), y.bytes())
-	case !(x.is(flagTuple) && y.is(flagTuple) || x.is(flagList) && y.is(flagList)) || x.size() != y.size() || depth > deepestShown:
+	}
+	sequences := x.is(flagTuple) && y.is(flagTuple) || x.is(flagList) && y.is(flagList)
+	if !sequences || x.size() != y.size() || depth > deepestShown {
 		return false
 	}
 	for i := range x.size() {

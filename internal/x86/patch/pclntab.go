@@ -88,8 +88,6 @@ func (m *image) goTextRanges(header linux.Addr) iter.Seq[linux.Range] {
 }
 
 // relocations yields the address and value of each pointer that the loader rebases.
-//
-//nolint:misspell // The ELF names are not typos.
 func (m *image) relocations(yield func(addr, value linux.Addr) bool) {
 	const relaLen = 24 // Elf64_Rela
 	for _, s := range m.sections {
