@@ -243,7 +243,7 @@ func TestPauseAndCancel(t *testing.T) {
 	b := newBox(t)
 	p := b.build("service.c", "-O0")
 	e := b.startEditor()
-	launching := e.send("launch", args{"program": p.path, "args": []string{"600"}, "startAt": "main"})
+	launching := e.send("launch", args{"program": p.path, "args": []string{"600000"}, "startAt": "main"})
 	var progress dap.ProgressStartEventBody
 	e.await("progressStart", &progress)
 	e.must("cancel", args{"requestId": launching}, nil)
@@ -251,7 +251,7 @@ func TestPauseAndCancel(t *testing.T) {
 		t.Errorf("launch ends with %+v", m)
 	}
 
-	e.must("launch", args{"program": p.path, "args": []string{"2"}, "startAt": "main"}, nil)
+	e.must("launch", args{"program": p.path, "args": []string{"100"}, "startAt": "main"}, nil)
 	e.move("configurationDone")
 	endless := args{"line": 1 + slices.Index(p.lines, "\th ^= value;"), "logMessage": "h is {h}"}
 	e.breakAt(p, endless)
@@ -280,8 +280,13 @@ func TestPauseAndCancel(t *testing.T) {
 		t.Errorf("stopped for %+v", e.stop)
 	}
 
-	// The sandbox checks that no replayed process outlives a client that goes in mid-run.
 	e.breakAt(p, endless)
+	e.must("continue", args{}, nil)
+	if e.move("restart"); e.frames()[0].Name != "main" {
+		t.Errorf("restart leads to %+v", e.frames())
+	}
+
+	// The sandbox checks that no replayed process outlives a client that goes in mid-run.
 	e.must("continue", args{}, nil)
 }
 

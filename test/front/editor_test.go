@@ -43,6 +43,7 @@ func (b box) startServer(command ...string) (*testkit.Process, io.WriteCloser, i
 	check(b.t, err)
 	cmd := b.Command("reprise", command...)
 	cmd.Stdin, cmd.Stdout = theirInput, theirOutput
+	b.Deadline *= 3 // A session is many commands.
 	process := b.Start(cmd)
 	check(b.t, theirInput.Close())
 	check(b.t, theirOutput.Close())

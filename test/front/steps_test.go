@@ -116,3 +116,15 @@ func TestStepsInGo(t *testing.T) {
 	e.expect("n", "200")
 	e.walk(p, "stepBack", "recurse test pad depth first")
 }
+
+func TestStepsInRust(t *testing.T) {
+	b := newBox(t)
+	p := b.build("orders.rs")
+	e := b.launch(args{"program": p.path, "startAt": "main"})
+	e.walk(p, "next", "pointer closure")
+	if e.move("stepIn"); !strings.Contains(e.frames()[0].Name, "closure") {
+		t.Errorf("a step through the iterators leads to %+v", e.frames())
+	}
+	e.walk(p, ".back out", "closure")
+	e.walk(p, "stepBack", "closure pointer first")
+}

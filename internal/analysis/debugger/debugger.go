@@ -119,7 +119,10 @@ func (d *Debugger) Jump(ctx context.Context, p timeline.Position) (Stop, error) 
 		if d.position != nil && d.position.String() == p.String() {
 			return Stop{Stop: d.Stop}, nil
 		}
+		echo := d.Output // A jump passes whatever output lies after the nearest checkpoint.
+		d.Output = nil
 		stop, err := r.arrive(d.SeekPosition(p))
+		d.Output = echo
 		if err != nil || stop.Reason == timeline.Diverged || stop.Reason == timeline.Interrupted {
 			return stop, err
 		} else if p.Tid != 0 && p.Tid != stop.Tid {
@@ -170,17 +173,11 @@ func (d *Debugger) Look(ctx context.Context, work func() error) error {
 	return d.Do(context.WithoutCancel(ctx), work)
 }
 
-// Ask puts a question that calls Do itself, and leaves the session anywhere.
-func (d *Debugger) Ask(question func() error) error {
-	d.shown, d.position = nil, nil
-	return question()
-}
-
 // Aside asks a question that moves the session, and then returns to the present.
 func (d *Debugger) Aside(ctx context.Context, question func() error) error {
 	var mark *timeline.Mark
 	stop, echo := d.Stop, d.Output
-	if err := d.Do(ctx, func() (err error) {
+	if err := d.Look(ctx, func() (err error) {
 		mark, err = d.Mark()
 		return err
 	}); mark == nil {
@@ -188,7 +185,7 @@ func (d *Debugger) Aside(ctx context.Context, question func() error) error {
 	}
 	d.Output = nil
 	answer := question()
-	if err := d.Do(context.WithoutCancel(ctx), func() error {
+	if err := d.Look(ctx, func() error {
 		defer mark.Release()
 		_, err := d.Goto(mark)
 		d.Stop, d.Output = stop, echo
@@ -200,7 +197,7 @@ func (d *Debugger) Aside(ctx context.Context, question func() error) error {
 }
 
 func (d *Debugger) move(ctx context.Context, work func(*runner) (Stop, error)) (stop Stop, err error) {
-	err = d.Do(context.WithoutCancel(ctx), func() (err error) {
+	err = d.Look(ctx, func() (err error) {
 		defer d.interruptWhenDone(ctx)()
 		stop, err = work(&runner{Debugger: d, ctx: ctx})
 		if err == nil && stop.Text == "" {

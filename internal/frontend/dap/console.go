@@ -29,7 +29,7 @@ func (a *adapter) command(ctx context.Context, line string, frameID int) (string
 		_, err := a.step(backward, motion, moveArguments{})
 		return "", err
 	case name == "explain":
-		return "", a.aside(ctx, "Explaining", func(ctx context.Context) error {
+		return "", a.showing(ctx, "Explaining", func(ctx context.Context) error {
 			_, err := a.explain(ctx)
 			return err
 		})
@@ -65,15 +65,15 @@ func (a *adapter) jump(text string) error {
 	return nil
 }
 
-// aside asks a question, with progress, and returns to the present.
-func (a *adapter) aside(ctx context.Context, title string, question func(context.Context) error) error {
+// showing asks a question, with progress that can be cancelled.
+func (a *adapter) showing(ctx context.Context, title string, question func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	progress := a.begin(title, cancel)
 	defer progress.end()
 	a.d.Progress = progress.update
 	defer func() { a.d.Progress = nil }()
-	return a.d.Aside(ctx, func() error { return question(ctx) })
+	return question(ctx)
 }
 
 func (a *adapter) why(ctx context.Context, text string, frameID int) error {
@@ -93,11 +93,13 @@ func (a *adapter) why(ctx context.Context, text string, frameID int) error {
 		return err
 	}
 	at.Pid, at.Tid = a.d.Process().Pid, frame.Tid
-	return a.aside(ctx, "Following "+e.Text, func(ctx context.Context) error {
-		answer, err := why.Why(ctx, a.d.Session, scene.Spot{Position: &at, Frame: &frame.Depth}, e, 0)
-		if err == nil {
-			a.sayLines(answer.Text(gotoCommand))
-		}
-		return err
+	return a.showing(ctx, "Following "+e.Text, func(ctx context.Context) error {
+		return a.d.Aside(ctx, func() error {
+			answer, err := why.Why(ctx, a.d.Session, scene.Spot{Position: &at, Frame: &frame.Depth}, e, 0)
+			if err == nil {
+				a.sayLines(answer.Text(gotoCommand))
+			}
+			return err
+		})
 	})
 }

@@ -73,7 +73,8 @@ func (a *adapter) launch(ctx context.Context, args launchArguments) (any, error)
 		t.Close()
 		return nil, err
 	}
-	a.config, a.d, a.sources = args, debugger.New(s), sources{library: s.Library, trace: t, folders: args.SourceMap, say: a.say}
+	a.config, a.choice, a.d = args, choice, debugger.New(s)
+	a.sources = sources{library: s.Library, trace: t, folders: args.SourceMap, say: a.say}
 	a.d.Print = func(message string) { a.say("%s", message) }
 	p := choice.Process
 	a.say("Replaying process %d (%.200s) of %s, which %s.", p.Pid, strings.Join(p.Argv, " "), t.Dir, culprit.Outcome(p))
@@ -110,6 +111,9 @@ func (a *adapter) echo(_ trace.Seq, _ trace.Tid, fd int, data []byte) error {
 
 // start goes to where the configuration says that debugging begins.
 func (a *adapter) start(context.Context, struct{}) (any, error) {
+	if a.motion.ended != nil {
+		a.motion.interrupt()
+	}
 	p, at := a.d.Process(), a.config.StartAt
 	switch {
 	case at != "":
@@ -141,11 +145,7 @@ func (a *adapter) start(context.Context, struct{}) (any, error) {
 // openAtEnd prints the explanation, and goes to the fault or the panic that it is about.
 func (a *adapter) openAtEnd(ctx context.Context) (debugger.Stop, error) {
 	a.d.Output = nil // The explanation has the last of it.
-	var report *explain.Report
-	err := a.d.Ask(func() (err error) {
-		report, err = a.explain(ctx)
-		return err
-	})
+	report, err := a.explain(ctx)
 	switch {
 	case ctx.Err() != nil:
 		return a.d.JumpToStart(context.WithoutCancel(ctx))
@@ -163,7 +163,7 @@ func (a *adapter) openAtEnd(ctx context.Context) (debugger.Stop, error) {
 }
 
 func (a *adapter) explain(ctx context.Context) (*explain.Report, error) {
-	report, err := explain.Explain(ctx, a.d.Session, scene.Everything)
+	report, err := debugger.Explain(ctx, a.d.Trace, a.choice, scene.Everything, timeline.Options{Progress: a.d.Progress})
 	if err == nil {
 		a.sayLines(report.Text(gotoCommand))
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-dap"
 
 	"github.com/reprise-dev/reprise/internal/analysis/debugger"
+	"github.com/reprise-dev/reprise/internal/session"
 )
 
 var (
@@ -28,6 +29,7 @@ type adapter struct {
 	lineBase int
 
 	config  launchArguments
+	choice  session.Choice
 	d       *debugger.Debugger // is nil before launch
 	sources sources
 	points  points
@@ -73,7 +75,7 @@ var handlers = map[string]handler{
 	"launch":            {run: with((*adapter).launch), unopened: true},
 	"attach":            {run: with((*adapter).launch), unopened: true},
 	"configurationDone": {run: with((*adapter).start)},
-	"restart":           {run: with((*adapter).start)},
+	"restart":           {run: with((*adapter).start), moving: true},
 
 	"setBreakpoints":            {run: changing((*adapter).setBreakpoints), moving: true},
 	"setFunctionBreakpoints":    {run: changing((*adapter).setFunctionBreakpoints), moving: true},

@@ -54,17 +54,6 @@ func (in rangeArguments) within(t *trace.Trace) (session.Range, error) {
 	return r, r.Check(t)
 }
 
-// ask puts a question about a range of events.
-func (c *call) ask(in processArgument, events rangeArguments, question func(*session.Session, session.Range) error) error {
-	return c.use(in, nil, debugger.Question, func(d *debugger.Debugger) error {
-		r, err := events.within(d.Trace)
-		if err != nil {
-			return err
-		}
-		return question(d.Session, r)
-	})
-}
-
 type explainArguments struct {
 	processArgument
 	rangeArguments
@@ -103,8 +92,15 @@ func shown(v session.Value) string { return short(cmp.Or(v.Text, "<"+v.Error+">"
 
 func (c *call) explain(in explainArguments) (out explanation, err error) {
 	var r *explain.Report
-	if err := c.ask(in.processArgument, in.rangeArguments, func(s *session.Session, events session.Range) (err error) {
-		r, err = explain.Explain(c.ctx, s, events)
+	if err := c.traces.with(in.Trace, func(t *trace.Trace) error {
+		events, err := in.within(t)
+		if err != nil {
+			return err
+		}
+		choice, err := session.Choose(t, session.Target{Process: in.Process})
+		if err == nil {
+			r, err = debugger.Explain(c.ctx, t, choice, events, timeline.Options{Progress: c.replaying, MemoryCap: c.pool.MemoryCap / 2})
+		}
 		return err
 	}); err != nil {
 		return out, err
@@ -316,8 +312,12 @@ func eventOf(r *session.Result, where string) event {
 // sweep runs a query for one page of its results. The query's callback returns what emit does.
 func sweep[T any](c *call, in sweepArguments, run func(s *session.Session, o query.Options, emit func(func() T) error) error) (page[T], error) {
 	p := newPager[T](in.pageArguments)
-	return p.page(c.ask(in.processArgument, in.rangeArguments, func(s *session.Session, r session.Range) error {
-		return run(s, query.Options{Range: r, Backtrace: in.Backtrace, Notify: p.note}, func(result func() T) error {
+	return p.page(c.use(in.processArgument, nil, debugger.Question, func(d *debugger.Debugger) error {
+		r, err := in.within(d.Trace)
+		if err != nil {
+			return err
+		}
+		return run(d.Session, query.Options{Range: r, Backtrace: in.Backtrace, Notify: p.note}, func(result func() T) error {
 			if !p.add(result) {
 				return timeline.Done
 			}

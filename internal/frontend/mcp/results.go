@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/analysis/trail"
@@ -116,8 +117,10 @@ type page[T any] struct {
 // pager collects a page from a list that comes one result at a time.
 type pager[T any] struct {
 	pageArguments
-	kept  []T
-	seen  uint
+	kept []T
+	seen uint
+
+	mu    sync.Mutex // Several replays may run at once.
 	notes []string
 }
 
@@ -146,7 +149,11 @@ func (p *pager[T]) add(result func() T) bool {
 	return true
 }
 
-func (p *pager[T]) note(message string) { p.notes = append(p.notes, safetext.Line(message)) }
+func (p *pager[T]) note(message string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.notes = append(p.notes, safetext.Line(message))
+}
 
 // page returns what has been collected. An error that came after some results only ends the list, as at a divergence.
 func (p *pager[T]) page(err error) (page[T], error) {

@@ -17,7 +17,7 @@ fn charge(order: &Order) {
 
 fn main() {
     let mut ada = Customer { name: "Ada".to_string(), credit: 500 }; // first
-    let customer = &raw mut ada;
+    let customer = &raw mut ada; // pointer
     let mut orders: Vec<Order> = (0..3).map(|_| Order { quantities: [0; 4], customer }).collect(); // closure
     for i in 0..3 {
         for slot in 0..=i + 2 {

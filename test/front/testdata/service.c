@@ -1,4 +1,4 @@
-// Four workers take jobs from a queue, compute, and log them, for as many seconds as the argument says.
+// Four workers take jobs from a queue, compute, and log them, for as many milliseconds of processor time as the argument says.
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned long table[1 << 20], jobs;
-static time_t end;
+static clock_t end;
 static int journal;
 
 static unsigned long mix(unsigned long h, unsigned long value)
@@ -29,7 +29,7 @@ static unsigned long work(unsigned long job)
 
 static void *worker(void *unused)
 {
-	while (time(NULL) < end) {
+	while (clock() < end) {
 		pthread_mutex_lock(&lock);
 		unsigned long job = jobs++;
 		pthread_mutex_unlock(&lock);
@@ -44,7 +44,7 @@ static void *worker(void *unused)
 int main(int argc, char **argv)
 {
 	pthread_t threads[4];
-	end = time(NULL) + atoi(argv[1]);
+	end = atol(argv[1]) * (CLOCKS_PER_SEC / 1000);
 	journal = open("/dev/null", O_WRONLY);
 	for (int i = 0; i < 4; i++)
 		pthread_create(&threads[i], NULL, worker, NULL);
