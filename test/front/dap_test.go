@@ -303,6 +303,12 @@ func TestHistoryBeforeADivergenceStaysUsable(t *testing.T) {
 	if e.move("reverseContinue"); e.frames()[0].Name != "before" {
 		t.Errorf("stopped for %+v in %+v", e.stop, e.frames())
 	}
+
+	a := b.startAgent()
+	contains(t, a.call("print", args{}).at("stopped").String(), "diverged")
+	passes := a.call("log", args{"location": "before"})
+	contains(t, passes.at("notes").String(), "ended early", "diverged")
+	contains(t, a.call("print", args{"position": passes.at("results", 0, "position").value}).at("stack").String(), "#0 before")
 }
 
 // Each configuration that the extension offers must open a recording, and each attribute must be in the manual.

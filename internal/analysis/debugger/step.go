@@ -2,8 +2,8 @@ package debugger
 
 import (
 	"maps"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
@@ -100,7 +100,10 @@ func (s *stepper) toCaller(caller call) (Stop, error) {
 func (s *stepper) fromOutside() (Stop, error) {
 	var main *function
 	for _, m := range s.Program().Modules {
-		if symbol, ok := m.Lookup(mainOf(m.File)); m.File == s.executable() && ok && s.tid == s.Process().Pid {
+		if m.File != s.executable() || s.tid != s.Process().Pid {
+			continue
+		}
+		if symbol, ok := m.Lookup(mainOf(m.File)); ok {
 			main = s.functionAt(linux.Addr(symbol.Addr + m.Bias))
 		}
 	}
@@ -123,7 +126,10 @@ func mainOf(f *source.File) string {
 	}
 	if _, ok := f.Lookup("rust_eh_personality"); ok {
 		for _, symbol := range f.Symbols() {
-			if symbol.Func && rustMain.MatchString(symbol.Name) {
+			if !symbol.Func || !strings.Contains(symbol.Name, "4main") {
+				continue
+			}
+			if _, rest, _ := strings.Cut(source.Demangle(symbol.Name), "::"); rest == "main" {
 				return symbol.Name
 			}
 		}
@@ -134,6 +140,3 @@ func mainOf(f *source.File) string {
 func sameLine(a, b source.Place) bool {
 	return a.Scope == b.Scope && a.Line == b.Line && a.File == b.File
 }
-
-// rustMain matches CRATE::main in both of Rust's manglings.
-var rustMain = regexp.MustCompile(`^(_ZN\d+[a-zA-Z_]+(\d?[a-zA-Z_])*4main17h|_RNvC\w+4main$)`)
