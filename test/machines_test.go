@@ -45,7 +45,9 @@ func TestServerDropsItsUser(t *testing.T) {
 	for _, mode := range []string{"--snapshots=10ms", "-n"} {
 		box := testkit.New(t)
 		recorded := asRoot(t, box, container, testkit.Reprise(t), "record", mode, daemon, "serve")
-		expect(t, recorded.String(), `stdout: \d+\nok \w+\n\nstderr: $`)
+		// The server reads into a read-only page. That draws a warning if the read has had to wait.
+		expect(t, recorded.String(), `stdout: \d+\nok \w+\n\nstderr: (reprise: read was given a bad buffer.*\n)?$`)
+		recorded.Stderr = ""
 		if replayed := asRoot(t, box, container, testkit.Reprise(t), "replay", "-a"); replayed != recorded {
 			t.Errorf("recorded: %v\nreplayed: %v", recorded, replayed)
 		}
