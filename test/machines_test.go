@@ -38,6 +38,9 @@ func TestDoctorNoticesThatReplayCannotWork(t *testing.T) {
 	expect(t, r.String(), `(?ms)^status 1.*^round trip +no +replay failed.*not permitted`)
 }
 
+// served matches a recording of daemon.c. It reads into a read-only page, which draws a warning if the read has had to wait.
+const served = `stdout: \d+\nok \w+\n\nstderr: (reprise: read was given a bad buffer.*\n)?$`
+
 // TestServerDropsItsUser records as root in a container, which lacks CAP_SYS_PTRACE.
 func TestServerDropsItsUser(t *testing.T) {
 	container, daemon := testkit.Compile(t, "testdata/programs/container.c"), testkit.Compile(t, "testdata/programs/daemon.c")
@@ -45,8 +48,7 @@ func TestServerDropsItsUser(t *testing.T) {
 	for _, mode := range []string{"--snapshots=10ms", "-n"} {
 		box := testkit.New(t)
 		recorded := asRoot(t, box, container, testkit.Reprise(t), "record", mode, daemon, "serve")
-		// The server reads into a read-only page. That draws a warning if the read has had to wait.
-		expect(t, recorded.String(), `stdout: \d+\nok \w+\n\nstderr: (reprise: read was given a bad buffer.*\n)?$`)
+		expect(t, recorded.String(), served)
 		recorded.Stderr = ""
 		if replayed := asRoot(t, box, container, testkit.Reprise(t), "replay", "-a"); replayed != recorded {
 			t.Errorf("recorded: %v\nreplayed: %v", recorded, replayed)
@@ -71,7 +73,8 @@ func TestWithoutCallsOnOtherProcesses(t *testing.T) {
 	for _, nr := range []int{unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV} {
 		box := testkit.New(t)
 		recorded := without(t, box, nr, "record", testkit.Compile(t, "testdata/programs/daemon.c"), "serve")
-		expect(t, recorded.Stdout, passed)
+		expect(t, recorded.String(), served)
+		recorded.Stderr = ""
 		replayMatches(t, box, recorded)
 		if replayed := without(t, box, nr, "replay", "-a"); replayed != recorded {
 			t.Errorf("without call %d\nrecorded: %v\nreplayed: %v", nr, recorded, replayed)

@@ -20,10 +20,11 @@ func stopsOfExecs(t *testing.T, execs int, flags ...string) int {
 
 // The first start finds the sites, so only later ones count. They stop at execve, at the exec, once to
 // map the agent, twice to patch the C library, and at those of the loader's rdtsc that can have no detour.
+// Another library costs nothing, unless it needs a patch too, as libm's fnstenv does on AMD's processors.
 func TestProgramStartsInFewStops(t *testing.T) {
 	t.Parallel()
 	const execs, most = 20, 10
-	for _, flags := range [][]string{nil, {"-Wl,--no-as-needed", "-lm"}} {
+	for _, flags := range [][]string{nil, {"-Wl,--no-as-needed", "-lresolv"}} {
 		if each := (stopsOfExecs(t, 1+execs, flags...) - stopsOfExecs(t, 1, flags...)) / execs; each > most {
 			t.Errorf("built with %q, a program starts in %d stops, want at most %d", flags, each, most)
 		}
