@@ -223,7 +223,7 @@ func (r *recorder) completeCall(t *proc.Task) error {
 	if c.Row.Role == linux.RoleYield {
 		t.Space.Domain.EndSlice()
 	}
-	if next := cmp.Or(r.fairness.Woken(t, c), r.futexes.Heir(t, c)); next != nil {
+	if next := r.fairness.Woken(t, c); next != nil {
 		if err := r.runNext(next); !proc.Tolerable(err) {
 			return err
 		}

@@ -21,6 +21,7 @@ func (w *Words) SetClearTid(t *proc.Task, at linux.Addr) { w.clearTid[t] = at }
 // Leave drops a task that is leaving its space, and wakes those that may be waiting for its locks.
 func (w *Words) Leave(t *proc.Task) {
 	delete(w.clearTid, t)
+	delete(w.heirs, t)
 	w.wakeWaiters(t)
 }
 

@@ -4,10 +4,11 @@
 package futex
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/binary"
-	"iter"
-	"maps"
 	"math"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -23,12 +24,13 @@ var le = binary.LittleEndian
 type Words struct {
 	journal  *journal.Journal
 	waiters  map[*proc.Task]linux.Addr // for priority-inheriting locks
+	heirs    map[*proc.Task]bool       // have been handed one, and have yet to learn of it
 	clearTid map[*proc.Task]linux.Addr
 }
 
 // New returns the state of a recording that has no task yet.
 func New(j *journal.Journal) *Words {
-	return &Words{j, map[*proc.Task]linux.Addr{}, map[*proc.Task]linux.Addr{}}
+	return &Words{j, map[*proc.Task]linux.Addr{}, map[*proc.Task]bool{}, map[*proc.Task]linux.Addr{}}
 }
 
 // Roles handles the calls that concern such words.
@@ -70,10 +72,13 @@ func (w *Words) lock(t *proc.Task, c *proc.Call, at uint64) error {
 	if err != nil {
 		return err
 	}
-	self, op := uint32(t.Identity().Tid), uint32(c.Args[1])
+	self, op, handed := uint32(t.Identity().Tid), uint32(c.Args[1]), w.heirs[t]
+	delete(w.heirs, t)
 	switch {
 	case word&lockOwner == 0:
 		return t.AnswerWith(c, 0, at, le.AppendUint32(nil, word|self))
+	case word&lockOwner == self && handed:
+		return proc.Answer(0)
 	case word&lockOwner == self:
 		return proc.Refuse(unix.EDEADLK)
 	case op&^futexPrivate == futexTryLock:
@@ -94,7 +99,7 @@ func (w *Words) lock(t *proc.Task, c *proc.Call, at uint64) error {
 	w.waiters[t] = linux.Addr(at)
 	c.Then(func(*trace.Event) error {
 		delete(w.waiters, t)
-		if c.Result == 0 || c.Result == -int64(unix.EAGAIN) || linux.IsRestart(c.Result) {
+		if w.heirs[t] || c.Result == 0 || c.Result == -int64(unix.EAGAIN) || linux.IsRestart(c.Result) {
 			t.RepeatCall(c)
 		}
 		return nil
@@ -117,7 +122,7 @@ func (w *Words) prepareRequeueWait(t *proc.Task, c *proc.Call) error {
 	if c.Args[0] == c.Args[4] {
 		return proc.Refuse(unix.EINVAL)
 	}
-	if t.Previous != nil && t.Previous.Row == &requeued {
+	if w.heirs[t] || t.Previous != nil && t.Previous.Row == &requeued {
 		err := w.lock(t, c, c.Args[4])
 		c.Then(func(*trace.Event) error {
 			if t.Regs.Rip != c.Entry.Rip {
@@ -158,28 +163,34 @@ func (w *Words) preparePriorityUnlock(t *proc.Task, c *proc.Call) error {
 	if word&lockOwner != uint32(t.Identity().Tid) {
 		return proc.Refuse(unix.EPERM)
 	}
-	w.wakeWaiters(t)
-	return t.AnswerWith(c, 0, c.Args[0], make([]byte, 4))
+	return t.AnswerWith(c, 0, c.Args[0], w.handOver(t, linux.Addr(c.Args[0])))
 }
 
-// Heir returns the task to which Linux would hand the lock that t's call, which has ended, has released; or nil.
-func (w *Words) Heir(t *proc.Task, c *proc.Call) *proc.Task {
-	if c.Row.Role != linux.RolePriorityUnlock || c.Result != 0 {
-		return nil
-	}
-	return longestWaiting(maps.All(w.waiters), t, c)
-}
-
-// longestWaiting returns the first to have come, of the tasks that wait on the futex of waker's call; or nil.
-func longestWaiting(waits iter.Seq2[*proc.Task, linux.Addr], waker *proc.Task, c *proc.Call) (first *proc.Task) {
-	// Processes may map a word at different addresses, but not at different offsets in a page.
-	for t, word := range waits {
-		if t.Space.Domain == waker.Space.Domain && t.Call != nil && (word-linux.Addr(c.Args[0]))%linux.PageSize == 0 &&
-			(first == nil || t.Call.Began < first.Call.Began) {
-			first = t
+// handOver gives the lock that t releases to its longest waiter, as Linux does, and returns the new word.
+func (w *Words) handOver(t *proc.Task, at linux.Addr) []byte {
+	for _, heir := range likelyWaiters(w.waiters, t, at) {
+		word := le.AppendUint32(nil, uint32(heir.Identity().Tid)|lockWaiters)
+		// Another process waits for this lock only if it sees the store.
+		if t.Space.Mem.Store(at, word) > 0 && bytes.Equal(heir.Space.Mem.Peek(w.waiters[heir], len(word)), word) {
+			delete(w.waiters, heir)
+			w.heirs[heir] = true
+			heir.Nudge()
+			return word
 		}
 	}
-	return first
+	return make([]byte, 4)
+}
+
+// likelyWaiters lists the tasks that may be waiting on the futex that waker has at an address, in the order in which they came.
+func likelyWaiters(waits map[*proc.Task]linux.Addr, waker *proc.Task, at linux.Addr) (list []*proc.Task) {
+	// Processes may map a word at different addresses, but not at different offsets in a page.
+	for t, word := range waits {
+		if t.Space.Domain == waker.Space.Domain && t.Call != nil && (word-at)%linux.PageSize == 0 {
+			list = append(list, t)
+		}
+	}
+	slices.SortFunc(list, func(a, b *proc.Task) int { return cmp.Compare(a.Call.Began, b.Call.Began) })
+	return list
 }
 
 // wakeWaiters has the tasks that may be waiting for a lock of t's look again.

@@ -2,7 +2,6 @@ package futex
 
 import (
 	"errors"
-	"maps"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -84,9 +83,11 @@ func (f *Fairness) Woken(waker *proc.Task, c *proc.Call) *proc.Task {
 	if c.Nr != unix.SYS_FUTEX || c.Row.Block != linux.BlockNever || c.Result <= 0 {
 		return nil
 	}
-	first := longestWaiting(maps.All(f.starving), waker, c)
-	if first != nil {
-		f.waits[first] = wait{f.waits[first].word, tracee.Now()}
+	waiters := likelyWaiters(f.starving, waker, linux.Addr(c.Args[0]))
+	if len(waiters) == 0 {
+		return nil
 	}
+	first := waiters[0]
+	f.waits[first] = wait{f.waits[first].word, tracee.Now()}
 	return first
 }

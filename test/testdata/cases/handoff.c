@@ -304,7 +304,8 @@ CASE(priority_lock_goes_to_its_waiter)
 	pthread_t t = start(do_jobs, 0);
 	while (lock.__data.__lock >= 0) /* FUTEX_WAITERS */
 		usleep(1000);
-	CHECK(!pthread_mutex_unlock(&lock) && !pthread_mutex_lock(&lock) && jobs < before && !pthread_mutex_unlock(&lock));
+	CHECK(!pthread_mutex_unlock(&lock) && (lock.__data.__lock || jobs < before));
+	CHECK(!pthread_mutex_lock(&lock) && jobs < before && !pthread_mutex_unlock(&lock));
 	join(t);
 }
 
