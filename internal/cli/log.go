@@ -106,7 +106,7 @@ func (o *logOptions) run(cmd *cobra.Command, args []string) error {
 		return usageError(cmd, err)
 	}
 	return o.sweep(cmd, name, "pass", "passes", func(s *session.Session, q query.Options, print printResult) error {
-		return query.LogAll(cmd.Context(), s, q, statements, func(p *query.Pass) error {
+		return query.LogInParts(cmd.Context(), s, q, statements, func(p *query.Pass) error {
 			var line strings.Builder
 			if p.Returned {
 				line.WriteString("return from ")

@@ -66,8 +66,23 @@ func Resident(tid tracee.Tid, ours ...linux.Range) ([]linux.Addr, error) {
 	}
 	defer pagemap.Close()
 	var pages []linux.Addr
-	for _, r := range ranges {
-		pages = pagemap.Resident(pages, r)
+	// One look serves for many small mappings that lie close together.
+	const widestGap, widest = 16 * linux.PageSize, 1 << 30
+	for len(ranges) > 0 {
+		n := 1
+		for n < len(ranges) && ranges[n].Start-ranges[n-1].End <= widestGap && ranges[n].End-ranges[0].Start <= widest {
+			n++
+		}
+		near := ranges[:n]
+		for _, page := range pagemap.Resident(nil, linux.Range{Start: near[0].Start, End: near[n-1].End}) {
+			for page >= near[0].End {
+				near = near[1:]
+			}
+			if page >= near[0].Start {
+				pages = append(pages, page)
+			}
+		}
+		ranges = ranges[n:]
 	}
 	return pages, nil
 }

@@ -40,7 +40,7 @@ type Control struct {
 	// Deadline is on tracee.Now's clock; 0 means none.
 	Deadline time.Duration
 	// Through lets the run go through events that need no stop, as far as the point of this one.
-	// It does so only with no Step and no watch, and among the threads of one process.
+	// It does so only with no Step and no large watch, and among the threads of one process.
 	Through trace.Seq
 }
 

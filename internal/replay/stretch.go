@@ -9,6 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // An event costs a stop or two, and a program may have one for each thread switch or each malloc.
@@ -65,7 +66,7 @@ func (st *stretch) plan(s *Space, from *stream, last trace.Seq, reach int, c *Co
 	for e := from.head; e != nil && e.Seq <= last && len(st.events) < reach; {
 		t, next := s.Threads[e.Tid], from.peek(len(st.events))
 		// A debugger's probes are for one process, and a vfork child is another.
-		if t == nil || t.Pid != first.Pid || !st.fits(e) || diag.Steps(uint64(e.Seq)) {
+		if t == nil || t.Pid != first.Pid || !st.fits(e) || touches(e, c.Watches) || diag.Steps(uint64(e.Seq)) {
 			break
 		}
 		if _, missing := s.uncounted(e, 0, c.Probes); missing {
@@ -79,6 +80,26 @@ func (st *stretch) plan(s *Space, from *stream, last trace.Seq, reach int, c *Co
 		e = next
 	}
 	return st.saved > 1
+}
+
+// touches reports whether the agent would come upon watched memory in replaying e. A watch must fire only in the program's own code,
+// since a stretch cannot end in the middle of a step.
+func touches(e *trace.Event, watches []tracee.DebugReg) bool {
+	if len(watches) == 0 {
+		return false
+	}
+	watched := func(op trace.Op) bool {
+		at := linux.Span(op.Addr, max(op.Len, uint64(len(op.Data))))
+		return slices.ContainsFunc(watches, func(w tracee.DebugReg) bool { return at.Overlaps(linux.Span(w.Addr, uint64(w.Len))) })
+	}
+	for calls := e.Calls; len(calls) > 0; {
+		call, err := trace.ParseCall(calls)
+		if err != nil || slices.ContainsFunc(call.Writes, watched) {
+			return true
+		}
+		calls = calls[call.Size:]
+	}
+	return slices.ContainsFunc(e.Ops, watched)
 }
 
 func (st *stretch) fits(e *trace.Event) bool {

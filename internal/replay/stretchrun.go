@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"slices"
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/agent"
@@ -11,14 +12,17 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
-// A stretch ends at any stop: for a breakpoint, a deadline, a fault, or a step that failed. How far the
+// A stretch ends at any stop: for a breakpoint, a watchpoint, a deadline, a fault, or a step that failed. How far the
 // agent has read then tells which events have happened. The machine is brought to the state that it would have
 // reached one event at a time, and goes on in that way, so divergences are found and reported there alone.
 
 // planStretch reports whether there is a stretch to run from here.
 func (r *run) planStretch() bool {
 	e := r.Next
-	if r.stretch == nil || r.ran || r.Consumed > 0 || e.Seq >= r.Through || r.Step || len(r.Watches) > 0 || len(r.LargeWatches) > 0 {
+	if r.stretch == nil || r.ran || r.Consumed > 0 || e.Seq >= r.Through || r.Step || len(r.LargeWatches) > 0 {
+		return false
+	}
+	if slices.ContainsFunc(r.Watches, func(w tracee.DebugReg) bool { return !isWriteWatch(w) }) { // The agent may read what a call was given.
 		return false
 	}
 	// No event of another stream may come in between.
@@ -84,7 +88,7 @@ func (r *run) runScript(regs *linux.Regs) (out probe.Outcome, used uint32, err e
 		return out, 0, err
 	}
 	for {
-		if out, err = s.engine.Run(regs, r.Probes, nil, deadline); err != nil {
+		if out, err = s.engine.Run(regs, r.Probes, r.Watches, deadline); err != nil {
 			return out, 0, err
 		}
 		paused := out.Reason == probe.Paused

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/trace/culprit"
 )
 
 // Play runs forwards with a tape, as Timeline.Play does. Stop is not valid until the next move.
@@ -16,6 +17,11 @@ func (s *Session) Play(tape timeline.Tape, from timeline.Cue, until timeline.Pos
 	visits, err := s.Timeline.Play(&tape, from, until)
 	s.program = nil
 	return visits, cmp.Or(s.ctx.Err(), err)
+}
+
+// Twin opens another session on the same process. Its warnings go to the function that this one was opened with.
+func (s *Session) Twin() (*Session, error) {
+	return Open(s.Trace, Choice{Match: culprit.Last(s.Trace, s.Process()), FromFork: s.FromFork}, timeline.Options{Warn: s.warn})
 }
 
 // Visit opens a second session at a position, which may be another process's, and runs work in it.

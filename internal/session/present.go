@@ -13,7 +13,10 @@ import (
 
 // arrive takes the result of every move. A divergence is an error that leaves earlier history usable.
 func (s *Session) arrive(stop timeline.Stop, err error) (timeline.Stop, error) {
-	s.program = nil
+	// Only events change the mappings, and reading them is slow if there are many.
+	if err != nil || s.Space() == nil || s.programAt != s.layout() {
+		s.program = nil
+	}
 	if err == nil {
 		s.Stop = stop
 	}
@@ -58,10 +61,18 @@ func (s *Session) Regs() *linux.Regs { return &s.Thread(s.Stop.Tid).Regs }
 // Program is the code that is loaded at the present.
 func (s *Session) Program() *source.Program {
 	if s.program == nil {
-		s.program = s.Library.Program(s.Mappings(), s.Space())
+		s.program, s.programAt = s.Library.Program(s.Mappings(), s.Space()), s.layout()
 	}
 	return s.program
 }
+
+// layout tells apart the states that may have different mappings.
+type layout struct {
+	space trace.SpaceID
+	event trace.Seq
+}
+
+func (s *Session) layout() layout { return layout{s.Space().ID, s.Event()} }
 
 // State is what an expression reads when it is evaluated in a thread.
 func (s *Session) State(t *replay.Thread) *expr.State {

@@ -39,11 +39,13 @@ type Session struct {
 	unsure  bool
 	outside []string
 
+	warn      func(message string)
 	requests  chan func()
 	ctx       context.Context // belongs to the call of Do that is in progress
 	busy      chan struct{}   // is full during a call of Do
 	cancelled bool            // the last call of Do was interrupted
 	program   *source.Program // is nil until it is needed after a move
+	programAt layout
 }
 
 // Open starts to replay the chosen process. The trace must stay open until the session is closed.
@@ -51,15 +53,15 @@ type Session struct {
 func Open(t *trace.Trace, c Choice, o timeline.Options) (*Session, error) {
 	s := &Session{Trace: t, Library: source.NewLibrary(t), Catalog: debuginfo.Catalog{},
 		requests: make(chan func()), busy: make(chan struct{}, 1)}
-	warn := o.Warn
+	s.warn = o.Warn
 	o.FromFork = c.FromFork
-	s.Library.Servers.Notify, s.Library.Servers.Context = warn, func() context.Context { return s.ctx }
+	s.Library.Servers.Notify, s.Library.Servers.Context = s.warn, func() context.Context { return s.ctx }
 	o.Warn = func(message string) {
 		if !slices.Contains(s.Warnings, message) {
 			s.Warnings = append(s.Warnings, message)
 		}
-		if warn != nil {
-			warn(message)
+		if s.warn != nil {
+			s.warn(message)
 		}
 	}
 	go func() {

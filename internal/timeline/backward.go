@@ -154,8 +154,15 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *found
 			return w.unwatched()
 		}
 		// Hits are counted from the start of their event, so only events that have one are run by themselves.
-		if stepper == 0 && len(w.stops.Watchpoints) == 0 && w.stops.Calls == nil && !w.m.Arrived && seq != hitIn && seq < g.seq {
-			hitIn, err = w.strideToHit()
+		if stepper == 0 && w.stops.Calls == nil && !w.m.Arrived && seq != hitIn && seq < g.seq {
+			mv, err := w.strideToHit()
+			if err == nil && (mv.hit != nil || mv.watched != nil || mv.fired != 0) {
+				hitIn, seq, inEvent = w.m.Next.Seq, w.m.Next.Seq, 0
+			}
+			if err == nil && mv.watched != nil {
+				changes = 1
+				note(Stop{Reason: AtWatchpoint, Tid: mv.tid, Watchpoint: *mv.watched}, changes, 0)
+			}
 			return err
 		}
 		for _, p := range w.probes {
@@ -188,8 +195,8 @@ func (tl *Timeline) scan(g *goal, stepper trace.Tid, stops *Stops) (found *found
 	return found, err
 }
 
-// strideToHit makes one stride. If that ends at a breakpoint, whose visit is still to come and to be counted, it returns the event.
-func (w *walk) strideToHit() (trace.Seq, error) {
+// strideToHit makes one stride. If that ends at a breakpoint, its visit is still to come and to be counted.
+func (w *walk) strideToHit() (move, error) {
 	for _, p := range w.probes {
 		p.Skip = 0
 	}
@@ -197,10 +204,7 @@ func (w *walk) strideToHit() (trace.Seq, error) {
 	for _, p := range w.probes {
 		p.Passes = 0
 	}
-	if err != nil || mv.hit == nil {
-		return 0, err
-	}
-	return w.m.Next.Seq, nil
+	return mv, err
 }
 
 // unwatched makes one move with no breakpoint or watchpoint.

@@ -96,7 +96,7 @@ func (w *walk) next(step bool) (move, error) { return w.move(step, 0) }
 // It may go through many other events.
 func (w *walk) stride() (move, error) {
 	switch {
-	case len(w.stops.Watchpoints) > 0 || w.stops.Calls != nil: // any event may be a stop
+	case len(w.stops.Watchpoints) > 0 && w.runner(w.m) == nil || w.stops.Calls != nil: // any event may be a stop
 		return w.move(false, 0)
 	case w.goal != nil:
 		return w.move(false, max(w.goal.seq, 1)-1)

@@ -87,3 +87,28 @@ func TestOutputIsTheSameFromSnapshots(t *testing.T) {
 		t.Errorf("in parts:\n%s\nwith damage:\n%s\nwhole:\n%s", inParts, withDamage, whole)
 	}
 }
+
+func TestLogIsTheSameFromSnapshots(t *testing.T) {
+	t.Parallel()
+	testkit.Need(t, "gcc")
+	box := testkit.New(t)
+	box.Write("p.c", `#include <glob.h>
+		volatile long sink;
+		void pass(int i, int *p) { sink += i; }
+		int main(void) {
+			glob_t found = {0};
+			for (int i = 0; found.gl_pathc < 4; glob("t/snapshot-*", 0, 0, &found))
+				for (int n = 0; n < 100000; n++, i++) pass(i, i == 5 ? 0 : &n);
+		}`)
+	box.Must("gcc", "-g", "p.c")
+	box.Must("reprise", "record", "-o", "t", "--snapshots", "20ms", "./a.out")
+	log := []string{"log", "t", "pass", "i", "sink", "--if", "*p % 40000 == 0"}
+	inParts := box.Must("reprise", log...)
+	box.Must("sh", "-c", "rm -f t/pages-*")
+	withDamage := box.Must("reprise", log...).Stdout
+	box.Must("sh", "-c", "rm t/snapshot-*")
+	if whole := box.Must("reprise", log...).Stdout; inParts.Stdout != whole || withDamage != whole || whole == "" {
+		t.Errorf("in parts:\n%s\nwith damage:\n%s\nwhole:\n%s", inParts.Stdout, withDamage, whole)
+	}
+	contains(t, inParts.Stderr, "could not be evaluated at 1 pass")
+}

@@ -51,6 +51,7 @@ func TestGuiltyLine(t *testing.T) {
 		{"unmapped", both[1:], explain.BadAccess, ""},
 		{"unset", both[1:], explain.BadAccess, ""},
 		{"handled", both[1:], explain.BadAccess, "table.head"},
+		{"amid", both[1:], explain.BadAccess, "shared"},
 		{"fork", both[1:], explain.BadAccess, "table.head"},
 		{"call", both[1:], explain.BadJump, "handlers.run"},
 		{"divide", both[:1], explain.Arithmetic, "stats.count"},

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// leastEffort is how much replay a snapshot of a whole recording must spare.
-	leastEffort = 4 * time.Second
+	// leastEffort is how much replay a snapshot of a whole recording must spare. With lookInterval, it bounds the wait for any position.
+	leastEffort = time.Second
 	// lookInterval is the time between looks for a domain that is due.
 	lookInterval = 400 * time.Millisecond
 	// A snapshot reads unchanged memory at about 2 GB/s, and should take at most a tenth of one core.
@@ -76,9 +76,9 @@ func (Periodic) Ended(error) {}
 
 // effortOf estimates what an event adds to replay, beyond the time for which its thread ran.
 func effortOf(e *trace.Event) time.Duration {
-	const stop, seekFactor = 20 * time.Microsecond, 2
+	const stop, seekFactor, longestSeek = 20 * time.Microsecond, 2, 40 * time.Millisecond
 	if e.Moment != nil {
-		return stop + seekFactor*min(time.Duration(e.Moment.Nanos), leastEffort/100)
+		return stop + seekFactor*min(time.Duration(e.Moment.Nanos), longestSeek)
 	}
 	return stop
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -137,7 +138,7 @@ func (p *Program) ModuleAt(a linux.Addr) *Module {
 
 // MappingAt returns the mapping that holds a, or nil.
 func (p *Program) MappingAt(a linux.Addr) *replay.Mapping {
-	if i := slices.IndexFunc(p.Mappings, func(m replay.Mapping) bool { return m.Contains(a) }); i >= 0 {
+	if i := sort.Search(len(p.Mappings), func(i int) bool { return p.Mappings[i].End > a }); i < len(p.Mappings) && p.Mappings[i].Contains(a) {
 		return &p.Mappings[i]
 	}
 	return nil

@@ -31,7 +31,7 @@ APART void work(long n) {
 }
 
 APART long value_of(struct node *n) {
-	return n->value; // at bounds, thread, copy, string, bulk, syscall, null, same, held, handled, realloc, unmapped, fork, reused, bytes, unwritten
+	return n->value; // at bounds, thread, copy, string, bulk, syscall, null, same, held, handled, realloc, unmapped, fork, reused, bytes, unwritten, amid
 }
 
 APART void fill(long *slots, int n, long with) {
@@ -40,7 +40,7 @@ APART void fill(long *slots, int n, long with) {
 }
 
 APART void set(struct node **p, struct node *to) {
-	*p = to; // by same
+	*p = to; // by same, amid
 }
 
 APART void bounds(void) {
@@ -240,6 +240,16 @@ APART void unmapped(void) {
 	sink = value_of(shared);
 }
 
+// The stores lie among events that replay goes through with no stop.
+APART void amid(void) {
+	for (int i = 0; i < 900; i++) {
+		mmap(NULL, 4096, i % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		if (i == 100 || i == 499) shared = &first;
+		if (i == 500) set(&shared, NULL);
+	}
+	sink = value_of(shared);
+}
+
 APART void twice(void) {
 	char *volatile p = malloc(16), *volatile other = malloc(16);
 	free(p); // at twice
@@ -288,6 +298,7 @@ int main(int argc, char **argv) {
 	CASE("realloc") grown();
 	CASE("unmapped") unmapped();
 	CASE("unwritten") sink = value_of(first.next);
+	CASE("amid") amid();
 	CASE("twice") twice();
 	CASE("unset") unset();
 	CASE("overflow") deep(0);
