@@ -41,6 +41,21 @@ func TestVSCodesClientFindsACorruptedPointer(t *testing.T) {
 	}
 }
 
+func TestWhereAFailedRunOpens(t *testing.T) {
+	b := newBox(t)
+	p := b.build("orders.cc", "-O0")
+	e := b.launch(args{"program": p.path}, func(e *editor) { e.breakAt(p, args{"line": p.line("guilty")}) })
+	if e.stop.Reason != "breakpoint" {
+		t.Errorf("with a breakpoint, it stops for %+v", e.stop)
+	}
+	e.breakAt(p, args{"line": p.line("guilty"), "condition": "slot == 99"})
+	e.walk(p, "restart", "crash")
+	contains(t, e.console.String(), "That goes back to set_quantity")
+	if e = b.launch(args{"stopOnEntry": true}); e.stop.Reason != "entry" || e.frames()[0].Name != "main" {
+		t.Errorf("on entry, it stops for %+v in %+v", e.stop, e.frames())
+	}
+}
+
 func TestBreakpoints(t *testing.T) {
 	b := newBox(t)
 	p, plugin := b.build("steps.c", "-O0"), b.build("plugin.c", "-O0", "-shared", "-fPIC")

@@ -29,6 +29,9 @@ type Breakpoint struct {
 	err    error
 }
 
+// HasCode reports whether the breakpoint's location was found in the program where it was last looked for.
+func (b *Breakpoint) HasCode() bool { return len(b.sites) > 0 }
+
 // site is one of the instructions that a location stands for.
 type site struct {
 	timeline.Breakpoint

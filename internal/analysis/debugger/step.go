@@ -116,7 +116,12 @@ func (s *stepper) fromOutside() (Stop, error) {
 			traps = append(traps, timeline.Breakpoint{Addr: at})
 		}
 	}
-	return s.run(traps, func() bool { return true })
+	stop, err := s.run(traps, func() bool { return true })
+	if err != nil || stop.Reason != timeline.Stepped {
+		return stop, err
+	}
+	s.tid = stop.Tid
+	return s.done(main.statements[s.Regs().PC()][0]) // That is main's own frame, and not what is inlined there.
 }
 
 // mainOf names the symbol of a program's own main function. Rust's main is only a stub for it.

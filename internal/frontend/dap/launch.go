@@ -28,6 +28,7 @@ type launchArguments struct {
 	Args           []string
 	Env            map[string]string
 	StartAt        string
+	StopOnEntry    bool
 	SourceMap      map[string]string
 
 	position timeline.Position // of StartAt, if that is one
@@ -115,11 +116,15 @@ func (a *adapter) start(context.Context, struct{}) (any, error) {
 		a.motion.interrupt()
 	}
 	p, at := a.d.Process(), a.config.StartAt
+	failed := p.Status != 0 || p.Last == 0
+	stopping := slices.DeleteFunc(slices.Clone(a.d.Breakpoints), func(b *debugger.Breakpoint) bool { return b.Message != nil })
 	switch {
 	case at != "":
-	case p.Status != 0 || p.Last == 0:
+	case a.config.StopOnEntry:
+		at = atMain
+	case failed && !slices.ContainsFunc(stopping, (*debugger.Breakpoint).HasCode): // An editor sends those of its other programs too.
 		at = atEnd
-	case slices.ContainsFunc(a.d.Breakpoints, func(b *debugger.Breakpoint) bool { return b.Message == nil }):
+	case len(stopping) > 0:
 		at = atBreakpoint
 	default:
 		at = atMain
@@ -135,7 +140,11 @@ func (a *adapter) start(context.Context, struct{}) (any, error) {
 			} else if at == atMain {
 				return a.d.Move(ctx, forward, debugger.Into, 0)
 			}
-			return a.d.Move(ctx, forward, debugger.Continue, 0)
+			stop, err = a.d.Move(ctx, forward, debugger.Continue, 0)
+			if err == nil && failed && a.config.StartAt == "" && (stop.Reason == timeline.AtSignal || stop.Reason == timeline.AtEnd) {
+				return a.openAtEnd(ctx)
+			}
+			return stop, err
 		}
 		return a.d.Jump(ctx, a.config.position)
 	}})

@@ -16,10 +16,11 @@ import (
 )
 
 const (
-	// leastEffort is how much replay a snapshot of a whole recording must spare. With lookInterval, it bounds the wait for any position.
-	leastEffort = time.Second
+	// leastEffort is how much replay a snapshot of a whole recording must spare. A jump, or a step back
+	// across a snapshot, replays up to this much, so it is as long as a person will wait for those.
+	leastEffort = 800 * time.Millisecond
 	// lookInterval is the time between looks for a domain that is due.
-	lookInterval = 400 * time.Millisecond
+	lookInterval = 200 * time.Millisecond
 	// A snapshot reads unchanged memory at about 2 GB/s, and should take at most a tenth of one core.
 	bytesPerSecond = 200 << 20
 	// Memory that has changed is compressed, at a tenth of that speed. A whole recording can do without, so it waits this many times longer.
