@@ -14,6 +14,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/frontend/delve"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/session"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -61,8 +62,12 @@ func (o *replayOptions) debugInDelve(cmd *cobra.Command, t *trace.Trace, afterDa
 		return exitError{statusBadChoice, errors.New("with Delve, -i and --fullname cannot be used, and -x only once")}
 	}
 	// Delve would report a bad choice as "EOF".
-	if _, err := session.Choose(t, o.Target); err != nil {
+	choice, err := session.Choose(t, o.Target)
+	if err != nil {
 		return err
+	}
+	if p := choice.Program; p != nil && isStrippedGo(t, p) {
+		notify(cmd.ErrOrStderr(), "%s has no debug information, which Delve needs; %s", p.Exe, source.GoRemedy)
 	}
 	const flagsVariable = "DELVE_RR_REPLAY_FLAGS"
 	flags, quote := os.Getenv(flagsVariable), strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace
@@ -76,4 +81,11 @@ func (o *replayOptions) debugInDelve(cmd *cobra.Command, t *trace.Trace, afterDa
 		args = append(args, "--init", script)
 	}
 	return runDelve(o.debugger, slices.Concat(args, o.options, afterDash), append(os.Environ(), flagsVariable+"="+flags))
+}
+
+func isStrippedGo(t *trace.Trace, program *trace.Space) bool {
+	library := source.NewLibrary(t)
+	defer library.Close()
+	f := library.File(program.File, program.Exe)
+	return f.IsGo() && f.Debug() == f.ELF && !f.HasSection(".debug_info") && !f.HasSection(".zdebug_info")
 }

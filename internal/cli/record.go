@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -66,6 +67,8 @@ func newRecordCommand() *cobra.Command {
 	f.Bool("help", false, "help for record") // -h is taken, as in rr
 	f.BoolVarP(&o.Chaos, "chaos", "h", false, "schedule threads and processes so as to provoke concurrency bugs")
 	f.Uint64Var(&o.Seed, "seed", 0, "draw the choices of --chaos from this `number` (default: random)")
+	f.Func("plan", "follow this plan of hunt's, in JSON", func(text string) error { return json.Unmarshal([]byte(text), &o.Plan) })
+	f.Lookup("plan").Hidden = true
 	f.BoolVar(&o.lowAddresses, "low-addresses", false, "put reprise's own code below 4 MB, for a child program whose static arrays reach past 1.75 GB")
 	f.BoolVar(&o.portable, "portable", false, "show the program only x86-64-v3, so that the trace replays on other processors")
 	f.StringVar(&o.keep, "keep", "all", "which traces to keep: `all`, or failed")

@@ -1,6 +1,7 @@
 package moment
 
 import (
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -54,8 +55,7 @@ func (n *naming) here(words []linux.Addr) (*trace.Moment, error) {
 	for m.Code == nil {
 		code := n.Mem.Peek(n.regs.PC(), patch.MaxLen)
 		inst, decoded := patch.Decode(code)
-		if decoded && inst.Kind != patch.Syscall && inst.Kind != patch.Trap && !n.inAgent() &&
-			!n.Ours(linux.Span(n.regs.PC(), uint64(max(inst.Len, patch.JmpLen)))) {
+		if n.CanStayAt(n.regs.PC()) {
 			m.Code = code[:inst.Len]
 		} else if err := n.step(inst, decoded); err != nil {
 			return nil, err
@@ -67,6 +67,23 @@ func (n *naming) here(words []linux.Addr) (*trace.Moment, error) {
 		}
 	}
 	return m, n.hashState(m)
+}
+
+// CanStayAt reports whether Here would leave a thread at this instruction.
+func (n *Namer) CanStayAt(pc linux.Addr) bool {
+	inst, decoded := patch.Decode(n.Mem.Peek(pc, patch.MaxLen))
+	return decoded && inst.Kind != patch.Syscall && inst.Kind != patch.Trap && !agent.Region.Contains(pc) &&
+		!n.Ours(linux.Span(pc, uint64(max(inst.Len, patch.JmpLen))))
+}
+
+// ByRegisters is Here for a thread that can stay, and has not been at this instruction with
+// these registers since its last event. No memory then needs to be compared.
+func (n *Namer) ByRegisters(t *tracee.Thread, regs *linux.Regs) (*trace.Moment, error) {
+	n.Spinning, n.Pause, n.Faults = false, 0, 0
+	code := n.Mem.Peek(regs.PC(), patch.MaxLen)
+	inst, _ := patch.Decode(code)
+	xstate, err := t.Xstate()
+	return &trace.Moment{Code: code[:inst.Len], Vector: HashVector(xstate)}, err
 }
 
 // hashState completes m with the hashes of memory and of the vector registers.

@@ -86,6 +86,9 @@ func (r *recorder) leave(t *proc.Task) error {
 	r.transfers.Forget(t)
 	r.futexes.Leave(t)
 	r.fairness.Leave(t)
+	if r.Chaos {
+		r.search.Leave(t)
+	}
 	t.Move(sched.Detached)
 	r.handoffs.Leave(t)
 	t.Space, t.PendingStop = nil, tracee.Stop{}

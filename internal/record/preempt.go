@@ -111,6 +111,11 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 	if err := r.counters.Ask(t); err != nil { // a loop that a counter covers whole has no place for a moment
 		return err
 	}
+	if r.searches(t) {
+		if err := r.search.Disarm(t); err != nil {
+			return err
+		}
+	}
 	var m *trace.Moment
 	// Elapsed time would count the thread's own progress, and waits for a busy core.
 	began := proc.OwnCPUTime()
@@ -119,12 +124,8 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 		return err
 	})
 	t.Nudged = true
-	if diverted, ok := errors.AsType[moment.Diverted](err); ok {
-		t.Move(sched.Running)
-		return r.dispatch(diverted.Stop)
-	}
 	if err != nil {
-		return err
+		return r.followDiversion(t, err)
 	}
 	if err := t.RepairIgnoredTrap(); err != nil {
 		return err
@@ -141,7 +142,19 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 	if err := r.counters.AtMoment(t, e, cost); err != nil {
 		return err
 	}
+	if r.searches(t) {
+		r.search.AtMoment(t, e)
+	}
 	return r.recordPoint(t, e)
+}
+
+// followDiversion handles the stop that came while t was being stepped, if err is one, and otherwise returns err.
+func (r *recorder) followDiversion(t *proc.Task, err error) error {
+	if diverted, ok := errors.AsType[moment.Diverted](err); ok {
+		t.Move(sched.Running)
+		return r.dispatch(diverted.Stop)
+	}
+	return err
 }
 
 // onStopInside handles the stop of a task that has left the turn within the agent.

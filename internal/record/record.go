@@ -26,6 +26,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/record/ptrace"
 	"github.com/reprise-dev/reprise/internal/record/sched"
+	"github.com/reprise-dev/reprise/internal/record/search"
 	"github.com/reprise-dev/reprise/internal/record/seccomp"
 	"github.com/reprise-dev/reprise/internal/record/sites"
 	"github.com/reprise-dev/reprise/internal/record/snapshot"
@@ -47,8 +48,9 @@ type Options struct {
 	Cores      int // that the program is told of; 0 means the truth
 	Chaos      bool
 	Seed       uint64
-	Untracked  bool // do without userfaultfd
-	NoHandoff  bool // every switch of threads stops
+	Plan       search.Plan // of the chaos
+	Untracked  bool        // do without userfaultfd
+	NoHandoff  bool        // every switch of threads stops
 	NoCounters bool
 
 	NoSnapshots   bool
@@ -100,6 +102,7 @@ type recorder struct {
 	ptrace    *ptrace.Emulator
 	snapshots *snapshot.Taker
 	flight    *flight.Recorder // nil unless there is a window
+	search    *search.Search   // nil without chaos
 
 	roles       proc.Roles
 	agentTables agent.Tables
@@ -140,7 +143,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 func (r *recorder) connectParts() (err error) {
 	var chaos *sched.Chaos
 	if r.Chaos {
-		chaos = sched.NewChaos(r.Seed, tracee.Now())
+		chaos = sched.NewChaos(r.Seed, r.Plan.Order, tracee.Now())
 		r.Cores = cmp.Or(r.Cores, chaos.Cores())
 	}
 	r.scheduler = sched.New(tracee.Now, func(t *proc.Task) error { return proc.IgnoreDeath(r.takeTurn(t)) }, chaos)
@@ -157,12 +160,19 @@ func (r *recorder) connectParts() (err error) {
 	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
 	r.connectCounters()
 	r.connectSnapshots()
+	if r.Chaos {
+		r.search = search.New(r.Plan, r.table, r.journal, r.sites)
+		r.scheduler.Observer = r.search
+	}
 
 	r.journal.Checksum, r.journal.Deferred = r.Checksum, r.completeDeferred
 	r.journal.Observe = func(t *proc.Task, s *proc.Space, e *trace.Event) {
 		e.Xstate = r.processor.NarrowState(t, e.Xstate)
 		r.sites.Observe(s, e)
 		r.snapshots.Observe(t, s, e)
+		if r.Chaos {
+			r.search.Observe(t, e)
+		}
 		if s.Scratch.Yield(e.Ops) {
 			r.warn("the program replaced memory that reprise had mapped for a blocked call, whose results may be wrong")
 		}

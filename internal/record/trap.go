@@ -107,6 +107,15 @@ func callTrapped(t *proc.Task) bool {
 // onDebugReg records where a debug register of its tracer's has stopped t. The tracer is told when t is next resumed.
 func (r *recorder) onDebugReg(t *proc.Task) error {
 	const int3 = 0xcc
+	if r.searches(t) {
+		name, err := r.search.OnTrap(t)
+		if err != nil {
+			return err
+		} else if name == nil {
+			return r.resume(t)
+		}
+		return r.stopAtMoment(t, name)
+	}
 	if err := r.ptrace.NoteHits(t); err != nil {
 		return err
 	}

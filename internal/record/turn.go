@@ -3,10 +3,9 @@ package record
 import (
 	"time"
 
-	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/moment"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
+	"github.com/reprise-dev/reprise/internal/record/search"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -112,31 +111,39 @@ func (r *recorder) resumeFromPoint(t *proc.Task) error {
 	if err := t.NoteMask(); err != nil {
 		return err
 	}
-	// Before a second task exists, there is nothing to lose a race to.
-	if !r.Chaos || len(r.table.Tasks) == 1 {
+	if !r.Chaos {
 		return r.resume(t)
 	}
-	d := t.Space.Domain
-	// A split would put off a signal that is due, or end the temporary mask that ppoll or sigsuspend has left for one.
-	stalled, split := d.Disturb(t, func() bool { return d.Multithreaded() && !proc.WasInterrupted(int64(t.Regs.Rax)) && !t.SignalDue() })
-	if stalled {
+	if r.search.HoldWoken(t) {
 		return r.enqueue(t)
+	}
+	d, verdict, split := t.Space.Domain, sched.GoOn, (*sched.Split)(nil)
+	// A split would put off a signal that is due, or end the temporary mask that ppoll or sigsuspend has left for one.
+	canSplit := func() bool { return d.Multithreaded() && !proc.WasInterrupted(int64(t.Regs.Rax)) && !t.SignalDue() }
+	if len(r.table.Tasks) > 1 { // before a second task exists, there is nothing to lose a race to
+		verdict, split = d.Disturb(t, canSplit)
+	}
+	if verdict != sched.GoOn {
+		r.search.Note(t, verdict)
+		return r.enqueue(t)
+	}
+	if err := r.search.Start(t, r.ptrace.IsTarget(t)); err != nil {
+		return r.followDiversion(t, err)
 	}
 	if t.StopRequested {
 		if err := t.Space.Agent.SetStop(true); err != nil {
 			return err
 		}
 	}
+	if past, leads := r.search.Lead(t); leads && canSplit() {
+		return r.stopAtMoment(t, func() (*trace.Moment, error) { return r.search.Split(t, past) })
+	}
 	if split == nil {
 		return r.resume(t)
 	}
-	past := moment.Accesses{Count: split.Accesses, Within: t.Space.Text, WritesOnly: split.WritesOnly}
-	if split.Libraries {
-		past.Within = linux.Range{End: ^linux.Addr(0)}
-	}
 	return r.stopAtMoment(t, func() (*trace.Moment, error) {
 		began := tracee.Now()
-		m, err := t.Space.Namer.Split(t.Thread, t.Process.Tgid, &t.Regs, past)
+		m, err := r.search.Split(t, search.Accesses(t, *split))
 		d.AfterSplit(t, began, err == nil)
 		return m, err
 	})
@@ -144,7 +151,7 @@ func (r *recorder) resumeFromPoint(t *proc.Task) error {
 
 // resume lets a task that has the turn run, as far as any tracer within the recording allows.
 func (r *recorder) resume(t *proc.Task) error {
-	if err := r.ptrace.LoadDebugRegs(t); err != nil {
+	if err := r.loadDebugRegs(t); err != nil {
 		return err
 	}
 	switch stopped, step := r.ptrace.BeforeResume(t); {
@@ -164,6 +171,16 @@ func (r *recorder) resume(t *proc.Task) error {
 	}
 	t.Move(sched.Running)
 	return t.Continue(0)
+}
+
+// searches reports whether t's debug registers belong to the search, and not to a tracer within the recording.
+func (r *recorder) searches(t *proc.Task) bool { return r.Chaos && !r.ptrace.IsTarget(t) }
+
+func (r *recorder) loadDebugRegs(t *proc.Task) error {
+	if r.searches(t) {
+		return r.search.Arm(t)
+	}
+	return r.ptrace.LoadDebugRegs(t)
 }
 
 // mayPassTurn reports whether the threads of s may pass the turn among themselves. That needs

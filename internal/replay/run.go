@@ -42,6 +42,8 @@ type Control struct {
 	// Through lets the run go through events that need no stop, as far as the point of this one.
 	// It does so only with no Step and no large watch, and among the threads of one process.
 	Through trace.Seq
+	// Planted, if set, reports whether the caller has put an int3 at an address. One that is run ends the run with a Hit, before it.
+	Planted func(linux.Addr) bool
 }
 
 // ErrRewind means that the search for a moment went wrong, as when the program read code that
@@ -257,6 +259,10 @@ func (r *run) interpret(out probe.Outcome) (err error) {
 		if err != nil {
 			return err
 		}
+	}
+	if out.Reason == probe.Faulted && out.Signal == unix.SIGTRAP && r.Planted != nil && r.Planted(regs.PC()-1) {
+		regs.Rip--
+		out = probe.Outcome{Reason: probe.Hit}
 	}
 	if out.Fired != 0 {
 		r.due = probe.Outcome{Reason: probe.Watched, Fired: r.due.Fired | out.Fired}

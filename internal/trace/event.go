@@ -90,6 +90,7 @@ type Event struct {
 
 	// Check, under record --checksum, describes all writable memory after the effects.
 	Check []Page
+	Chaos *Chaos
 }
 
 // StatusExec is the Status of a thread that left its address space by exec.

@@ -42,6 +42,25 @@ func (c coder) event(e *Event, prev *history) {
 	c.flag(16, &e.Fatal)
 	num(c, 17, &e.Status)
 	c.pages(18, &e.Check)
+	if optional(c, 19, &e.Chaos) {
+		c.chaos(e.Chaos)
+	}
+	c.end()
+}
+
+func (c coder) chaos(x *Chaos) {
+	num(c, 1, &x.Force)
+	str(c, 2, &x.Site.File)
+	num(c, 3, &x.Site.Offset)
+	if optional(c, 4, &x.Met) {
+		num(c, 1, &x.Met.Event)
+		num(c, 2, &x.Met.Tid)
+		str(c, 3, &x.Met.Site.File)
+		num(c, 4, &x.Met.Site.Offset)
+		num(c, 5, &x.Met.Addr)
+		num(c, 6, &x.Met.Len)
+		c.end()
+	}
 	c.end()
 }
 

@@ -23,6 +23,7 @@ var (
 	seeds = flag.String("seeds", "1-40", "one seed, or a range")
 	kinds = flag.String("kinds", "", "the kinds of encounter, separated by commas (default: all)")
 	moves = flag.Int("moves", 2, "moves backwards for each seed")
+	chaos = flag.Bool("chaos", false, "record every seed under chaos")
 )
 
 func TestMain(m *testing.M) {
@@ -87,6 +88,9 @@ func recordFlags(random *rand.Rand) []string {
 	maybe(3, "-n", "-n", "--no-handoff", "--no-handoff", fmt.Sprint("--chaos --seed=", random.Uint32()))
 	maybe(4, "--no-userfaultfd", "--disable-cpuid-faulting", "--no-counters")
 	maybe(6, "--snapshots=10ms", "--snapshots=10ms --twin-above=0", "--snapshots=10ms --last=1h")
+	if *chaos {
+		flags = append(flags, "--chaos", fmt.Sprint("--seed=", random.Uint32()))
+	}
 	return flags
 }
 

@@ -3,8 +3,6 @@ package hunt
 
 import (
 	"encoding/json"
-	"flag"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,16 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
+	"github.com/reprise-dev/reprise/internal/analysis/races"
 	"github.com/reprise-dev/reprise/internal/testkit"
-	"github.com/reprise-dev/reprise/internal/trace"
-)
-
-var (
-	// The default leaves no room for bad luck: a bug that shows in one run of 200 escapes once in 10^10 times.
-	catch   = flag.Int("catch", 5000, "runs within which each bug must be caught")
-	survive = flag.Int("survive", 5, "runs that each corrected program must survive")
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -30,16 +21,40 @@ type result struct {
 	Runs                   int
 	Caught                 bool
 	Trace, Failure, Output string
+	Passing                string
+	Tried                  struct{ Sites, Held, Met int }
+	races.Chaos
+	// Took has each run's seconds, and Stderr what was said to the user.
+	Took   []float64
+	Stderr string
 }
 
 func hunt(t *testing.T, box *testkit.Sandbox, status int, args ...string) (last result) {
 	t.Helper()
-	r := box.Run("reprise", append([]string{"hunt"}, args...)...)
+	return outcome(t, box.Run("reprise", append([]string{"hunt"}, args...)...), status)
+}
+
+func outcome(t *testing.T, r testkit.Result, status int) (last result) {
+	t.Helper()
 	lines := strings.Split(strings.TrimSpace(r.Stdout), "\n")
 	if err := json.Unmarshal([]byte(lines[len(lines)-1]), &last); err != nil || r.Status != status {
 		t.Fatalf("want status %d: %v", status, r)
 	}
+	for _, line := range lines[:len(lines)-1] {
+		var run struct{ Seconds float64 }
+		must(0, json.Unmarshal([]byte(line), &run))
+		last.Took = append(last.Took, run.Seconds)
+	}
+	last.Stderr = r.Stderr
 	return last
+}
+
+// develop runs reprise as the user who runs the tests, who can read their sources and has the compilers' caches.
+func develop(box *testkit.Sandbox, args ...string) testkit.Result {
+	cmd := box.Command("reprise", args...)
+	cmd.SysProcAttr.Credential = nil
+	cmd.Env = slices.Concat(os.Environ(), cmd.Env, []string{"HOME=" + os.Getenv("HOME"), "PATH=" + os.Getenv("PATH")})
+	return box.Start(cmd).Wait()
 }
 
 func traces(box *testkit.Sandbox) (names []string) {
@@ -52,89 +67,8 @@ func traces(box *testkit.Sandbox) (names []string) {
 	return names
 }
 
-// jobs exceeds the cores of a small machine, since a run under chaos mostly sleeps.
-const jobs = 4
-
-type bug struct{ name, source, failure string }
-
-var bugs = []bug{
-	{"lost_update", "bugs.c", "status 1"}, {"check_then_act", "bugs.c", "status 1"}, {"order_violation", "bugs.c", "SIGSEGV"},
-	{"missed_wake_up", "bugs.c", "timed out"}, {"deadlock", "bugs.c", "timed out"}, {"use_after_free", "bugs.c", "SIGABRT"},
-	{"timeout_taken_for_granted", "bugs.c", "status 1"}, {"race_between_processes", "bugs.c", "status 1"},
-	{"add_after_wait", "bugs.go", "status 1"}, {"dropped_result", "bugs.go", "status 1"},
-}
-
-func (b bug) compile(t *testing.T) string {
-	if b.source == "bugs.go" {
-		return testkit.Compile(t, "testdata/bugs.go")
-	}
-	return testkit.Compile(t, "testdata/bugs.c", "-Wl,-z,now")
-}
-
-// timeout is set only where a hang is the failure, so that a slow machine cannot cause the wrong one.
-func (b bug) timeout() string {
-	if b.failure == "timed out" {
-		return "5s"
-	}
-	return "0"
-}
-
-// shown reports whether a failed run is the bug's doing. On a busy machine a run can
-// time out with no hang, which leaves some thread that is not waiting on a futex.
-func (b bug) shown(dir string) bool {
-	if b.failure != "timed out" {
-		return true
-	}
-	recorded := must(trace.Open(dir))
-	defer recorded.Close()
-	waiting := map[trace.Tid]bool{}
-	for e, err := range recorded.All() {
-		if must(e, err).Kind != trace.KindExit {
-			waiting[e.Tid] = e.Kind == trace.KindEnter && e.Syscall.Nr == syscall.SYS_FUTEX
-		} else if !syscall.WaitStatus(e.Status).Signaled() {
-			delete(waiting, e.Tid)
-		}
-	}
-	return len(waiting) > 0 && !slices.Contains(slices.Collect(maps.Values(waiting)), false)
-}
-
-func TestBugsAreCaught(t *testing.T) {
-	for _, b := range bugs {
-		t.Run(b.name, func(t *testing.T) {
-			t.Parallel()
-			box, program := testkit.New(t), b.compile(t)
-			box.Deadline = 8 * time.Minute
-			var caught result
-			runs := 0
-			for {
-				caught = hunt(t, box, 1, "-n", strconv.Itoa(*catch-runs), "-j", strconv.Itoa(jobs), "--timeout", b.timeout(), "--seed", strconv.Itoa(runs), program, b.name)
-				if runs += caught.Runs; b.shown(caught.Trace) {
-					break
-				}
-				box.Must("reprise", "rm", caught.Trace)
-			}
-			t.Logf("caught in %d runs", runs)
-			if !strings.Contains(caught.Failure, b.failure) || !slices.Equal(traces(box), []string{filepath.Base(caught.Trace), "latest-trace"}) {
-				t.Errorf("caught %+v, and left %v", caught, traces(box))
-			}
-			box.Must("reprise", "replay", "-a")
-		})
-	}
-}
-
-func TestCorrectedProgramsSurvive(t *testing.T) {
-	for _, b := range bugs {
-		t.Run(b.name, func(t *testing.T) {
-			t.Parallel()
-			box := testkit.New(t)
-			box.Deadline = 4*time.Minute + time.Duration(*survive)*5*time.Second
-			hunt(t, box, 0, "-n", strconv.Itoa(*survive), "-j", strconv.Itoa(jobs), b.compile(t), b.name, "corrected")
-		})
-	}
-}
-
 func TestChaosReplays(t *testing.T) {
-	box, program := testkit.New(t), testkit.Compile(t, "testdata/bugs.c")
+	box, program := testkit.New(t), inC.compile(t)
 	box.Deadline *= 4
 	for seed := range 12 {
 		script := `for bug in lost_update check_then_act use_after_free; do $0 $bug; echo $? $$; done | cat`

@@ -1,59 +1,49 @@
 package hunt
 
 import (
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strconv"
-	"sync"
-	"sync/atomic"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/reprise-dev/reprise/internal/testkit"
 )
 
-var rates = flag.Int("rates", 0, "print the table in docs/ci.md, from this many runs for each figure")
-
-// failures counts the seeds for which fails reports true.
-func failures(fails func(seed string) bool) int64 {
-	var next, failed atomic.Int64
-	var workers sync.WaitGroup
-	for range jobs {
-		workers.Go(func() {
-			for seed := next.Add(1) - 1; seed < int64(*rates); seed = next.Add(1) - 1 {
-				if fails(strconv.FormatInt(seed, 10)) {
-					failed.Add(1)
-				}
-			}
-		})
+// TestRates prints the table in docs/ci.md. Everything runs one at a time, so that a plain rerun has all cores.
+func TestRates(t *testing.T) {
+	const hunts = 3
+	if *campaign == 0 {
+		t.Skip("a measurement; give -campaign 500")
 	}
-	workers.Wait()
-	return failed.Load()
+	forEachBug(t, func(t *testing.T, box *testkit.Sandbox, b bug) {
+		program, failed, began := b.compile(t), 0, time.Now()
+		for range *campaign {
+			argv := []string{program, b.name}
+			if b.traits&hangs != 0 {
+				argv = append([]string{"timeout", b.timeout()}, argv...)
+			}
+			if box.Run(argv[0], argv[1:]...).Status != 0 {
+				failed++
+			}
+		}
+		native := time.Since(began)
+		var runs []int
+		var seconds, took []float64
+		for i := range hunts {
+			box := testkit.New(t)
+			box.Deadline *= 8
+			began := time.Now()
+			caught := b.catch(t, box, 10000*i, "-j", "1", "--simplify", "0")
+			runs, seconds, took = append(runs, caught.Runs), append(seconds, time.Since(began).Seconds()), append(took, caught.Took...)
+		}
+		fmt.Printf("| `%s` | %s | %d | %.0f | %d | %d | %.1f | %.0f |\n", b.name, b.source, failed, float64(*campaign)/native.Seconds(),
+			median(runs), slices.Max(runs), median(seconds), 1000*median(took))
+		if limit := map[bool]int{true: 50, false: 200}[100*failed >= *campaign]; slices.Max(runs) > limit {
+			t.Errorf("a hunt took %d runs, which is over %d", slices.Max(runs), limit)
+		}
+	})
 }
 
-func TestRates(t *testing.T) {
-	if *rates == 0 {
-		t.Skip("a measurement; give -rates 500")
-	}
-	for _, b := range bugs {
-		t.Run(b.name, func(t *testing.T) {
-			t.Parallel()
-			box, program := testkit.New(t), b.compile(t)
-			box.Deadline *= 4
-			record := func(seed string, flags ...string) bool {
-				dir := filepath.Join(box.Dir, seed)
-				defer os.RemoveAll(dir) //nolint:errcheck // temporary
-				r := box.Run("reprise", append(append([]string{"record", "-o", dir, "--kill-after", b.timeout()}, flags...), program, b.name)...)
-				if r.Status > 1 {
-					t.Errorf("the recorder failed: %v", r)
-				}
-				return r.Status != 0 && b.shown(dir)
-			}
-			fmt.Printf("| `%s` | %d | %d | %d |\n", b.name,
-				failures(func(string) bool { return box.Run("timeout", b.timeout(), program, b.name).Status != 0 }),
-				failures(func(seed string) bool { return record(seed) }),
-				failures(func(seed string) bool { return record(seed, "--portable", "--chaos", "--seed", seed) }))
-		})
-	}
+func median[T int | float64](values []T) T {
+	return slices.Sorted(slices.Values(values))[len(values)/2]
 }

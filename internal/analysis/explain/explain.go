@@ -76,7 +76,10 @@ func (s *explainer) explainEnd() error {
 	} else if err != nil {
 		return err
 	}
-	return s.explainPython(stop)
+	if err := s.explainPython(stop); err != nil {
+		return err
+	}
+	return s.explainChaos()
 }
 
 // ended reports whether the process's end is within the range.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/analysis/heap"
+	"github.com/reprise-dev/reprise/internal/analysis/races"
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/session"
@@ -57,6 +58,8 @@ type Report struct {
 	Trail []trail.Step `json:"trail,omitempty"`
 	// Earlier lists other things that led to the ending, latest first.
 	Earlier []trail.Step `json:"earlier,omitempty"`
+
+	races.Chaos
 
 	Threads    []Thread    `json:"threads,omitempty"`
 	Goroutines []Goroutine `json:"goroutines,omitempty"`

@@ -16,6 +16,7 @@ func (r *Report) Text(command scene.Command) []string {
 	w.Line("Process %d%s %s.", r.Pid, parenthesis(strings.Join(r.Argv, " ")), r.Outcome)
 	w.Line("%s", r.Summary)
 	trail.WriteBlame(w, slices.Concat(r.Trail, r.Earlier))
+	r.WriteLead(w)
 	if r.Cause != Success && r.Threads == nil && r.Goroutines == nil {
 		if r.Fault != nil {
 			w.Heading("Thread %d raised %s%s", r.Site.Tid, r.Fault.Signal, parenthesis(r.Fault.Instruction))
@@ -36,6 +37,7 @@ func (r *Report) Text(command scene.Command) []string {
 	for _, f := range r.Recovered {
 		w.Line(`  %-8v %s at %s, in %s (%s); "explain --fault %d" explains it`, f.Position, f.Signal, f.Address, f.Frame.Place(), scene.Count(f.Count, "time"), f.Event)
 	}
+	r.WriteRest(w)
 	if len(r.Output) > 0 {
 		w.Heading("Last output")
 	}

@@ -215,7 +215,7 @@ func (s *Scene) noteModules() {
 		case f.Missing() != "":
 			s.Note("%s.", f.Missing())
 		case err != nil && f.IsGo():
-			s.Note("%s has no debug information. For more, build it without -ldflags=-w or -s, and record again.", f.Name)
+			s.Note("%s has no debug information. For more, %s.", f.Name, source.GoRemedy)
 		case err != nil:
 			s.Note("%s has no debug information. For lines and variables, build it with -g and record again, or install its debug package.", f.Name)
 		}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,6 +23,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/processor"
+	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -43,43 +46,65 @@ type Run struct {
 	Collided bool
 	// Warnings say why the trace may not replay on other processors.
 	Warnings []string
+	// Forced counts the times that chaos took the turn from a thread.
+	Forced int
 
-	dir string
+	dir      string
+	command  *command
+	schedule schedule
+	notes    []trace.Chaos
+	race     string // describes a data race that was witnessed, if that was looked for
 }
 
-func (o *Options) run(ctx context.Context, index int) (*Run, error) {
-	run := &Run{Index: index, Seed: o.Seed + uint64(index*o.Shards+o.Shard), dir: filepath.Join(o.work, strconv.Itoa(index))}
+// Program is the command that was recorded, and the folder that it ran in if that is not the hunt's.
+func (r *Run) Program() (argv []string, dir string) { return r.command.Argv, r.command.Dir }
+
+func (h *hunter) arguments(run *Run, tmp string) []string {
+	plan, _ := json.Marshal(run.schedule.Plan) // it is plain data
+	args := []string{"record", "--chaos", "--seed", strconv.FormatUint(run.Seed, 10), "--plan", string(plan),
+		"--portable=" + strconv.FormatBool(h.Portable), "--kill-after", h.Timeout.String(), "--env", "TMPDIR=" + tmp, "-o", run.Trace}
+	if cores := strconv.Itoa(run.schedule.cores); run.schedule.cores > 0 {
+		args = append(args, "--num-cores", cores)
+		if os.Getenv("GOMAXPROCS") == "" { // or a container's limit on processor time would cap it
+			args = append(args, "--env", "GOMAXPROCS="+cores)
+		}
+	}
+	return slices.Concat(args, []string{"--"}, run.command.Argv)
+}
+
+func (h *hunter) record(ctx context.Context, run *Run) error {
+	run.dir = filepath.Join(h.work, strconv.Itoa(run.Index))
 	run.Trace = filepath.Join(run.dir, "trace")
 	if err := os.Mkdir(run.dir, 0o700); err != nil {
-		return run, err
+		return err
 	}
 	// A socket's path has a low limit on its length, so TMPDIR is not under work.
 	tmp, err := os.MkdirTemp("", "hunt")
 	if err != nil {
-		return run, err
+		return err
 	}
 	defer os.RemoveAll(tmp) //nolint:errcheck // temporary
 	output, err := os.Create(filepath.Join(run.dir, "output"))
 	if err != nil {
-		return run, err
+		return err
 	}
 	defer output.Close() //nolint:errcheck // only read by us
 
-	cmd := exec.CommandContext(ctx, o.recorder, append([]string{"record", "--chaos", "--seed", strconv.FormatUint(run.Seed, 10),
-		"--portable=" + strconv.FormatBool(o.Portable), "--kill-after", o.Timeout.String(), "--env", "TMPDIR=" + tmp, "-o", run.Trace, "--"}, o.Argv...)...)
-	cmd.Env = append(os.Environ(), "REPRISE_HUNT_RUN="+strconv.Itoa(run.Index), "GOFLAGS="+uncachedGoFlags())
-	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: o.sessions, Setpgid: !o.sessions, Pdeathsig: syscall.SIGKILL}
+	cmd := exec.CommandContext(ctx, h.recorder, h.arguments(run, tmp)...)
+	cmd.Env = append(slices.Clip(run.command.Env), "REPRISE_HUNT_RUN="+strconv.Itoa(run.Index))
+	cmd.Dir, cmd.Stdout, cmd.Stderr = run.command.Dir, output, output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: h.sessions, Setpgid: !h.sessions, Pdeathsig: syscall.SIGKILL}
 	began := time.Now()
-	if err := cmd.Start(); err != nil {
-		return run, err
+	ended, err := session.Start(cmd)
+	if err != nil {
+		return err
 	}
-	if o.Timeout > 0 {
-		defer time.AfterFunc(o.Timeout, func() { keepContinuing(cmd.Process) }).Stop()
+	if h.Timeout > 0 {
+		defer time.AfterFunc(h.Timeout, func() { keepContinuing(cmd.Process) }).Stop()
 	}
-	_ = cmd.Wait() // the trace says how it ended
+	<-ended // the trace says how
 	run.Took = time.Since(began)
-	return run, o.judge(run, o.read(run, output))
+	return h.judge(ctx, run, h.read(run, output))
 }
 
 // read fills in what a run printed, and reports whether that matches FailOn.
@@ -94,7 +119,7 @@ func (o *Options) read(run *Run, output *os.File) (matched bool) {
 }
 
 // judge sets run.Failure. It reads the status from the trace, since the recorder's own exit codes could also be the program's.
-func (o *Options) judge(run *Run, matched bool) error {
+func (h *hunter) judge(ctx context.Context, run *Run, matched bool) error {
 	t, err := trace.Open(run.Trace)
 	if err == nil {
 		defer t.Close()
@@ -107,17 +132,20 @@ func (o *Options) judge(run *Run, matched bool) error {
 		return fmt.Errorf("the recorder of run %d was killed", run.Index)
 	}
 	switch status := syscall.WaitStatus(t.Processes[0].Status); {
-	case o.Timeout > 0 && run.Took >= o.Timeout && status.Signal() == syscall.SIGKILL:
-		run.Failure = fmt.Sprintf("timed out after %v", o.Timeout)
+	case h.Timeout > 0 && run.Took >= h.Timeout && status.Signal() == syscall.SIGKILL:
+		run.Failure = fmt.Sprintf("timed out after %v", h.Timeout)
 	case status != 0:
 		run.Failure = linux.FormatStatus(int32(status), linux.WasKilledBy)
 	case matched:
-		run.Failure = fmt.Sprintf("printed a match for %s", o.FailOn)
+		run.Failure = fmt.Sprintf("printed a match for %s", h.FailOn)
 	}
-	if run.Failure != "" && o.Portable && needsNewerCPU.MatchString(run.Output) {
+	if err := h.readNotes(ctx, run, t); err != nil {
+		return err
+	}
+	if run.Failure != "" && h.Portable && needsNewerCPU.MatchString(run.Output) {
 		return errors.New("the program is built for more than x86-64-v3, which is all that hunt shows it; use --portable=false")
 	}
-	run.Collided = run.Failure != "" && o.Jobs > 1 && collision.MatchString(run.Output)
+	run.Collided = run.Failure != "" && h.Jobs > 1 && collision.MatchString(run.Output)
 	return nil
 }
 

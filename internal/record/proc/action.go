@@ -2,6 +2,7 @@ package proc
 
 import (
 	"bytes"
+	"errors"
 
 	"golang.org/x/sys/unix"
 
@@ -47,7 +48,32 @@ func (t *Task) WatchMask() error {
 	if err != nil || !t.Process.watchesMask {
 		return err
 	}
+	return t.declineMaskCalls()
+}
+
+func (t *Task) declineMaskCalls() error {
 	return t.Space.Agent.Decline(func(nr uint32) bool { return nr == unix.SYS_RT_SIGPROCMASK })
+}
+
+// ExpectTraps is told that t is about to run on from a point, with debug registers of ours. Its process's mask is watched from now on.
+func (t *Task) ExpectTraps() error {
+	if t.Process.watchesMask {
+		return nil
+	}
+	t.Process.watchesMask = true
+	return errors.Join(t.declineMaskCalls(), t.NoteMask())
+}
+
+// RepairTrap is RepairAction for a debug register's trap, after ExpectTraps.
+func (t *Task) RepairTrap() error {
+	if !t.signals.blocked.Has(unix.SIGTRAP) && !ignores(t.Process.actions[unix.SIGTRAP]) {
+		return nil
+	}
+	if err := t.RepairAction(unix.SIGTRAP); err != nil {
+		return err
+	}
+	t.Regs.OrigRax = tracee.Ran
+	return t.StoreRegs()
 }
 
 // NoteMask is told that t is about to run on from a point.

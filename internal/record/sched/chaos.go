@@ -8,8 +8,9 @@ import (
 )
 
 // Most concurrency bugs need one thread to stall, at just the wrong place, while others advance. Where and for
-// how long is unknown, so each run draws its own parameters. Chaos has two means. A stall keeps a ready thread
+// how long is unknown, so each run draws its own parameters. Blind chaos has two means. A stall keeps a ready thread
 // waiting. A split preempts a thread a few memory accesses after a point, and lets the others go first.
+// A run that knows where to aim uses holds instead.
 const (
 	shortestStall, longestStall = 50 * time.Microsecond, time.Second
 	// Stalls and splits may each take a share of the run beyond a first allowance,
@@ -22,12 +23,13 @@ const (
 	demotionPoints                    = 40
 	shortestDemotion, longestDemotion = 100 * time.Millisecond, time.Second
 	// eagerPoints is how many of the first calls all stop, since the agent's calls offer no switch.
-	eagerPoints = 1000
+	eagerPoints, eagerPointsWhenAimed = 1000, 150
 )
 
 // Chaos schedules so as to provoke bugs. It only delays threads, as Linux may too.
 type Chaos struct {
 	rand      *rand.Rand
+	order     Order
 	began     time.Duration
 	longest   time.Duration // stall
 	splitOdds float64
@@ -38,6 +40,7 @@ type Chaos struct {
 
 	stalled, splitting time.Duration // in all
 	points, splits     int
+	lowest, highest    float64 // of the ranks so far
 }
 
 // taskChaos is how chaos treats one task.
@@ -47,11 +50,19 @@ type taskChaos struct {
 	// From this time and point, it runs for a while only if no other task of its domain waits.
 	demotedAt    time.Duration
 	demotedPoint int
+
+	hold       taskHold
+	rank       float64
+	lastTurn   time.Duration // when it was last chosen
+	passedOver int           // how often others have been since
+	// An urgent task goes first, and one that has yielded goes last.
+	urgent, yielded bool
+	ran             bool // since it was chosen
 }
 
 // NewChaos draws the parameters of a run that begins now.
-func NewChaos(seed uint64, now time.Duration) *Chaos {
-	c := &Chaos{rand: rand.New(rand.NewPCG(seed, 0)), began: now}
+func NewChaos(seed uint64, order Order, now time.Duration) *Chaos {
+	c := &Chaos{rand: rand.New(rand.NewPCG(seed, 0)), order: order, began: now, highest: 1}
 	c.longest = c.between(time.Millisecond, longestStall)
 	c.splitOdds = []float64{0.2, 0.6, 0.9}[c.rand.IntN(3)]
 	c.accesses = []float64{2, 4, 12}[c.rand.IntN(3)]
@@ -91,31 +102,51 @@ func (c *Chaos) stall(t *taskChaos, odds float64, now time.Duration) bool {
 	return true
 }
 
-// pick chooses the ready task to run, unless all are stalled. Without chaos, that is the first in line.
+// eligible lists the ready tasks that may run now. It also returns the time at which a stall of another ends.
+func (d *Domain[T]) eligible(now time.Duration) (tasks []T, states []*taskChaos, wake time.Duration) {
+	demoted := func(t T) bool { return d.scheduler.chaos.demoted(&t.entity().chaos, now) }
+	others := slices.ContainsFunc(d.queue, func(t T) bool { return !demoted(t) && !isHeld(t) })
+	wake = never
+	for _, t := range d.queue {
+		switch c := &t.entity().chaos; {
+		case isHeld(t), others && demoted(t):
+		case c.stalledUntil > now:
+			wake = min(wake, c.stalledUntil)
+		default:
+			tasks, states = append(tasks, t), append(states, c)
+		}
+	}
+	return tasks, states, wake
+}
+
+// pick chooses the ready task to run, unless all are stalled or held. Without chaos, that is the first in line.
 func (d *Domain[T]) pick() (chosen T, ok bool) {
 	s := d.scheduler
 	if s.chaos == nil {
 		return d.queue[0], true
 	}
-	now, awake := s.now(), 0
-	demoted := func(t T) bool { return s.chaos.demoted(&t.entity().chaos, now) }
-	others := slices.ContainsFunc(d.queue, func(t T) bool { return !demoted(t) })
-	for _, t := range d.queue {
-		switch until := t.entity().chaos.stalledUntil; {
-		case others && demoted(t):
-		case until > now:
-			if s.stalled == nil {
-				s.stalled = map[*Domain[T]]bool{}
-			}
-			s.earliest, s.stalled[d] = min(s.earliest, until), true
-		default:
-			awake++
-			if s.chaos.oneIn(awake) {
-				chosen = t
-			}
+	now := s.now()
+	review := d.reviewHolds(now)
+	tasks, states, wake := d.eligible(now)
+	if wake = min(wake, review); wake != never {
+		if s.stalled == nil {
+			s.stalled = map[*Domain[T]]bool{}
 		}
+		s.earliest, s.stalled[d] = min(s.earliest, wake), true
 	}
-	return chosen, awake > 0
+	if len(tasks) == 0 {
+		return chosen, false
+	}
+	i := s.chaos.choose(states)
+	for _, c := range states {
+		c.passedOver, c.yielded = c.passedOver+1, false
+	}
+	c := states[i]
+	if c.lastTurn == 0 && slices.ContainsFunc(d.queue, isHeld) { // a thread that starts others has not had its chance until they have
+		d.renewChance(tasks[i])
+	}
+	c.lastTurn, c.passedOver, c.urgent, c.ran = now, 0, false, false
+	return tasks[i], true
 }
 
 // Split says where to preempt a thread: after this many accesses to memory that others may see.
@@ -125,17 +156,35 @@ type Split struct {
 	WritesOnly bool
 }
 
-// Disturb decides what chaos does to t, which is about to run on from a point. The caller must queue a stalled
-// task again. Otherwise it passes on StopRequested, makes the split if there is one, and then calls AfterSplit.
-func (d *Domain[T]) Disturb(t T, canSplit func() bool) (stalled bool, split *Split) {
+// Verdict is what chaos does to a task that is about to run on from a point.
+type Verdict uint8
+
+// The verdicts.
+const (
+	GoOn Verdict = iota
+	Stall
+	Yield
+)
+
+// Disturb decides what chaos does to t, which is about to run on from a point. Unless it is to go on, the caller must
+// queue it again. Otherwise it passes on StopRequested, makes the split if there is one, and then calls AfterSplit.
+func (d *Domain[T]) Disturb(t T, canSplit func() bool) (_ Verdict, split *Split) {
 	c, e, now := d.scheduler.chaos, t.entity(), d.scheduler.now()
+	if c.order == InTurn {
+		return GoOn, nil
+	}
 	if c.victim == &e.chaos {
 		c.victim = nil
 	}
-	spared := c.focused && c.victim != nil && c.demoted(c.victim, now)
+	spared := c.order != Blind || c.focused && c.victim != nil && c.demoted(c.victim, now)
 	if !spared && c.stall(&e.chaos, 0, now) {
-		return true, nil
+		return Stall, nil
 	}
+	if _, others, _ := d.eligible(now); e.chaos.ran && c.yields(&e.chaos, others) {
+		e.chaos.yielded = true
+		return Yield, nil
+	}
+	e.chaos.ran = true
 	if !spared && c.rand.Float64() < c.splitOdds && (c.splits < freeSplits || c.allows(c.splitting, splitAllowance, now)) && canSplit() {
 		// Most bugs are the program's own, but not all. Writes are fewer, and many a window closes with one.
 		split = &Split{Accesses: int(c.rand.ExpFloat64() * c.accesses), Libraries: c.oneIn(4), WritesOnly: c.oneIn(2)}
@@ -144,16 +193,13 @@ func (d *Domain[T]) Disturb(t T, canSplit func() bool) (stalled bool, split *Spl
 		}
 	}
 	c.points++
-	if split != nil || c.points < eagerPoints || c.oneIn(20) {
+	if split != nil || c.points < eagerPointsWhenAimed || c.order == Blind && c.points < eagerPoints || c.oneIn(20) {
 		e.StopRequested = true
-		if c.oneIn(2) {
-			d.EndSlice()
-		}
 	}
 	if split == nil && e.StopRequested && len(d.queue) > 0 {
 		d.SetDeadline(t, c.between(leastGrace, 4*timeSlice))
 	}
-	return false, split
+	return GoOn, split
 }
 
 // AfterSplit counts a split that began at some time, and if it was made has other tasks go first.

@@ -19,6 +19,8 @@ type Domain[T Task] struct {
 
 	paused     bool
 	pauseGrace time.Duration
+
+	chance chance // that the others have had while a task is held
 }
 
 // Runners lists the tasks that have the turn.
@@ -73,7 +75,7 @@ func (d *Domain[T]) Schedule() error {
 // MayGoOn reports whether t, which has the turn and has reached a point, can keep it.
 func (d *Domain[T]) MayGoOn(t T) bool {
 	now := d.scheduler.now()
-	if d.paused || t.entity().chaos.stalledUntil > now {
+	if d.paused || t.entity().chaos.stalledUntil > now || isHeld(t) {
 		return false
 	}
 	return len(d.queue) == 0 || d.Holders() == 1 && now < d.sliceEnd()

@@ -38,11 +38,16 @@ func newModel(t *rapid.T) *model {
 	m := &model{T: t, now: time.Second, excess: map[*Domain[*task]]int{}, turns: map[*task]int{}}
 	var chaos *Chaos
 	if m.chaos = rapid.Bool().Draw(t, "chaos"); m.chaos {
-		chaos = NewChaos(rapid.Uint64().Draw(t, "seed"), m.now)
+		chaos = NewChaos(rapid.Uint64().Draw(t, "seed"), Order(rapid.IntRange(0, int(Ranked)).Draw(t, "order")), m.now)
 	}
 	m.scheduler = New(func() time.Duration { return m.now }, m.takeTurn, chaos)
+	m.scheduler.Observer = m
 	return m
 }
+
+func (m *model) Outlook(*task) Outlook { return Outlook(m.now % 3) }
+
+func (m *model) Work(*task) time.Duration { return m.now }
 
 func (m *model) check(err error) {
 	if err != nil {
@@ -60,11 +65,11 @@ func (m *model) takeTurn(t *task) error {
 
 func (m *model) resumeFromPoint(t *task) error {
 	if m.chaos {
-		stalled, split := t.domain.Disturb(t, func() bool { return true })
+		verdict, split := t.domain.Disturb(t, func() bool { return true })
 		if split != nil {
 			t.domain.AfterSplit(t, m.now, true)
 		}
-		if stalled || split != nil {
+		if verdict != GoOn || split != nil {
 			m.now += 50 * time.Microsecond
 			return m.moveAndSchedule(t, Ready)
 		}
@@ -166,6 +171,12 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			caller.domain.Move(caller, Stopped)
 			m.check(m.moveAndSchedule(caller, rapid.SampledFrom([]State{InKernel, Blocked, Postponed, JobStopped, Traced}).Draw(t, "state")))
 		},
+		"hold": func(t *rapid.T) {
+			if held := m.pick(t, Running); m.chaos {
+				held.domain.Hold(held, rapid.IntRange(1, 3).Draw(t, "group"), Hold{Work: 5 * time.Millisecond, Patience: 20 * time.Millisecond})
+				m.check(m.reachPoint(held))
+			}
+		},
 		"wake": func(t *rapid.T) {
 			m.check(m.moveAndSchedule(m.pick(t, Blocked, InAgent, Postponed, JobStopped, Traced), Ready))
 		},
@@ -174,7 +185,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			leaver.domain.Lend(leaver)
 		},
 		"claim": func(t *rapid.T) {
-			if taker := m.pick(t, InAgent, Ready); taker.domain.lent > 0 {
+			if taker := m.pick(t, InAgent, Ready); taker.domain.lent > 0 && !taker.Held() {
 				taker.domain.Claim(taker)
 			}
 		},

@@ -11,6 +11,9 @@ const never = time.Duration(math.MaxInt64)
 
 // Scheduler keeps the deadlines of all domains.
 type Scheduler[T Task] struct {
+	// Observer must be set before a task is held.
+	Observer Observer[T]
+
 	now   func() time.Duration
 	run   func(T) error
 	chaos *Chaos

@@ -95,6 +95,9 @@ func (d *Domain[T]) Move(t T, to State) {
 	}
 	if to == Ready {
 		d.queue = append(d.queue, t)
+		if c := d.scheduler.chaos; c != nil {
+			c.noteReady(&e.chaos, from)
+		}
 	}
 	if e.HasTurn() && !hadTurn {
 		d.runners, d.sliceBegan = append(d.runners, t), d.scheduler.now()

@@ -352,7 +352,7 @@ func NotFound(l Location, files []*Index) error {
 func (x *Index) HowToGetMore() string {
 	remedy := "build it with -g and record again, or install its debug package"
 	if x.IsGo() {
-		remedy = "build it without -ldflags=-s or -w, and record again"
+		remedy = source.GoRemedy
 	}
 	return fmt.Sprintf("%s has no debug information; %s", path.Base(x.Name), remedy)
 }

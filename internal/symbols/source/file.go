@@ -29,6 +29,9 @@ var le = binary.LittleEndian
 // ErrNoDebugInfo says that a file is sound, but has no DWARF.
 var ErrNoDebugInfo = errors.New("no debug information")
 
+// GoRemedy says how to get debug information for a Go program. Its user has often given no flag that strips it.
+const GoRemedy = `build it with -ldflags='-s=false -w=false', which also keeps "go test" and "go run" from stripping it, and record again`
+
 // File is an executable or a shared library. Its parts are read when first needed.
 type File struct {
 	Name string    // its path when it was recorded

@@ -11,6 +11,9 @@ import (
 // Describe puts the step as strace would. The text may hold control characters.
 func (s *Step) Describe() string {
 	e := s.Event
+	if e.Chaos != nil {
+		return "--- " + s.describeChaos() + " ---"
+	}
 	switch e.Kind {
 	case trace.KindExec:
 		return fmt.Sprintf("+++ exec %s %q +++", s.Space.Exe, s.Space.Argv)
@@ -43,6 +46,19 @@ func (s *Step) where() string {
 		return ""
 	}
 	return " at " + s.Event.Regs.PC().String()
+}
+
+// ForceNames are part of the --json output, so they must not change.
+var ForceNames = []string{trace.Unforced: "paused", trace.Held: "held", trace.Split: "split", trace.Stalled: "stalled",
+	trace.Yielded: "yielded", trace.Torn: "torn"}
+
+func (s *Step) describeChaos() string {
+	c := s.Event.Chaos
+	text := Name(ForceNames, c.Force) + " under chaos" + s.where()
+	if c.Met != nil {
+		text += fmt.Sprintf(", having touched %v, as thread %d has been about to since event %d", c.Met.Addr, c.Met.Tid, c.Met.Event)
+	}
+	return text
 }
 
 func (s *Step) describeCall() string {

@@ -1,0 +1,65 @@
+package insn
+
+import (
+	"slices"
+
+	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/reprise-dev/reprise/internal/linux"
+)
+
+// Use is what an instruction is sure to do to its memory operand.
+type Use struct {
+	Reads, Writes bool
+	// Locked is set if the processor makes the read and the write one step.
+	Locked bool
+	// Vector is set for an operand of more than eight bytes.
+	Vector bool
+	// Operand is the operand, and Index its place among the instruction's.
+	Operand x86asm.Mem
+	Index   int
+}
+
+// Divisible reports whether another core's write can come between the instruction's read and its write.
+func (u Use) Divisible() bool { return u.Reads && u.Writes && !u.Locked }
+
+var (
+	updates = []x86asm.Op{x86asm.ADD, x86asm.ADC, x86asm.SUB, x86asm.SBB, x86asm.INC, x86asm.DEC, x86asm.AND, x86asm.OR, x86asm.XOR,
+		x86asm.NOT, x86asm.NEG, x86asm.SHL, x86asm.SHR, x86asm.SAR, x86asm.ROL, x86asm.ROR, x86asm.XCHG, x86asm.XADD,
+		x86asm.CMPXCHG, x86asm.CMPXCHG8B, x86asm.CMPXCHG16B}
+	tests = []x86asm.Op{x86asm.CMP, x86asm.TEST, x86asm.PUSH, x86asm.CALL, x86asm.MUL, x86asm.IMUL, x86asm.DIV, x86asm.IDIV, x86asm.FLD}
+)
+
+// Decode decodes the instruction that code begins with, and reports whether there is one.
+func Decode(code []byte, pc linux.Addr) (Inst, bool) { return decode(code, pc) }
+
+// Use reports false if the instruction has no memory operand, or may leave some of it untouched, as masked and repeated ones do.
+func (in *Inst) Use() (u Use, ok bool) {
+	u.Index = slices.IndexFunc(in.Args[:], func(arg x86asm.Arg) bool { _, ok := arg.(x86asm.Mem); return ok })
+	if u.Index < 0 || in.MemBytes == 0 || in.AddrSize != 64 && in.AddrSize != 0 || in.Op == x86asm.LEA || in.isString() {
+		return u, false
+	}
+	if slices.ContainsFunc(in.Args[:], isMask) {
+		return u, false
+	}
+	u.Operand, u.Locked, u.Vector = in.Args[u.Index].(x86asm.Mem), in.Shape.Atomic(), in.MemBytes > 8
+	_, constantBit := in.Args[1].(x86asm.Imm)
+	switch name := in.name(); {
+	case hasPrefix(name, "MASKMOV", "PMASKMOV", "GATHER", "PGATHER", "LODS", "SCAS", "CMPSB", "CMPSW", "CMPSQ"):
+	case slices.Contains(updates, in.Op) && (u.Index == 0 || u.Locked), hasPrefix(name, "BTS", "BTR", "BTC") && constantBit:
+		u.Reads, u.Writes = true, true
+	case u.Index > 0, slices.Contains(tests, in.Op), in.Op == x86asm.BT && constantBit:
+		u.Reads = true
+	case hasPrefix(name, "MOV", "SET", "PEXTR", "EXTRACT", "FST", "FIST"):
+		u.Writes = true
+	}
+	return u, u.Reads || u.Writes
+}
+
+func isMask(arg x86asm.Arg) bool {
+	r, _ := arg.(x86asm.Reg)
+	return x86asm.K0 <= r && r <= x86asm.K7
+}
+
+// ChecksNil reports whether this is the test by which Go makes a nil pointer fault. Nothing uses the byte that it reads.
+func (in *Inst) ChecksNil() bool { return in.Op == x86asm.TEST && in.Args[1] == x86asm.AL }
