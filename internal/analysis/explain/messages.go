@@ -46,10 +46,16 @@ func (t *tail) lastIndex(pattern *regexp.Regexp) int {
 
 var alarming = regexp.MustCompile(`(?i)error|fatal|fail|cannot|can't|could not|unable|denied|invalid|no such|not found|unknown|unrecogni|usage:`)
 
+// detail matches the lines of a backtrace or a listing that follows a message, and their heading.
+var detail = regexp.MustCompile(`^\s|:$`)
+
 // complaint picks the line of the last output that best says what went wrong, or gives "".
 func (t *tail) complaint() string {
 	for _, suits := range []func(Line) bool{
-		func(l Line) bool { return l.FD == 2 && alarming.MatchString(l.Text) },
+		func(l Line) bool { return l.FD == 2 && alarming.MatchString(l.Text) && !detail.MatchString(l.Text) },
+		func(l Line) bool {
+			return l.FD == 2 && strings.ContainsFunc(l.Text, unicode.IsLetter) && !detail.MatchString(l.Text)
+		},
 		func(l Line) bool { return l.FD == 2 && strings.ContainsFunc(l.Text, unicode.IsLetter) },
 		func(l Line) bool { return alarming.MatchString(l.Text) },
 	} {

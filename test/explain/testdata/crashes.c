@@ -312,7 +312,7 @@ int main(int argc, char **argv) {
 		return 1;
 	}
 	CASE("exit") {
-		if (open("/no/such\033[2Jfile", O_RDONLY) < 0) fprintf(stderr, "cannot \033]0;open\a it\n");
+		if (open("/no/such\033[2Jfile", O_RDONLY) < 0) fprintf(stderr, "cannot \033]0;open\a it\ntraceback:\n\tin error\n");
 		exit(3); // at exit
 	}
 	return 0;
