@@ -17,6 +17,7 @@ var (
 	only     = flag.String("only", "", "the `workloads` to run, separated by commas; heap runs only if named")
 	scale    = flag.Int("scale", 1, "make each workload this many times as long")
 	variants = flag.Bool("off", false, "also record with each optimisation turned off")
+	parallel = flag.Bool("parallel", false, "also record with --parallel=auto")
 	warm     = flag.Bool("warm", true, "drop a first run, which fills the caches")
 )
 
@@ -76,6 +77,9 @@ func findRecorders(dir string) ([]recorder, error) {
 		for _, off := range []string{"-n", "--no-handoff", "--no-counters", "--no-userfaultfd"} {
 			recorders = append(recorders, recorder{"reprise " + off, reprise, []string{"--stats", off}})
 		}
+	}
+	if *parallel {
+		recorders = append(recorders, recorder{"reprise --parallel=auto", reprise, []string{"--stats", "--parallel=auto"}})
 	}
 	if exec.Command("rr", "record", "-o", filepath.Join(dir, "rr"), "true").Run() == nil {
 		recorders = append(recorders, recorder{"rr", "rr", nil})

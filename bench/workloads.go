@@ -28,7 +28,7 @@ var workloads = []workload{
 	{name: "server", run: `exec /usr/bin/python3 programs/echo.py $((20000*SCALE))`},
 	{name: "syscalls", prepare: `gcc -O2 programs/calls.c -o calls`, run: `exec ./calls $((1000000*SCALE))`},
 	{name: "python", run: `exec /usr/bin/python3 programs/words.py $((150*SCALE))`},
-	{name: "gzip", prepare: `tar cf - -C $GOROOT src | head -c 40000000 >in`, run: `exec gzip -c $(yes in | head -$SCALE) >out`},
+	{name: "gzip", prepare: tarOfGo, run: `exec gzip -c $(yes in | head -$SCALE) >out`},
 	{name: "node", run: `exec node programs/words.js $((50*SCALE))`},
 	{name: "gotest", prepare: `go test -c -o flate.test compress/flate`,
 		run: `here=$PWD; cd $GOROOT/src/compress/flate; exec $here/flate.test -test.short -test.count=$((2*SCALE))`},
@@ -37,6 +37,9 @@ var workloads = []workload{
 	{name: "goweb", prepare: `go build -o web programs/web.go`, run: `exec ./web $((3000*SCALE))`},
 	inC("queue", `$((200000*SCALE))`),
 	inC("barriers", `$((10000*SCALE))`, "-fopenmp"),
+	inC("matrix", `$((4*SCALE))`),
+	{name: "xz", prepare: tarOfGo, run: `exec xz -T2 -2 -c $(yes in | head -$SCALE) >out`},
+	{name: "zstd", prepare: tarOfGo, run: `exec zstd -q -T2 -9 -c $(yes in | head -$((2*SCALE))) >out`},
 	inC("timer", `128 $((100*SCALE))`),
 	{name: "pipelines", run: `seq $((200*SCALE)) | xargs -P$(nproc) -I{} sh -c 'echo {} | tr 0-9 a-j | wc -c >/dev/null'`},
 	inC("mappings", `$((3*SCALE))`),
@@ -46,7 +49,10 @@ var workloads = []workload{
 	{name: "heap", prepare: buildThreads, run: `exec ./threads 4096 10240 $((3000*SCALE))`, onRequest: true, oneCore: true},
 }
 
-const buildThreads = `gcc -O2 -pthread programs/threads.c -o threads`
+const (
+	buildThreads = `gcc -O2 -pthread programs/threads.c -o threads`
+	tarOfGo      = `tar cf - -C $GOROOT src | head -c 40000000 >in`
+)
 
 // inC is the workload that runs the C program of its name.
 func inC(name, args string, flags ...string) workload {

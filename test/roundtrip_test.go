@@ -49,19 +49,25 @@ func compileCases(t *testing.T, name string, flags ...string) string {
 	return testkit.Compile(t, "testdata/cases/"+name+".c", flags...)
 }
 
+// casesIn lists the names of a file's cases.
+func casesIn(t *testing.T, source string) (names []string) {
+	text, err := os.ReadFile(source)
+	must(t, err)
+	for _, match := range regexp.MustCompile(`(?m)^CASE\((\w+)\)`).FindAllStringSubmatch(string(text), -1) {
+		names = append(names, match[1])
+	}
+	return names
+}
+
 // TestCases runs each CASE in testdata/cases natively, and then with each fast path on and off.
 func TestCases(t *testing.T) {
 	sources, _ := filepath.Glob("testdata/cases/*.c")
 	for _, source := range sources {
-		text, err := os.ReadFile(source)
-		if err != nil {
-			t.Fatal(err)
-		}
 		subject := strings.TrimSuffix(filepath.Base(source), ".c")
-		for _, match := range regexp.MustCompile(`(?m)^CASE\((\w+)\)`).FindAllStringSubmatch(string(text), -1) {
-			t.Run(subject+"/"+match[1], func(t *testing.T) {
+		for _, name := range casesIn(t, source) {
+			t.Run(subject+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				command := []string{compileCases(t, subject), match[1]}
+				command := []string{compileCases(t, subject), name}
 				if native := testkit.New(t).Must(command[0], command[1]); strings.HasPrefix(native.Stdout, "skip") {
 					t.Skip(native.Stdout)
 				}

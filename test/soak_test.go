@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/reprise-dev/reprise/internal/testkit"
@@ -14,7 +15,10 @@ import (
 // soakModes are the recorder's flags in successive rounds.
 var soakModes = [][]string{nil, {"--no-userfaultfd"}, {"--snapshots=50ms"}}
 
-var rounds = flag.Int("soak", len(soakModes), "round trips of each program in TestSoak")
+var (
+	rounds    = flag.Int("soak", len(soakModes), "round trips of each program in TestSoak")
+	soakFlags = flag.String("record-flags", "", "more flags for the recorder in TestSoak")
+)
 
 func oneCase(subject, name string) workload {
 	return func(t *testing.T, _ *testkit.Sandbox) []string { return []string{compileCases(t, subject), name} }
@@ -60,7 +64,7 @@ func TestSoak(t *testing.T) {
 			command := prepare(t, box)
 			for round := range *rounds {
 				dir := filepath.Join(box.Traces, strconv.Itoa(round))
-				recorded := box.Must("reprise", slices.Concat([]string{"record", "-o", dir}, soakModes[round%len(soakModes)], command)...)
+				recorded := box.Must("reprise", slices.Concat([]string{"record", "-o", dir}, soakModes[round%len(soakModes)], strings.Fields(*soakFlags), command)...)
 				expect(t, recorded.Stdout, passed+"|"+laps)
 				replayMatches(t, box, recorded, dir)
 				must(t, os.RemoveAll(dir))

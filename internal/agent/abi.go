@@ -120,6 +120,7 @@ const (
 	controlSize      = offBases + 2*8
 	offGiveWay       = controlSize
 	offExposed       = offGiveWay + 1
+	offKeyed         = offGiveWay + 2
 	offCode          = offGiveWay + 8
 	offStarved       = offCode + 8
 )

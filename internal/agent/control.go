@@ -35,6 +35,9 @@ func (c Control) SetStop(on bool) error { return c.setFlag(offStop, on) }
 // SetMultithreaded tells the agent whether blocking would hold up other threads.
 func (c Control) SetMultithreaded(on bool) error { return c.setFlag(offMultithreaded, on) }
 
+// SetKeyed tells the agent whether protection keys may deny its thread some pages. It then declines most calls.
+func (c Control) SetKeyed(on bool) error { return c.setFlag(offKeyed, on) }
+
 // TraceWakes has the agent decline the calls on these futexes, and on a few others, unless it passes the turn itself.
 func (c Control) TraceWakes(words []linux.Addr) error {
 	var bits uint64

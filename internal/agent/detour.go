@@ -31,11 +31,26 @@ func Detour(s *patch.Site, at, stubAt linux.Addr) (jump, stub []byte, ok bool) {
 	site := uint64(at) + uint64(s.At)
 	stub = slices.Grow(moved.Code, 2*11+7) // what follows
 	for half := range uint32(2) {
-		stub = le.AppendUint32(append(stub, 0xc7, 0x04, 0x25), uint32(control+offSite)+4*half) // movl $imm, abs
-		stub = le.AppendUint32(stub, uint32(site>>(32*half)))
+		stub = le.AppendUint32(appendSiteStore(stub, half), uint32(site>>(32*half)))
 	}
 	stub = le.AppendUint32(append(stub, 0xff, 0x24, 0x25), uint32(entryTable)+8*uint32(entryIndex[s.Kind])) // jmp *abs
 	return append(jump, bytes.Repeat([]byte{0xcc}, max(s.Cover-len(jump), 0))...), stub, len(stub) <= MaxStub
+}
+
+// appendSiteStore appends movl $imm, abs for one half of the site's address, up to the immediate.
+func appendSiteStore(code []byte, half uint32) []byte {
+	return le.AppendUint32(append(code, 0xc7, 0x04, 0x25), uint32(control+offSite)+4*half)
+}
+
+// SiteOfStub returns the address of a detour's site, if code is where its stub first touches the agent's memory.
+func SiteOfStub(code []byte) (site linux.Addr, ok bool) {
+	for half := range uint32(2) {
+		if code, ok = bytes.CutPrefix(code, appendSiteStore(nil, half)); !ok || len(code) < 4 {
+			return 0, false
+		}
+		site, code = site|linux.Addr(le.Uint32(code))<<(32*half), code[4:]
+	}
+	return site, true
 }
 
 // Disarm returns a copy of an instruction that cannot be trapped, such as

@@ -56,6 +56,14 @@ func appendCalls(list []byte, calls []Call) []byte {
 // returns the last result. It then gives the thread the registers in restore.
 // No call may be waiting to be restarted.
 func (c Control) Inject(t *tracee.Thread, restore *linux.Regs, calls ...Call) (result uint64, err error) {
+	err = t.WithAllRights(func() (err error) {
+		result, err = c.inject(t, restore, calls)
+		return err
+	})
+	return result, err
+}
+
+func (c Control) inject(t *tracee.Thread, restore *linux.Regs, calls []Call) (result uint64, err error) {
 	for len(calls) > 0 && err == nil {
 		n := min(len(calls), (WorkSize-StringsSize)/callSize)
 		regs := *restore

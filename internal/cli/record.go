@@ -17,8 +17,10 @@ import (
 	"github.com/reprise-dev/reprise/internal/cli/launch"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record"
+	"github.com/reprise-dev/reprise/internal/record/parallel"
 	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/signals"
+	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -30,16 +32,18 @@ const (
 	statusRecorder    = 70 // EX_SOFTWARE
 )
 
+var parallelModes = map[string]parallel.Mode{"auto": parallel.Auto, "on": parallel.On, "off": parallel.Off}
+
 type recordOptions struct {
 	record.Options
-	launch       launchOptions
-	window       windowOptions
-	dir, keep    string
-	killAfter    time.Duration
-	portable     bool
-	lowAddresses bool
-	noFaulting   bool
-	printStats   bool
+	launch              launchOptions
+	window              windowOptions
+	dir, keep, parallel string
+	killAfter           time.Duration
+	portable            bool
+	lowAddresses        bool
+	noFaulting          bool
+	printStats          bool
 }
 
 func newRecordCommand() *cobra.Command {
@@ -61,6 +65,7 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVar(&o.NoHandoff, "no-handoff", false, "stop for every switch of threads, instead of switching inside the process")
 	f.BoolVar(&o.Untracked, "no-userfaultfd", false, "find written pages as on a machine without userfaultfd")
 	f.BoolVar(&o.NoCounters, "no-counters", false, "name every preemption by the program's state, instead of counting in its loops")
+	f.StringVar(&o.parallel, "parallel", "off", "run a process's threads on several cores: `auto` while that pays, on, or off")
 	f.BoolVar(&o.noFaulting, "disable-cpuid-faulting", false, "record as on a machine that cannot trap cpuid")
 	f.IntVar(&o.Cores, "num-cores", 0, "tell the program that the machine has this `many` cores")
 	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")
@@ -79,6 +84,8 @@ func newRecordCommand() *cobra.Command {
 }
 
 func (o *recordOptions) check(cmd *cobra.Command, args []string) error {
+	mode, known := parallelModes[o.parallel]
+	o.Parallel = mode
 	switch seeded := cmd.Flags().Changed("seed"); {
 	case len(args) == 0:
 		return errors.New("name a program to record")
@@ -86,6 +93,8 @@ func (o *recordOptions) check(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("--num-cores must be from 1 to %d", processor.MostCores)
 	case o.keep != "all" && o.keep != "failed":
 		return fmt.Errorf("--keep takes all or failed, not %q", o.keep)
+	case !known:
+		return fmt.Errorf("--parallel takes auto, on or off, not %q", o.parallel)
 	case seeded && !o.Chaos:
 		return errors.New("--seed needs --chaos")
 	case o.Chaos && !seeded:
@@ -197,6 +206,12 @@ func printStats(w io.Writer, s *record.Stats) {
 	}
 	if s.Counters > 0 {
 		notify(w, "%9d counters planted", s.Counters)
+	}
+	if p := &s.Parallel; p.Phases > 0 {
+		notify(w, "%9d ms in parallel, in %d phases, with %d page faults and %d moments", p.Ahead.Milliseconds(), p.Phases, p.Faults, p.Moments)
+		for _, fight := range p.Fights(5) {
+			notify(w, "%9d fights over the page of %s", fight.Count, source.DescribeAddress(fight.Exe, fight.Text, fight.Addr))
+		}
 	}
 	for _, call := range s.Busiest(12) {
 		notify(w, "%9d traced %s", call.Count, call.Name)

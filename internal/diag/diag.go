@@ -1,7 +1,7 @@
 // Package diag writes the diagnostics that REPRISE_LOG asks for.
 //
-// The variable holds comma-separated words: events, stops, moments, packets, all,
-// steps=FIRST-LAST, and file=PATH. "all" is the four words before it.
+// The variable holds comma-separated words: events, stops, moments, lanes, packets, all,
+// steps=FIRST-LAST, and file=PATH. "all" is the five words before it.
 package diag
 
 import (
@@ -15,9 +15,9 @@ import (
 
 // Topics that are switched on. Test one before building a message.
 var (
-	Events, Stops, Moments, Packets bool
-	firstStep, lastStep             uint64
-	out                             io.Writer = os.Stderr
+	Events, Stops, Moments, Lanes, Packets bool
+	firstStep, lastStep                    uint64
+	out                                    io.Writer = os.Stderr
 )
 
 // Configure reads the value of REPRISE_LOG.
@@ -25,13 +25,15 @@ func Configure(value string) error {
 	for word := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' }) {
 		switch name, arg, _ := strings.Cut(word, "="); name {
 		case "all", "1":
-			Events, Stops, Moments, Packets = true, true, true, true
+			Events, Stops, Moments, Lanes, Packets = true, true, true, true, true
 		case "events":
 			Events = true
 		case "stops":
 			Stops = true
 		case "moments":
 			Moments = true
+		case "lanes":
+			Lanes = true
 		case "packets":
 			Packets = true
 		case "steps":
@@ -46,7 +48,7 @@ func Configure(value string) error {
 			}
 			out = f
 		default:
-			return fmt.Errorf("REPRISE_LOG: unknown word %q; use events, stops, moments, packets, all, steps=FIRST-LAST or file=PATH", word)
+			return fmt.Errorf("REPRISE_LOG: unknown word %q; use events, stops, moments, lanes, packets, all, steps=FIRST-LAST or file=PATH", word)
 		}
 	}
 	return nil

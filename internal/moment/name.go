@@ -39,6 +39,8 @@ type Namer struct {
 	Mem *tracee.Memory
 	// Ours reports whether r touches a stub or a detour, where no moment may lie.
 	Ours func(r linux.Range) bool
+	// Within, if set, cuts writable memory down to what no other running thread can change.
+	Within func([]linux.Range) []linux.Range
 	// Untracked turns off userfaultfd.
 	Untracked bool
 	// Spinning says that the last thread to be named seemed to be in a spin-wait.
@@ -101,6 +103,13 @@ func (n *Namer) undisturbed(t *tracee.Thread, name func() (*trace.Moment, error)
 	return m, err
 }
 
+func (n *Namer) within(ranges ...linux.Range) []linux.Range {
+	if n.Within == nil {
+		return ranges
+	}
+	return n.Within(ranges)
+}
+
 func (n *naming) startScan() (*pageScan, error) {
 	ranges, err := writable(n.t.Tid, n.Mem.Ours)
 	if err != nil {
@@ -110,7 +119,7 @@ func (n *naming) startScan() (*pageScan, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &pageScan{mem: n.Mem, pagemap: pagemap, untracked: ranges, hashes: map[linux.Addr]uint64{}}
+	s := &pageScan{mem: n.Mem, pagemap: pagemap, untracked: n.within(ranges...), hashes: map[linux.Addr]uint64{}}
 	s.pagemap.NoScan = n.Untracked
 	if n.tracker == 0 && !n.Untracked && tracee.CanScanPages() && len(s.resident(fewPages+1)) > fewPages {
 		n.tracker = openTracker(n.t, n.pid, n.Mem, n.regs)
@@ -123,9 +132,9 @@ func (n *naming) startScan() (*pageScan, error) {
 		s.untracked = nil
 		for _, r := range ranges {
 			if uffdControl(n.tracker, uffdRegister, [4]uint64{uint64(r.Start), r.Len(), uffdModeProtect}) {
-				s.tracked = append(s.tracked, r)
+				s.tracked = append(s.tracked, n.within(r)...)
 			} else {
-				s.untracked = append(s.untracked, r)
+				s.untracked = append(s.untracked, n.within(r)...)
 			}
 		}
 	}

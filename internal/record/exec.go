@@ -58,6 +58,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 		t.Thread, r.table.Tasks[pid] = thread, t
 	}
 	t.NoteExec()
+	t.ForgetRights()
 	r.processor.Unpin(t)
 	if err = r.beginProgram(t, old); errors.Is(err, Err32Bit) || errors.Is(err, unix.EACCES) && !tracee.Gone(err) {
 		exe, _ := tracee.Readlink(pid.Path("exe"))

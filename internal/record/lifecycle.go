@@ -64,6 +64,7 @@ func (r *recorder) forgetSpace(s *proc.Space) {
 	r.handoffs.Forget(s)
 	r.sites.Forget(s)
 	r.counters.Forget(s)
+	r.parallel.Forget(s)
 	r.mappings.Forget(s)
 	r.snapshots.ForgetSpace(s)
 }
@@ -91,6 +92,7 @@ func (r *recorder) leave(t *proc.Task) error {
 	}
 	t.Move(sched.Detached)
 	r.handoffs.Leave(t)
+	r.parallel.Leave(t)
 	t.Space, t.PendingStop = nil, tracee.Stop{}
 	s.Remove(t)
 	if len(s.Tasks) > 0 {

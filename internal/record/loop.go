@@ -18,7 +18,7 @@ func (r *recorder) loop() error {
 	nextCommit := tracee.Now() + commitInterval
 	for len(r.table.Processes) > 0 {
 		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.journal.Deadline(), r.handoffs.Deadline(),
-			r.processor.Deadline(), r.snapshots.Deadline(), r.transfers.Deadline()))
+			r.processor.Deadline(), r.snapshots.Deadline(), r.transfers.Deadline(), r.parallel.Deadline()))
 		timedOut := errors.Is(err, tracee.ErrTimeout)
 		if err == nil {
 			err = r.onStop(stop)
@@ -44,6 +44,9 @@ func (r *recorder) loop() error {
 			nextCommit = now + commitInterval
 			r.counters.AskForReviews()
 			err = r.commit()
+		}
+		if proc.Tolerable(err) {
+			err = r.parallel.Tend(now)
 		}
 		if proc.Tolerable(err) {
 			err = r.snapshots.Tend(now, r.ending)
@@ -101,6 +104,8 @@ func (r *recorder) dispatch(stop tracee.Stop) error {
 		return r.onExiting(t)
 	case stop.Kind == tracee.Exited:
 		return r.onExited(t, stop.Status)
+	case t.State() == sched.Ahead:
+		return r.parallel.OnStop(t, stop)
 	case r.handoffs.Inside(t):
 		return r.onStopInside(t, stop)
 	case stop.Kind == tracee.GroupStopped:

@@ -145,6 +145,7 @@ func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)
 	if r.searches(t) {
 		r.search.AtMoment(t, e)
 	}
+	r.parallel.NotePreempted(t, t.Space.Namer.Spinning)
 	return r.recordPoint(t, e)
 }
 
@@ -233,6 +234,11 @@ func (r *recorder) takeOver(t *proc.Task) error {
 			return err
 		}
 		return r.afterAttempt(t, flow.Sends) // a receive can be short for good, as at a message with descriptors
+	}
+	if len(outcome.Writes) > 0 {
+		if err := r.parallel.Quiet(t); err != nil {
+			return err
+		}
 	}
 	for i := range outcome.Writes {
 		op := &outcome.Writes[i]

@@ -105,6 +105,7 @@ func (r *recorder) prepareWait(t *proc.Task, c *proc.Call) error {
 
 func prepareSigreturn(t *proc.Task, c *proc.Call) error {
 	c.Then(func(e *trace.Event) (err error) {
+		t.ForgetRights()
 		e.Xstate, err = t.Xstate()
 		return err
 	})

@@ -22,6 +22,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/handoff"
 	"github.com/reprise-dev/reprise/internal/record/journal"
 	"github.com/reprise-dev/reprise/internal/record/mappings"
+	"github.com/reprise-dev/reprise/internal/record/parallel"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/record/ptrace"
@@ -52,6 +53,7 @@ type Options struct {
 	Untracked  bool        // do without userfaultfd
 	NoHandoff  bool        // every switch of threads stops
 	NoCounters bool
+	Parallel   parallel.Mode
 
 	NoSnapshots   bool
 	SnapshotEvery time.Duration // 0 leaves that to the recorder
@@ -89,6 +91,7 @@ type recorder struct {
 
 	journal   *journal.Journal
 	handoffs  *handoff.Follower
+	parallel  *parallel.Coordinator
 	scheduler *sched.Scheduler[*proc.Task]
 	processor *processor.Model
 	sites     *sites.Patcher
@@ -136,6 +139,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	r.snapshots.Close(r.flight != nil && !out.Replayable())
 	r.Stats.Stops, r.Stats.AgentCalls, r.Stats.Snapshots = tracer.Stops, r.journal.AgentCalls, r.snapshots.Count
 	r.Stats.Switches, r.Stats.Counters = r.handoffs.Switches, r.counters.Planted
+	r.Stats.Parallel, r.Stats.Moments = r.parallel.Stats, r.Stats.Moments+r.parallel.Stats.Moments
 	r.Unsaved = r.flight != nil && r.flight.Unsaved()
 	return r.Result, err
 }
@@ -159,6 +163,7 @@ func (r *recorder) connectParts() (err error) {
 	r.ptrace = ptrace.New(r.table, r.journal, r.warn)
 	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
 	r.connectCounters()
+	r.connectParallel()
 	r.connectSnapshots()
 	if r.Chaos {
 		r.search = search.New(r.Plan, r.table, r.journal, r.sites)
@@ -169,6 +174,7 @@ func (r *recorder) connectParts() (err error) {
 	r.journal.Observe = func(t *proc.Task, s *proc.Space, e *trace.Event) {
 		e.Xstate = r.processor.NarrowState(t, e.Xstate)
 		r.sites.Observe(s, e)
+		r.parallel.Observe(t, e)
 		r.snapshots.Observe(t, s, e)
 		if r.Chaos {
 			r.search.Observe(t, e)
@@ -194,8 +200,32 @@ func (r *recorder) connectCounters() {
 	} else if r.Chaos { // it must be able to preempt a thread anywhere
 		kinds = counters.SpinsOnly
 	}
-	r.counters = counters.New(kinds, r.journal, r.ptrace.IsTarget)
+	r.counters = counters.New(kinds, r.journal, func(t *proc.Task) bool { return r.ptrace.IsTarget(t) || r.parallel.Active(t.Space) })
 	r.journal.RestartCounts, r.mappings.BeforePoke = r.counters.Restart, r.counters.BeforePoke
+}
+
+func (r *recorder) connectParallel() {
+	mode := r.Parallel
+	if r.Chaos || r.Checksum { // one chooses who runs, and the other reads all of memory at each event
+		mode = parallel.Off
+	}
+	r.parallel = parallel.New(mode, parallel.Parts{
+		Journal: r.journal, Tracer: r.tracer,
+		Unfit: func(s *proc.Space) bool {
+			return len(s.Domain.Spaces) > 1 || s.Tasks[0].SharesSpace() || s.Core != 0 || r.ptrace.InUse() || r.mappings.HasGrowing(s)
+		},
+		Prepare: func(t *proc.Task) error {
+			r.processor.Scatter()
+			return r.counters.AtPoint(t)
+		},
+		Enqueue: r.queueAtPoint, RecordPoint: r.recordPoint, OnEntry: r.onEntry,
+		OnTrappedCall: r.onTrappedCall, OnGroupStop: r.onGroupStop, NoteFault: r.mappings.NoteFault,
+		HoldSignal: func(t *proc.Task) error {
+			_, err := r.onSignalInside(t)
+			return err
+		},
+	})
+	r.sites.BeforePatch = r.parallel.Drain
 }
 
 func (r *recorder) connectSnapshots() {

@@ -46,6 +46,11 @@ func (r *recorder) onSignal(t *proc.Task) error {
 			return err
 		}
 	}
+	if t.AtPoint() {
+		if err := r.parallel.Quiet(t); err != nil {
+			return err
+		}
+	}
 	stops := (proc.StopSignals &^ caught).Has(sig)
 	switch {
 	case intercepted && t.AtPoint():
@@ -164,7 +169,13 @@ func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, c
 		}
 		return t.Continue(info.Signal())
 	}
+	if t.Rights() != tracee.AllRights { // the frame may lie anywhere
+		if err := t.SetRights(tracee.AllRights); err != nil {
+			return err
+		}
+	}
 	stop, err := t.Step(info.Signal())
+	t.ForgetRights()
 	if err != nil {
 		return err
 	}

@@ -5,12 +5,14 @@ import (
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/parallel"
 )
 
 // Stats counts what costs time.
 type Stats struct {
 	Stops, AgentCalls, Switches, Moments, Counters, Signals, Snapshots uint64
 	Traced                                                             [linux.NumCalls]uint64
+	Parallel                                                           parallel.Stats
 }
 
 // CallCount is how often one system call stopped for the tracer.

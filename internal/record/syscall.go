@@ -46,6 +46,9 @@ func (r *recorder) onEntry(t *proc.Task) error {
 		return r.recordPoint(t, e)
 	}
 	r.beginCall(t)
+	if t.State() == sched.Ahead {
+		return r.postpone(t, proc.ForTurn)
+	}
 	if r.ptrace.ReportEntry(t) {
 		return r.postpone(t, proc.ForTracer)
 	}
@@ -67,6 +70,9 @@ func (r *recorder) onAgentStop(t *proc.Task) error {
 	}
 	e := r.journal.Begin(trace.KindPause, trace.AfterCalls)
 	e.Regs = &t.Regs
+	if counted, spinning := r.counters.StoppedAt(t); counted {
+		r.parallel.NotePreempted(t, spinning)
+	}
 	if err := r.counters.AtStop(t, e); err != nil {
 		return err
 	}
@@ -86,6 +92,9 @@ func (r *recorder) onAgentStop(t *proc.Task) error {
 func (r *recorder) startCall(t *proc.Task) error {
 	c := t.Call
 	c.Effects, c.Echo = c.Effects[:0], nil
+	if err := r.parallel.BeforeCall(t, c); err != nil {
+		return err
+	}
 	if err := r.counters.BeforeCall(t, c); err != nil {
 		return err
 	}
@@ -122,6 +131,9 @@ func (r *recorder) startCall(t *proc.Task) error {
 	}
 	if proc.MayBlock(c.Row) {
 		return r.block(t)
+	}
+	if err := r.parallel.BeforeOutputs(t, c); err != nil {
+		return err
 	}
 	t.Move(sched.InKernel)
 	if err := t.FinishCall(); err != nil || !c.Atomic {
@@ -198,6 +210,9 @@ func (r *recorder) completeCall(t *proc.Task) error {
 		}
 	}
 	t.Nudged = false
+	if err := r.parallel.BeforeOutputs(t, c); err != nil {
+		return err
+	}
 	if err := r.finishCall(t); err != nil {
 		return err
 	}

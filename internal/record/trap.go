@@ -21,6 +21,14 @@ func (r *recorder) onFault(t *proc.Task, info *tracee.Siginfo) error {
 	if info.Signal() == unix.SIGTRAP && info.Code() == tracee.CodeHardware {
 		return r.onDebugReg(t)
 	}
+	switch e, ours, err := r.parallel.OnFault(t, info); {
+	case err != nil:
+		return err
+	case e != nil:
+		return r.recordPoint(t, e)
+	case ours:
+		return r.resume(t)
+	}
 	if t.InAgent() { // a bad pointer: let the kernel refuse it
 		pc := t.Regs.PC()
 		if _, err := t.Space.Agent.Leave(&t.Regs); err != nil {

@@ -31,6 +31,14 @@ func (r *recorder) enqueue(t *proc.Task) error {
 	return r.counters.TellAgents(d)
 }
 
+// queueAtPoint is enqueue for a task that has come to a point while it ran ahead.
+func (r *recorder) queueAtPoint(t *proc.Task) error {
+	if err := endStopRequest(t); err != nil {
+		return err
+	}
+	return r.enqueue(t)
+}
+
 // runNext gives the next turn to a task whose call has probably just been woken. Its stop may not have come yet.
 func (r *recorder) runNext(t *proc.Task) error {
 	if t.State() == sched.Blocked {
@@ -75,6 +83,9 @@ func (r *recorder) takeTurn(t *proc.Task) error {
 		return t.Interrupt()
 	}
 	t.Resumed = tracee.Now()
+	if err := r.parallel.AtPoint(t); err != nil {
+		return err
+	}
 	return r.resumeFromPoint(t)
 }
 
@@ -85,6 +96,9 @@ func (r *recorder) recordPoint(t *proc.Task, e *trace.Event) error {
 	}
 	if err := t.Park(&t.Regs); err != nil {
 		return err
+	}
+	if t.State() == sched.Ahead {
+		return r.queueAtPoint(t)
 	}
 	return r.proceed(t)
 }
@@ -100,7 +114,10 @@ func (r *recorder) proceed(t *proc.Task) error {
 	if err := r.counters.AtPoint(t); err != nil {
 		return err
 	}
-	if t.Space.Domain.MayGoOn(t) && !r.ptrace.Detains(t) {
+	if err := r.parallel.AtPoint(t); err != nil {
+		return err
+	}
+	if (t.Space.Domain.MayGoOn(t) || r.parallel.Launching(t)) && !r.ptrace.Detains(t) {
 		return r.resumeFromPoint(t)
 	}
 	return r.enqueue(t)
@@ -169,8 +186,18 @@ func (r *recorder) resume(t *proc.Task) error {
 	if err := r.counters.TellAgents(t.Space.Domain); err != nil {
 		return err
 	}
-	t.Move(sched.Running)
-	return t.Continue(0)
+	state, err := r.parallel.Resume(t)
+	if err != nil {
+		return err
+	}
+	if state == sched.Postponed {
+		return giveUpTurn(t, state)
+	}
+	t.Move(state)
+	if err := t.Continue(0); state != sched.Ahead || !proc.Tolerable(err) {
+		return err
+	}
+	return t.Space.Domain.Schedule()
 }
 
 // searches reports whether t's debug registers belong to the search, and not to a tracer within the recording.
@@ -187,7 +214,7 @@ func (r *recorder) loadDebugRegs(t *proc.Task) error {
 // a domain of one process, since the recorder can then neither choose the next thread nor hold one back.
 func (r *recorder) mayPassTurn(s *proc.Space) bool {
 	return len(s.Tasks) > 1 && !s.Tasks[0].SharesSpace() && len(s.Domain.Spaces) == 1 &&
-		s.Agent.Threads != 0 && !r.ptrace.InUse()
+		s.Agent.Threads != 0 && !r.ptrace.InUse() && !r.parallel.Active(s)
 }
 
 // leastRun is how long a thread runs before a counter stops it, or else a fast timer would leave it no time at all.
@@ -249,6 +276,9 @@ func (r *recorder) postpone(t *proc.Task, why proc.Postponement) error {
 	t.PendingStop = tracee.Stop{Tid: t.Tid, Kind: tracee.CallEntered}
 	switch why {
 	case proc.ForMerge:
+		if err := r.parallel.Drain(t.Space.Domain); err != nil {
+			return err
+		}
 		t.Space.Domain.Promote(t)
 	case proc.ForStream:
 		return giveUpTurn(t, sched.Postponed)

@@ -79,7 +79,7 @@ func (m *Machine) diverged(did string) error {
 	switch e.Point {
 	case trace.AtSyscall:
 		recorded = fmt.Sprintf("%s at %v", linux.FormatCall(e.Regs.OrigRax, e.Regs.Args(), nil), e.Regs.PC()-syscallLen)
-	case trace.AtFault:
+	case trace.AtFault, trace.AtAccess:
 		recorded = fmt.Sprintf("a fault at %v", e.Regs.PC())
 	case trace.AtMoment:
 		recorded = fmt.Sprintf("an interruption at %v", e.Regs.PC())

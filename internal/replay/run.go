@@ -248,7 +248,7 @@ func (r *run) overran() bool {
 	if h := r.hints[r.Next.Seq]; r.seeker.Near > 0 && !h.accepted && (h.ranking == nil || h.ranking.Decided()) {
 		timeout = nearTimeout
 	}
-	return r.spent > timeout+timeoutFactor*time.Duration(r.Next.Time-r.space.lastTime)
+	return r.spent > timeout+timeoutFactor*time.Duration(max(r.Next.Time-r.space.lastTime, r.Next.Ahead))
 }
 
 // interpret acts on why the thread stopped.
@@ -323,6 +323,10 @@ func (r *run) onFault(out probe.Outcome) error {
 	if out.Signal == unix.SIGSYS && (e.Kind != trace.KindInstruction || e.Regs == nil || e.Regs.Rip != regs.Rip) {
 		noCall := -int64(unix.ENOSYS) // in a trace of format 1, the vsyscall page gave that with no event
 		regs.Rax = uint64(noCall)
+		return nil
+	}
+	if int(r.Consumed) >= len(e.Calls) && e.Point == trace.AtAccess && out.Signal == unix.SIGSEGV && regs.Rsp == e.Regs.Rsp { // the event replaces the registers
+		r.Arrived = true
 		return nil
 	}
 	if int(r.Consumed) >= len(e.Calls) && e.Point == trace.AtFault {

@@ -42,6 +42,7 @@ const (
 	AtFault                 // until an instruction traps
 	AfterCalls              // until the last of Calls has returned
 	AtMoment                // until its state is the one in Moment
+	AtAccess                // until it faults on a page that the event before has protected, however far its instruction has come
 )
 
 // Kind says what happened. The point and the effects say nearly all that replay does; it needs
@@ -87,6 +88,8 @@ type Event struct {
 	Siginfo []byte   // for KindSignal: a 128-byte siginfo_t
 	Fatal   bool     // for KindSignal: the process dies of it
 	Status  int32    // for KindExit: a wait status, or StatusExec
+	// Ahead is the nanoseconds for which the thread ran to this point beside others, without the turn.
+	Ahead int64
 
 	// Check, under record --checksum, describes all writable memory after the effects.
 	Check []Page

@@ -45,6 +45,7 @@ func (c coder) event(e *Event, prev *history) {
 	if optional(c, 19, &e.Chaos) {
 		c.chaos(e.Chaos)
 	}
+	num(c, 20, &e.Ahead)
 	c.end()
 }
 

@@ -36,10 +36,19 @@ func (t *Thread) RunOurs(regs *linux.Regs) (child Tid, err error) {
 		case stop.Kind == GroupStopped:
 			// Taking the stop again later keeps job control whole.
 			defer t.Interrupt() //nolint:errcheck // a death shows up as a stop
+		case stop.Kind == Signalled && stop.Signal == unix.SIGSTOP && t.PutsOffStop:
+			defer t.stopAgain()
 		case stop.Kind == Signalled && stop.Signal == unix.SIGSTOP:
 			sig = unix.SIGSTOP
 		case stop.Dying(), stop.Kind == Signalled && Faults.Has(stop.Signal):
 			return 0, fmt.Errorf("in an injected call: %w", t.Unexpected(stop))
 		}
+	}
+}
+
+// stopAgain gives back a SIGSTOP, unless a SIGCONT has cancelled it. A death shows up as a stop.
+func (t *Thread) stopAgain() {
+	if !t.ContinuePending() {
+		_, _, _ = unix.RawSyscall(unix.SYS_TKILL, uintptr(t.Tid), uintptr(unix.SIGSTOP), 0)
 	}
 }

@@ -220,3 +220,11 @@ func ParseMapping(line string) (m Mapping) {
 	m.Name = strings.TrimSpace(line)
 	return m
 }
+
+// ThreadTime is the processor time that a stopped thread has used, or 0 if the kernel does not say.
+func (tid Tid) ThreadTime() time.Duration {
+	text, _ := tid.Read("schedstat")
+	first, _, _ := strings.Cut(string(text), " ")
+	nanos, _ := strconv.ParseInt(first, 10, 64)
+	return time.Duration(nanos)
+}

@@ -3,6 +3,7 @@ package tracee
 import (
 	"encoding/binary"
 	"slices"
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -57,6 +58,12 @@ func (s *Siginfo) Sender() Tid { return Tid(le.Uint32(s[16:])) }
 
 // IsFault reports whether an instruction raised the signal, rather than kill.
 func (s *Siginfo) IsFault() bool { return s.Code() > 0 && Faults.Has(s.Signal()) }
+
+// IsUnmapped reports whether the signal is for an access to an address at which nothing was mapped.
+func (s *Siginfo) IsUnmapped() bool {
+	const mapError = 1 // SEGV_MAPERR
+	return s.Signal() == unix.SIGSEGV && s.Code() == mapError
+}
 
 // vsyscallMark is the data of our filter's verdict on a call to the vsyscall page.
 const vsyscallMark = 0x7276
@@ -139,4 +146,16 @@ func (t *Thread) FaultPending() (bool, error) {
 		return false, t.ptraceError(unix.PTRACE_PEEKSIGINFO, e)
 	}
 	return slices.ContainsFunc(queue[:n], func(s Siginfo) bool { return s.IsFault() }), nil
+}
+
+// StatusSet returns a set of signals from the text of /proc/tid/status.
+func StatusSet(status []byte, name string) Sigset {
+	bits, _ := strconv.ParseUint(Field(status, name), 16, 64)
+	return Sigset(bits)
+}
+
+// ContinuePending reports whether a SIGCONT has come, which cancels a stop signal that we have yet to deliver.
+func (t *Thread) ContinuePending() bool {
+	status, _ := t.Tid.Read("status")
+	return (StatusSet(status, "SigPnd") | StatusSet(status, "ShdPnd")).Has(unix.SIGCONT)
 }

@@ -32,10 +32,15 @@ type Thread struct {
 	Tid Tid
 	// RunsStopped says that it has been let out of its group stop, which the kernel would go on reporting for each interrupt.
 	RunsStopped bool
+	// PutsOffStop has a SIGSTOP that comes during RunOurs sent again afterwards, for the tracer to see.
+	PutsOffStop bool
 
 	tracer *Tracer
 	last   StopKind // the latest stop that the kernel has reported
 	debug  [NumDebugRegs]DebugReg
+
+	rights      Rights
+	rightsKnown bool
 }
 
 // request is ptrace with a pointer to our memory, and command is ptrace with a number.

@@ -32,13 +32,14 @@ var ErrTimeout = errors.New("no stop before the deadline")
 
 // Tracer waits for the threads that it traces.
 type Tracer struct {
-	threads    map[Tid]*Thread
-	early      []Stop // collected while waiting for another thread
-	recent     recentThreads
-	timer      int32
-	armed      time.Duration
-	woken      atomic.Bool
-	xstateSize int
+	threads      map[Tid]*Thread
+	early        []Stop // collected while waiting for another thread
+	recent       recentThreads
+	timer        int32
+	armed        time.Duration
+	woken        atomic.Bool
+	xstateSize   int
+	rightsOffset int
 	// Stops counts the stops so far.
 	Stops uint64
 }
@@ -215,6 +216,18 @@ func (t *Thread) Wait() (Stop, error) {
 			return Stop{}, ErrGone
 		}
 	}
+}
+
+// WaitOrInterrupt returns the next stop of a running thread, which it interrupts if the deadline comes first.
+func (t *Thread) WaitOrInterrupt(deadline time.Duration) (stop Stop, interrupted bool, err error) {
+	if stop, err = t.wait(deadline, false); !errors.Is(err, ErrTimeout) {
+		return stop, false, t.Tid.Check(err)
+	}
+	if err := t.Interrupt(); err != nil {
+		return stop, false, err
+	}
+	stop, err = t.Wait()
+	return stop, true, err
 }
 
 // RunUntil resumes the thread and returns its next stop. If the deadline comes

@@ -22,6 +22,7 @@ import (
 var (
 	seeds = flag.String("seeds", "1-40", "one seed, or a range")
 	kinds = flag.String("kinds", "", "the kinds of encounter, separated by commas (default: all)")
+	extra = flag.String("record-flags", "", "more flags for the recorder")
 	moves = flag.Int("moves", 2, "moves backwards for each seed")
 	chaos = flag.Bool("chaos", false, "record every seed under chaos")
 )
@@ -91,7 +92,7 @@ func recordFlags(random *rand.Rand) []string {
 	if *chaos {
 		flags = append(flags, "--chaos", fmt.Sprint("--seed=", random.Uint32()))
 	}
-	return flags
+	return append(flags, strings.Fields(*extra)...)
 }
 
 // windowKept matches what a flight recorder says when a process has been killed.

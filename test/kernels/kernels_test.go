@@ -101,7 +101,7 @@ func guestImage(t *testing.T, pattern string) *image {
 	_ = hostCommand(t, env, tests, "-test.run", pattern, "-test.skip", "TestCases/././.").Run() // its verdicts are another test's business
 	folder, err := filepath.Abs("..")
 	must(t, err)
-	for _, path := range []string{box.Dir, testkit.Reprise(t), container, folder + "/testdata/cases"} {
+	for _, path := range []string{box.Dir, testkit.Reprise(t), container, folder + "/testdata/cases", folder + "/testdata/programs"} {
 		im.mirror(path)
 	}
 	env = append(env, "PATH=/bin", "REPRISE_TEST_AS_ROOT=1", "REPRISE_TEST_IMAGE=/image", "REPRISE_TEST_DEADLINE=1m", "REPRISE_LOG="+os.Getenv("REPRISE_LOG"))

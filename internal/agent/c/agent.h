@@ -38,6 +38,7 @@ struct control {
 	u64 bases[2]; /* of fs and gs, while waiting */
 	u8 give_way;  /* the thread has stopped in order to give up the turn */
 	u8 exposed;   /* the buffer is readable, so the tracer must know before the program lists its mappings */
+	u8 keyed;     /* protection keys may deny the thread some of the program's pages */
 	const struct range *code; /* where the program's code is, while clock is set; an empty range ends the list */
 	u64 starved; /* a bit for the offset of each futex whose traced waiter is starving */
 };

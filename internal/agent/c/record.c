@@ -25,6 +25,7 @@ struct tables {
 
 enum { FAST = 1, DEFERRED, DEFERRED_ALONE, QUERY, REFUSED, TIMED };
 enum { MAP_ANONYMOUS = 0x20, PROT_EXEC = 4, MAY_HAVE_SITES = 2, SYS_MMAP = 9, SYS_MREMAP = 25, SYS_MADVISE = 28 };
+enum { SYS_READ, SYS_WRITE, SYS_PREAD = 17, SYS_PWRITE };
 enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_IOCTL = 16, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
 enum { MAX_STRING = 512 };
@@ -218,10 +219,33 @@ static long call_that_can_block(const struct rule *rule, u64 nr, const u64 *args
 	return result;
 }
 
+static void touch(u64 start, u64 len, int write)
+{
+	for (u64 at = start; at < start + len; at = (at | 4095) + 1)
+		if (write)
+			__asm__ volatile("lock orb $0, %0" : "+m"(*(u8 *)at));
+		else
+			(void)*(volatile u8 *)at;
+}
+
+/* The kernel would fail a call on a page that a key denies. So the agent takes only calls that cannot
+ * wait and whose buffers it knows, and touches those first, which gets the thread the right to them. */
+static int gains_rights(const struct rule *rule, u64 nr, const u64 *args)
+{
+	int reads = nr == SYS_READ || nr == SYS_PREAD, writes = nr == SYS_WRITE || nr == SYS_PWRITE;
+	if (reads || writes ? args[2] > BUFFER_SIZE || !(classify(args[0]) & FD_PROMPT) : nr != SYS_CLOCK_GETTIME && nr != SYS_GETTIMEOFDAY)
+		return 0;
+	if (writes)
+		touch(args[1], args[2], 0);
+	for (int i = 0; i < rule->nout; i++)
+		touch(args[rule->out[i].arg], bound(&rule->out[i], args), 1);
+	return 1;
+}
+
 struct record *record_syscall(u64 nr, const u64 *args)
 {
 	const struct rule *rule = find_rule(nr, args);
-	if (!rule)
+	if (!rule || (control->keyed && !gains_rights(rule, nr, args)))
 		return 0;
 	if (rule->fast == DEFERRED || rule->fast == DEFERRED_ALONE)
 		return defer(rule, nr, args);

@@ -113,6 +113,8 @@ func (b *builder) add(s *steps.Step) {
 	case isFlush(e):
 		t.flushed = now
 		return
+	case e.Ahead > 0: // others ran meanwhile
+		t.estimateTimes(max(t.since, now-e.Ahead), now, never)
 	case e.Point != trace.Here || len(t.untimed) > 0:
 		b.lastRan[e.Space] = t.estimateTimes(max(t.since, b.lastRan[e.Space]), now, never)
 	}

@@ -59,6 +59,9 @@ func Run() *Report {
 		"preempting a thread hashes all resident pages, which is slower in large programs (needs Linux 6.7, and Docker denies it)")
 	r.prefer("PAGEMAP_SCAN", tracee.CanScanPages(), "resident pages are listed in one call",
 		"/proc/PID/pagemap is read instead, which is slower for large mappings (needs Linux 6.7)")
+	_, hasKeys := cpu.KeysOffset()
+	r.prefer("protection keys", hasKeys, "threads that work on their own data can be recorded in parallel",
+		"the threads of a process are recorded one at a time")
 	dir := nearestExisting(store.Root())
 	reflinks, err := tryReflink(dir)
 	r.require("trace folder", store.Root(), err)

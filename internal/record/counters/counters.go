@@ -41,7 +41,7 @@ type Planter struct {
 
 	kinds   Kinds
 	journal *journal.Journal
-	traced  func(*proc.Task) bool
+	barred  func(*proc.Task) bool
 	spaces  map[*proc.Space]*space
 }
 
@@ -79,9 +79,10 @@ func (c *counter) overlaps(r linux.Range) bool {
 	return c.live() && (c.covered().Overlaps(r) || c.pages().Overlaps(r))
 }
 
-// New returns a planter. traced reports whether a task has a tracer within the recording, which must see no counter.
-func New(kinds Kinds, j *journal.Journal, traced func(*proc.Task) bool) *Planter {
-	return &Planter{kinds: kinds, journal: j, traced: traced, spaces: map[*proc.Space]*space{}}
+// New returns a planter. barred reports whether a task's space must have no counter: a tracer within
+// the recording would see it, and threads that run in parallel would share its count.
+func New(kinds Kinds, j *journal.Journal, barred func(*proc.Task) bool) *Planter {
+	return &Planter{kinds: kinds, journal: j, barred: barred, spaces: map[*proc.Space]*space{}}
 }
 
 // Born gives a fork its parent's counters. s.Namer.Ours must have been set.
@@ -236,21 +237,21 @@ func (sp *space) remove(t *proc.Task, e *trace.Event, i int) (err error) {
 // everywhere is all of a program's memory.
 var everywhere = linux.Range{End: linux.UserEnd}
 
-// AtPoint is told that t stands at a point which the trace has. It retires the
-// counters that a tracer within the recording could see, and plants one on a spin-wait that has been found.
+// AtPoint is told that t stands at a point which the trace has. It retires
+// the counters if they are barred, and plants one on a spin-wait that has been found.
 func (p *Planter) AtPoint(t *proc.Task) error {
 	sp := p.spaces[t.Space]
 	switch {
 	case sp == nil:
 		return nil
-	case p.traced(t):
+	case p.barred(t):
 		return p.clear(t.Space, everywhere)
 	case sp.pause == 0 || proc.WasInterrupted(int64(t.Regs.Rax)):
 		return nil
 	}
 	at, ok := sp.placeOnPause(sp.pause)
 	sp.pause = 0
-	if !ok || slices.ContainsFunc(sp.Tasks, p.traced) {
+	if !ok || slices.ContainsFunc(sp.Tasks, p.barred) {
 		return nil
 	}
 	var e trace.Event
@@ -355,7 +356,7 @@ func (p *Planter) AtMoment(t *proc.Task, e *trace.Event, cost time.Duration) err
 	}
 	sp := p.of(t.Space)
 	sp.noteMoment(cost)
-	if err := p.review(t, e); err != nil || slices.ContainsFunc(sp.Tasks, p.traced) {
+	if err := p.review(t, e); err != nil || slices.ContainsFunc(sp.Tasks, p.barred) {
 		return err
 	}
 	sp.pause = cmp.Or(sp.Namer.Pause, sp.pause)
@@ -405,6 +406,16 @@ func (p *Planter) AtStop(t *proc.Task, e *trace.Event) error {
 		}
 	}
 	return nil
+}
+
+// StoppedAt reports whether t stands at a counter, and whether that is in a spin-wait.
+func (p *Planter) StoppedAt(t *proc.Task) (ok, spinning bool) {
+	if !t.Space.Counting {
+		return false, false
+	}
+	sp := p.spaces[t.Space]
+	i := sp.find(linux.Span(t.Regs.PC(), 1))
+	return i >= 0, i >= 0 && (sp.counters[i].spin || sp.counters[i].idle)
 }
 
 func (sp *space) hasCounterNear(pc linux.Addr) bool {

@@ -8,6 +8,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/diag"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
+	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
@@ -63,7 +64,7 @@ func (j *Journal) Begin(kind trace.Kind, point trace.Point) *trace.Event {
 // Emit writes an event of a stopped task, with the calls that the agent recorded on the way to it.
 func (j *Journal) Emit(t *proc.Task, e *trace.Event) (err error) {
 	s := t.Space
-	if e.Point != trace.Here {
+	if e.Point != trace.Here && t.State() != sched.Ahead { // the agent serves only the task that has the turn
 		if err := j.CollectCalls(t, e); err != nil {
 			return err
 		}

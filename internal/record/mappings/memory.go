@@ -225,6 +225,9 @@ func (k *Tracker) prepareStackLimit(t *proc.Task, c *proc.Call) error {
 	return nil
 }
 
+// HasGrowing reports whether a space has had a mapping that grows down, other than its main stack.
+func (k *Tracker) HasGrowing(s *proc.Space) bool { return len(k.spaces[s].growth.tops) > 0 }
+
 // CheckStack is told of a task that is about to end, or to call exec.
 func (k *Tracker) CheckStack(t *proc.Task) {
 	if t.Tid == t.Process.Tgid && k.spaces[t.Space].growth.outgrown(t) {

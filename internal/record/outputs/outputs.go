@@ -48,6 +48,7 @@ type Set struct {
 	spare    linux.Range // the rest of the last piece of scratch
 	outputs  []output
 	moved    []buffer // to scratch memory
+	buffers  []linux.Range
 	ops      []trace.Op
 	data     []byte // of ops, unless it is large
 	faulted  bool
@@ -68,7 +69,7 @@ const mostKept = 1 << 10
 
 // Reset empties o, but keeps its memory.
 func (o *Set) Reset() {
-	*o = Set{scratch: o.scratch[:0], outputs: o.outputs[:0], moved: o.moved[:0], ops: o.ops[:0], data: o.data[:0]}
+	*o = Set{scratch: o.scratch[:0], outputs: o.outputs[:0], moved: o.moved[:0], buffers: o.buffers[:0], ops: o.ops[:0], data: o.data[:0]}
 }
 
 // peek is Memory.Peek, into o's own room if it fits.
@@ -114,9 +115,19 @@ func (o *Set) Free() {
 	o.scratch = o.scratch[:0]
 }
 
+// Buffers lists the program's memory that a call may write, if its outputs are of no kind beyond linux.Sized.
+func (o *Set) Buffers() []linux.Range { return o.buffers }
+
+func (o *Set) note(user linux.Addr, size uint64) buffer {
+	if user != 0 {
+		o.buffers = append(o.buffers, linux.Span(user, size))
+	}
+	return buffer{user: user, live: user, size: size}
+}
+
 // place chooses where the kernel finds a buffer. contents, unless nil, is what it must find there.
 func (o *Set) place(user linux.Addr, size uint64, contents []byte) buffer {
-	b := buffer{user: user, live: user, size: size}
+	b := o.note(user, size)
 	if !o.redirect || o.err != nil || user == 0 || size == 0 || contents != nil && uint64(len(contents)) < size {
 		return b // a bad pointer is the kernel's to refuse
 	}
@@ -165,7 +176,7 @@ func (o *Set) placeData(user linux.Addr, size uint64) buffer {
 
 // placeInOut is place, for a buffer that the kernel also reads or may leave alone.
 func (o *Set) placeInOut(user linux.Addr, size uint64) buffer {
-	b := buffer{user: user, live: user, size: size}
+	b := o.note(user, size)
 	if !o.redirect || user == 0 {
 		return b
 	}

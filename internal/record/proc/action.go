@@ -108,6 +108,14 @@ func (t *Task) RepairAction(sig unix.Signal) error {
 	return t.Block(mask | tracee.Signals(sig))
 }
 
+// Reblock is RepairAction for a signal that is known to have been blocked.
+func (t *Task) Reblock(sig unix.Signal) error {
+	known := t.signals.blocked
+	t.signals.blocked |= tracee.Signals(sig)
+	defer func() { t.signals.blocked = known }()
+	return t.RepairAction(sig)
+}
+
 func (t *Task) setAction(sig unix.Signal, action []byte) error {
 	if err := t.Space.Mem.Write(agent.Strings, action); err != nil {
 		return err

@@ -117,6 +117,7 @@ const (
 	ForMerge  Postponement = iota // the threads of a newly merged domain must stop first
 	ForStream                     // another task is writing to the same stdout or stderr
 	ForTracer                     // a tracer within the recording must see the call first
+	ForTurn                       // its task has come to it while running ahead
 )
 
 func (Postponement) Error() string { return "postponed" }

@@ -3,7 +3,6 @@ package proc
 import (
 	"maps"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -80,7 +79,7 @@ func (t *Task) KeepOrder(info *tracee.Siginfo) {
 		return
 	}
 	status, _ := t.Tid.Read("status")
-	queued := statusSet(status, "SigPnd").Has(sig)
+	queued := tracee.StatusSet(status, "SigPnd").Has(sig)
 	for _, ticket := range slices.Backward(slices.Sorted(maps.Keys(tickets))) {
 		switch earlier := tickets[ticket]; {
 		case earlier.Signal() != sig:
@@ -90,17 +89,6 @@ func (t *Task) KeepOrder(info *tracee.Siginfo) {
 			delete(tickets, ticket)
 		}
 	}
-}
-
-func statusSet(status []byte, name string) tracee.Sigset {
-	bits, _ := strconv.ParseUint(tracee.Field(status, name), 16, 64)
-	return tracee.Sigset(bits)
-}
-
-// ContinuePending reports whether a SIGCONT has come, which cancels a stop signal that we have yet to deliver.
-func (t *Task) ContinuePending() bool {
-	status, _ := t.Tid.Read("status")
-	return (statusSet(status, "SigPnd") | statusSet(status, "ShdPnd")).Has(unix.SIGCONT)
 }
 
 // PrepareContinue keeps a SIGCONT from coming just before ReleaseSignals sends a stop signal, which would discard it.
@@ -118,8 +106,8 @@ func (t *Task) SignalDue() bool {
 // DueSignals returns those signals, and the ones that t would drop. A fault is never among the latter.
 func (t *Task) DueSignals() (due, dropped tracee.Sigset) {
 	status := t.Status()
-	due = (statusSet(status, "SigPnd") | statusSet(status, "ShdPnd")) &^ statusSet(status, "SigBlk")
-	return due, (statusSet(status, "SigIgn") | IgnoredByDefault&^statusSet(status, "SigCgt")) &^ tracee.Faults
+	due = (tracee.StatusSet(status, "SigPnd") | tracee.StatusSet(status, "ShdPnd")) &^ tracee.StatusSet(status, "SigBlk")
+	return due, (tracee.StatusSet(status, "SigIgn") | IgnoredByDefault&^tracee.StatusSet(status, "SigCgt")) &^ tracee.Faults
 }
 
 func fromTimer(info *tracee.Siginfo) bool {

@@ -147,7 +147,7 @@ func (t *Task) Exclude(others ...*Space) error {
 			}
 		}
 	}
-	if d.Holders() > 1 {
+	if d.Holders()+d.Ahead() > 1 {
 		return ForMerge
 	}
 	return nil

@@ -12,10 +12,12 @@ type Domain[T Task] struct {
 	queue      []T
 	scheduling bool
 	lent       int // to this many agents, within each of which some thread may take the turn at any time
+	ahead      int // how many tasks are Ahead
 
 	sliceBegan time.Duration
 	namingCost time.Duration // of a moment, on average
 	spinning   bool          // the last task to be preempted was in a spin-wait
+	hurried    bool
 
 	paused     bool
 	pauseGrace time.Duration
@@ -31,6 +33,12 @@ func (d *Domain[T]) Queue() []T { return d.queue }
 
 // Holders counts the runners, and the agents that have been lent the turn.
 func (d *Domain[T]) Holders() int { return len(d.runners) + d.lent }
+
+// Ahead counts the tasks in that state.
+func (d *Domain[T]) Ahead() int { return d.ahead }
+
+// Idle reports whether the turn is free, and nobody waits for it.
+func (d *Domain[T]) Idle() bool { return d.free() && len(d.queue) == 0 }
 
 func (d *Domain[T]) free() bool { return d.Holders() == 0 && !d.paused }
 
@@ -85,7 +93,7 @@ func (d *Domain[T]) MayGoOn(t T) bool {
 func (d *Domain[T]) Absorb(other *Domain[T]) {
 	d.runners = append(d.runners, other.runners...)
 	d.queue = append(d.queue, other.queue...)
-	d.lent += other.lent
+	d.lent, d.ahead = d.lent+other.lent, d.ahead+other.ahead
 	if other.paused {
 		d.paused, d.pauseGrace = true, other.pauseGrace
 	}
@@ -113,7 +121,7 @@ func (d *Domain[T]) Paused() bool { return d.paused }
 
 // Still reports whether no task can run the program's code.
 func (d *Domain[T]) Still() bool {
-	return d.lent == 0 && !slices.ContainsFunc(d.runners, func(t T) bool { return t.entity().state != Sleeping })
+	return d.lent == 0 && d.ahead == 0 && !slices.ContainsFunc(d.runners, func(t T) bool { return t.entity().state != Sleeping })
 }
 
 // Unpause ends a pause. A runner that has not stopped need not, unless wanted reports another reason.

@@ -24,7 +24,7 @@ const (
 )
 
 func (d *Domain[T]) sliceEnd() time.Duration {
-	if d.spinning {
+	if d.spinning || d.hurried {
 		return d.sliceBegan + spinSlice
 	}
 	return d.sliceBegan + timeSlice
@@ -49,7 +49,7 @@ func (d *Domain[T]) RequestStop(t T, forSignal bool) {
 	cost := max(d.namingCost, firstNamingCost)
 	grace := min(cost*switchFactor, MostGrace)
 	switch {
-	case d.spinning:
+	case d.spinning || d.hurried:
 		grace = 0
 	case forSignal:
 		grace = min(cost*signalFactor, mostSignalGrace)
@@ -71,6 +71,9 @@ func (d *Domain[T]) RequestStop(t T, forSignal bool) {
 func (d *Domain[T]) NoteMoment(cost time.Duration, spinning bool) {
 	d.namingCost, d.spinning = (d.namingCost+cost)/2, spinning
 }
+
+// Hurry says whether slices are to be short, because a thread that is preempted can go on without the turn.
+func (d *Domain[T]) Hurry(on bool) { d.hurried = on }
 
 // NoteSpinning learns whether threads wait by spinning where only a preemption ends that.
 func (d *Domain[T]) NoteSpinning(spinning bool) { d.spinning = spinning }

@@ -1,7 +1,7 @@
 // Package sched decides which thread runs. It touches no process, and reads no clock but the one that it is given.
 //
 // Threads that can change each other's memory form a domain. Only a thread that has its domain's turn may
-// run the program's code. One thread has it, except after a merge, until all but one have reached a point.
+// run the program's code, unless it is Ahead. One thread has it, except after a merge, until all but one have reached a point.
 package sched
 
 import (
@@ -19,9 +19,10 @@ const (
 	Ready                   // in the queue for the turn
 	Blocked                 // in a traced system call that may wait for others
 	InAgent                 // blocked or queued within the agent, having passed the turn on there
-	Postponed               // at the entry to a call that has to wait for another task's
+	Postponed               // at the entry to a call that has to wait for another task's, or waiting for a lane
 	JobStopped              // stopped by job control
 	Traced                  // would be ready, but a tracer within the recording has stopped it
+	Ahead                   // runs without the turn, on pages that no other task can touch
 	Stopped                 // in a ptrace stop, which the recorder is handling
 	Running                 // in the program's code, or the agent's
 	Sleeping                // blocked within the agent, where a snapshot has recorded a point for it
@@ -29,7 +30,7 @@ const (
 )
 
 func (s State) String() string {
-	return [...]string{"detached", "ready", "blocked", "in the agent", "postponed", "job-stopped", "traced", "stopped", "running", "sleeping", "in the kernel"}[s]
+	return [...]string{"detached", "ready", "blocked", "in the agent", "postponed", "job-stopped", "traced", "ahead", "stopped", "running", "sleeping", "in the kernel"}[s]
 }
 
 // successors lists where each state can lead. Besides, a task can die, and become Detached, at any time.
@@ -41,7 +42,8 @@ var successors = [...][]State{
 	Postponed:  {Ready, Traced},
 	JobStopped: {Ready, Traced},
 	Traced:     {Ready},
-	Stopped:    {Running, InKernel, Ready, Blocked, InAgent, Postponed, JobStopped, Traced},
+	Ahead:      {Stopped, Ready, Traced, JobStopped, Blocked},
+	Stopped:    {Running, InKernel, Ready, Blocked, InAgent, Postponed, JobStopped, Traced, Ahead},
 	Running:    {Stopped, Sleeping, InAgent},
 	Sleeping:   {Stopped, Running},
 	InKernel:   {Stopped},
@@ -90,6 +92,12 @@ func (d *Domain[T]) Move(t T, to State) {
 		return
 	}
 	e.state = to
+	if from == Ahead {
+		d.ahead--
+	}
+	if to == Ahead {
+		d.ahead++
+	}
 	if from == Ready {
 		d.queue = remove(d.queue, t)
 	}

@@ -21,6 +21,9 @@ var le = binary.LittleEndian
 
 // Patcher knows the sites of each file, and what it has put in each address space.
 type Patcher struct {
+	// BeforePatch stops the tasks of a domain that run without its turn.
+	BeforePatch func(*proc.Domain) error
+
 	out       *trace.Writer
 	journal   *journal.Journal
 	processor *processor.Model
@@ -126,6 +129,9 @@ func (p *Patcher) Learn(t *proc.Task, c *proc.Call, e *trace.Event) error {
 	if board := pc - linux.Addr(len(site.Code)) + linux.Addr(site.Springboard); site.Springboard != 0 &&
 		!bytes.Equal(s.Mem.Peek(board, patch.JmpLen), make([]byte, patch.JmpLen)) {
 		return nil
+	}
+	if err := p.BeforePatch(s.Domain); err != nil {
+		return err
 	}
 	return p.patchSites(t, e, mapping, file.lazy[i:i+1])
 }

@@ -126,7 +126,7 @@ func (k *Taker) image(s *proc.Space) trace.Image {
 			thread.Call = &trace.Syscall{Nr: c.Nr, Args: c.Args, Strings: slices.Clone(c.Strings)}
 		}
 		// Only a stopped thread's can be read, but they do not change before it next stops.
-		if xstate, err := t.Xstate(); err == nil {
+		if xstate, err := t.ReplayableXstate(); err == nil {
 			thread.Xstate = k.parts.Processor.NarrowState(t, xstate)
 		} else {
 			k.tasks[t].lacksXstate = true
@@ -144,7 +144,7 @@ func (k *Taker) SupplyXstate(t *proc.Task) error {
 		return nil
 	}
 	state.lacksXstate = false
-	xstate, err := t.Xstate()
+	xstate, err := t.ReplayableXstate()
 	if err == nil {
 		k.parts.Journal.Append(t.Space, t, &trace.Event{Kind: trace.KindSnapshot, Xstate: xstate})
 	}

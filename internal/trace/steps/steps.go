@@ -22,7 +22,7 @@ var (
 	}
 	PointNames = []string{
 		trace.Here: "here", trace.AtSyscall: "syscall", trace.AtFault: "fault",
-		trace.AfterCalls: "calls", trace.AtMoment: "moment",
+		trace.AfterCalls: "calls", trace.AtMoment: "moment", trace.AtAccess: "access",
 	}
 	OpNames = []string{
 		trace.OpWrite: "write", trace.OpMap: "map", trace.OpUnmap: "unmap", trace.OpProtect: "protect",

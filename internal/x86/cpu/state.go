@@ -22,9 +22,15 @@ const (
 	// PortableSize is the size of an image with the registers of x86-64-v3.
 	PortableSize = 832
 
-	// keys is PKRU's bit in XCR0. No recorded program gets a key, so the register is the kernel's business.
+	// keys is PKRU's bit in XCR0. No recorded program gets a key, so the register is no part of its state.
 	keys = 9
 )
+
+// KeysOffset returns where PKRU lies in an XSAVE image, if the processor has protection keys and the kernel uses them.
+func KeysOffset() (offset int, ok bool) {
+	const enabled = 1 << 4 // OSPKE
+	return int(Answer(here(), 0xd, keys).Ebx), Answer(here(), 7, 0).Ecx&enabled != 0 && here().XCR0>>keys&1 != 0
+}
 
 // NarrowState returns an XSAVE image of this processor's as every x86-64-v3 processor would
 // have it. It reports false, and returns xstate, if some register beyond those holds a value.

@@ -85,6 +85,21 @@ func (i *Inst) SavesState() bool {
 		(i.opcode == 0x0fae && (digit == 0 || digit == 6) || (i.opcode == 0x0fae || i.opcode == 0x0fc7) && digit == 4)
 }
 
+// FaultsMidway reports whether the instruction, whose bytes are code, may have done part of its work when it faults.
+func (i *Inst) FaultsMidway(code []byte) bool {
+	const vex3, evex, map0f38 = 0xc4, 0x62, 2
+	var opcode byte
+	switch b := code[i.opcodeAt:]; {
+	case b[0] == vex3 && b[1]&0x1f == map0f38:
+		opcode = b[3]
+	case b[0] == evex && b[1]&7 == map0f38:
+		opcode = b[4]
+	}
+	gathers, scatters := opcode&^3 == 0x90, opcode&^3 == 0xa0
+	restores := i.opcode == 0x0fae && !i.direct() && (i.digit() == 1 || i.digit() == 5) // fxrstor, xrstor
+	return i.Kind == Rep || i.SavesState() || restores || gathers || scatters
+}
+
 // Atomic reports whether this is a locked access to memory, as taking or releasing a mutex is.
 func (i *Inst) Atomic() bool {
 	return i.prefixes&prefixLock != 0 || (i.opcode == 0x86 || i.opcode == 0x87) && !i.direct()
