@@ -36,6 +36,11 @@ func (r *recorder) onExiting(t *proc.Task) error {
 	if t.Space == nil {
 		return t.Continue(0)
 	}
+	if survivor := t.EndedBy(); survivor != nil {
+		if err := t.PassOnSignals(survivor); !proc.Tolerable(err) {
+			return err
+		}
+	}
 	switch reported, err := r.ptrace.ReportExit(t, status); {
 	case err != nil:
 		return err

@@ -2,6 +2,7 @@ package proc
 
 import (
 	"maps"
+	"math/bits"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -60,6 +61,29 @@ func (t *Task) ReleaseSignals() error {
 	}
 	s.list = nil
 	return t.UnmaskTimers()
+}
+
+// PassOnSignals is for a task that another thread's exec is ending. A signal that nobody catches would have acted on
+// the whole process at once, but a traced thread has to take it first. So the thread that survives gets it.
+func (t *Task) PassOnSignals(survivor *Task) error {
+	s, status := &t.signals, t.Status()
+	due := tracee.StatusSet(status, "SigPnd") &^ tracee.StatusSet(status, "SigBlk")
+	if t.PendingStop.Kind == tracee.Signalled {
+		due |= tracee.Signals(t.PendingStop.Signal)
+	}
+	for _, info := range s.list {
+		due |= tracee.Signals(info.Signal())
+	}
+	due &^= tracee.StatusSet(status, "SigCgt") | tracee.StatusSet(status, "SigIgn") | IgnoredByDefault | tracee.Faults | tracee.Signals(unix.SIGKILL)
+	known := slices.AppendSeq(s.list, maps.Values(s.tickets))
+	for ; due != 0; due &= due - 1 {
+		info := tracee.Siginfo{byte(bits.TrailingZeros64(uint64(due)) + 1)}
+		if i := slices.IndexFunc(known, func(k tracee.Siginfo) bool { return k.Signal() == info.Signal() }); i >= 0 {
+			info = known[i]
+		}
+		survivor.AddPendingSignal(info)
+	}
+	return survivor.ReleaseSignals()
 }
 
 // Redeem restores the siginfo of a signal that ReleaseSignals sent.

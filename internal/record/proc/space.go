@@ -156,5 +156,15 @@ func (t *Task) Exclude(others ...*Space) error {
 // SharesSpace reports whether another process lives in t's space, as after vfork.
 func (t *Task) SharesSpace() bool { return t.Space.mixed }
 
+// EndedBy returns the thread whose exec is ending t, which is exiting; or nil.
+func (t *Task) EndedBy() *Task {
+	for _, other := range t.Space.Domain.Runners() {
+		if t.IsSibling(other) && other.Call != nil && other.Call.Row.Role == linux.RoleExec {
+			return other
+		}
+	}
+	return nil
+}
+
 // IsForeign reports whether other belongs to another process.
 func (t *Task) IsForeign(other *Task) bool { return other.Process != t.Process }

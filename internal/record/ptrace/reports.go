@@ -170,11 +170,8 @@ func (em *Emulator) ReportVforkDone(t *proc.Task, child uint64) {
 // whether it did. t keeps its memory, and must become Traced.
 func (em *Emulator) ReportExit(t *proc.Task, status uint64) (bool, error) {
 	// An exec keeps the turn until the other threads are gone.
-	execs := func(other *proc.Task) bool {
-		return t.IsSibling(other) && other.Call != nil && other.Call.Row.Role == linux.RoleExec
-	}
 	l, atPoint := em.links[t], !t.HasTurn() || t.State() == sched.InKernel && (t.Call == nil || t.Call.Arrived)
-	if !l.wants(unix.PTRACE_EVENT_EXIT) || l.leaving || !atPoint || slices.ContainsFunc(t.Space.Tasks, execs) {
+	if !l.wants(unix.PTRACE_EVENT_EXIT) || l.leaving || !atPoint || t.EndedBy() != nil {
 		return false, nil
 	}
 	if err := t.LoadRegs(); err != nil {

@@ -99,3 +99,28 @@ CASE(ended_by_another_thread)
 	end_during(make_threads, exit_soon, 1), end_during(make_children, exit_soon, 1), end_during(exec_again, exit_soon, 1);
 	end_during(make_threads, exec_soon, 1), end_during(make_children, exec_soon, 1), end_during(exec_again, exec_soon, 1);
 }
+
+static volatile int waiting;
+
+static void *wait_forever(void *arg)
+{
+	for (waiting = 1;;)
+		pause();
+}
+
+/* The exec ends the thread that the signal is for, before that has had the turn. */
+CASE(fatal_signal_survives_an_exec)
+{
+	for (int i = 0; i < 4; i++) {
+		pid_t child = fork();
+		if (!child) {
+			close(1);
+			pthread_t waiter = start(wait_forever, 0);
+			while (!waiting) /* a new thread blocks all signals at first */
+				usleep(100);
+			CHECK(!(i % 2 ? kill(getpid(), SIGTERM) : pthread_kill(waiter, SIGTERM)));
+			exec_soon(0);
+		}
+		CHECK(reap(child) == SIGTERM);
+	}
+}
