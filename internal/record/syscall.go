@@ -183,6 +183,9 @@ func (r *recorder) onReturn(t *proc.Task) error {
 	if err := t.LoadRegs(); err != nil {
 		return err
 	}
+	if t.Space.Domain.Multithreaded() && !r.ptrace.IsTarget(t) && t.WokenInVain() {
+		t.Nudged = true
+	}
 	return r.afterAttempt(t, false)
 }
 

@@ -43,6 +43,16 @@ func (p *Process) NoteDroppedSignal() { p.dropped = tracee.Now() }
 // WokenByUs reports whether tracing may have woken t's call, other than by a signal that is still pending.
 func (t *Task) WokenByUs(c *Call) bool { return t.Nudged || t.Process.dropped >= c.Attempted }
 
+// WokenInVain reports whether t's wait has failed with EINTR, though no signal is due that would do anything.
+// An ignored one may have woken it, which another thread's sigaction or timer_delete has discarded since.
+func (t *Task) WokenInVain() bool {
+	if int64(t.Regs.Rax) != -int64(unix.EINTR) || !t.Call.Row.HasTimeout() || t.Process.JobStop != 0 || t.HasPendingSignal() {
+		return false
+	}
+	due, dropped := t.DueSignals()
+	return due&^dropped == 0
+}
+
 // Backdate notes that c has waited so long already, within the agent.
 func (c *Call) Backdate(waited time.Duration) { c.Began = min(c.Began, tracee.Now()-waited) }
 

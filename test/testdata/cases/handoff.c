@@ -217,6 +217,23 @@ CASE(timeouts_under_ignored_signals)
 	CHECK(futex(&word, FUTEX_WAIT, 0, &length, 0, 0) == -ETIMEDOUT && now() - began >= 120 * MS);
 }
 
+static void *signal_and_discard(void *arg)
+{
+	for (;; usleep(3000))
+		pthread_kill(main_thread, SIGUSR1), signal(SIGUSR1, SIG_IGN);
+	return 0;
+}
+
+/* The signal is gone by the time that the thread which it has woken gets the turn. */
+CASE(discarded_signals_interrupt_nothing)
+{
+	signal(SIGUSR1, SIG_IGN);
+	main_thread = pthread_self();
+	start(signal_and_discard, 0);
+	for (int i = 0; i < 2; i++)
+		CHECK(!epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, 20));
+}
+
 CASE(handlers_interrupt_waits)
 {
 	struct timespec left;
