@@ -1,6 +1,7 @@
 package races
 
 import (
+	"bytes"
 	"debug/dwarf"
 	"path"
 	"slices"
@@ -18,7 +19,6 @@ import (
 
 var (
 	atomicWords = pattern.Lazy(`(?i:atomic|memory_order|_once\b|load_acquire|store_release|\brcu_|__sync_|\basm\b|__asm)|\.(load|store|Load\w*)\(`)
-	callee      = pattern.Lazy(`\b([A-Za-z_]\w*)\s*\(`)
 	goCopies    = pattern.Lazy(`^runtime\.(memmove|memclr|duff)`)
 )
 
@@ -60,7 +60,7 @@ func (s *examiner) sideOf(site *scene.Site, memory insn.Loc) *side {
 	}
 	inRuntime := sharing.OwnerOf(m, inner.Function) == sharing.Runtime
 	switch {
-	case m.IsGo() && st.ChecksNil():
+	case m.IsGo() && st.ChecksNil(), st.MayDiscard(s.Space()), s.isGuard(memory):
 		a.internal = true
 	case inRuntime && m.IsGo():
 		a.plain = goCopies().MatchString(inner.Function)
@@ -68,7 +68,9 @@ func (s *examiner) sideOf(site *scene.Site, memory insn.Loc) *side {
 	case inRuntime:
 		// String functions read past their ends. It takes the program's own access, on the other side, to make a race.
 		a.internal = use.Locked || use.Vector && !use.Writes || strings.HasPrefix(path.Base(m.Name), "ld-")
-	case use.Locked, slices.ContainsFunc(places, isAtomicFunction):
+	case use.Vector && !use.Writes && (inner.Line == 0 || strings.EqualFold(path.Ext(inner.File), ".s")):
+		a.internal = true // it may be a string function that was linked statically
+	case use.Locked, st.IsFenced(s.Space()), slices.ContainsFunc(places, isAtomicFunction):
 	default:
 		s.judgeBySource(a, inner)
 	}
@@ -80,6 +82,12 @@ func isAtomicFunction(p source.Place) bool {
 		scene.HasPrefix(p.File, "/usr/", "/rustc/")
 }
 
+// isGuard reports whether the memory says if a static variable of C++ has been initialised. The compiler reads that atomically.
+func (s *examiner) isGuard(memory insn.Loc) bool {
+	symbol, _ := s.Program().SymbolAt(memory.Span().Start)
+	return strings.HasPrefix(symbol.Name, "_ZGV")
+}
+
 func (s *examiner) judgeBySource(a *side, p source.Place) {
 	const nearby = 3 // an optimiser may give a load the line of its use
 	if s.texts[p.File] == nil {
@@ -88,65 +96,87 @@ func (s *examiner) judgeBySource(a *side, p source.Place) {
 	}
 	lines := s.texts[p.File]
 	known := 0 < p.Line && p.Line <= len(lines) && len(lines) > 1
-	switch {
-	case p.Module.IsGo() && a.Writes: // all its atomic writes are locked
-		a.plain, a.surelyPlain = true, true
-	case known && hidesAtomic(lines[p.Line-1], lines, !p.Module.IsGo() && !strings.HasSuffix(p.File, ".rs")):
-	case a.Divisible(), a.Vector:
-		a.plain, a.surelyPlain = true, true
-	case strings.HasSuffix(p.File, ".rs"): // its atomics are all in functions of their own
-		a.plain = p.Line != 0
-	case known:
-		a.plain = true
-		a.surelyPlain = a.Writes || !slices.ContainsFunc(lines[max(p.Line-1-nearby, 0):min(p.Line+nearby, len(lines))], atomicWords().MatchString) && !hasAtomicTypes(p)
-	}
-}
-
-// hidesAtomic reports whether a line names an atomic operation, or uses a macro that may stand for one.
-func hidesAtomic(line string, file []string, macros bool) bool {
-	line, _, _ = strings.Cut(line, "//")
-	if atomicWords().MatchString(line) {
-		return true
-	}
-	for _, call := range callee().FindAllStringSubmatch(line, -1) {
-		i := slices.IndexFunc(file, func(l string) bool { return strings.Contains(l, "define "+call[1]+"(") })
-		if macros && i < 0 && len(call[1]) > 1 && call[1] == strings.ToUpper(call[1]) {
+	isGo, isRust := p.Module.IsGo(), strings.HasSuffix(p.File, ".rs") && p.Line != 0
+	mayBeMacro := func(name string) bool {
+		switch {
+		case isGo || isRust:
+			return false
+		case len(name) > 1 && name == strings.ToUpper(name):
 			return true
 		}
-		for ; 0 <= i && i < len(file); i++ {
-			if atomicWords().MatchString(file[i]) {
-				return true
-			} else if !strings.HasSuffix(file[i], `\`) {
-				break
-			}
-		}
+		// The system's headers call each other's macros all the time, and name their atomics plainly.
+		return !strings.HasPrefix(p.File, "/usr/include/") && !s.unitOf(p).names[name]
 	}
-	return false
+	switch {
+	case isGo && a.Writes: // all its atomic writes are locked
+		a.plain, a.surelyPlain = true, true
+	case known && hidesAtomic(lines, p.Line-1, mayBeMacro):
+	case a.Divisible(), a.Vector:
+		a.plain = known || isGo || isRust || isAllFromGCC(p.Module)
+		a.surelyPlain = a.plain
+	case isRust: // its atomics are all in functions of their own
+		a.plain = true
+	case known:
+		a.plain = true
+		a.surelyPlain = a.Writes ||
+			!slices.ContainsFunc(lines[max(p.Line-1-nearby, 0):min(p.Line+nearby, len(lines))], atomicWords().MatchString) && (isGo || !s.unitOf(p).atomicTypes)
+	}
 }
 
-// hasAtomicTypes reports whether a unit has C's _Atomic, whose loads look like any other in the source too.
-func hasAtomicTypes(p source.Place) (found bool) {
-	data, err := p.Module.DWARF()
-	if err != nil || p.Unit == nil || p.Module.IsGo() {
-		return !p.Module.IsGo()
+// isAllFromGCC reports whether an unlocked update in a file is sure to be the program's own, and not atomic.
+// LLVM folds an atomic load and an atomic store into one, and a static file has the C library's among its own.
+func isAllFromGCC(m *source.Module) (sure bool) {
+	if !m.HasSection(".comment") {
+		return false
 	}
-	found = true // unless the whole unit can be read
+	m.Try(func() {
+		comment, _ := m.ELF.Section(".comment").Data() // without it, the answer is no
+		needed, _ := m.ELF.ImportedLibraries()
+		sure = len(needed) > 0 && bytes.Contains(comment, []byte("GCC:")) && !bytes.Contains(comment, []byte("clang")) && !bytes.Contains(comment, []byte("rustc"))
+	})
+	return sure
+}
+
+// unit is what the debug information of a C or C++ unit tells about its source.
+type unit struct {
+	// atomicTypes is set if it may have C's _Atomic, whose loads look like any other in the source too.
+	atomicTypes bool
+	// names has those of its functions, types and variables, which are therefore no macros.
+	names map[string]bool
+}
+
+func (s *examiner) unitOf(p source.Place) *unit {
+	if s.units[p.Unit] != nil {
+		return s.units[p.Unit]
+	}
+	u := &unit{atomicTypes: true, names: map[string]bool{}} // unless the whole unit can be read
+	s.units[p.Unit] = u
+	data, err := p.Module.DWARF()
+	if err != nil || p.Unit == nil {
+		return u
+	}
 	p.Module.Try(func() {
-		r := data.Reader(p.Unit.Entry.Offset)
+		r, found := data.Reader(p.Unit.Entry.Offset), false
 		for depth := 0; ; {
-			switch e := r.Next(); {
-			case e == nil || e.Tag == dwarf.TagAtomicType || e.Tag == dwarf.TagImportedUnit || e.Tag == dwarf.TagSkeletonUnit:
+			e := r.Next()
+			if e == nil {
 				return
-			case e.Children:
+			}
+			found = found || e.Tag == dwarf.TagAtomicType || e.Tag == dwarf.TagImportedUnit || e.Tag == dwarf.TagSkeletonUnit
+			if name, ok := e.Val(dwarf.AttrName).(string); ok && e.Tag != dwarf.TagMember {
+				name, _, _ = strings.Cut(name, "<")
+				u.names[name] = true
+			}
+			if e.Children {
 				depth++
-			case e.Tag == 0:
+			} else if e.Tag == 0 {
 				depth--
 			}
 			if depth == 0 {
-				found = false
+				u.atomicTypes = found
 				return
 			}
 		}
 	})
-	return found
+	return u
 }

@@ -68,6 +68,11 @@ type examiner struct {
 	*scene.Scene
 	Chaos
 	texts map[string][]string // holds the lines of the source files that have been read
+	units map[*source.Unit]*unit
+}
+
+func newExaminer(in *scene.Scene) *examiner {
+	return &examiner{Scene: in, texts: map[string][]string{}, units: map[*source.Unit]*unit{}}
 }
 
 // Failure is what is known of how the process failed.
@@ -79,7 +84,7 @@ type Failure struct {
 
 // Examine says what chaos did to the scene's process. It moves, and must run inside Do.
 func Examine(in *scene.Scene, failure Failure) (Chaos, error) {
-	s := &examiner{Scene: in, texts: map[string][]string{}}
+	s := newExaminer(in)
 	if !s.Trace.Header.Chaos {
 		return s.Chaos, nil
 	}
@@ -97,7 +102,7 @@ func Examine(in *scene.Scene, failure Failure) (Chaos, error) {
 
 // Judge gives the data race, or nil, for each kind of meeting in the process that is wanted. It moves, and must run inside Do.
 func Judge(in *scene.Scene, wanted func(MeetingKey) bool) (map[MeetingKey]*Meeting, error) {
-	s, verdicts := &examiner{Scene: in, texts: map[string][]string{}}, map[MeetingKey]*Meeting{}
+	s, verdicts := newExaminer(in), map[MeetingKey]*Meeting{}
 	events, err := s.chaosEvents()
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // Use is what an instruction is sure to do to its memory operand.
@@ -63,3 +64,43 @@ func isMask(arg x86asm.Arg) bool {
 
 // ChecksNil reports whether this is the test by which Go makes a nil pointer fault. Nothing uses the byte that it reads.
 func (in *Inst) ChecksNil() bool { return in.Op == x86asm.TEST && in.Args[1] == x86asm.AL }
+
+// MayDiscard reports whether the instruction is a read that an optimiser may have made ahead of the test that guards it in the source.
+// That is so if a conditional move is the first to decide what becomes of the value.
+func (st *State) MayDiscard(mem linux.Memory) bool {
+	const lookAhead = 16
+	if hasPrefix(st.name(), "CMOV") {
+		return !st.holds()
+	}
+	loaded, ok := st.Args[0].(x86asm.Reg)
+	if !ok || !st.writesFirst() {
+		return false
+	}
+	derived := map[Bank]bool{registerLoc(loaded).Bank: true}
+	isDerived := func(arg x86asm.Arg) bool {
+		r, _ := arg.(x86asm.Reg)
+		m, _ := arg.(x86asm.Mem)
+		return derived[registerLoc(r).Bank] || derived[registerLoc(m.Base).Bank] || derived[registerLoc(m.Index).Bank]
+	}
+	delete(derived, Nowhere)
+	for i, in := 0, st.Inst; i < lookAhead; i++ {
+		if in = decodeAt(mem, in.Next()); !in.Known() || in.Shape.Kind != patch.Plain {
+			break
+		}
+		to, toRegister := in.Args[0].(x86asm.Reg)
+		bank := registerLoc(to).Bank
+		switch uses := slices.ContainsFunc(in.Args[:], isDerived); {
+		case !uses:
+		case hasPrefix(in.name(), "CMOV"):
+			return true
+		case !toRegister || bank == Nowhere || !in.writesFirst():
+			return false
+		default:
+			derived[bank] = slices.ContainsFunc(in.Args[1:], isDerived) || !hasPrefix(in.name(), "MOV", "LEA")
+		}
+	}
+	return false
+}
+
+// IsFenced reports whether mfence comes next, which is how some compilers make a store sequentially consistent.
+func (in *Inst) IsFenced(mem linux.Memory) bool { return decodeAt(mem, in.Next()).Op == x86asm.MFENCE }
