@@ -123,5 +123,9 @@ func (r *run) describe(l link) Side {
 	if l.before == nil {
 		return r.side(v.After, v.Pid, v.Tid, "%s, with no write seen before", describeVisit(v))
 	}
-	return r.side(v.After, v.Pid, v.Tid, "%s, after %s", describeVisit(v), describeVisit(l.before))
+	before := describeVisit(l.before)
+	if l.before.Tid == v.Tid && l.before.Actor != v.Actor {
+		before += ", for another goroutine"
+	}
+	return r.side(v.After, v.Pid, v.Tid, "%s, after %s", describeVisit(v), before)
 }
