@@ -227,7 +227,13 @@ func (s *examiner) examine(e *trace.Event) (_ *Meeting, isRace bool, err error) 
 	return m, isDataRace(a, b), nil
 }
 
+// hasOwnLines reports whether both backtraces have a frame of the program's own. A tail call into a library leaves none.
+func hasOwnLines(m Meeting) bool {
+	return !m.Stopped.Backtrace.Own().Library && !m.Other.Backtrace.Own().Library
+}
+
 // chooseLead puts first a race on memory that the bad value passed through, or else the last, if chaos did little besides.
+// One that names two lines of the program takes the place of one that does not.
 func (s *examiner) chooseLead(events []*trace.Event, failure Failure) {
 	races := s.Races
 	slices.Reverse(races)
@@ -240,6 +246,9 @@ func (s *examiner) chooseLead(events []*trace.Event, failure Failure) {
 	}
 	if i < 0 && len(races) > 0 && (len(places) <= fewSwitches || failure.None) {
 		i = 0
+	}
+	if own := slices.IndexFunc(races, hasOwnLines); i >= 0 && own >= 0 && !hasOwnLines(races[i]) {
+		i = own
 	}
 	if i >= 0 {
 		races[0], races[i] = races[i], races[0]
