@@ -171,6 +171,9 @@ func (o *huntOptions) showResult(stdout, stderr io.Writer, r *hunt.Result) error
 
 func (o *huntOptions) showNothing(stderr io.Writer, tried hunt.Tried) {
 	notify(stderr, "no failure in %d runs", o.finished)
+	if tried.Unrun > 0 {
+		notify(stderr, "%d of the test programs had no run at all; raise -n", tried.Unrun)
+	}
 	if tried.Sites == 0 {
 		notify(stderr, "no compiled code was seen to share data among threads, so threads and processes were only delayed at random")
 	} else {

@@ -92,6 +92,47 @@ func TestFailOnRace(t *testing.T) {
 	contains(t, box.Must("reprise", "explain").Stdout, "exited with 0", "a data race on progress")
 }
 
+// In each of these, two threads meet at instructions that look like those of a data race.
+func TestLookalikesAreNoRaces(t *testing.T) {
+	for source, flags := range map[string][]string{
+		"message.c": {"-O2"}, "reduction.c": {"-fopenmp"}, "guard.cc": {"-static-libstdc++"}, "neighbour.c": {"-static"},
+		"one_writer.rs": {"-O", "-Cstrip=debuginfo"},
+	} {
+		t.Run(source, func(t *testing.T) {
+			box, program := patientBox(t), testkit.Compile(t, filepath.Join("testdata", "correct", source), flags...)
+			const hunts = 50
+			for i := range hunts {
+				if outcome(t, develop(box, "hunt", "--fail-on-race", "--simplify", "0", "-j", "1", "-n", "10", "--seed", fmt.Sprint(1+100*i), program), 0).Tried.Met > 0 {
+					return
+				}
+			}
+			t.Error("no threads met")
+		})
+	}
+}
+
+const hangsLater = `#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+static volatile int shared;
+static void *work(void *arg) { shared++; return arg; }
+int main(void)
+{
+	pthread_t thread;
+	while (atoi(getenv("REPRISE_HUNT_RUN")))
+		pause();
+	pthread_create(&thread, 0, work, 0);
+	work(0);
+	pthread_join(thread, 0);
+	return 1;
+}
+`
+
+func TestAHangAfterTheCatchIsCutShort(t *testing.T) {
+	box := patientBox(t)
+	box.Must("reprise", "replay", "-a", hunt(t, box, 1, "-j", "1", testkit.Compile(t, box.Write("hangs.c", hangsLater))).Trace)
+}
+
 func TestTheScheduleIsSimplified(t *testing.T) {
 	box, b := patientBox(t), named("transfer_in_two_steps")
 	// Simplifying is bounded in time, so one hunt on a busy machine may end before it is done.
@@ -220,6 +261,9 @@ func TestGoTestIsBuiltOnce(t *testing.T) {
 	contains(t, caught.Stderr, "that was shop.test, in "+filepath.Join(box.Dir, "shop"))
 	contains(t, onlyProcess(t, box), "shop.test")
 	contains(t, develop(box, "explain").Stdout, "Goroutine ", "shop_test.go:15")
+
+	box.Write("none/none_test.go", "package none\n")
+	contains(t, outcome(t, develop(box, "hunt", "-n", "1", "--", "go", "test", "-vet=off", "./..."), 0).Stderr, "1 of the test programs had no run")
 
 	box.Write("shop/shop_test.go", "package shop\n\nbroken\n")
 	if r := develop(box, "hunt", "go", "test", "-vet=off", "./shop"); r.Status != 2 || !strings.Contains(r.Stderr, "shop_test.go:3") {

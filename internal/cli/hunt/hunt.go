@@ -98,6 +98,9 @@ func Hunt(ctx context.Context, o *Options) (*Result, error) {
 	}
 	for _, c := range h.commands {
 		c.planner.addTo(&h.Tried)
+		if c.planner.plans == 0 && h.Caught == nil {
+			h.Tried.Unrun++
+		}
 	}
 	err = errors.Join(err, os.RemoveAll(h.work))
 	store.Prune()
@@ -224,6 +227,8 @@ func (h *hunter) firstFailure(ctx context.Context) error {
 func (h *hunter) findPassing(ctx context.Context) {
 	const most = 20
 	c, tries := h.Caught.command, 0
+	ctx, stop := context.WithTimeout(ctx, time.Minute+most*h.Caught.Took) // another schedule may hang
+	defer stop()
 	_ = h.series(ctx, func(run *Run) bool { // the catch stands without it
 		tries++
 		run.command, run.schedule = c, c.planner.next(run.Seed)

@@ -326,6 +326,8 @@ type Tried struct {
 	Held  int `json:"held"`
 	// Met counts those at which another thread's access met the held one.
 	Met int `json:"met"`
+	// Unrun counts the test programs that got no run, since there were fewer runs than programs.
+	Unrun int `json:"programs_not_run,omitempty"`
 }
 
 func (p *planner) addTo(sum *Tried) {

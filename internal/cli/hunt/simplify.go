@@ -23,12 +23,13 @@ func (h *hunter) simplify(ctx context.Context) {
 		survey(ctx, h.Caught)
 	}
 	c.planner.startOver()
-	// A run that fails by hanging takes all of the timeout.
-	end := time.Now().Add(max(10*time.Second, 3*h.Caught.Took))
+	// Another schedule may hang, and a run that is caught hanging takes all of the timeout.
+	ctx, stop := context.WithTimeout(ctx, max(10*time.Second, 3*h.Caught.Took))
+	defer stop()
 	_ = h.series(ctx, func(run *Run) bool { // the catch stands, whatever happens here
 		tries++
 		run.command, run.schedule = c, c.planner.simpler(h.Kept, run.Seed)
-		return tries <= h.Simplify && time.Now().Before(end) && !c.planner.isSimplest(h.Kept)
+		return tries <= h.Simplify && !c.planner.isSimplest(h.Kept)
 	}, func(run *Run) bool {
 		h.Further++
 		if run.Failure == h.Caught.Failure && run.cost() < h.Kept.cost() {
