@@ -23,7 +23,10 @@ func TestHeadlines(t *testing.T) {
 	}{
 		{fastCxx, "template", `Nothing caught the shop::SoldOut thrown in shop::order at %s: "no more bolts".`},
 		{fastCxx, "rethrow", `The std::runtime_error thrown in shop::check at %s led to std::terminate: "too many".`},
-		{fastRust, "poisoned", `at %s: "the first". 5 more panics followed`},
+		{fastCxx, "kept", `The std::runtime_error thrown in shop::check at %s led to std::terminate: "too many".`},
+		{fastCxx, "made", `%.0sThe std::runtime_error that led to std::terminate has no throw that reprise can find: "made".`},
+		{fastRust, "poisoned", `at %s: "the first". 5 more panics followed, the last in crashes::main at crashes.rs:46: "called`},
+		{fastGo, "deferred", `It panicked in main.main at %s: "the first". A deferred call then failed too. It read from 0x8`},
 		{fastGo, "again", `It panicked in main.main at %s: "the first". It panicked again`},
 		{fastC, "exit", `It reported: "cannot \x1b]0;open\a it". It chose to exit, in main at %s.`},
 	} {

@@ -42,6 +42,7 @@ func (s *explainer) explainEnding(stop timeline.Stop) (err error) {
 		return s.explainWaits()
 	}
 	if e := s.faultOnStack(stop); e != nil {
+		defer s.leadWithGoPanic()
 		return s.explainFault(e, stop)
 	}
 	ownSignal := stop.Reason == timeline.AtSignal && s.history.sentItself(&stop.Siginfo)

@@ -38,31 +38,68 @@ func (s *explainer) explainException() error {
 }
 
 // findException finds the throw that std::terminate has reported, whose frames are gone.
+// Others may have been thrown and caught since, so it goes by the exception's address.
 func (s *explainer) findException() error {
-	const most = 16
 	reported := s.output.find(terminated)
 	if reported == nil && !s.report.Site.Backtrace.Has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
 		return nil
 	}
-	stops := s.BreakAt(func(symbol string) bool { return symbol == "__cxa_throw" })
-	for range most {
-		site, err := s.ReverseToSite(stops)
-		if site == nil {
-			return err
-		}
-		e := thrownAt(s.Scene)
-		if reported != nil && e.typ != "" && e.typ != scene.Brief(reported[1]) { // This one was caught on the way.
-			continue
-		}
-		name := cmp.Or(e.typ, "exception")
-		s.conclude(Exception, "The %s thrown in %s led to std::terminate%s", name, site.Backtrace.Own().Place(), saying(e.what))
-		s.report.Earlier = append(s.report.Earlier, trail.Step{Kind: trail.Thrown, Site: site, Summary: fmt.Sprintf("Thread %d threw the %s.", site.Tid, name)})
-		break
+	object, err := s.lastCaught()
+	if object == 0 {
+		return err
 	}
+	site, err := s.reverseToThrow(object)
+	if site == nil {
+		if reported != nil {
+			s.conclude(Exception, "The %s that led to std::terminate has no throw that reprise can find%s", scene.Brief(reported[1]), saying(s.output.message(printedWhat)))
+		}
+		return err
+	}
+	e := thrownAt(s.Scene)
+	if reported != nil && e.typ != "" && e.typ != scene.Brief(reported[1]) { // A handler of the program's own has caught another.
+		return nil
+	}
+	name := cmp.Or(e.typ, "exception")
+	s.conclude(Exception, "The %s thrown in %s led to std::terminate%s", name, site.Backtrace.Own().Place(), saying(e.what))
+	s.report.Earlier = append(s.report.Earlier, trail.Step{Kind: trail.Thrown, Site: site, Summary: fmt.Sprintf("Thread %d threw the %s.", site.Tid, name)})
 	return nil
 }
 
-var terminated = regexp.MustCompile(`^terminate called after throwing an instance of '(.*)'`)
+// lastCaught goes back to the current thread's last catch, and returns its exception or 0. The runtime catches one before it terminates.
+func (s *explainer) lastCaught() (linux.Addr, error) {
+	const most = 64
+	tid, stops := s.Stop.Tid, s.BreakAt(func(symbol string) bool { return symbol == "__cxa_begin_catch" })
+	for range most {
+		if stop, ok, err := s.ReverseContinue(stops); !ok || err != nil {
+			return 0, err
+		} else if stop.Tid == tid {
+			return objectOf(s.Space(), linux.Addr(s.Regs().Rdi)), nil
+		}
+	}
+	return 0, nil
+}
+
+// reverseToThrow goes back to the first throw of an exception. It returns nil if there was none, as for std::make_exception_ptr.
+func (s *explainer) reverseToThrow(object linux.Addr) (*scene.Site, error) {
+	throws := s.BreakAt(func(symbol string) bool { return symbol == "__cxa_throw" }).Breakpoints
+	// This keeps the search from going on to an earlier exception at the same address.
+	makes := s.BreakAt(func(symbol string) bool { return symbol == "__cxa_init_primary_exception" }).Breakpoints
+	var stops timeline.Stops
+	for _, b := range slices.Concat(throws, makes) {
+		stops.Breakpoints = append(stops.Breakpoints, scene.BreakIf(b.Addr, insn.RDI, uint64(object)))
+	}
+	for {
+		site, err := s.ReverseToSite(stops)
+		if site == nil || !site.Backtrace[:min(len(site.Backtrace), 2)].Has("__cxa_throw") {
+			return nil, err
+		}
+		if slices.ContainsFunc(throws, func(b timeline.Breakpoint) bool { return b.Addr == s.Regs().PC() }) {
+			return site, nil
+		}
+	}
+}
+
+var terminated, printedWhat = regexp.MustCompile(`^terminate called after throwing an instance of '(.*)'`), regexp.MustCompile(`^  what\(\):  (.*)`)
 
 // callOf returns the index of the outermost call of one of some functions, or -1.
 func (s *explainer) callOf(calls []source.Activation, functions ...string) int {
@@ -192,8 +229,10 @@ func (s *explainer) findRustPanics() error {
 		r.Site, earlier = sites[0], sites[1:]
 		s.conclude(Panic, "It panicked in %s%s", first.Backtrace.Own().Place(), saying(messageOf(messages, first)))
 	}
-	if r.Cause == Panic && found > 1 {
-		r.Summary += fmt.Sprintf(" %s followed, the last in %s.", scene.Count(found-1, "more panic"), r.Site.Backtrace.Own().Place())
+	if r.Cause == Panic && found > 1 { // The first may have been caught and harmless, so the last has its say too.
+		latest := slices.Clone(messages)
+		slices.Reverse(latest)
+		r.Summary += fmt.Sprintf(" %s followed, the last in %s%s", scene.Count(found-1, "more panic"), r.Site.Backtrace.Own().Place(), saying(messageOf(latest, r.Site)))
 	}
 	if found < len(messages) {
 		s.Note("Of the %d panics in its output, only the last %d were found.", len(messages), found)

@@ -190,12 +190,7 @@ func (s *explainer) explainGo() error {
 	case b.Has("runtime.newstack") && b.Has("runtime.throw"):
 		s.conclude(StackOverflow, "A goroutine's stack overflowed.")
 	case b.Has("runtime.fatalpanic"):
-		first := b // A deferred function that panics again runs on top of the first panic's frames.
-		for i, f := range b {
-			if f.Function == "runtime.gopanic" && !b[i:].Own().Library {
-				first = b[i:]
-			}
-		}
+		first, _ := firstGoPanic(b)
 		s.conclude(Panic, "It panicked in %s%s", first.Own().Place(), saying(s.output.message(goPanicked)))
 		if first.Own() != b.Own() {
 			s.report.Summary += fmt.Sprintf(" It panicked again in %s.", b.Own().Place())
@@ -207,4 +202,23 @@ func (s *explainer) explainGo() error {
 		s.conclude(Abort, "The Go runtime met a fatal error, in %s%s", b.Own().Place(), saying(s.output.message(goFatalError)))
 	}
 	return s.explainWaits()
+}
+
+// firstGoPanic returns the frames of the earliest panic in progress, or else all. Deferred calls run on top of them.
+func firstGoPanic(b scene.Backtrace) (scene.Backtrace, bool) {
+	for i, f := range slices.Backward(b) {
+		if f.Function == "runtime.gopanic" && !b[i:].Own().Library {
+			return b[i:], true
+		}
+	}
+	return b, false
+}
+
+// leadWithGoPanic puts a panic before the fault that one of its deferred calls has had.
+func (s *explainer) leadWithGoPanic() {
+	if r := s.report; r.Site != nil && r.Summary != "" {
+		if first, ok := firstGoPanic(r.Site.Backtrace); ok {
+			r.Summary = fmt.Sprintf("It panicked in %s%s A deferred call then failed too. %s", first.Own().Place(), saying(s.output.message(goPanicked)), r.Summary)
+		}
+	}
 }

@@ -30,6 +30,22 @@ func thrownAt(s *scene.Scene) (e thrown) {
 	return e
 }
 
+// objectOf finds what was thrown from the unwinder's header, or gives 0 for another language's exception.
+// std::rethrow_exception makes a header of its own, which points to the object.
+func objectOf(mem linux.Memory, header linux.Addr) linux.Addr {
+	const gnu, llvm, dependent, headerSize = 0x474e5543432b2b00, 0x434c4e47432b2b00, 1, 32 // "GNUCC++" and "CLNGC++"
+	var object uint64
+	switch class, _ := source.Word(mem, header); class {
+	case gnu, llvm:
+		return header + headerSize
+	case gnu | dependent:
+		object, _ = source.Word(mem, header-80)
+	case llvm | dependent:
+		object, _ = source.Word(mem, header-88)
+	}
+	return linux.Addr(object)
+}
+
 // typeInfo is a std::type_info.
 type typeInfo struct {
 	mem linux.Memory

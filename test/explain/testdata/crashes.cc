@@ -24,7 +24,11 @@ struct Cart {
 Cart cart;
 
 APART void check(int n) {
-	if (n > 0) throw std::runtime_error("too many"); // at throw, rethrow
+	if (n > 0) throw std::runtime_error("too many"); // at throw, rethrow, kept
+}
+
+APART void harmless() {
+	try { throw std::runtime_error("harmless"); } catch (...) {}
 }
 
 struct Tagged { virtual ~Tagged() {} long tag = 1; };
@@ -41,7 +45,14 @@ template <class T> APART void order(const T &) {
 int main(int argc, char **argv) {
 	std::string name = argv[1];
 	if (name == "throw") shop::check(argc);
-	if (name == "rethrow") try { shop::check(argc); } catch (...) { throw; }
+	if (name == "rethrow") try { shop::check(argc); } catch (...) { shop::harmless(); throw; }
+	if (name == "kept") {
+		std::exception_ptr kept;
+		try { shop::check(argc); } catch (...) { kept = std::current_exception(); }
+		shop::harmless();
+		std::rethrow_exception(kept);
+	}
+	if (name == "made") shop::harmless(), std::rethrow_exception(std::make_exception_ptr(std::runtime_error("made")));
 	if (name == "template") shop::order(name);
 	if (name == "moved") return shop::cart.take()->price, shop::cart.total();
 	if (name == "lock") {

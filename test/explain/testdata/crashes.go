@@ -73,6 +73,9 @@ func main() {
 	case "again":
 		defer func() { panic("the second") }()
 		panic("the first") // at again
+	case "deferred":
+		defer func() { retries(find("b")) }()
+		panic("the first") // at deferred
 	case "recovered":
 		func() {
 			defer func() { _ = recover() }()
