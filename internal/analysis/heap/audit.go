@@ -279,7 +279,7 @@ func (a *audit) useAfterFree(use trail.Step, writes bool, block, holder *life) (
 	if err != nil {
 		return nil, err
 	}
-	what := verb(writes) + " " + scene.Label(use.Address, use.Variable)
+	what := verb(writes) + " " + use.Site.Backtrace.Label(use.Address, use.Variable)
 	use.Summary = fmt.Sprintf("Thread %d %s, after its block was freed.", use.Site.Tid, what)
 	f := &Finding{Misuse: UseAfterFree, Steps: []trail.Step{use},
 		Summary: fmt.Sprintf("That is a use after free: %s %s, in a block that had been freed", use.Site.Backtrace.Chain(), what)}

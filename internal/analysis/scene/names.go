@@ -39,6 +39,11 @@ func Label(address, name string) string {
 	return fmt.Sprintf("%s (%s)", name, address)
 }
 
+// Label is the package's Label for a sentence that has named the backtrace's own function, and so need not again.
+func (b Backtrace) Label(address, name string) string {
+	return Label(address, strings.TrimPrefix(name, b.Own().Function+"'s "))
+}
+
 // Describe shows memory by its name in the current thread, and its address.
 func (s *Scene) Describe(c insn.Loc) string {
 	return Label(Hex(c.Start), s.Variable(c, source.RegistersOf(s.Regs())))

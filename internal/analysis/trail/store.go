@@ -100,7 +100,8 @@ func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) (
 	if step.Variable == "" {
 		step.Variable = f.Variable(c, source.RegistersOf(&st.Regs))
 	}
-	where := scene.Label(step.Address, step.Variable)
+	b := f.Backtrace(f.Stack())
+	where := b.Label(step.Address, step.Variable)
 	step.Kind, step.Old = Stored, scene.Hex(old)
 	switch {
 	case st.IsSyscall():
@@ -113,7 +114,7 @@ func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) (
 	if corrupts {
 		step.Summary += ", replacing the valid pointer " + scene.Hex(old)
 	}
-	if callee := f.Backtrace(f.Stack()).Callee(); callee != "" && !st.IsSyscall() {
+	if callee := b.Callee(); callee != "" && !st.IsSyscall() {
 		step.Summary += fmt.Sprintf(", within %s", callee)
 	}
 	step.Summary += "."
