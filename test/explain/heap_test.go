@@ -41,6 +41,8 @@ func TestMisuseOfTheHeap(t *testing.T) {
 		{fastHeap, "twice", heap.DoubleFree, "frees allocates"},
 		{fastHeap, "header", heap.Overflow, "by allocates"},
 		{fastHeap, "carried", heap.Overflow, "by allocates"},
+		{fastHeap, "under", heap.Overflow, "by allocates"},
+		{fastHeap, "unset", heap.Uninitialised, "allocates uses"},
 		{fastHeap, "neighbour", "", "by"},
 		{fastHeap, "inside", heap.InvalidFree, ""},
 		{fastHeap, "innocent", "", ""},

@@ -55,6 +55,12 @@ type function struct {
 	entry linux.Addr
 }
 
+// leavesUnset reports whether the block's bytes began as whatever was there before.
+func (l *life) leavesUnset() bool {
+	by := l.allocated
+	return by.frees == 0 && by.count == 0 && by.copies == 0 && !strings.Contains(by.name, "zalloc") && !strings.Contains(by.name, "mallocx")
+}
+
 // tap is a function's entry, or else a way out of one.
 type tap struct {
 	addr     linux.Addr

@@ -22,10 +22,11 @@ type Misuse string
 
 // The kinds of misuse.
 const (
-	UseAfterFree Misuse = "use_after_free"
-	Overflow     Misuse = "overflow"
-	DoubleFree   Misuse = "double_free"
-	InvalidFree  Misuse = "invalid_free"
+	UseAfterFree  Misuse = "use_after_free"
+	Overflow      Misuse = "overflow"
+	DoubleFree    Misuse = "double_free"
+	InvalidFree   Misuse = "invalid_free"
+	Uninitialised Misuse = "uninitialised"
 )
 
 // Finding is a misuse that has happened.
@@ -45,6 +46,8 @@ type audit struct {
 	allocator *allocator
 	end       *timeline.Mark // where it began, which is after every access
 	accesses  []access
+	// loading says that the latest of those is a load, and that the trail has reported nothing since.
+	loading bool
 
 	*lives
 	listener *listener
@@ -58,6 +61,8 @@ type access struct {
 	// base is the register with the pointer that it goes through, if that is known.
 	base    insn.Loc
 	pointer linux.Addr
+	// filled is the store that left the value for a load, if that is known.
+	filled *scene.Site
 }
 
 // newAudit begins an audit of what led to the present.
@@ -86,6 +91,10 @@ func (a *audit) callInProgress() *source.Activation {
 func (a *audit) accessed(by trail.Access) (err error) {
 	const most = 16
 	at := linux.Addr(by.Start)
+	if n := len(a.accesses); a.loading && by.Writes && a.accesses[n-1].Overlaps(by.Loc) && !a.Inst().IsSyscall() {
+		a.accesses[n-1].filled = by.Site
+	}
+	a.loading = false
 	if len(a.accesses) == most || outsideHeap(a.Scene, at) != "" || a.InGo(a.Regs().PC()) || a.inOwnStack(at) || a.callInProgress() != nil || len(a.allocator.taps) == 0 {
 		return nil
 	}
@@ -99,7 +108,7 @@ func (a *audit) accessed(by trail.Access) (err error) {
 	noted.pointer = linux.Addr(pointer)
 	noted.mark, err = a.Mark()
 	if err == nil {
-		a.accesses = append(a.accesses, noted)
+		a.accesses, a.loading = append(a.accesses, noted), !by.Writes
 	}
 	return err
 }
@@ -198,21 +207,16 @@ func (a *audit) goTo(by access) error {
 // judge decides whether an access was within a live block, and went through a pointer that was made for that block.
 func (a *audit) judge(by access) (*Finding, error) {
 	first, last := linux.Addr(by.Start), linux.Addr(by.Start+by.Size-1)
-	near := slices.DeleteFunc(slices.Clone(a.all), func(l *life) bool { return l.Start > last || l.End+nearby <= first })
+	near := slices.DeleteFunc(slices.Clone(a.all), func(l *life) bool { return l.Start > last+header || l.End+nearby <= first })
 	holders := slices.DeleteFunc(slices.Clone(near), func(l *life) bool { return !l.holds(first) })
 	if len(near) == 0 || len(holders) == 1 && holders[0].holds(last) && holders[0].freed.function == nil {
 		return nil, nil
 	}
-	if err := a.goTo(by); err != nil {
-		return nil, err
-	}
-	site, err := a.Site()
+	use, err := a.useOf(by)
 	if err != nil {
 		return nil, err
 	}
-	st := a.Inst()
-	use := trail.Step{Kind: trail.Used, Site: site, Address: first.String(), Variable: a.Variable(by.Loc, source.RegistersOf(&st.Regs))}
-	now, ok, err := a.listener.timeAt(site.Position)
+	now, ok, err := a.listener.timeAt(use.Site.Position)
 	if !ok {
 		return nil, err
 	}
@@ -312,6 +316,49 @@ func (a *audit) overflow(use trail.Step, by access, block *life) (*Finding, erro
 		[]trail.Step{use, allocation(block, sites)}}, nil
 }
 
+// uninitialised decides whether a load got a value that had been there since before its block was allocated.
+func (a *audit) uninitialised(load access) (*Finding, error) {
+	if load.filled == nil {
+		return nil, nil
+	}
+	at := linux.Addr(load.Start)
+	then, _, err := a.listener.timeAt(load.filled.Position)
+	// The allocator's own stores come after the visit of its entry.
+	later := func(l *life) bool { return l.holds(at) && l.leavesUnset() && then <= l.allocated.entered+1 }
+	if err != nil || !slices.ContainsFunc(a.all, later) {
+		return nil, err
+	}
+	use, err := a.useOf(load)
+	if err != nil {
+		return nil, err
+	}
+	now, ok, err := a.listener.timeAt(use.Site.Position)
+	block := a.at(at, now)
+	if !ok || block == nil || !block.liveAt(now) || !later(block) {
+		return nil, err
+	}
+	sites, err := a.listener.sites(block.allocated)
+	if err != nil {
+		return nil, err
+	}
+	what, made := use.Site.Backtrace.Label(use.Address, use.Variable), allocation(block, sites)
+	use.Summary, made.Blamed = fmt.Sprintf("Thread %d read %s, which nothing had set.", use.Site.Tid, what), true
+	return &Finding{Uninitialised, fmt.Sprintf("That is uninitialised memory: %s read %s, which nothing had set since its block was allocated.", use.Site.Backtrace.Chain(), what),
+		[]trail.Step{use, made}}, nil
+}
+
+// useOf goes to an access, and begins a step for it.
+func (a *audit) useOf(by access) (trail.Step, error) {
+	if err := a.goTo(by); err != nil {
+		return trail.Step{}, err
+	}
+	site, err := a.Site()
+	if err != nil {
+		return trail.Step{}, err
+	}
+	return trail.Step{Kind: trail.Used, Site: site, Address: linux.Addr(by.Start).String(), Variable: a.Variable(by.Loc, source.RegistersOf(&a.Inst().Regs))}, nil
+}
+
 func verb(writes bool) string { return map[bool]string{false: "read", true: "wrote to"}[writes] }
 
 func allocation(l *life, sites map[uint64]*scene.Site) trail.Step {
@@ -344,6 +391,12 @@ func (a *audit) follow(o trail.Options, follow func(trail.Options) (trail.Trail,
 		return t, nil, err
 	}
 	finding, err := a.verdictFrom(first)
+	// Only a bad pointer is judged so, since a sound program may load unset bits beside those that it uses.
+	for _, load := range a.accesses[first:] {
+		if finding == nil && err == nil && !o.Any {
+			finding, err = a.uninitialised(load)
+		}
+	}
 	if finding != nil {
 		t.PredatesUnmap = false
 		for step := range trail.All(t.Steps) {

@@ -6,10 +6,10 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-// nearby is how far beyond a block's end an address may be for the block to be of interest.
-const nearby = 64
+// A block is of interest for an address that is up to nearby bytes beyond its end, or header bytes before its start.
+const nearby, header = 64, 16
 
-// lives is a ledger of the blocks at or just below some addresses.
+// lives is a ledger of the blocks at or beside some addresses.
 type lives struct {
 	addresses []linux.Addr
 	all       []*life // in the order of their allocation
@@ -25,7 +25,7 @@ func (ls *lives) allocated(block linux.Range, by call) {
 	switch {
 	case earlier != nil && earlier.freed.function == nil && earlier.allocated.entered > by.entered:
 		earlier.allocated = by // The allocator got the block by a call of itself.
-	case slices.ContainsFunc(ls.addresses, func(a linux.Addr) bool { return block.Start <= a && a < block.End+nearby }):
+	case slices.ContainsFunc(ls.addresses, func(a linux.Addr) bool { return block.Start <= a+header && a < block.End+nearby }):
 		l := &life{Range: block, allocated: by}
 		ls.all, ls.latest[block.Start] = append(ls.all, l), l
 	case earlier != nil:

@@ -1,7 +1,6 @@
 package trail
 
 import (
-	"cmp"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -68,7 +67,10 @@ func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
 	if partial {
 		written = c.Within(e.To)
 	}
-	if err := cmp.Or(f.addStore(step, c, value, partial), f.accessed(Access{written, true})); err != nil || partial {
+	if err := f.addStore(step, c, value, partial); err != nil {
+		return insn.Loc{}, err
+	}
+	if err := f.accessed(Access{written, true, f.steps[len(f.steps)-1].Site}); err != nil || partial {
 		return insn.Loc{}, err
 	}
 	if !byInstruction {

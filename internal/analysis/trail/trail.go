@@ -44,6 +44,8 @@ type Options struct {
 type Access struct {
 	insn.Loc
 	Writes bool
+	// Site is that of a store which has a step.
+	Site *scene.Site
 }
 
 // Trail is a value's history.

@@ -30,7 +30,7 @@ APART void cancel(struct order *o) {
 }
 
 APART long total(struct order *o) {
-	return *o->price; // uses reused, late
+	return *o->price; // uses reused, late, unset
 }
 
 APART void churn(int n) {
@@ -47,7 +47,7 @@ APART void fill(char *volatile to, size_t n) {
 }
 
 APART void terminate(char *to, size_t n) {
-	to[n] = 0; // by carried
+	to[n] = 0; // by carried, under
 }
 
 APART void spoil(struct order *o, long *with) {
@@ -97,6 +97,18 @@ int main(int argc, char **argv) {
 		kept = grow(kept, sizeof(struct order));
 		spoil(kept, NULL);
 		sink = total(kept);
+	}
+	// The last owner's store is innocent.
+	CASE("unset") {
+		spoil(kept = place(), NULL);
+		cancel(kept);
+		kept = malloc(sizeof *kept); // allocates unset
+		sink = total(kept);
+	}
+	CASE("under") {
+		text = malloc(40); // allocates under
+		terminate(text, -8);
+		free(text);
 	}
 	CASE("twice") cancel(kept = place()), cancel(kept);
 	CASE("inside") free((char *)(kept = place()) + 16 * (argc - 1));
