@@ -56,6 +56,7 @@ func TestWhyNamesTheLineThatMadeAValue(t *testing.T) {
 		{fastValues, "copy", "value", "41", "net", trail.Stored},
 		{fastValues, "sum", "value", "49", "sum", trail.Computed},
 		{fastValues, "sum", "bill.rate", "3", "rate", trail.Computed},
+		{fastValues, "narrow", "state.mode", "2", "mode", trail.Stored},
 		{fastValues, "fork", "value", "41", "net", trail.Forked},
 		{fastValues, "pipe", "value", "99", "net", trail.Sent},
 	} {
@@ -85,6 +86,13 @@ func TestWhyFollowsBothInputsWhenAsked(t *testing.T) {
 	}
 	headline, _, _ := strings.Cut(box.Must("reprise", "why", "value", "-g", at, "--both").Stdout, "\n\n")
 	contains(t, headline, "value is 49", line("sum"), line("net"), line("tax"))
+}
+
+func TestWhyShowsANumberWithTheSignOfItsType(t *testing.T) {
+	t.Parallel()
+	box := record(t, fastValues.path(t), "narrow")
+	contains(t, box.Must("reprise", "why", "state.step").Stdout, "stored -2 in")
+	contains(t, box.Must("reprise", "why", "state.left").Stdout, "stored 4294967294 in")
 }
 
 func TestValuesOfAnOuterFrame(t *testing.T) {

@@ -29,6 +29,8 @@ type Options struct {
 	Any bool
 	// Float and Pointer, with Any, say what type it has.
 	Float, Pointer bool
+	// Shown, with Any, is the value as its type shows it, which tells whether it has a sign.
+	Shown string
 	// Both, with Any, is how many computations deep all inputs are followed. Beyond that, a trail ends at one that has several.
 	Both int
 	// Protected says that no store should change the memory being followed, as for a return address.
@@ -243,7 +245,12 @@ func (f *follower) accessed(a Access) error {
 func describeCall(st *insn.State) string { return linux.FormatCall(st.Regs.Rax, st.Regs.Args(), nil) }
 
 // number shows the value that is being followed.
-func (f *follower) number(v uint64) string { return f.show(v, f.size, f.Float) }
+func (f *follower) number(v uint64) string {
+	if !f.Float && f.Shown != "" && (f.Shown == fmt.Sprint(v) || f.Shown == fmt.Sprint(int64(v<<(64-8*f.size))>>(64-8*f.size))) {
+		return f.Shown
+	}
+	return f.show(v, f.size, f.Float)
+}
 
 // show gives what may be an address in hex, and other numbers in decimal.
 func (f *follower) show(v, size uint64, float bool) string {

@@ -53,7 +53,7 @@ func Why(ctx context.Context, opened *session.Session, at scene.Spot, e *expr.Ex
 			return fmt.Errorf("cannot follow %s: %w", e.Text, err)
 		}
 		a.Summary = fmt.Sprintf("%s is %s in %s.", e.Text, a.Value, focus.Frame.Place())
-		if err := a.follow(s, inputs, trail.Options{Any: true, Float: v.IsFloat(), Pointer: v.IsPointer(), Both: both}); err != nil {
+		if err := a.follow(s, v, inputs, trail.Options{Any: true, Float: v.IsFloat(), Pointer: v.IsPointer(), Both: both}); err != nil {
 			s.EndedEarly(err)
 		}
 		a.Notes = s.AllNotes()
@@ -66,7 +66,7 @@ func Why(ctx context.Context, opened *session.Session, at scene.Spot, e *expr.Ex
 }
 
 // locate finds where the value is. For one that an outer frame keeps in a register, or has passed on, it goes back to that frame's call.
-func (a *Answer) locate(s *scene.Scene, focus *scene.Focus, e *expr.Expr) (*expr.Value, []insn.Loc, error) {
+func (a *Answer) locate(s *scene.Scene, focus *scene.Focus, e *expr.Expr) (*located, []insn.Loc, error) {
 	v, err := focus.Compile(e)
 	var inputs []insn.Loc
 	if err == nil {
@@ -80,19 +80,33 @@ func (a *Answer) locate(s *scene.Scene, focus *scene.Focus, e *expr.Expr) (*expr
 		}
 		return a.locate(s, inner, e)
 	}
-	if err == nil {
-		a.Value, err = v.Text(focus.State)
+	if err != nil {
+		return nil, nil, err
 	}
-	return v, inputs, err
+	found := &located{Value: v}
+	found.field, found.mask = v.BitField(focus.State)
+	a.Value, err = v.Text(focus.State)
+	return found, inputs, err
 }
 
-func (a *Answer) follow(s *scene.Scene, inputs []insn.Loc, o trail.Options) error {
+// located is a value, with its place if it is a bit field.
+type located struct {
+	*expr.Value
+	field insn.Loc
+	mask  uint64
+}
+
+func (a *Answer) follow(s *scene.Scene, v *located, inputs []insn.Loc, o trail.Options) error {
 	if len(inputs) == 0 {
 		a.Trail = []trail.Step{{Kind: trail.Constant, Summary: "It is a constant here, or the compiler has made it one, so it has no history."}}
 		return nil
 	}
 	t, finding, err := heap.Follow(s, o, func(o trail.Options) (trail.Trail, error) {
+		if v.mask != 0 {
+			return trail.FollowBits(s, v.field, v.mask, a.Expr, a.Value, o)
+		}
 		if len(inputs) == 1 {
+			o.Shown = a.Value
 			return trail.Follow(s, inputs[0], o)
 		}
 		return trail.FollowAll(s, inputs, o, fmt.Sprintf("%s is computed from %d values.", a.Expr, len(inputs)))

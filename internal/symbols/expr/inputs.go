@@ -62,6 +62,16 @@ func (v *Value) number() *term {
 	return inner.scalar()
 }
 
+// BitField gives the bytes that hold a bit field, and its bits among them. The mask is 0 for any other value, or one in a register.
+func (v *Value) BitField(state *State) (c insn.Loc, mask uint64) {
+	if v.bits > 0 && v.bit+v.bits <= 64 && v.addr != nil {
+		_ = v.scope.guard(func() { // Inputs reports what cannot be read.
+			c, mask = insn.Mem(state.eval(v.addr), uint64(v.bit+v.bits+7)/8), (1<<v.bits-1)<<v.bit
+		})
+	}
+	return c, mask
+}
+
 // IsFloat reports whether the value is a floating-point number.
 func (v *Value) IsFloat() bool { return v.typ.Kind == debuginfo.Float }
 

@@ -11,6 +11,7 @@
 
 struct bill { int net, tax, due; double rate; } bill, copy;
 int wanted;
+struct { unsigned mode : 3, level : 4; short step; unsigned left; } state;
 
 APART void report(int value) { printf("%d\n", value); }
 
@@ -30,6 +31,14 @@ APART void set_rate(double r) {
 	bill.rate = r * 1.5; // makes rate
 }
 
+APART void set_mode(int n) {
+	state.mode = n; // makes mode
+}
+
+APART void set_rest(int n) {
+	state.level = n, state.step = -n, state.left = -n;
+}
+
 APART void check(struct bill *b) {
 	assert(b->net == b->tax); // makes assertion
 }
@@ -47,6 +56,7 @@ int main(int argc, char **argv) {
 	add_up();
 	CASE("copy") memcpy(&copy, &bill, sizeof bill + argc - 2), report(copy.net);
 	CASE("sum") report(bill.due);
+	CASE("narrow") set_mode(argc), set_rest(argc), report(0);
 	CASE("assertion") check(&bill);
 	CASE("outer") wanted = outer(bill.net);
 	CASE("fork") {
