@@ -125,7 +125,8 @@ func TestContainersOfGo(t *testing.T) {
 	r.logs("h.Ages", `{"ann": 31}`, "h.None", "nil", "h.Mixed[1]", `"one"`, `h.Mixed["two"]`, `"2"`, "h.Queue", "0x... -> [2, 3]",
 		"h.Wrapped", `&fmt.wrapError{msg="reading: EOF", err=&errors.errorString{s="EOF"}}`, "h.Errno", "syscall.Errno(2)", "h.NoError", "nil",
 		"h.Struct", "main.point{X=5, Y=6}", "h.Number + 1", "43", "len(h.Text)", "4", `h.Map["yes"]`, "true", "h.Paths[p]", "[3, 4]",
-		"h.Indirect[1].ID", "7", "h.Huge[4999]", "-4999", "h.Huge[5000]", "<no such key>", "len(h.Huge)", "5000", "h.NoError.s", "<nil interface>")
+		"h.Indirect[1].ID", "7", "h.Huge[4999]", "-4999", "h.Huge[5000]", "<no such key>", "len(h.Huge)", "5000", "h.NoError.s", "<nil interface>",
+		"h.Wave", "(0.1-2i)")
 	r.expect(r.query("log", "look", "p.X", "--if", "err == io.EOF"), "2")
 	r.expect(r.query("log", "look", "p.X", "--if", `err != nil && err.s == "boom"`), "1")
 

@@ -37,6 +37,8 @@ type Type struct {
 	Size   int64
 	Signed bool
 	GoKind reflect.Kind
+	// Complex marks an opaque type that is a pair of floats.
+	Complex bool
 
 	Count       int64 // of an array; negative if it is not known
 	Fields      []Field
@@ -242,8 +244,8 @@ func (x *Index) definition(declared *Type) *Type {
 }
 
 func (t *Type) encode(encoding int64) {
-	const boolean, float, signed, signedChar, unsigned, unsignedChar, utf = 2, 4, 5, 6, 7, 8, 16 // DW_ATE_
-	t.Signed = encoding == signed || encoding == signedChar
+	const boolean, complexFloat, float, signed, signedChar, unsigned, unsignedChar, utf = 2, 3, 4, 5, 6, 7, 8, 16 // DW_ATE_
+	t.Signed, t.Complex = encoding == signed || encoding == signedChar, encoding == complexFloat
 	switch {
 	case t.Size == 0 || t.Size > 16:
 	case encoding == boolean:

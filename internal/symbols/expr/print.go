@@ -61,6 +61,8 @@ func (p *printer) print(v value, depth int) {
 		p.printPointer(v)
 	case t.Kind == debuginfo.Opaque && t.Size == 0:
 		fail("its type is not known")
+	case t.Kind == debuginfo.Opaque && t.Complex && (t.Size == 8 || t.Size == 16):
+		p.printComplex(v)
 	case t.Kind == debuginfo.Opaque || t.Kind == debuginfo.Float && t.Size < 4:
 		p.print(v.at(0, debuginfo.ArrayOf(integer(1, false), t.Size)), depth)
 	case t.Size > 8:
@@ -90,6 +92,12 @@ func (p *printer) printNumber(t *debuginfo.Type, n uint64) {
 	default:
 		p.printf("%d", n)
 	}
+}
+
+func (p *printer) printComplex(v value) {
+	half := &debuginfo.Type{Kind: debuginfo.Float, Size: v.typ.Size / 2}
+	part := func(i int64) float64 { return math.Float64frombits(p.eval(v.at(i*half.Size, half).scalar())) }
+	p.printf("%s", strconv.FormatComplex(complex(part(0), part(1)), 'g', -1, int(8*v.typ.Size)))
 }
 
 // printWide prints a 128-bit integer, or a long double.

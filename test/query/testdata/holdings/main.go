@@ -24,6 +24,7 @@ type held struct {
 	Queue                          chan int
 	Plain, Wrapped, Errno, NoError error
 	Number, Text, Struct, Map      any
+	Wave                           complex64
 }
 
 //go:noinline
@@ -34,7 +35,7 @@ func main() {
 		Ages: map[string]int{"ann": 31}, Medium: map[int32]int64{}, Huge: map[int32]int64{},
 		Paths: map[point][]int{{1, 2}: {3, 4}}, Indirect: map[int]large{1: {ID: 7}}, Mixed: map[any]string{1: "one", "two": "2"},
 		Queue: make(chan int, 2), Plain: errors.New("boom"), Wrapped: fmt.Errorf("reading: %w", io.EOF), Errno: syscall.ENOENT,
-		Number: 42, Text: "text", Struct: point{5, 6}, Map: map[string]bool{"yes": true},
+		Number: 42, Text: "text", Struct: point{5, 6}, Map: map[string]bool{"yes": true}, Wave: 0.1 - 2i,
 	}
 	for i := range int32(60) {
 		h.Medium[i] = int64(i) * 3
