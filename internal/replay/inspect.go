@@ -28,6 +28,7 @@ type Mapping struct {
 // Mappings lists the program's memory in s, and none of ours.
 func (m *Machine) Mappings(s *Space) (list []Mapping) {
 	live, _ := s.live.Tid.Mappings()
+	list = make([]Mapping, 0, len(live))
 	// The kernel joins anonymous neighbours, so they are cut apart again.
 	cuts := append(s.engine.Pages(), agent.Region, s.areas.annex)
 	names := make([]string, len(cuts))

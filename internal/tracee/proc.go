@@ -184,8 +184,9 @@ func (tid Tid) Mappings() ([]Mapping, error) {
 	if err != nil {
 		return nil, err
 	}
-	var maps []Mapping
-	for line := range strings.Lines(string(text)) {
+	lines := string(text)
+	maps := make([]Mapping, 0, strings.Count(lines, "\n"))
+	for line := range strings.Lines(lines) {
 		maps = append(maps, ParseMapping(line))
 	}
 	if len(maps) == 0 {
