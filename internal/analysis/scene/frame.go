@@ -81,7 +81,7 @@ func (b Backtrace) Callee() string {
 	return Brief(b[i-1].Name())
 }
 
-var templateArguments = regexp.MustCompile(`(\w|::)<([^<>]|->)*>`)
+var templateArguments = regexp.MustCompile(`(\w|::)<(->|[^<>])*>`)
 
 // Brief takes the template arguments and ABI tags out of a name.
 func Brief(name string) string {
