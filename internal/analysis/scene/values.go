@@ -76,6 +76,7 @@ func (s *Scene) Arrive(at Spot) (*Focus, error) {
 	}
 	focus := s.FocusOn(s.sourceFrame(stack, b, i))
 	focus.Site, focus.Frame = site, b[i]
+	focus.Scope.ExecutableFirst = at.Frame == nil && s.IsSystemLibrary(focus.Scope.Module)
 	return focus, nil
 }
 

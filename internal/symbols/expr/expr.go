@@ -46,6 +46,8 @@ type Scope struct {
 	Site   *debuginfo.Site
 	// Nested admits the variables of blocks that have yet to begin.
 	Nested bool
+	// ExecutableFirst prefers the executable's globals to the site's, for a site in a library that the user did not choose.
+	ExecutableFirst bool
 	// Hex shows integers in hexadecimal.
 	Hex bool
 	// Returns admits Result. An expression that names it is evaluated just after the site's function has returned.

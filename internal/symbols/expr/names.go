@@ -148,6 +148,11 @@ func (s *Scope) global(name string) (value, bool) {
 	if rest, ok := strings.CutPrefix(name, "::"); ok {
 		name, function = rest, ""
 	}
+	if exe := s.Modules[0]; s.ExecutableFirst {
+		if v, ok := s.globalIn(exe, exe.Units(), name, function); ok {
+			return v, true
+		}
+	}
 	if s.Site != nil && s.Site.Unit != nil {
 		if v, ok := s.globalIn(s.Module, []*source.Unit{s.Site.Unit}, name, function); ok {
 			return v, true
