@@ -37,6 +37,14 @@ func TestHeadlines(t *testing.T) {
 	}
 }
 
+func TestExceptionsOfLibcxx(t *testing.T) {
+	t.Parallel()
+	path := testkit.CompileWith(t, "clang++-14", fastCxx.source, "-stdlib=libc++", "-w")
+	for _, name := range []string{"throw", "rethrow", "kept"} {
+		contains(t, headline(record(t, path, name)), fmt.Sprint("std::runtime_error thrown in shop::check at crashes.cc:", fastCxx.line(t, "at", name)), `"too many"`)
+	}
+}
+
 func TestAssertionHasItsOperandsAndTheirHistory(t *testing.T) {
 	t.Parallel()
 	for _, p := range []program{plainValues, fastValues} {

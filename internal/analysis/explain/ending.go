@@ -131,15 +131,17 @@ func (s *explainer) faultOnStack(stop timeline.Stop) *trace.Event {
 func (s *explainer) explainAbortOrExit() error {
 	r := s.report
 	b, at := r.Site.Backtrace, r.Site.Backtrace.Own().Place()
+	// libc++abi goes from a throw to abort by functions that have no symbols.
+	terminates := b.Has("std::terminate") || r.ExitCode == nil && b.Has("__cxa_throw", "__cxa_rethrow")
 	switch {
 	case b.Has("__stack_chk_fail"):
 		s.conclude(StackSmashed, "The stack protector found that a frame was overwritten, in %s.", at)
 		return s.followCanary()
 	case b.Has(assertionFailers...):
 		return s.explainAssertion()
-	case b.Has("__cxa_throw") && b.Has("std::terminate"):
+	case terminates && b.Has("__cxa_throw"):
 		return s.explainException()
-	case b.Has("std::terminate", "__cxa_call_terminate", "__gxx_personality_v0"):
+	case terminates, b.Has("__cxa_call_terminate", "__gxx_personality_v0"):
 		s.conclude(Abort, "It called std::terminate in %s.", at)
 		return s.findException()
 	case b.Has(goFatal...):

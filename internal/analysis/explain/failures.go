@@ -44,7 +44,7 @@ func (s *explainer) findException() error {
 	if reported == nil && !s.report.Site.Backtrace.Has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
 		return nil
 	}
-	object, err := s.lastCaught()
+	object, err := s.lastHandled()
 	if object == 0 {
 		return err
 	}
@@ -65,10 +65,12 @@ func (s *explainer) findException() error {
 	return nil
 }
 
-// lastCaught goes back to the current thread's last catch, and returns its exception or 0. The runtime catches one before it terminates.
-func (s *explainer) lastCaught() (linux.Addr, error) {
+// lastHandled goes back to the current thread's last raise or catch, and returns its exception or 0. The runtime does one or the other before it terminates.
+func (s *explainer) lastHandled() (linux.Addr, error) {
 	const most = 64
-	tid, stops := s.Stop.Tid, s.BreakAt(func(symbol string) bool { return symbol == "__cxa_begin_catch" })
+	tid, stops := s.Stop.Tid, s.BreakAt(func(symbol string) bool {
+		return symbol == "__cxa_begin_catch" || symbol == "_Unwind_RaiseException" || symbol == "_Unwind_Resume_or_Rethrow"
+	})
 	for range most {
 		if stop, ok, err := s.ReverseContinue(stops); !ok || err != nil {
 			return 0, err
