@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -217,6 +218,29 @@ func CanWatch(watches []*Watch) error {
 	}
 	return nil
 }
+
+// watchMet returns the watch that a stop at one's bytes is for. That is another, or nil, if only the bit-fields beside it have changed.
+func (d *Debugger) watchMet(reported *Watch) *Watch {
+	for _, w := range append([]*Watch{reported}, d.Watches...) {
+		now := d.Space().Peek(w.Start, int(w.Len()))
+		switch {
+		case slices.Equal(w.value, now) || len(w.value) != len(now) || w.Reads:
+			if w == reported {
+				return w
+			}
+		default:
+			if change := w.object.Change(d.Space(), w.value, now); change.Part != "" || change.Old != change.New || !isWhole(change.New) {
+				return w
+			}
+		}
+	}
+	return nil
+}
+
+var integral = regexp.MustCompile(`^(-?\d+( '.+')?|[A-Za-z_][\w:]*)$`)
+
+// isWhole reports whether a text is of an integer, a character, a truth value or an enumerator, and so leaves no bit out.
+func isWhole(text string) bool { return integral.MatchString(text) && !strings.EqualFold(text, "nan") }
 
 func (w *Watch) describe(mem linux.Memory, dir timeline.Direction) string {
 	before, after, verb := w.value, mem.Peek(w.Start, int(w.Len())), "has changed"

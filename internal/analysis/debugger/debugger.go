@@ -299,12 +299,14 @@ func (r *runner) advance(traps []timeline.Breakpoint, move func(*timeline.Stops)
 		return Stop{}, err
 	}
 	stop, err := r.arrive(move(stops))
+	if err == nil && stop.Reason == timeline.AtWatchpoint {
+		stop.Watch = r.watchMet(r.Watches[slices.Index(stops.Watchpoints, stop.Watchpoint)])
+	}
 	switch {
 	case err != nil:
-	case stop.Reason == timeline.AtWatchpoint:
-		stop.Watch = r.Watches[slices.Index(stops.Watchpoints, stop.Watchpoint)]
+	case stop.Watch != nil:
 		stop.Text = stop.Watch.describe(r.Space(), r.dir)
-	case stop.Reason == timeline.AtBreakpoint || stop.Reason == timeline.Stepped:
+	case stop.Reason == timeline.AtBreakpoint || stop.Reason == timeline.AtWatchpoint || stop.Reason == timeline.Stepped:
 		stop.Reason = timeline.Stepped
 		if !r.deaf {
 			stop.Hits = r.hits()

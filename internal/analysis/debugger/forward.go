@@ -188,8 +188,7 @@ func (a *advance) exploreCall(f *function, in *insn.Inst) {
 // explore looks through the templates and generics that are compiled into the program's own
 // units, since they call its lambdas and closures. Other library code is stepped over.
 func (a *advance) explore(entry linux.Addr) {
-	m := a.Program().ModuleAt(entry)
-	if !a.mayBeOwn(m) || !a.isOwnUnit(m, entry) {
+	if !a.inOwnUnit(entry) {
 		return
 	}
 	f := a.functionAt(entry)

@@ -108,8 +108,8 @@ func (p present) Peek(a linux.Addr, n int) []byte { return p.d.Space().Peek(a, n
 // Variable is a value that can be opened. It holds until the next move.
 type Variable struct {
 	Name string
-	// Expr is an expression for it in its frame.
-	Expr string
+	// Path is how a person would name it in its frame. Expr evaluates to it there, or is empty if nothing does.
+	Path, Expr string
 	// Text is the value, unless Err says why there is none.
 	Text, Type string
 	Err        error
@@ -118,11 +118,12 @@ type Variable struct {
 	Indexed bool
 
 	value *expr.Value
-	state *expr.State
+	focus *scene.Focus
 }
 
-func newVariable(name, text string, v *expr.Value, state *expr.State) Variable {
-	out := Variable{Name: name, Expr: text, Type: v.TypeName(state), value: v, state: state}
+func newVariable(name, text string, v *expr.Value, focus *scene.Focus) Variable {
+	state := focus.State
+	out := Variable{Name: name, Path: text, Expr: text, Type: v.TypeName(state), value: v, focus: focus}
 	out.Text, out.Err = v.Text(state)
 	if out.Err == nil {
 		out.Count, out.Indexed = v.Count(state)
@@ -137,16 +138,16 @@ func Evaluate(focus *scene.Focus, text string) Variable {
 	if err == nil && focus.InPython() {
 		value := focus.Value(e)
 		if value.Error == "" {
-			return Variable{Name: text, Expr: text, Text: value.Text}
+			return Variable{Name: text, Path: text, Expr: text, Text: value.Text}
 		}
 		err = errors.New(value.Error)
 	} else if err == nil {
 		v, err = focus.Compile(e)
 	}
 	if err != nil {
-		return Variable{Name: text, Expr: text, Err: err}
+		return Variable{Name: text, Path: text, Expr: text, Err: err}
 	}
-	return newVariable(e.Text, e.Text, v, focus.State)
+	return newVariable(e.Text, e.Text, v, focus)
 }
 
 // Locals lists a frame's arguments and variables.
@@ -173,22 +174,55 @@ func (v Variable) Children(skip, limit int64) (list []Variable) {
 	if v.Count == 0 {
 		return nil
 	}
-	parent := v.Expr
-	if !operand.MatchString(parent) {
-		parent = "(" + parent + ")"
-	}
-	children, err := v.value.Children(v.state, skip, limit)
-	for _, c := range children {
-		text := parent + c.Name
-		if !strings.HasPrefix(c.Name, "[") {
-			text = parent + "." + c.Name
+	children, err := v.value.Children(v.focus.State, skip, limit)
+	// The obvious expression can mean something else: a set's [0] asks for a member, and a field can hide its base's.
+	obvious := false
+	for i, c := range children {
+		child := newVariable(c.Name, within(v.Path, c.Name), c.Value, v.focus)
+		child.Expr = within(v.Expr, c.Name)
+		if i == 0 || !v.Indexed { // To look an element up can take a search, so the first stands for all.
+			obvious = child.is(child.Expr)
 		}
-		list = append(list, newVariable(c.Name, text, c.Value, v.state))
+		if !obvious {
+			child.Expr = child.byAddress()
+		}
+		list = append(list, child)
 	}
 	if err != nil {
 		list = append(list, Variable{Name: "...", Err: err})
 	}
 	return list
+}
+
+// within spells a child of an expression.
+func within(parent, child string) string {
+	if !operand.MatchString(parent) {
+		parent = "(" + parent + ")"
+	}
+	switch {
+	case child == "*":
+		return "*" + parent
+	case strings.HasPrefix(child, "["):
+		return parent + child
+	}
+	return parent + "." + child
+}
+
+// is reports whether an expression gives the same value, from the same memory.
+func (v Variable) is(text string) bool {
+	other := Evaluate(v.focus, text)
+	mine, err := v.object()
+	theirs, _ := other.object() // With an error, the range is empty.
+	return other.Shown() == v.Shown() && (err != nil || mine.Range == theirs.Range)
+}
+
+// byAddress returns an expression that casts the value's address, or "" if its type cannot be spelled.
+func (v Variable) byAddress() string {
+	object, err := v.object()
+	if text := fmt.Sprintf("*(%s *)%v", v.Type, object.Start); err == nil && v.is(text) {
+		return text
+	}
+	return ""
 }
 
 // object returns the memory that holds the value.
@@ -199,7 +233,7 @@ func (v Variable) object() (expr.Object, error) {
 	if err := v.value.Addressable(); err != nil {
 		return expr.Object{}, err
 	}
-	return v.value.Object(*v.state)
+	return v.value.Object(*v.focus.State)
 }
 
 // Watch returns a watch on the value's memory. A computed address, such as 0x4010 or &x, stands for what it points to.
@@ -215,9 +249,9 @@ func (v Variable) Watch() (Watch, error) {
 		err = errors.New("it is over 1 MB; watch a part of it")
 	}
 	if err != nil {
-		return Watch{}, fmt.Errorf("%s cannot be watched: %w", v.Expr, err)
+		return Watch{}, fmt.Errorf("%s cannot be watched: %w", v.Path, err)
 	}
-	return Watch{Watchpoint: timeline.Watchpoint{Range: object.Range}, Name: v.Expr, object: object}, nil
+	return Watch{Watchpoint: timeline.Watchpoint{Range: object.Range}, Name: v.Path, object: object}, nil
 }
 
 // Address is where a pointer leads, or where any other value lies.

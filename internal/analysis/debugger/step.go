@@ -9,6 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // A step by line single-steps almost nothing. It reads in the function's graph by which
@@ -96,11 +97,18 @@ func (s *stepper) toCaller(caller call) (Stop, error) {
 }
 
 // fromOutside steps a thread that has none of the program's own code on its stack. The first
-// thread is then before or after main, and goes to that. Any other moves by one instruction.
+// thread is then before or after main, and goes to that.
 func (s *stepper) fromOutside() (Stop, error) {
+	switch {
+	case s.tid == s.Process().Pid || s.motion == Out:
+	case s.dir == timeline.Forward:
+		return s.toOwnCode()
+	default:
+		return s.backWithinThread()
+	}
 	var main *function
 	for _, m := range s.Program().Modules {
-		if m.File != s.executable() || s.tid != s.Process().Pid {
+		if m.File != s.executable() {
 			continue
 		}
 		if symbol, ok := m.Lookup(mainOf(m.File)); ok {
@@ -122,6 +130,52 @@ func (s *stepper) fromOutside() (Stop, error) {
 	}
 	s.tid = stop.Tid
 	return s.done(main.statements[s.Regs().PC()][0]) // That is main's own frame, and not what is inlined there.
+}
+
+// toOwnCode follows a new thread to its first line. System libraries reach that by indirect calls, so direct ones to them are stepped over.
+func (s *stepper) toOwnCode() (Stop, error) {
+	const mostInstructions = 20_000
+	for range mostInstructions {
+		pc := s.Thread(s.tid).Regs.PC()
+		in, _ := patch.Decode(s.Space().Peek(pc, patch.MaxLen))
+		over := in.Kind == patch.Call && (!s.mayBeOwn(s.Program().ModuleAt(in.Target(pc))) || s.inStub(in.Target(pc)))
+		if stop, err := s.instruction(s.tid, over); err != nil || stop.Reason != timeline.Stepped || s.Thread(s.tid) == nil {
+			return stop, err
+		}
+		if c := s.nthCall(s.tid, 0); s.inOwnUnit(c.pc()) && s.resolve(&c) {
+			if i := slices.IndexFunc(c.function.statements[c.pc()], s.isOwn); i >= 0 {
+				return s.done(c.function.statements[c.pc()][i])
+			}
+		}
+	}
+	return s.stay("This thread has not yet come to a line that has source.")
+}
+
+func (d *Debugger) inOwnUnit(pc linux.Addr) bool {
+	m := d.Program().ModuleAt(pc)
+	return d.mayBeOwn(m) && d.isOwnUnit(m, pc)
+}
+
+// backWithinThread undoes one instruction. If the thread has run none, the search for one ends at the start of the recording, and is undone.
+func (s *stepper) backWithinThread() (Stop, error) {
+	from := s.Stop
+	mark, err := s.Mark()
+	if mark == nil {
+		return Stop{}, err
+	}
+	defer mark.Release()
+	stop, err := s.instruction(s.tid, false)
+	if err != nil || stop.Reason != timeline.AtBegin {
+		return stop, err
+	}
+	echo := s.Output
+	s.Output = nil
+	stop, err = s.arrive(s.Goto(mark))
+	if s.Output = echo; err != nil || stop.Reason == timeline.Diverged || stop.Reason == timeline.Interrupted {
+		return stop, err
+	}
+	s.Stop, s.Stop.Tid = from, s.tid
+	return s.stay("This thread begins here.")
 }
 
 // mainOf names the symbol of a program's own main function. Rust's main is only a stub for it.

@@ -197,12 +197,12 @@ func (a *adapter) dataBreakpointInfo(_ context.Context, args dap.DataBreakpointI
 	if err != nil {
 		return dap.DataBreakpointInfoResponseBody{Description: safetext.Line(err.Error())}, nil //nolint:nilerr // The protocol gives the reason this way.
 	}
-	id := fmt.Sprintf("%v+%d", watch.Start, watch.Len())
+	id := fmt.Sprintf("%v+%d %s", watch.Start, watch.Len(), v.Path) // Bit-fields share their bytes.
 	if a.points.watchable == nil {
 		a.points.watchable = map[string]debugger.Watch{}
 	}
 	a.points.watchable[id] = watch
-	return dap.DataBreakpointInfoResponseBody{DataId: id, Description: safetext.Line(v.Expr), AccessTypes: []dap.DataBreakpointAccessType{"write", "read", "readWrite"}}, nil
+	return dap.DataBreakpointInfoResponseBody{DataId: id, Description: safetext.Line(v.Path), AccessTypes: []dap.DataBreakpointAccessType{"write", "read", "readWrite"}}, nil
 }
 
 func (a *adapter) setDataBreakpoints(_ context.Context, args dap.SetDataBreakpointsArguments) (any, error) {

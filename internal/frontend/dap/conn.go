@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/go-dap"
 
@@ -87,11 +89,50 @@ func (c *conn) print(category, text string) {
 type stream struct {
 	*conn
 	category string
+	// held is the start of a character that a write has cut, which JSON could not carry.
+	held []byte
 }
 
-func (s stream) Write(data []byte) (int, error) {
-	s.print(s.category, string(data))
+func (s *stream) Write(data []byte) (int, error) {
+	text := slices.Concat(s.held, data)
+	whole := len(text)
+	for i := max(len(text)-utf8.UTFMax+1, 0); i < whole; i++ {
+		if !utf8.FullRune(text[i:]) {
+			whole = i
+		}
+	}
+	s.held = text[:whole]
+	s.flush()
+	s.held = text[whole:]
 	return len(data), nil
+}
+
+func (s *stream) flush() {
+	if len(s.held) > 0 {
+		s.print(s.category, string(s.held))
+	}
+	s.held = nil
+}
+
+// console is the program's output during one recording or one move.
+type console struct{ stdout, stderr stream }
+
+func (c *conn) newConsole() *console {
+	return &console{stream{conn: c, category: "stdout"}, stream{conn: c, category: "stderr"}}
+}
+
+func (c *console) echo(_ trace.Seq, _ trace.Tid, fd int, data []byte) (err error) {
+	if fd == 2 {
+		_, err = c.stderr.Write(data)
+	} else {
+		_, err = c.stdout.Write(data)
+	}
+	return err
+}
+
+func (c *console) flush() {
+	c.stdout.flush()
+	c.stderr.flush()
 }
 
 func (c *conn) setCancel(id string, cancel context.CancelFunc) {

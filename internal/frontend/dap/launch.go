@@ -16,7 +16,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/safetext"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/timeline"
-	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/culprit"
 	"github.com/reprise-dev/reprise/internal/trace/store"
 )
@@ -89,7 +88,9 @@ func (a *adapter) record(ctx context.Context, args launchArguments) (string, err
 	defer stop()
 	defer a.begin("Recording "+filepath.Base(args.Program)+"; cancel to end it and debug", stop).end()
 	command := recorder.Command{Argv: append([]string{args.Program}, args.Args...), Dir: args.Cwd, Env: args.Env}
-	dir, err := command.Record(running, stream{a.conn, "stdout"}, stream{a.conn, "stderr"})
+	output := a.newConsole()
+	defer output.flush()
+	dir, err := command.Record(running, &output.stdout, &output.stderr)
 	if ctx.Err() != nil {
 		return "", ctx.Err()
 	}
@@ -99,15 +100,6 @@ func (a *adapter) record(ctx context.Context, args launchArguments) (string, err
 // say prints a line of our own, which may quote the program.
 func (a *adapter) say(format string, args ...any) {
 	a.print("console", safetext.Line(fmt.Sprintf(format, args...))+"\n")
-}
-
-func (a *adapter) echo(_ trace.Seq, _ trace.Tid, fd int, data []byte) error {
-	if fd == 2 {
-		a.print("stderr", string(data))
-	} else {
-		a.print("stdout", string(data))
-	}
-	return nil
 }
 
 // start goes to where the configuration says that debugging begins.

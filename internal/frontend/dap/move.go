@@ -56,10 +56,12 @@ func (a *adapter) move(m move) {
 		ctx, cancel := context.WithCancel(a.ctx)
 		ended, progress := make(chan result, 1), a.begin("Replaying", cancel)
 		a.motion, a.refs = motion{move: m, ended: ended, cancel: cancel, threads: a.motion.threads}, a.refs.expired()
-		a.d.Progress, a.d.Output = progress.update, a.echo
+		output := a.newConsole()
+		a.d.Progress, a.d.Output = progress.update, output.echo
 		go func() {
 			defer cancel()
 			stop, err := m.run(ctx)
+			output.flush()
 			progress.end()
 			ended <- result{stop, err}
 		}()

@@ -189,6 +189,8 @@ func (l *live) variables(ctx context.Context, in valueRequest) ([]variable, erro
 	return out, err
 }
 
+var errOnlyParts = errors.New("only numbers and pointers can be followed back; open this value, and click a part")
+
 // origin gives a value's history, laid out as an explanation's is.
 func (l *live) origin(ctx context.Context, in valueRequest) (*Explanation, error) {
 	var v debugger.Variable
@@ -196,6 +198,8 @@ func (l *live) origin(ctx context.Context, in valueRequest) (*Explanation, error
 		return nil, errors.New("name a variable")
 	} else if err := l.find(ctx, in, func(found debugger.Variable, _ []debugger.Variable) { v = found }); err != nil {
 		return nil, err
+	} else if v.Expr == "" {
+		return nil, errOnlyParts
 	}
 	e, err := expr.Parse(v.Expr)
 	if err != nil {
@@ -204,7 +208,9 @@ func (l *live) origin(ctx context.Context, in valueRequest) (*Explanation, error
 	out := &Explanation{}
 	err = l.pool.Use(ctx, l.Trace, session.Target{Position: in.Position}, debugger.Question, func(d *debugger.Debugger) error {
 		a, err := why.Why(ctx, d.Session, scene.Spot{Position: &in.Position, Frame: &in.Depth}, e, 0)
-		if err != nil {
+		if err != nil && ctx.Err() == nil && v.Count > 0 && !strings.HasPrefix(v.Text, "0x") {
+			return fmt.Errorf("%w (%w)", errOnlyParts, err)
+		} else if err != nil {
 			return err
 		}
 		out.Verdict = text(a.Summary)
