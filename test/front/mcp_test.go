@@ -192,6 +192,7 @@ func TestEachTool(t *testing.T) {
 		}
 	}
 	writes := a.call("writes", args{"expression": "order.customer", "location": "set_quantity", "condition": "slot == 4", "last": true, "limit": 1})
+	contains(t, writes.at("notes").String(), "Only process", "orders")
 	contains(t, writes.at("results", 0).String(), `"new":"0x68"`, fmt.Sprintf("orders.cc:%d", p.line("guilty")))
 	contains(t, a.call("heap", args{"expression": "&order"}).String(), `"bytes":120`, `"function":"main"`)
 	contains(t, a.call("heap", args{"leaks": true}).String(), `"bytes":120`)
@@ -221,6 +222,9 @@ func TestEachTool(t *testing.T) {
 	a.refuse("move", args{"watch": "1 > 2"}, "cannot be watched")
 	a.refuse("why", args{"expression": "1 +"}, "1 +")
 	a.refuse("heap", args{}, "either")
+
+	long := a.call("record", args{"command": []string{"printf", "%0500d", "0"}})
+	a.expect(long.at("last_output", 0), strings.Repeat("0", 400)+"...")
 
 	// A name may come to stand for another trace.
 	b.Must("reprise", "rm", "-f", "sh-0")

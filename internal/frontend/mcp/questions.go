@@ -317,6 +317,9 @@ func sweep[T any](c *call, in sweepArguments, run func(s *session.Session, o que
 		if err != nil {
 			return err
 		}
+		if process := d.Process(); in.Process == "" && len(d.Trace.Processes) > 1 {
+			p.note(fmt.Sprintf("Only process %d (%s) was searched; open_trace lists the others, and process chooses one.", process.Pid, short(strings.Join(process.Argv, " "))))
+		}
 		return run(d.Session, query.Options{Range: r, Backtrace: in.Backtrace, Notify: p.note}, func(result func() T) error {
 			if !p.add(result) {
 				return timeline.Done

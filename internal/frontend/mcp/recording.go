@@ -68,8 +68,10 @@ type recorded struct {
 
 func (c *call) recorded(dir, output string) (out recorded, err error) {
 	if output != "" {
-		out.Output = prose(strings.Split(strings.TrimSuffix(output, "\n"), "\n"))
-		out.Output = out.Output[max(len(out.Output)-pageSize, 0):]
+		lines := strings.Split(strings.TrimSuffix(output, "\n"), "\n")
+		for _, line := range lines[max(len(lines)-pageSize, 0):] {
+			out.Output = append(out.Output, short(line))
+		}
 	}
 	err = c.traces.with(dir, func(t *trace.Trace) error {
 		out.summary = summarize(t)

@@ -23,6 +23,9 @@ const (
 	largestPage = 200
 )
 
+// farthest bounds a skip from the end, since all that is skipped must be kept.
+const farthest = 100_000
+
 // short makes a string of the program's safe, and no longer than is useful.
 func short(text string) string {
 	if text = safetext.Line(text); len(text) > longestText {
@@ -125,10 +128,9 @@ type pager[T any] struct {
 }
 
 func newPager[T any](in pageArguments) *pager[T] {
-	const farthest = 100_000 // From the end, all that is skipped must be kept.
 	in.Limit = min(cmp.Or(in.Limit, pageSize), largestPage)
 	if in.Last {
-		in.Skip = min(in.Skip, farthest)
+		in.Skip = min(in.Skip, farthest+1)
 	}
 	return &pager[T]{pageArguments: in, kept: []T{}}
 }
@@ -166,7 +168,10 @@ func (p *pager[T]) page(err error) (page[T], error) {
 	if p.Last {
 		out.Results = p.kept[:max(len(p.kept)-int(p.Skip), 0)]
 	}
-	if p.seen > p.Skip && p.seen-p.Skip > p.Limit {
+	if p.Last && p.Skip > farthest && p.seen > p.Skip {
+		out.Results = []T{}
+		out.Notes = append(out.Notes, fmt.Sprintf("No more than %d results can be skipped from the end; narrow the search with to_event.", farthest))
+	} else if p.seen > p.Skip && p.seen-p.Skip > p.Limit {
 		out.NextSkip = p.Skip + p.Limit
 	}
 	if err == nil && (p.Last || out.NextSkip == 0) {
