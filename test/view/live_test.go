@@ -193,6 +193,7 @@ func TestServerAnswersOnlyItsOwnPage(t *testing.T) {
 	}{
 		{path: address.Path, status: 200, want: "<!doctype html>"},
 		{path: address.Path, header: "Host", value: "localhost:8000", status: 200, want: "<!doctype html>"},
+		{path: address.Path, header: "Host", value: "localhost", status: 200, want: "<!doctype html>"},
 		{path: address.Path, header: "Host", value: "rebound.example:" + address.Port(), status: 403, want: "loopback"},
 		{path: address.Path + "state", header: "Origin", value: "http://other.example", body: line + "}", status: 403, want: "its own page"},
 		{path: "/", status: 403, want: "whole address"},

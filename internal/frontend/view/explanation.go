@@ -103,6 +103,8 @@ func Explain(r *explain.Report) *Explanation {
 		end.Bad = e.Failed
 		if r.Fault != nil {
 			end.Title = textf("Thread %d raised %s", r.Site.Tid, r.Fault.Signal)
+		} else if r.Cause == explain.Panic { // That may be long before the end.
+			end.Title = textf("Thread %d panicked", r.Site.Tid)
 		}
 		e.Parts = append(e.Parts, end)
 	}

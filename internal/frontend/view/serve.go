@@ -12,6 +12,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -61,7 +62,7 @@ func guard(token string, next http.Handler) http.Handler {
 		} {
 			w.Header().Set(name, value)
 		}
-		host, _, _ := net.SplitHostPort(r.Host)
+		host := (&url.URL{Host: r.Host}).Hostname() // A browser leaves port 80 out.
 		given, _, inFolder := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 		switch origin := r.Header.Get("Origin"); {
 		case host != "localhost" && !net.ParseIP(host).IsLoopback():
