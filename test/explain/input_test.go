@@ -80,6 +80,7 @@ func TestStrippedGo(t *testing.T) {
 	r := report(t, record(t, p.path(t), "nil"))
 	p.check(t, r.Site.Backtrace, "at", "nil")
 	p.check(t, blamed(t, r).Site.Backtrace, "by", "nil")
+	contains(t, strings.Join(r.Notes, " "), "has no debug information")
 }
 
 // musl has no unwind rules.

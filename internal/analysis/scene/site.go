@@ -119,7 +119,7 @@ func (s *Scene) frame(f source.Frame, depth int) Frame {
 	if !frame.Library {
 		frame.Text = s.sourceLine(f.File, f.Line)
 	}
-	if !slices.Contains(s.modules, f.Module.File) && (!frame.Library || f.Module.Err() != nil) {
+	if !slices.Contains(s.modules, f.Module.File) && (!frame.Library || f.Module.Err() != nil || f.Module.IsGo()) {
 		s.modules = append(s.modules, f.Module.File)
 	}
 	return frame
