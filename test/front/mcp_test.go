@@ -151,6 +151,17 @@ func TestTheSDKsClientFindsTheGuiltyLine(t *testing.T) {
 	}
 }
 
+func TestAnAgentHuntsARace(t *testing.T) {
+	b := newBox(t)
+	a := b.startAgent()
+	a.call("hunt", args{"command": []string{b.build("racy.c", "-O0").path}, "runs": 5000, "fail_on_race": true})
+	explained := a.call("explain", args{})
+	contains(t, explained.at("forced_switches", 0).String(), "thread")
+	for _, access := range []string{"stopped", "other"} {
+		contains(t, explained.at("races", 0, access, "source").String(), "value = value + 1;")
+	}
+}
+
 func TestEachTool(t *testing.T) {
 	b := newBox(t)
 	p := b.build("orders.cc", "-O0")
@@ -171,7 +182,7 @@ func TestEachTool(t *testing.T) {
 	a.expect(a.call("open_trace", args{}).at("processes", "results", 0, "outcome"), "died of SIGSEGV")
 	caught := a.call("hunt", args{"command": []string{p.path}, "runs": 1})
 	a.expect(caught.at("run", "outcome"), "died of SIGSEGV")
-	a.expect(a.call("hunt", args{"command": []string{"true"}, "runs": 2}), `{"caught":false,"runs":2}`)
+	contains(t, a.call("hunt", args{"command": []string{"true"}, "runs": 2}).String(), `"caught":false`, "does not prove", `"runs":2`)
 	a.expect(a.call("list_traces", args{"limit": 1}).at("results", 0, "trace"), caught.at("run", "trace"))
 	a.call("open_trace", args{"trace": "sh-0"})
 

@@ -68,10 +68,19 @@ type explanation struct {
 	At          *place     `json:"at,omitempty"`
 	Operands    []variable `json:"operands,omitempty" jsonschema:"of a failed assertion"`
 	Steps       []step     `json:"steps,omitempty" jsonschema:"what led to it, latest first"`
+	Races       []race     `json:"races,omitempty" jsonschema:"data races that a hunt witnessed"`
+	Switches    []line     `json:"forced_switches,omitempty" jsonschema:"of threads, by a hunt"`
 	Waiters     []waiter   `json:"waiters,omitempty"`
 	Output      []line     `json:"last_output,omitempty"`
 	FailedCalls []line     `json:"last_failed_calls,omitempty"`
 	Notes       []string   `json:"notes,omitempty"`
+}
+
+// race is two accesses, the second made while the first thread stood still.
+type race struct {
+	Text    string `json:"text"`
+	Stopped *place `json:"stopped"`
+	Other   *place `json:"other"`
 }
 
 // waiter is the threads or goroutines of a run that hangs which are alike.
@@ -109,6 +118,12 @@ func (c *call) explain(in explainArguments) (out explanation, err error) {
 		At: placeOf(r.Site), Steps: stepsOf("", r.Trail, r.Earlier), Waiters: waitersOf(r), Notes: prose(r.Notes)}
 	if more := len(out.Waiters) - pageSize; more > 0 {
 		out.Waiters, out.Notes = out.Waiters[:pageSize], append(out.Notes, fmt.Sprintf("%d more waiters are left out; print shows any thread.", more))
+	}
+	for _, m := range r.Races {
+		out.Races = append(out.Races, race{short(m.String()), placeOf(&m.Stopped.Site), placeOf(&m.Other.Site)})
+	}
+	for _, w := range r.Switches {
+		out.Switches = append(out.Switches, line{Position: w.Position.String(), Text: short(w.String())})
 	}
 	for _, v := range r.Operands {
 		out.Operands = append(out.Operands, variable{short(v.Expr), shown(v)})

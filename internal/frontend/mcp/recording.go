@@ -3,6 +3,7 @@ package mcp
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -94,8 +95,9 @@ func (c *call) record(in recordArguments) (recorded, error) {
 
 type huntArguments struct {
 	commandArguments
-	Runs   uint32 `json:"runs,omitempty" jsonschema:"give up after this many; 200 by default"`
-	FailOn string `json:"fail_on,omitempty" jsonschema:"also count a run as failed if its output matches this regular expression"`
+	Runs       uint32 `json:"runs,omitempty" jsonschema:"give up after this many; 200 by default"`
+	FailOn     string `json:"fail_on,omitempty" jsonschema:"also count a run as failed if its output matches this regular expression"`
+	FailOnRace bool   `json:"fail_on_race,omitempty" jsonschema:"also count a run as failed if a data race is witnessed in it"`
 }
 
 type hunted struct {
@@ -103,17 +105,20 @@ type hunted struct {
 	Caught  bool      `json:"caught"`
 	Failure string    `json:"failure,omitempty"`
 	Run     *recorded `json:"run,omitempty"`
+	Note    string    `json:"note,omitempty"`
 }
 
 func (c *call) hunt(in huntArguments) (hunted, error) {
 	runs, finished := int(cmp.Or(in.Runs, 200)), 0
 	c.report("0 of %d runs have passed", runs)
-	catch, err := in.command().Hunt(c.ctx, runs, in.FailOn, func() {
+	catch, err := in.command().Hunt(c.ctx, runs, in.FailOn, in.FailOnRace, func() {
 		finished++
 		c.report("%d of %d runs have passed", finished, runs)
 	})
 	out := hunted{Runs: catch.Runs, Caught: catch.Caught, Failure: short(catch.Failure)}
 	if err != nil || !catch.Caught {
+		out.Note = fmt.Sprintf("Threads were held at %d of the %d instructions that were seen to share data. That does not prove the program correct.",
+			catch.Tried.Held, catch.Tried.Sites)
 		return out, err
 	}
 	run, err := c.recorded(catch.Trace, catch.Output)

@@ -119,14 +119,16 @@ type Catch struct {
 	Trace   string
 	Failure string
 	Output  string
+	Tried   struct{ Sites, Held int }
 }
 
 // Hunt records under chaos until a run fails. finished is called after each run.
-func (c *Command) Hunt(ctx context.Context, runs int, failOn string, finished func()) (catch Catch, err error) {
+func (c *Command) Hunt(ctx context.Context, runs int, failOn string, failOnRace bool, finished func()) (catch Catch, err error) {
 	if c.Input != "" {
 		return catch, errors.New("a hunt gives its runs no input; have a shell read it from a file")
 	}
-	cmd, err := c.prepare(ctx, "hunt", "--json", "--runs", strconv.Itoa(runs), "--timeout", c.Timeout.String(), "--fail-on", failOn)
+	cmd, err := c.prepare(ctx, "hunt", "--json", "--runs", strconv.Itoa(runs), "--timeout", c.Timeout.String(), "--fail-on", failOn,
+		"--fail-on-race="+strconv.FormatBool(failOnRace))
 	if err != nil {
 		return catch, err
 	}
