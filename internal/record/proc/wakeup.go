@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -46,7 +47,12 @@ func (t *Task) WokenByUs(c *Call) bool { return t.Nudged || t.Process.dropped >=
 // WokenInVain reports whether t's wait has failed with EINTR, though no signal is due that would do anything.
 // An ignored one may have woken it, which another thread's sigaction or timer_delete has discarded since.
 func (t *Task) WokenInVain() bool {
-	if int64(t.Regs.Rax) != -int64(unix.EINTR) || !t.Call.Row.HasTimeout() || t.Process.JobStop != 0 || t.HasPendingSignal() {
+	if int64(t.Regs.Rax) != -int64(unix.EINTR) || t.Process.JobStop != 0 || t.HasPendingSignal() {
+		return false
+	}
+	// A file system or a device may have its own reasons for that error.
+	var st unix.Stat_t
+	if !t.Call.Row.HasTimeout() && (tracee.Stat(t.Tid.Path(fmt.Sprint("fd/", int32(t.Call.Args[0]))), &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFSOCK) {
 		return false
 	}
 	due, dropped := t.DueSignals()

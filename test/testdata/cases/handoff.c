@@ -230,8 +230,12 @@ CASE(discarded_signals_interrupt_nothing)
 	signal(SIGUSR1, SIG_IGN);
 	main_thread = pthread_self();
 	start(signal_and_discard, 0);
-	for (int i = 0; i < 2; i++)
+	CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, there));
+	CHECK(!setsockopt(there[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 20000}, sizeof(struct timeval)));
+	for (int i = 0; i < 2; i++) {
 		CHECK(!epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, 20));
+		CHECK(recv(there[0], &(char){0}, 1, 0) < 0 && errno == EAGAIN);
+	}
 }
 
 CASE(handlers_interrupt_waits)
