@@ -132,7 +132,7 @@ func (b bug) catch(t *testing.T, box *testkit.Sandbox, seed int, flags ...string
 		box.Must("reprise", "rm", caught.Trace)
 	}
 	caught.Runs, caught.Took = len(took), took
-	if !slices.Equal(traces(box), []string{filepath.Base(caught.Trace), "latest-trace"}) {
+	if left := traces(box); len(left) != 2 || !slices.Contains(left, filepath.Base(caught.Trace)) || !slices.Contains(left, "latest-trace") {
 		t.Errorf("caught %+v, and left %v", caught, traces(box))
 	}
 	box.Must("reprise", "replay", "-a")

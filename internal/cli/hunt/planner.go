@@ -55,6 +55,7 @@ type planner struct {
 	bySite  map[trace.Site]*target
 	isGo    bool
 	plans   int
+	runs    int // that have ended
 	typical time.Duration // the shortest run so far
 
 	surveying, sawPassing bool
@@ -130,6 +131,7 @@ func (p *planner) learnSurvey(s *sharing.Survey, took time.Duration) {
 func (p *planner) learnRun(notes []trace.Chaos, wakes, threads int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.runs++
 	if threads > 1 {
 		t := p.target(trace.Site{})
 		t.visits, t.actors, t.promise = max(wakes, 1), threads, 12

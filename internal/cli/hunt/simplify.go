@@ -2,6 +2,7 @@ package hunt
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -53,8 +54,9 @@ func (t *target) mayRace() bool { return t.plain && (t.shared || t.met) }
 func (p *planner) isSimplest(run *Run) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// A run that fails early may not have come to the other access.
-	prospect := run.Forced > 0 && !p.sawPassing || slices.ContainsFunc(p.targets, (*target).mayRace)
+	// A run that fails early may not have come to the other access. If every run fails, it is not for a race.
+	const enough = 4
+	prospect := !p.sawPassing && len(p.targets) > 0 && (run.Forced > 0 || p.runs < enough) || slices.ContainsFunc(p.targets, (*target).mayRace)
 	return run.Forced <= 1 && (run.race != "" || !prospect)
 }
 
@@ -85,10 +87,10 @@ func (p *planner) simpler(run *Run, seed uint64) schedule {
 	}
 	used := slices.DeleteFunc(slices.Clone(run.schedule.Aims), func(a search.Aim) bool { return !slices.Contains(suspects, p.bySite[a.Site]) })
 	others := slices.DeleteFunc(slices.Clone(p.targets), func(t *target) bool { return run.Forced <= 1 && !t.mayRace() })
-	if len(suspects) > 0 && run.Forced <= 1 && !d.oneIn(3) {
-		near := pick(d, suspects...).near()
-		if near = slices.DeleteFunc(near, func(t *target) bool { return !t.mayRace() }); len(near) > 0 {
-			others = near
+	if len(suspects) > 0 && run.race == "" && (run.Forced <= 1 && !d.oneIn(5) || d.oneIn(3)) {
+		if t := p.nextAfter(pick(d, suspects...)); t != nil {
+			s.Aims = []search.Aim{p.aimOnce(d, t)}
+			return s
 		}
 	}
 	switch choice := d.IntN(8); {
@@ -105,6 +107,20 @@ func (p *planner) simpler(run *Run, seed uint64) schedule {
 		s.Aims = []search.Aim{p.aimOnce(d, draw(d, others, 1)[0])}
 	}
 	return s
+}
+
+// nextAfter chooses where to look for a witness, or returns nil. A thread that was held within a window
+// has a racing access still to come, which closes that window. So the nearest that follow are tried first.
+func (p *planner) nextAfter(held *target) (chosen *target) {
+	const backwards, again = 4, 8
+	least := math.MaxInt
+	for _, t := range p.targets {
+		distance := max(t.index-held.index, backwards*(held.index-t.index))
+		if key := (distance + again*t.tries + 1) << min(t.tries, 16); t.mayRace() && key < least {
+			chosen, least = t, key
+		}
+	}
+	return chosen
 }
 
 // aimOnce draws a way to hold one thread at a target.
