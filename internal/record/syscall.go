@@ -183,7 +183,7 @@ func (r *recorder) onReturn(t *proc.Task) error {
 	if err := t.LoadRegs(); err != nil {
 		return err
 	}
-	if t.Space.Domain.Multithreaded() && !r.ptrace.IsTarget(t) && t.WokenInVain() {
+	if !r.ptrace.IsTarget(t) && t.WokenInVain() {
 		t.Nudged = true
 	}
 	return r.afterAttempt(t, false)

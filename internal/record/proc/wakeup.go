@@ -45,7 +45,7 @@ func (p *Process) NoteDroppedSignal() { p.dropped = tracee.Now() }
 func (t *Task) WokenByUs(c *Call) bool { return t.Nudged || t.Process.dropped >= c.Attempted }
 
 // WokenInVain reports whether t's wait has failed with EINTR, though no signal is due that would do anything.
-// An ignored one may have woken it, which another thread's sigaction or timer_delete has discarded since.
+// An ignored one has then woken it, and no stop may follow: another thread's sigaction or timer_delete can discard that.
 func (t *Task) WokenInVain() bool {
 	if int64(t.Regs.Rax) != -int64(unix.EINTR) || t.Process.JobStop != 0 || t.HasPendingSignal() {
 		return false
