@@ -28,8 +28,8 @@ var (
 const (
 	shortSet = `TestFilesOfAnImage|TestServerDropsItsUser|TestCases/./^(racing_threads|spawn|stack_overflow_on_an_alternate_stack)$/wait`
 	fullSet  = `TestFilesOfAnImage|TestServerDropsItsUser|TestDoctorMakesARoundTrip|TestCases/././wait`
-	// Under QEMU's emulation of debug registers, this does not end even when it is not recorded.
-	skipped = `TestCases/tracers/^debug_registers$`
+	// These fail under QEMU even when they are not recorded, for its debug registers, int1 and x87 tags.
+	skipped = `TestCases/./^(debug_registers|own_debug_traps|x87_environment)$`
 )
 
 // tools are the programs that those tests run.

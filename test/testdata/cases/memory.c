@@ -109,7 +109,10 @@ CASE(mapped_file_changes_in_rare_ways)
 {
 	int fd = create("rare", 100), closed = create("closed", PAGE);
 	char value = now() | 1, *p = map(PAGE, MAP_SHARED, fd), *q = map(PAGE, MAP_PRIVATE, closed), path[32];
-	CHECK(pwritev2(fd, &(struct iovec){&value, 1}, 1, 0, RWF_APPEND) == 1 && p[100] == value);
+	CHECK(pwritev2(fd, &(struct iovec){&value, 1}, 1, 0, RWF_APPEND) == 1);
+	if (p[0] == value)
+		SKIP("this file system ignores RWF_APPEND");
+	CHECK(p[100] == value);
 	sprintf(path, "/proc/self/fd/%d", dup2(fd, 200));
 	CHECK(!truncate(path, 50) && p[100] == 0);
 	CHECK(!fchmod(closed, 0) && pwrite(closed, &value, 1, 0) == 1 && q[0] == value);
