@@ -62,7 +62,7 @@ func newHuntCommand() *cobra.Command {
 	f.Var(timeLimit(&o.Timeout), "timeout", "count a run as failed after this `long`, such as 90s")
 	f.StringVar(&o.failOn, "fail-on", "", "count a run as failed if its output matches this `regexp`")
 	f.BoolVar(&o.FailOnRace, "fail-on-race", false, "count a run as failed if a data race is witnessed in it")
-	f.IntVar(&o.Simplify, "simplify", 40, "after a catch, make up to this `many` runs in search of a simpler schedule")
+	f.IntVar(&o.Simplify, "simplify", 100, "after a catch, make up to this `many` runs in search of a simpler schedule")
 	f.BoolVar(&o.KeepPassing, "keep-passing", false, "also keep a run that passed, for \"reprise diff\"")
 	f.StringVarP(&o.Dir, "output-trace-dir", "o", "", "keep the failing trace in this new `folder`")
 	f.Uint64Var(&o.Seed, "seed", 0, "the first run's seed (default: random, or 0 with --shard)")

@@ -161,12 +161,12 @@ func (b bug) checkRace(t *testing.T, box *testkit.Sandbox) {
 func TestBugsAreCaught(t *testing.T) {
 	forEachBug(t, func(t *testing.T, box *testkit.Sandbox, b bug) {
 		// A witness is looked for by simplifying, which has a bound in time that a busy machine could meet. So that is asked of campaigns only.
-		simplify := "0"
-		if *campaign > 0 && b.traits&racy != 0 {
-			simplify = "40"
+		flags, witnessed := []string{"-j", strconv.Itoa(jobs)}, *campaign > 0 && b.traits&racy != 0
+		if !witnessed {
+			flags = append(flags, "--simplify", "0")
 		}
-		t.Logf("caught in %d runs", b.catch(t, box, 0, "-j", strconv.Itoa(jobs), "--simplify", simplify).Runs)
-		if simplify != "0" {
+		t.Logf("caught in %d runs", b.catch(t, box, 0, flags...).Runs)
+		if witnessed {
 			b.checkRace(t, box)
 		}
 	})

@@ -88,8 +88,14 @@ func (p *planner) simpler(run *Run, seed uint64) schedule {
 	used := slices.DeleteFunc(slices.Clone(run.schedule.Aims), func(a search.Aim) bool { return !slices.Contains(suspects, p.bySite[a.Site]) })
 	others := slices.DeleteFunc(slices.Clone(p.targets), func(t *target) bool { return run.Forced <= 1 && !t.mayRace() })
 	if len(suspects) > 0 && run.race == "" && (run.Forced <= 1 && !d.oneIn(5) || d.oneIn(3)) {
-		if t := p.nextAfter(pick(d, suspects...)); t != nil {
+		held := pick(d, suspects...)
+		if t := p.nextAfter(held); t != nil {
 			s.Aims = []search.Aim{p.aimOnce(d, t)}
+			// It may have to be the same visit, and the same order of threads.
+			if i := slices.IndexFunc(used, func(a search.Aim) bool { return a.Site == held.site }); i >= 0 && t.tries%2 == 1 {
+				s.Aims[0], s.Order = used[i], run.schedule.Order
+				s.Aims[0].Site, s.Aims[0].Skip = t.site, max(used[i].Skip-held.early, 0)+t.early
+			}
 			return s
 		}
 	}
