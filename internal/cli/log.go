@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/reprise-dev/reprise/internal/analysis/query"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/trace/store"
@@ -123,7 +123,7 @@ func (o *logOptions) run(cmd *cobra.Command, args []string) error {
 	})
 }
 
-var traceLike = regexp.MustCompile(`^(\.{0,2}/[^:]*|[^:]*-\d+/?)$`)
+var traceLike = pattern.Lazy(`^(\.{0,2}/[^:]*|[^:]*-\d+/?)$`)
 
 // namesTrace tells a trace from a location, though a program or a folder may be named as a function is.
 // What only looks like a trace counts too, so that the error is about the trace.
@@ -134,5 +134,5 @@ func namesTrace(arg string) bool {
 			return true
 		}
 	}
-	return traceLike.MatchString(arg)
+	return traceLike().MatchString(arg)
 }

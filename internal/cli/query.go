@@ -92,7 +92,7 @@ func visibleWord(s string) string {
 	}
 	word := []byte("$'")
 	for _, b := range []byte(s) {
-		if plainWord.Match([]byte{b}) {
+		if plainWord().Match([]byte{b}) {
 			word = append(word, b)
 		} else {
 			word = fmt.Appendf(word, `\%03o`, b)

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -13,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/safetext"
 )
 
@@ -57,11 +57,11 @@ func endingOf(status int32) ending {
 	return ending{ExitCode: new(ws.ExitStatus())}
 }
 
-var plainWord = regexp.MustCompile(`^[\w./@%+=:,-]+$`)
+var plainWord = pattern.Lazy(`^[\w./@%+=:,-]+$`)
 
 // shellWord quotes s for a shell, if it needs that.
 func shellWord(s string) string {
-	if plainWord.MatchString(s) {
+	if plainWord().MatchString(s) {
 		return s
 	}
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"

@@ -2,11 +2,11 @@ package timeline
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
@@ -78,8 +78,8 @@ func (p Position) MarshalText() ([]byte, error) { return []byte(p.String()), nil
 
 // The lengths keep every number, and every sum of two, within its type.
 var (
-	legSyntax      = regexp.MustCompile(`:(?:([0-9a-f]{1,12})|w([0-9a-f]{1,12})\+([1-9]\d{0,9}))\.([1-9]\d{0,17})`)
-	positionSyntax = regexp.MustCompile(`^(\d{1,19})(:end)?(?:@([1-9]\d{0,8})(?:/([1-9]\d{0,8}))?)?$`)
+	legSyntax      = pattern.Lazy(`:(?:([0-9a-f]{1,12})|w([0-9a-f]{1,12})\+([1-9]\d{0,9}))\.([1-9]\d{0,17})`)
+	positionSyntax = pattern.Lazy(`^(\d{1,19})(:end)?(?:@([1-9]\d{0,8})(?:/([1-9]\d{0,8}))?)?$`)
 )
 
 // UnmarshalText reads what String gives.
@@ -89,10 +89,10 @@ func (p *Position) UnmarshalText(text []byte) error {
 		return n
 	}
 	*p = Position{}
-	for _, m := range legSyntax.FindAllSubmatch(text, -1) {
+	for _, m := range legSyntax().FindAllSubmatch(text, -1) {
 		*p = p.then(Leg{linux.Addr(number(m[1], 16)), linux.Span(linux.Addr(number(m[2], 16)), number(m[3], 10)), number(m[4], 10)})
 	}
-	m := positionSyntax.FindSubmatch(legSyntax.ReplaceAll(text, nil))
+	m := positionSyntax().FindSubmatch(legSyntax().ReplaceAll(text, nil))
 	if m != nil {
 		p.Event, p.End, p.Pid, p.Tid = trace.Seq(number(m[1], 10)), m[2] != nil, trace.Tid(number(m[3], 10)), trace.Tid(number(m[4], 10))
 	}

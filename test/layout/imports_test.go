@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"internal/x86"},
 	{"internal/trace"},
 	{"internal/tracee", "internal/signals"},
-	{"internal/linux", "internal/diag", "internal/safetext"},
+	{"internal/linux", "internal/diag", "internal/safetext", "internal/pattern"},
 }
 
 const record, replay = "internal/record", "internal/replay"

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	lines "github.com/reprise-dev/reprise/internal/analysis/output"
-	"github.com/reprise-dev/reprise/internal/analysis/pattern"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
 

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/reprise-dev/reprise/internal/analysis/pattern"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/culprit"

@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
@@ -237,10 +237,12 @@ func (d *Debugger) watchMet(reported *Watch) *Watch {
 	return nil
 }
 
-var integral = regexp.MustCompile(`^(-?\d+( '.+')?|[A-Za-z_][\w:]*)$`)
+var integral = pattern.Lazy(`^(-?\d+( '.+')?|[A-Za-z_][\w:]*)$`)
 
 // isWhole reports whether a text is of an integer, a character, a truth value or an enumerator, and so leaves no bit out.
-func isWhole(text string) bool { return integral.MatchString(text) && !strings.EqualFold(text, "nan") }
+func isWhole(text string) bool {
+	return integral().MatchString(text) && !strings.EqualFold(text, "nan")
+}
 
 func (w *Watch) describe(mem linux.Memory, dir timeline.Direction) string {
 	before, after, verb := w.value, mem.Peek(w.Start, int(w.Len())), "has changed"

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
@@ -167,7 +167,7 @@ func (v Variable) Shown() string {
 }
 
 // operand matches an expression that a field or an index can follow as it is.
-var operand = regexp.MustCompile(`^[A-Za-z_](?:[\w.:]|->|\[[^\]]*\])*$`)
+var operand = pattern.Lazy(`^[A-Za-z_](?:[\w.:]|->|\[[^\]]*\])*$`)
 
 // Children lists up to limit of the value's fields or elements, after skipping some.
 func (v Variable) Children(skip, limit int64) (list []Variable) {
@@ -196,7 +196,7 @@ func (v Variable) Children(skip, limit int64) (list []Variable) {
 
 // within spells a child of an expression.
 func within(parent, child string) string {
-	if !operand.MatchString(parent) {
+	if !operand().MatchString(parent) {
 		parent = "(" + parent + ")"
 	}
 	switch {

@@ -11,6 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/analysis/trail"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
@@ -40,7 +41,7 @@ func (s *explainer) explainException() error {
 // findException finds the throw that std::terminate has reported, whose frames are gone.
 // Others may have been thrown and caught since, so it goes by the exception's address.
 func (s *explainer) findException() error {
-	reported := s.output.find(terminated)
+	reported := s.output.find(terminated())
 	if reported == nil && !s.report.Site.Backtrace.Has("__cxa_rethrow", "__gxx_personality_v0", "std::rethrow_exception") {
 		return nil
 	}
@@ -51,7 +52,7 @@ func (s *explainer) findException() error {
 	site, err := s.reverseToThrow(object)
 	if site == nil {
 		if reported != nil {
-			s.conclude(Exception, "The %s that led to std::terminate has no throw that reprise can find%s", scene.Brief(reported[1]), saying(s.output.message(printedWhat)))
+			s.conclude(Exception, "The %s that led to std::terminate has no throw that reprise can find%s", scene.Brief(reported[1]), saying(s.output.message(printedWhat())))
 		}
 		return err
 	}
@@ -101,7 +102,7 @@ func (s *explainer) reverseToThrow(object linux.Addr) (*scene.Site, error) {
 	}
 }
 
-var terminated, printedWhat = regexp.MustCompile(`^terminate called after throwing an instance of '(.*)'`), regexp.MustCompile(`^  what\(\):  (.*)`)
+var terminated, printedWhat = pattern.Lazy(`^terminate called after throwing an instance of '(.*)'`), pattern.Lazy(`^  what\(\):  (.*)`)
 
 // callOf returns the index of the outermost call of one of some functions, or -1.
 func (s *explainer) callOf(calls []source.Activation, functions ...string) int {
@@ -150,14 +151,14 @@ func (s *explainer) explainAssertion() error {
 
 var (
 	// comparers matches the operators of conditions, and those that only look like them.
-	comparers = regexp.MustCompile(`->|<<|>>|&&|\|\||[=!<>]=|[<>]`)
-	literal   = regexp.MustCompile(`^(-?\d|["']|(NULL|nullptr|true|false)$)`)
+	comparers = pattern.Lazy(`->|<<|>>|&&|\|\||[=!<>]=|[<>]`)
+	literal   = pattern.Lazy(`^(-?\d|["']|(NULL|nullptr|true|false)$)`)
 )
 
 // addOperands evaluates what an assertion compares, as far as that can be done.
 func (s *explainer) addOperands(assertion string) {
 	const longest = 60
-	marked := comparers.ReplaceAllStringFunc(assertion, func(op string) string {
+	marked := comparers().ReplaceAllStringFunc(assertion, func(op string) string {
 		if op == "->" || op == "<<" || op == ">>" {
 			return op
 		}
@@ -173,7 +174,7 @@ func (s *explainer) addOperands(assertion string) {
 			operand = operand[:len(operand)-1]
 		}
 		e, err := expr.Parse(operand)
-		if err != nil || literal.MatchString(operand) || slices.ContainsFunc(s.report.Operands, func(v session.Value) bool { return v.Expr == e.Text }) {
+		if err != nil || literal().MatchString(operand) || slices.ContainsFunc(s.report.Operands, func(v session.Value) bool { return v.Expr == e.Text }) {
 			continue
 		}
 		// The test may belong to a function that is inlined in the one with the assertion.
@@ -252,12 +253,12 @@ func (s *explainer) explainExit() {
 		return slices.ContainsFunc(s.Program().Modules, func(m *source.Module) bool { return name.MatchString(m.Name) })
 	}
 	// System.exit ends the process from within the virtual machine, and an uncaught exception by the launcher's return.
-	launcherExits := *s.report.ExitCode == 1 && !slices.ContainsFunc(b, func(f scene.Frame) bool { return javaFile.MatchString(f.Module) })
-	if what, where := s.output.nodeException(); what != "" && loaded(nodeFile) {
+	launcherExits := *s.report.ExitCode == 1 && !slices.ContainsFunc(b, func(f scene.Frame) bool { return javaFile().MatchString(f.Module) })
+	if what, where := s.output.nodeException(); what != "" && loaded(nodeFile()) {
 		s.conclude(Exception, "An uncaught JavaScript exception ended it%s%s", where, saying(what))
 		return
 	}
-	if what, where := s.output.javaException(); what != "" && launcherExits && loaded(javaFile) {
+	if what, where := s.output.javaException(); what != "" && launcherExits && loaded(javaFile()) {
 		s.conclude(Exception, "An uncaught Java exception ended its main thread%s%s", where, saying(what))
 		return
 	}
@@ -270,4 +271,4 @@ func (s *explainer) explainExit() {
 	}
 }
 
-var nodeFile, javaFile = regexp.MustCompile(`/(node|nodejs|libnode\.so[.\d]*)$`), regexp.MustCompile(`/libjvm\.so$`)
+var nodeFile, javaFile = pattern.Lazy(`/(node|nodejs|libnode\.so[.\d]*)$`), pattern.Lazy(`/libjvm\.so$`)

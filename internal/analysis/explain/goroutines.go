@@ -191,15 +191,15 @@ func (s *explainer) explainGo() error {
 		s.conclude(StackOverflow, "A goroutine's stack overflowed.")
 	case b.Has("runtime.fatalpanic"):
 		first, _ := firstGoPanic(b)
-		s.conclude(Panic, "It panicked in %s%s", first.Own().Place(), saying(s.output.message(goPanicked)))
+		s.conclude(Panic, "It panicked in %s%s", first.Own().Place(), saying(s.output.message(goPanicked())))
 		if first.Own() != b.Own() {
 			s.report.Summary += fmt.Sprintf(" It panicked again in %s.", b.Own().Place())
 		}
 		return nil
 	case b.Own().Library:
-		s.conclude(Abort, "The Go runtime met a fatal error%s", saying(s.output.message(goFatalError)))
+		s.conclude(Abort, "The Go runtime met a fatal error%s", saying(s.output.message(goFatalError())))
 	default:
-		s.conclude(Abort, "The Go runtime met a fatal error, in %s%s", b.Own().Place(), saying(s.output.message(goFatalError)))
+		s.conclude(Abort, "The Go runtime met a fatal error, in %s%s", b.Own().Place(), saying(s.output.message(goFatalError())))
 	}
 	return s.explainWaits()
 }
@@ -218,7 +218,7 @@ func firstGoPanic(b scene.Backtrace) (scene.Backtrace, bool) {
 func (s *explainer) leadWithGoPanic() {
 	if r := s.report; r.Site != nil && r.Summary != "" {
 		if first, ok := firstGoPanic(r.Site.Backtrace); ok {
-			r.Summary = fmt.Sprintf("It panicked in %s%s A deferred call then failed too. %s", first.Own().Place(), saying(s.output.message(goPanicked)), r.Summary)
+			r.Summary = fmt.Sprintf("It panicked in %s%s A deferred call then failed too. %s", first.Own().Place(), saying(s.output.message(goPanicked())), r.Summary)
 		}
 	}
 }

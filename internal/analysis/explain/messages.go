@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/pattern"
 )
 
 // saying ends a sentence, with a message if there is one.
@@ -44,20 +45,20 @@ func (t *tail) lastIndex(pattern *regexp.Regexp) int {
 	return -1
 }
 
-var alarming = regexp.MustCompile(`(?i)error|fatal|fail|cannot|can't|could not|unable|denied|invalid|no such|not found|unknown|unrecogni|usage:`)
+var alarming = pattern.Lazy(`(?i)error|fatal|fail|cannot|can't|could not|unable|denied|invalid|no such|not found|unknown|unrecogni|usage:`)
 
 // detail matches the lines of a backtrace or a listing that follows a message, and their heading.
-var detail = regexp.MustCompile(`^\s|:$`)
+var detail = pattern.Lazy(`^\s|:$`)
 
 // complaint picks the line of the last output that best says what went wrong, or gives "".
 func (t *tail) complaint() string {
 	for _, suits := range []func(Line) bool{
-		func(l Line) bool { return l.FD == 2 && alarming.MatchString(l.Text) && !detail.MatchString(l.Text) },
+		func(l Line) bool { return l.FD == 2 && alarming().MatchString(l.Text) && !detail().MatchString(l.Text) },
 		func(l Line) bool {
-			return l.FD == 2 && strings.ContainsFunc(l.Text, unicode.IsLetter) && !detail.MatchString(l.Text)
+			return l.FD == 2 && strings.ContainsFunc(l.Text, unicode.IsLetter) && !detail().MatchString(l.Text)
 		},
 		func(l Line) bool { return l.FD == 2 && strings.ContainsFunc(l.Text, unicode.IsLetter) },
-		func(l Line) bool { return alarming.MatchString(l.Text) },
+		func(l Line) bool { return alarming().MatchString(l.Text) },
 	} {
 		for _, line := range slices.Backward(last(t.lines, lastLines)) {
 			if suits(line) {
@@ -75,7 +76,7 @@ type rustPanic struct {
 }
 
 // Since Rust 1.73, the message has a line of its own.
-var rustPanicked = regexp.MustCompile(`^thread .* panicked at (?:'(.*)', )?(.*):(\d+):\d+:?$`)
+var rustPanicked = pattern.Lazy(`^thread .* panicked at (?:'(.*)', )?(.*):(\d+):\d+:?$`)
 
 func (t *tail) rustPanics() (list []rustPanic) {
 	for i, line := range t.lines {
@@ -83,7 +84,7 @@ func (t *tail) rustPanics() (list []rustPanic) {
 			continue
 		}
 		var p rustPanic
-		if m := rustPanicked.FindStringSubmatch(line.Text); m != nil {
+		if m := rustPanicked().FindStringSubmatch(line.Text); m != nil {
 			p.line, _ = strconv.Atoi(m[3]) // One that does not fit matches no frame.
 			p.message, p.file = m[1], m[2]
 			if m[1] == "" && i+1 < len(t.lines) {
@@ -110,12 +111,12 @@ func messageOf(panics []rustPanic, site *scene.Site) string {
 
 var (
 	// Go indents each panic that follows from the first.
-	goPanicked, goFatalError = regexp.MustCompile(`^panic: (.*?)( \[recovered.*\])?$`), regexp.MustCompile(`^fatal error: (.*)`)
+	goPanicked, goFatalError = pattern.Lazy(`^panic: (.*?)( \[recovered.*\])?$`), pattern.Lazy(`^fatal error: (.*)`)
 
 	// Node ends its report of an uncaught exception with its version. The report begins with a place, that line of source and a caret.
-	nodeVersion, nodeCaret = regexp.MustCompile(`^Node\.js v\d`), regexp.MustCompile(`^\s*\^+$`)
-	javaUncaught           = regexp.MustCompile(`^Exception in thread "main" (.*)`)
-	stackLine              = regexp.MustCompile(`^\s+at (.*?)( \{)?$`)
+	nodeVersion, nodeCaret = pattern.Lazy(`^Node\.js v\d`), pattern.Lazy(`^\s*\^+$`)
+	javaUncaught           = pattern.Lazy(`^Exception in thread "main" (.*)`)
+	stackLine              = pattern.Lazy(`^\s+at (.*?)( \{)?$`)
 )
 
 // message gives the first submatch in the last line that matches, or "".
@@ -128,8 +129,8 @@ func (t *tail) message(pattern *regexp.Regexp) string {
 
 // nodeException returns an uncaught exception's first line, and a clause that says where it was thrown.
 func (t *tail) nodeException() (what, where string) {
-	caret := t.lastIndex(nodeCaret)
-	if caret < 0 || t.lastIndex(nodeVersion) < caret {
+	caret := t.lastIndex(nodeCaret())
+	if caret < 0 || t.lastIndex(nodeVersion()) < caret {
 		return "", ""
 	}
 	report := t.lines[caret+1:]
@@ -147,17 +148,17 @@ func (t *tail) nodeException() (what, where string) {
 
 // javaException is nodeException for Java's main thread.
 func (t *tail) javaException() (what, where string) {
-	i := t.lastIndex(javaUncaught)
+	i := t.lastIndex(javaUncaught())
 	if i < 0 {
 		return "", ""
 	}
-	return t.message(javaUncaught), thrownIn(t.lines[i+1:], func(frame string) bool { return scene.HasPrefix(frame, "java.", "jdk.") })
+	return t.message(javaUncaught()), thrownIn(t.lines[i+1:], func(frame string) bool { return scene.HasPrefix(frame, "java.", "jdk.") })
 }
 
 // thrownIn names the first frame of a printed stack that is not the runtime's own.
 func thrownIn(lines []Line, isRuntime func(frame string) bool) string {
 	for _, line := range lines {
-		if m := stackLine.FindStringSubmatch(line.Text); m != nil && !isRuntime(m[1]) {
+		if m := stackLine().FindStringSubmatch(line.Text); m != nil && !isRuntime(m[1]) {
 			return ", at " + m[1]
 		}
 	}

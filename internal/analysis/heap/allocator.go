@@ -7,13 +7,13 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"maps"
-	"regexp"
 	"slices"
 	"sort"
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
@@ -40,12 +40,12 @@ var signatures = map[string]signature{
 }
 
 var (
-	prefixed = regexp.MustCompile(`^(?:_rjem_|je_|tc_|mi_)?(\w+)$`)
+	prefixed = pattern.Lazy(`^(?:_rjem_|je_|tc_|mi_)?(\w+)$`)
 	// These leave out the placement forms.
-	operatorNew    = regexp.MustCompile(`^_Zn[wa]m(St11align_val_t)?(RKSt9nothrow_t)?$`)
-	operatorDelete = regexp.MustCompile(`^_Zd[la]Pvm?(St11align_val_t)?(RKSt9nothrow_t)?$`)
+	operatorNew    = pattern.Lazy(`^_Zn[wa]m(St11align_val_t)?(RKSt9nothrow_t)?$`)
+	operatorDelete = pattern.Lazy(`^_Zd[la]Pvm?(St11align_val_t)?(RKSt9nothrow_t)?$`)
 	// loader matches glibc's, which has a small allocator of its own.
-	loader = regexp.MustCompile(`/ld-(linux|2\.)[^/]*$`)
+	loader = pattern.Lazy(`/ld-(linux|2\.)[^/]*$`)
 )
 
 // function is a way into an allocator.
@@ -103,7 +103,7 @@ func (f *finder) read(m *source.Module) {
 	}
 	found := map[string]function{}
 	f.exports[m.File] = found
-	if m.ELF == nil || loader.MatchString(m.Name) {
+	if m.ELF == nil || loader().MatchString(m.Name) {
 		return
 	}
 	m.Try(func() { f.imports[m.File], _ = m.ELF.ImportedSymbols() }) // A static program has none.
@@ -114,14 +114,14 @@ func (f *finder) read(m *source.Module) {
 		var sig signature
 		switch name := symbol.Name; {
 		case !symbol.Func || !strings.Contains(name, "alloc") && !strings.Contains(name, "free") && !strings.Contains(name, "memalign") && !whole:
-		case whole && operatorNew.MatchString(name):
+		case whole && operatorNew().MatchString(name):
 			sig.size = 1
-		case whole && operatorDelete.MatchString(name):
+		case whole && operatorDelete().MatchString(name):
 			sig.frees = 1
 		case name == "strdup" && has("mi_malloc"):
 			sig.copies = 1
-		case prefixed.MatchString(name) && (name != "zalloc" && !strings.HasSuffix(name, "alloc_aligned") || strings.HasPrefix(name, "mi_")):
-			sig = signatures[prefixed.FindStringSubmatch(name)[1]]
+		case prefixed().MatchString(name) && (name != "zalloc" && !strings.HasSuffix(name, "alloc_aligned") || strings.HasPrefix(name, "mi_")):
+			sig = signatures[prefixed().FindStringSubmatch(name)[1]]
 		}
 		if sig != (signature{}) {
 			found[symbol.Name] = function{sig, source.Demangle(symbol.Name), linux.Addr(symbol.Addr)}

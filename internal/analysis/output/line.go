@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/steps"
 )
@@ -71,12 +72,12 @@ func (l *Line) Stream() string {
 }
 
 // colours matches the sequences that set a colour, and the erasure that GCC and grep send with them.
-var colours = regexp.MustCompile(`\x1b\[([0-9;:]*m|K)`)
+var colours = pattern.Lazy(`\x1b\[([0-9;:]*m|K)`)
 
 // clean leaves the text that a terminal showed, so that a pattern need not know of its colours.
 func (l *Line) clean() {
 	if bytes.IndexByte(l.Text, 0x1b) >= 0 {
-		cuts, removed := colours.FindAllIndex(l.Text, -1), 0
+		cuts, removed := colours().FindAllIndex(l.Text, -1), 0
 		for i := range l.pieces {
 			p := &l.pieces[i]
 			for ; len(cuts) > 0 && cuts[0][1] <= p.end; cuts = cuts[1:] {
@@ -87,7 +88,7 @@ func (l *Line) clean() {
 			}
 			p.end -= removed
 		}
-		l.Text = colours.ReplaceAll(l.Text, nil)
+		l.Text = colours().ReplaceAll(l.Text, nil)
 	}
 	l.Text = bytes.TrimSuffix(l.Text, []byte("\r"))
 }

@@ -1,11 +1,11 @@
 package query
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
@@ -41,12 +41,12 @@ type Write struct {
 }
 
 // operand matches an expression that a field or an index can follow as it is.
-var operand = regexp.MustCompile(`^[\pL_](?:[\pL\w.:]|->|\[\w*\])*$`)
+var operand = pattern.Lazy(`^[\pL_](?:[\pL\w.:]|->|\[\w*\])*$`)
 
 func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
 	out := &Write{Result: session.Result{Position: write.Position, Pid: w.Process().Pid, Tid: write.Tid},
 		Change: o.Change(w.Space(), write.Old, write.New), Address: o.Start.String(), Expr: w.Expr.Text, Cause: ByKernel}
-	if out.Part != "" && !operand.MatchString(out.Expr) {
+	if out.Part != "" && !operand().MatchString(out.Expr) {
 		out.Expr = "(" + out.Expr + ")"
 	}
 	out.Expr += out.Part

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise-dev/reprise/internal/analysis/pattern"
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/analysis/sharing"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )

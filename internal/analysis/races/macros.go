@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/reprise-dev/reprise/internal/analysis/pattern"
+	"github.com/reprise-dev/reprise/internal/pattern"
 )
 
 var (

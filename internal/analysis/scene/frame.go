@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
@@ -81,25 +81,25 @@ func (b Backtrace) Callee() string {
 	return Brief(b[i-1].Name())
 }
 
-var templateArguments = regexp.MustCompile(`(\w|::)<(->|[^<>])*>`)
+var templateArguments = pattern.Lazy(`(\w|::)<(->|[^<>])*>`)
 
 // Brief takes the template arguments and ABI tags out of a name.
 func Brief(name string) string {
 	name = strings.NewReplacer("[abi:cxx11]", "", "__cxx11::", "").Replace(name)
-	for strings.Contains(name, "<") && templateArguments.MatchString(name) {
-		name = templateArguments.ReplaceAllString(name, "$1")
+	for strings.Contains(name, "<") && templateArguments().MatchString(name) {
+		name = templateArguments().ReplaceAllString(name, "$1")
 	}
 	return strings.TrimSuffix(name, "::")
 }
 
 // wrapper matches the names of functions that get or give up memory on their callers' behalf.
-var wrapper = regexp.MustCompile(`(?i)(alloc|free|delete|release|destroy|unref|resize|grow|dup|new|~|drop_in_place)[^:.]*$`)
+var wrapper = pattern.Lazy(`(?i)(alloc|free|delete|release|destroy|unref|resize|grow|dup|new|~|drop_in_place)[^:.]*$`)
 
 // Chain is the place of the program's own innermost frame. If that only wraps the allocator, its callers follow.
 func (b Backtrace) Chain() string {
 	const longest = 5
 	places := []string{b.Own().Place()}
-	for i := slices.Index(b, b.Own()); i >= 0 && i < len(b) && len(places) < longest && wrapper.MatchString(Brief(b[i].Function)); {
+	for i := slices.Index(b, b.Own()); i >= 0 && i < len(b) && len(places) < longest && wrapper().MatchString(Brief(b[i].Function)); {
 		n := slices.IndexFunc(b[i+1:], func(f Frame) bool { return !f.Library })
 		if n < 0 {
 			break

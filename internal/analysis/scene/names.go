@@ -3,13 +3,13 @@ package scene
 import (
 	"debug/dwarf"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/go-delve/delve/pkg/dwarf/op"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
@@ -17,9 +17,9 @@ import (
 
 var (
 	// opaque matches the types whose insides mean nothing to their users.
-	opaque = regexp.MustCompile(`^(sync\.\w+|(Mutex|RwLock|Condvar|unique_ptr|shared_ptr|atomic)(<.*)?)$`)
+	opaque = pattern.Lazy(`^(sync\.\w+|(Mutex|RwLock|Condvar|unique_ptr|shared_ptr|atomic)(<.*)?)$`)
 	// staticSuffix is what GCC adds to the symbol of a function's static variable.
-	staticSuffix = regexp.MustCompile(`\.\d+$`)
+	staticSuffix = pattern.Lazy(`\.\d+$`)
 )
 
 // object is a named value in memory.
@@ -77,7 +77,7 @@ func (s *Scene) Variable(c insn.Loc, regs source.Registers) string {
 }
 
 func (s *Scene) global(symbol source.Symbol) object {
-	o := object{name: staticSuffix.ReplaceAllString(source.Demangle(symbol.Name), ""), typ: &debuginfo.Type{}, addr: symbol.Addr}
+	o := object{name: staticSuffix().ReplaceAllString(source.Demangle(symbol.Name), ""), typ: &debuginfo.Type{}, addr: symbol.Addr}
 	if m := s.Program().ModuleAt(linux.Addr(symbol.Addr)); !symbol.Func && !s.IsSystemLibrary(m) {
 		m.Try(func() {
 			for _, v := range s.Catalog.Of(m.File).Globals(o.name, m.Units()) {
@@ -178,7 +178,7 @@ func (o object) field(f debuginfo.Field) object {
 func (o object) path(c insn.Loc) string {
 	const maxDepth = 32
 	for range maxDepth {
-		if opaque.MatchString(o.typ.Name) {
+		if opaque().MatchString(o.typ.Name) {
 			break
 		}
 		if o.typ.Kind == debuginfo.Array && !o.pointed && uint64(o.typ.Elem().Size) >= c.Size {

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
 
@@ -147,7 +147,7 @@ func (s *Scene) IsLibraryFrame(f source.Frame) bool {
 	case f.Module == nil:
 		return false
 	case f.Language != "":
-		return pythonLibrary.MatchString(f.File)
+		return pythonLibrary().MatchString(f.File)
 	case f.Signal, s.IsSystemLibrary(f.Module), f.Module.Python() != nil, strings.Contains(f.Module.Name, "/lib-dynload/"):
 		return true
 	case f.Line == 0: // start-up code, or a library that is linked statically
@@ -166,7 +166,7 @@ func (s *Scene) IsLibraryFrame(f source.Frame) bool {
 }
 
 // pythonLibrary matches the files of Python's own library, and of installed packages.
-var pythonLibrary = regexp.MustCompile(`^<frozen |/lib(64)?/python3[.\d]*/`)
+var pythonLibrary = pattern.Lazy(`^<frozen |/lib(64)?/python3[.\d]*/`)
 
 // goSources returns the folder of Go's standard library, as a program's debug information has it.
 func (s *Scene) goSources(m *source.Module) string {
@@ -202,7 +202,7 @@ func (s *Scene) sourceLine(file string, line int) string {
 }
 
 // virtualMachine matches the files of Node, Java and Python.
-var virtualMachine = regexp.MustCompile(`/(node|nodejs|libnode\.so[.\d]*|bin/java|python[.\d]*)$|/(jvm|jdk|jre)[^/]*/|/libj(vm|li|ava)\.so$`)
+var virtualMachine = pattern.Lazy(`/(node|nodejs|libnode\.so[.\d]*|bin/java|python[.\d]*)$|/(jvm|jdk|jre)[^/]*/|/libj(vm|li|ava)\.so$`)
 
 // noteModules says how to get more from the files that backtraces have shown.
 func (s *Scene) noteModules() {
@@ -211,7 +211,7 @@ func (s *Scene) noteModules() {
 		switch {
 		case f.Err() != nil:
 			s.Note("%v.", f.Err())
-		case err != nil && (virtualMachine.MatchString(f.Name) || f.Python() != nil): // Its user has not built it, and its lines are not the program's.
+		case err != nil && (virtualMachine().MatchString(f.Name) || f.Python() != nil): // Its user has not built it, and its lines are not the program's.
 		case f.Missing() != "":
 			s.Note("%s.", f.Missing())
 		case err != nil && f.IsGo():

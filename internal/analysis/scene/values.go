@@ -5,13 +5,13 @@ import (
 	"debug/dwarf"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
@@ -185,7 +185,7 @@ func (f *Focus) LocalNames() (names []string) {
 	if site := f.Scope.Site; site != nil {
 		site.Try(func() {
 			for _, v := range site.Locals() {
-				if name := strings.TrimPrefix(v.Name, "&"); plainName.MatchString(name) && !slices.Contains(names, name) {
+				if name := strings.TrimPrefix(v.Name, "&"); plainName().MatchString(name) && !slices.Contains(names, name) {
 					names = append(names, name)
 				}
 			}
@@ -207,7 +207,7 @@ func (f *Focus) Locals() []session.Value {
 }
 
 // plainName leaves out the variables that compilers make up, such as ~r0 and __PRETTY_FUNCTION__.
-var plainName = regexp.MustCompile(`^_?\pL[\pL\w]*$`)
+var plainName = pattern.Lazy(`^_?\pL[\pL\w]*$`)
 
 // ReverseToCall goes back to the instruction with which an outer frame made the call that is in
 // progress, and returns the same frame there. It returns nil if there is no such instruction.

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/arch/x86/x86asm"
 
-	"github.com/reprise-dev/reprise/internal/analysis/pattern"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/x86/insn"

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/reprise-dev/reprise/internal/analysis/pattern"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/session"
 )
 

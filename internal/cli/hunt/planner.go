@@ -55,7 +55,7 @@ type planner struct {
 	bySite  map[trace.Site]*target
 	isGo    bool
 	plans   int
-	runs    int // that have ended
+	runs    int           // that have ended
 	typical time.Duration // the shortest run so far
 
 	surveying, sawPassing bool

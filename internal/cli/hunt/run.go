@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,16 +21,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
 // needsNewerCPU matches what glibc and Go say when a program is built for more than it is shown.
-var needsNewerCPU = regexp.MustCompile(`CPU ISA level is lower than required|only be run on AMD64 processors with v4`)
+var needsNewerCPU = pattern.Lazy(`CPU ISA level is lower than required|only be run on AMD64 processors with v4`)
 
 // collision matches what programs say when they meet another copy of themselves.
-var collision = regexp.MustCompile(`(?i)address already in use|EADDRINUSE|text file busy|file exists|database is locked`)
+var collision = pattern.Lazy(`(?i)address already in use|EADDRINUSE|text file busy|file exists|database is locked`)
 
 // Run is one recording.
 type Run struct {
@@ -142,10 +142,10 @@ func (h *hunter) judge(ctx context.Context, run *Run, matched bool) error {
 	if err := h.readNotes(ctx, run, t); err != nil {
 		return err
 	}
-	if run.Failure != "" && h.Portable && needsNewerCPU.MatchString(run.Output) {
+	if run.Failure != "" && h.Portable && needsNewerCPU().MatchString(run.Output) {
 		return errors.New("the program is built for more than x86-64-v3, which is all that hunt shows it; use --portable=false")
 	}
-	run.Collided = run.Failure != "" && h.Jobs > 1 && collision.MatchString(run.Output)
+	run.Collided = run.Failure != "" && h.Jobs > 1 && collision().MatchString(run.Output)
 	return nil
 }
 

@@ -3,11 +3,11 @@ package gdb
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/replay"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -17,11 +17,11 @@ import (
 // procfs makes up the files in /proc that debuggers read, from what the trace knows.
 type procfs struct{ *session.Session }
 
-var procPath = regexp.MustCompile(`^/proc/(\d+)(?:/task/\d+)?/(\w+)$`)
+var procPath = pattern.Lazy(`^/proc/(\d+)(?:/task/\d+)?/(\w+)$`)
 
 // entry returns the last part of a name, if it lies in the process's folder.
 func (p procfs) entry(name string) string {
-	if m := procPath.FindStringSubmatch(name); m != nil && m[1] == fmt.Sprint(p.Process().Pid) {
+	if m := procPath().FindStringSubmatch(name); m != nil && m[1] == fmt.Sprint(p.Process().Pid) {
 		return m[2]
 	}
 	return ""

@@ -2,11 +2,11 @@ package expr
 
 import (
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 )
@@ -34,11 +34,11 @@ func untyped(size int64) *debuginfo.Type {
 	return debuginfo.ArrayOf(integer(1, false), size)
 }
 
-var sizedInteger = regexp.MustCompile(`^(u|i|uint|int)(8|16|32|64)(?:_t)?$`)
+var sizedInteger = pattern.Lazy(`^(u|i|uint|int)(8|16|32|64)(?:_t)?$`)
 
 // builtin returns a type that can be named without debug information, or nil.
 func builtin(name string) *debuginfo.Type {
-	if m := sizedInteger.FindStringSubmatch(name); m != nil {
+	if m := sizedInteger().FindStringSubmatch(name); m != nil {
 		bits, _ := strconv.ParseInt(m[2], 10, 8) // the pattern has checked it
 		return integer(bits/8, m[1][0] == 'i')
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/pattern"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 )
 
@@ -39,14 +40,14 @@ var comparisons = []string{"==", "!=", "<", "<=", ">", ">=", "is", "is not"}
 var levels = [][]string{{"||", "or"}, {"&&", "and"}, comparisons, {"|"}, {"^"}, {"&"}, {"<<", ">>"}, {"+", "-"}, {"*", "/", "%"}}
 
 var (
-	nameSyntax    = regexp.MustCompile(`^(?:\$\w+|(?:::)?[\pL_][\pL\w]*(?:::[\pL_][\pL\w]*)*)`)
-	fieldSyntax   = regexp.MustCompile(`^[\pL\w]+`)
-	literalSyntax = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|0[xX]\w+|\d\w*(?:\.\d\w*)?)`)
-	floatSyntax   = regexp.MustCompile(`^\d+(?:\.\d+)?[eE][-+]\d+f?`)
-	symbolSyntax  = regexp.MustCompile(`^(?:\|\||&&|[=!<>]=|<<|>>|->|\.\.|.)`)
-	wordSyntax    = regexp.MustCompile(`^(?:and|or|not|is not|is)\b`)
+	nameSyntax    = pattern.Lazy(`^(?:\$\w+|(?:::)?[\pL_][\pL\w]*(?:::[\pL_][\pL\w]*)*)`)
+	fieldSyntax   = pattern.Lazy(`^[\pL\w]+`)
+	literalSyntax = pattern.Lazy(`^(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|0[xX]\w+|\d\w*(?:\.\d\w*)?)`)
+	floatSyntax   = pattern.Lazy(`^\d+(?:\.\d+)?[eE][-+]\d+f?`)
+	symbolSyntax  = pattern.Lazy(`^(?:\|\||&&|[=!<>]=|<<|>>|->|\.\.|.)`)
+	wordSyntax    = pattern.Lazy(`^(?:and|or|not|is not|is)\b`)
 	// A name in brackets is a type if it has a keyword or a star, or if an operand follows.
-	castSyntax = regexp.MustCompile(`^\(\s*((?:[\w:.]+\s+)*[\w:.]+)([\s*]*)\)\s*(.?)`)
+	castSyntax = pattern.Lazy(`^\(\s*((?:[\w:.]+\s+)*[\w:.]+)([\s*]*)\)\s*(.?)`)
 )
 
 type parser struct {
@@ -78,10 +79,10 @@ func ParseAt(l debuginfo.Location, text string) (*Expr, error) {
 
 func (p *parser) peek() string {
 	p.rest = strings.TrimSpace(p.rest)
-	if word := wordSyntax.FindString(p.rest); word != "" && p.python {
+	if word := wordSyntax().FindString(p.rest); word != "" && p.python {
 		return word
 	}
-	return symbolSyntax.FindString(p.rest)
+	return symbolSyntax().FindString(p.rest)
 }
 
 func (p *parser) take(symbols ...string) string {
@@ -144,8 +145,8 @@ func (p *parser) unary() *node {
 	if op := p.take("-", "!", "~", "*", "&"); op != "" {
 		return &node{op: op, args: []*node{p.unary()}}
 	}
-	if m := castSyntax.FindStringSubmatch(p.rest); m != nil && !p.python && nameSyntax.MatchString(m[1]) && m[3] != "" &&
-		(strings.Contains(m[2], "*") || strings.Contains(m[1], " ") || builtin(m[1]) != nil && strings.Contains("-*&", m[3]) || fieldSyntax.MatchString(m[3]) || m[3] == "(" || m[3] == "$") {
+	if m := castSyntax().FindStringSubmatch(p.rest); m != nil && !p.python && nameSyntax().MatchString(m[1]) && m[3] != "" &&
+		(strings.Contains(m[2], "*") || strings.Contains(m[1], " ") || builtin(m[1]) != nil && strings.Contains("-*&", m[3]) || fieldSyntax().MatchString(m[3]) || m[3] == "(" || m[3] == "$") {
 		p.rest = p.rest[len(m[0])-len(m[3]):]
 		return &node{op: nodeCast, text: m[1] + strings.Repeat("*", strings.Count(m[2], "*")), args: []*node{p.unary()}}
 	}
@@ -158,13 +159,13 @@ func (p *parser) primary() *node {
 		p.expect(")")
 		return inner
 	}
-	for _, syntax := range []*regexp.Regexp{floatSyntax, literalSyntax} {
+	for _, syntax := range []*regexp.Regexp{floatSyntax(), literalSyntax()} {
 		if text := p.match(syntax); text != "" {
 			literal(text) // so that a bad one is a syntax error
 			return &node{op: nodeLiteral, text: text}
 		}
 	}
-	name := p.match(nameSyntax)
+	name := p.match(nameSyntax())
 	if name == "" {
 		p.unexpected("a name or a number")
 	}
@@ -191,7 +192,7 @@ func (p *parser) postfix(n *node) *node {
 			}
 			p.expect("]")
 		default:
-			n = &node{op: nodeMember, text: p.match(fieldSyntax), args: []*node{n}}
+			n = &node{op: nodeMember, text: p.match(fieldSyntax()), args: []*node{n}}
 			if n.text == "" {
 				p.unexpected("a field")
 			}
