@@ -31,6 +31,9 @@ func TestParallel(t *testing.T) {
 			if native := testkit.New(t).Must(command[0], name); strings.HasPrefix(native.Stdout, "skip") {
 				t.Skip(native.Stdout)
 			}
+			if name == "generated_code_is_rewritten" && !cpu.CanFault() {
+				t.Skip("this processor cannot trap cpuid, so a process that generates code is pinned to one core")
+			}
 			for _, mode := range [][]string{nil, {"-n", "--no-userfaultfd", "--snapshots=30ms"}} {
 				recorded := roundTrip(t, testkit.New(t), passed, slices.Concat([]string{"--parallel=on", "--stats"}, mode, command)...)
 				expect(t, recorded.Stderr, ` ms in parallel, in [1-9]`)
