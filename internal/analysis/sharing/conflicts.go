@@ -32,8 +32,8 @@ func (s *surveyor) findConflicts() {
 				old, born := &s.Visits[k], s.births[v.Actor]
 				if old.Actor != v.Actor && old.Memory.Overlaps(v.Memory) && (old.Site.Use.Writes || v.Site.Use.Writes) &&
 					(old.Actor != born.parent || k >= born.visits) {
-					old.markConflict()
-					v.markConflict()
+					old.markConflict(v.Site)
+					v.markConflict(old.Site)
 					relate(old.Site, v.Site)
 				}
 			}
@@ -41,8 +41,12 @@ func (s *surveyor) findConflicts() {
 			earlier[w] = append(list[max(len(list)-remembered, 0):], i)
 		}
 	}
-	previous := map[Actor]*Site{}
+	previous, last := map[Actor]*Site{}, map[Actor]*Site{}
 	for _, v := range s.Visits[first:] {
+		if read := last[v.Actor]; read != nil && read.Conflicts && !read.Use.Writes {
+			v.Site.Follows = true
+		}
+		last[v.Actor] = v.Site
 		if v.Site.Conflicts || v.Site.Synchronises {
 			relate(previous[v.Actor], v.Site)
 			previous[v.Actor] = v.Site
@@ -50,15 +54,19 @@ func (s *surveyor) findConflicts() {
 	}
 }
 
+const mostRelated = 16
+
 func relate(a, b *Site) {
-	const most = 16
-	if a != nil && a != b && len(a.Related) < most && len(b.Related) < most && !slices.Contains(a.Related, b) {
+	if a != nil && a != b && len(a.Related) < mostRelated && len(b.Related) < mostRelated && !slices.Contains(a.Related, b) {
 		a.Related, b.Related = append(a.Related, b), append(b.Related, a)
 	}
 }
 
-func (v *Visit) markConflict() {
+func (v *Visit) markConflict(rival *Site) {
 	v.Site.Conflicts = true
+	if len(v.Site.Rivals) < mostRelated && !slices.Contains(v.Site.Rivals, rival) {
+		v.Site.Rivals = append(v.Site.Rivals, rival)
+	}
 	if v.From != nil && v.From.Call {
 		v.From.Synchronises = true
 	}

@@ -35,8 +35,10 @@ type Site struct {
 	Call, Synchronises bool
 	// Conflicts is set if another actor touched the same bytes, and one of the two wrote.
 	Conflicts bool
-	// Related lists some of the sites that it conflicts with, and of those like it that an actor came to just before or after it.
-	Related []*Site
+	// Follows is set if an actor came here straight from a read that conflicts, whose value may be stale by then.
+	Follows bool
+	// Rivals lists some of the sites that it conflicts with. Related has those, and some like it that an actor came to just before or after it.
+	Rivals, Related []*Site
 	// Visits counts those that were seen, and Early those before there was a second actor. Hot says that some were not seen.
 	Visits, Early int
 	Hot           bool

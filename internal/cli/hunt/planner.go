@@ -35,14 +35,14 @@ type schedule struct {
 
 // target is what the runs so far have shown of one instruction. The one with no site stands for threads that have just been woken.
 type target struct {
-	site          trace.Site
-	promise       float64
-	early, visits int
-	actors        int
-	hot           bool
-	plain, shared bool
-	related       []*target
-	index         int // orders targets as a run comes to them
+	site            trace.Site
+	promise         float64
+	early, visits   int
+	actors          int
+	hot             bool
+	plain, shared   bool
+	related, rivals []*target
+	index           int // orders targets as a run comes to them
 
 	tries, swaps int
 	held, met    bool
@@ -71,7 +71,7 @@ func promise(s *sharing.Site) float64 {
 		return 12
 	case s.Own && s.Conflicts:
 		return 8
-	case s.Own && (s.Synchronises || s.Use.Locked):
+	case s.Own && (s.Synchronises || s.Use.Locked || s.Follows):
 		return 5
 	case s.Conflicts:
 		return 2
@@ -119,12 +119,18 @@ func (p *planner) learnSurvey(s *sharing.Survey, took time.Duration) {
 		t.hot, t.shared, t.plain = t.hot || site.Hot, t.shared || site.Conflicts, !site.Call && !site.Use.Locked
 	}
 	for _, site := range s.Sites {
-		for _, other := range site.Related {
-			if t, other := p.target(site.Site), p.target(other.Site); !slices.Contains(t.related, other) {
-				t.related = append(t.related, other)
-			}
+		t := p.target(site.Site)
+		t.related, t.rivals = p.appendNew(t.related, site.Related), p.appendNew(t.rivals, site.Rivals)
+	}
+}
+
+func (p *planner) appendNew(list []*target, sites []*sharing.Site) []*target {
+	for _, site := range sites {
+		if t := p.target(site.Site); !slices.Contains(list, t) {
+			list = append(list, t)
 		}
 	}
+	return list
 }
 
 // learnRun notes where threads were held, and which accesses met.

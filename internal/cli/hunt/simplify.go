@@ -73,7 +73,8 @@ func (p *planner) simpler(run *Run, seed uint64) schedule {
 	defer p.mu.Unlock()
 	d := newDice(seed)
 	s := schedule{search.Plan{Order: sched.InTurn, Serial: run.schedule.Serial}, run.schedule.cores}
-	if p.isGo && s.cores == 0 {
+	// Goroutines that share a thread cannot be seen to meet.
+	if p.isGo && (s.cores == 0 || s.cores == 1 && run.race == "" && !d.oneIn(4)) {
 		s.cores = 4
 	}
 	var suspects []*target // where threads were stopped, and more often where they then met
@@ -87,7 +88,7 @@ func (p *planner) simpler(run *Run, seed uint64) schedule {
 	}
 	used := slices.DeleteFunc(slices.Clone(run.schedule.Aims), func(a search.Aim) bool { return !slices.Contains(suspects, p.bySite[a.Site]) })
 	others := slices.DeleteFunc(slices.Clone(p.targets), func(t *target) bool { return run.Forced <= 1 && !t.mayRace() })
-	if len(suspects) > 0 && run.race == "" && (run.Forced <= 1 && !d.oneIn(5) || d.oneIn(3)) {
+	if len(suspects) > 0 && run.race == "" && d.oneIn(3) {
 		held := pick(d, suspects...)
 		if t := p.nextAfter(held); t != nil {
 			s.Aims = []search.Aim{p.aimOnce(d, t)}
@@ -96,6 +97,13 @@ func (p *planner) simpler(run *Run, seed uint64) schedule {
 				s.Aims[0], s.Order = used[i], run.schedule.Order
 				s.Aims[0].Site, s.Aims[0].Skip = t.site, max(used[i].Skip-held.early, 0)+t.early
 			}
+			return s
+		}
+	}
+	if len(suspects) > 0 && run.race == "" && run.Forced <= 1 && !d.oneIn(3) {
+		if t := p.otherSide(d, pick(d, suspects...)); t != nil {
+			s.Aims, s.Order = []search.Aim{p.aimOnce(d, t)}, pick(d, sched.InTurn, sched.NewestFirst, sched.NewestFirst)
+			s.Aims[0].SwapAfter, s.Aims[0].Lead = 1, d.IntN(3)
 			return s
 		}
 	}
@@ -127,6 +135,22 @@ func (p *planner) nextAfter(held *target) (chosen *target) {
 		}
 	}
 	return chosen
+}
+
+// otherSide is for a window that opens with its racing access, which is over by the time of the hold. To witness that, the other
+// thread must stand before its own access, and the two then change places. It draws such an access, or returns nil.
+func (p *planner) otherSide(d dice, held *target) *target {
+	const lookBack = 2
+	var found []*target
+	for i, left := held.index-1, 1+d.IntN(lookBack); i >= 0 && left > 0; i-- {
+		if opener := p.targets[i]; opener.mayRace() {
+			found, left = append(found, opener.rivals...), left-1
+		}
+	}
+	if len(found) == 0 {
+		return nil
+	}
+	return pick(d, found...)
 }
 
 // aimOnce draws a way to hold one thread at a target.
