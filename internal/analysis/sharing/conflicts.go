@@ -43,7 +43,7 @@ func (s *surveyor) findConflicts() {
 	}
 	previous, last := map[Actor]*Site{}, map[Actor]*Site{}
 	for _, v := range s.Visits[first:] {
-		if read := last[v.Actor]; read != nil && read.Conflicts && !read.Use.Writes {
+		if read := last[v.Actor]; read != nil && read.Own && read.Conflicts && !read.Use.Writes && !v.Site.Call {
 			v.Site.Follows = true
 		}
 		last[v.Actor] = v.Site

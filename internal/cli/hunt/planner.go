@@ -17,8 +17,8 @@ import (
 const (
 	// One run in blindShare is left to blind chaos, which also reaches processes, timeouts and generated code.
 	blindShare = 5
-	// One aimed run in swapShare follows up a meeting, while there is one to follow up.
-	swapShare = 4
+	// One aimed run in swapShare follows up a meeting, while there is one to follow up. Every other does, once no target is fresh.
+	swapShare = 6
 	// longestTour bounds the instructions that one run tries in turn.
 	longestTour = 24
 	// mostSkipped bounds the arrivals that an aim lets pass, each of which costs a stop.
@@ -227,7 +227,7 @@ func (p *planner) next(seed uint64) schedule {
 	if p.isGo {
 		s.cores = pick(d, 1, 2, 3, 4, 4, 4, 8, 8)
 	}
-	if t := p.nextToSwap(d); t != nil && d.oneIn(swapShare) {
+	if t := p.nextToSwap(d); t != nil && (d.oneIn(swapShare) || !slices.ContainsFunc(p.targets, (*target).fresh) && d.oneIn(2)) {
 		s.Order, s.Aims = sched.InTurn, []search.Aim{p.swapAt(d, t)}
 		if p.isGo {
 			s.cores = max(s.cores, 2)
