@@ -61,7 +61,7 @@ func order(ctx context.Context, good, bad *run, warn func(string)) (*Difference,
 	var surveys [2]*sharing.Survey
 	for i, r := range []*run{good, bad} {
 		s, err := sharing.Take(ctx, r.Trace, limits)
-		defer s.Close()
+		defer s.Close() //nolint:staticcheck // Take returns a survey even with an error.
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		} else if err != nil {

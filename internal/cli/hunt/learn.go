@@ -32,7 +32,7 @@ func survey(ctx context.Context, run *Run) {
 		ctx, stop := context.WithTimeout(ctx, 20*time.Second+3*run.Took)
 		defer stop()
 		s, err = sharing.Take(ctx, t, surveyLimits)
-		defer s.Close()
+		defer s.Close() //nolint:staticcheck // Take returns a survey even with an error.
 	}
 	run.command.planner.learnSurvey(s, time.Since(began))
 	if diag.Moments {
