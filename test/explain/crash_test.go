@@ -88,7 +88,7 @@ func TestEndings(t *testing.T) {
 	}{
 		{fastC, "assert", explain.Assertion, "died of SIGABRT", "Assertion `argc == 99' failed"},
 		{fastC, "abort", explain.Abort, "died of SIGABRT", "case abort"},
-		{fastC, "exit", explain.ExitStatus, "exited with 3", "cannot"},
+		{fastC, "exit", explain.ExitStatus, "exited with 3", "in error"},
 		{fastCxx, "throw", explain.Exception, "died of SIGABRT", "too many"},
 		{fastGo, "panic", explain.Panic, "exited with 2", "panic: no good"},
 		{fastGo, "range", explain.Panic, "exited with 2", "index out of range"},

@@ -171,7 +171,8 @@ func (s *stepper) backWithinThread() (Stop, error) {
 	echo := s.Output
 	s.Output = nil
 	stop, err = s.arrive(s.Goto(mark))
-	if s.Output = echo; err != nil || stop.Reason == timeline.Diverged || stop.Reason == timeline.Interrupted {
+	s.Output = echo
+	if err != nil || stop.Reason == timeline.Diverged || stop.Reason == timeline.Interrupted {
 		return stop, err
 	}
 	s.Stop, s.Stop.Tid = from, s.tid
