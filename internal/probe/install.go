@@ -72,10 +72,12 @@ func (s *probeSet) plan() error {
 			}
 			if (hardware || looping) && s.addDebugReg(r.at) {
 				r.entry = byDebugReg
-				s.includeLoop(r)
 			}
 		}
 		order = order[len(r.probes):]
+		if r.entry == byDebugReg {
+			s.includeLoop(r)
+		}
 		if len(r.code) > 0 { // unmapped code cannot run before the next system call
 			s.regions = append(s.regions, r)
 		}

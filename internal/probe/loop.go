@@ -2,7 +2,9 @@ package probe
 
 import (
 	"bytes"
+	"cmp"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -50,11 +52,25 @@ func (s *probeSet) movableFrom(start, end linux.Addr) iter.Seq2[linux.Addr, patc
 
 // includeLoop extends a region that is entered by a debug register to the whole loop around it.
 // The loop then runs in the copy with no stop, although the program's code is not patched.
+// The copy has the loop's other probes too. Their own regions serve them until the thread is in it.
 func (s *probeSet) includeLoop(r *region) {
 	loop, ok := s.loopAround(r.at)
-	if ok && !slices.ContainsFunc(s.probes, func(p *Probe) bool { return p.At != r.at && loop.Contains(p.At) }) {
-		r.at, r.code, r.span, r.looped = loop.Start, s.Mem.Peek(loop.Start, int(loop.Len())), patch.Span{Len: int(loop.Len())}, true
+	if !ok {
+		return
 	}
+	starts, probes := maps.Collect(s.movableFrom(loop.Start, loop.End)), slices.Clone(r.probes)
+	for i, p := range s.probes {
+		if p.At == r.at || !loop.Contains(p.At) {
+			continue
+		}
+		if _, aligned := starts[p.At]; !aligned || p.Code != nil && !bytes.Equal(s.Mem.Peek(p.At, len(p.Code)), p.Code) {
+			return
+		}
+		probes = append(probes, i)
+	}
+	slices.SortStableFunc(probes, func(a, b int) int { return cmp.Compare(s.probes[a].At, s.probes[b].At) })
+	r.probed, r.probes = r.at, probes
+	r.at, r.code, r.span, r.looped = loop.Start, s.Mem.Peek(loop.Start, int(loop.Len())), patch.Span{Len: int(loop.Len())}, true
 }
 
 // bypassOtherCode spares a stop in each round of a loop that stands where a probe's code has yet to be written.

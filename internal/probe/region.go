@@ -25,6 +25,9 @@ const (
 
 // region is a few instructions that run from a copy, with probes between them.
 type region struct {
+	// probed is the address of the debug register that leads to a copied loop.
+	probed linux.Addr
+
 	at      linux.Addr
 	code    []byte // the program's bytes from at
 	span    patch.Span

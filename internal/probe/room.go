@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sort"
@@ -60,7 +61,8 @@ func (e *Engine) allocate(r *region, size uint64, regs *linux.Regs) (linux.Addr,
 	if r.entry == byJump {
 		interior = r.span.Interior
 	}
-	old, known := e.slots[r.at]
+	key := cmp.Or(r.probed, r.at) // another region may begin where a loop does
+	old, known := e.slots[key]
 	if _, near := patch.Jmp(r.at, old.at); known && old.at+linux.Addr(size) <= old.pages.End &&
 		(r.entry != byJump || near && slices.Equal(old.interior, interior)) {
 		return old.at, nil
@@ -78,7 +80,7 @@ func (e *Engine) allocate(r *region, size uint64, regs *linux.Regs) (linux.Addr,
 	}
 	calls = append(calls, agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(s.pages.Start), s.pages.Len(),
 		unix.PROT_READ | unix.PROT_EXEC, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED, ^uint64(0)}})
-	e.slots[r.at] = s
+	e.slots[key] = s
 	return s.at, e.inject(regs, calls)
 }
 
