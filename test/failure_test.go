@@ -39,7 +39,6 @@ func TestBadPrograms(t *testing.T) {
 		box.Dir:                             "folder",
 		box.Write("text", "words\n"):        "neither",
 		box.Write("orphan", "#!/missing\n"): "interpreter",
-		testkit.Compile(t, "testdata/programs/bare.c", "-m32", "-nostdlib", "-static"): "(32-bit|neither)",
 	} {
 		refused(t, box.Run("reprise", "record", program), pattern)
 	}

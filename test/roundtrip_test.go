@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -61,23 +60,34 @@ func casesIn(t *testing.T, source string) (names []string) {
 
 // TestCases runs each CASE in testdata/cases natively, and then with each fast path on and off.
 func TestCases(t *testing.T) {
+	eachCase(t, func(t *testing.T, subject, name string) {
+		roundTripCase(t, compileCases(t, subject), name, "--wait", "-n", "--no-userfaultfd --checksum")
+	})
+}
+
+// eachCase runs a parallel subtest for each CASE.
+func eachCase(t *testing.T, run func(t *testing.T, subject, name string)) {
 	sources, _ := filepath.Glob("testdata/cases/*.c")
 	for _, source := range sources {
 		subject := strings.TrimSuffix(filepath.Base(source), ".c")
 		for _, name := range casesIn(t, source) {
 			t.Run(subject+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				command := []string{compileCases(t, subject), name}
-				if native := testkit.New(t).Must(command[0], command[1]); strings.HasPrefix(native.Stdout, "skip") {
-					t.Skip(native.Stdout)
-				}
-				for _, mode := range []string{"--wait", "-n", "--no-userfaultfd --checksum"} {
-					t.Run(strings.ReplaceAll(strings.TrimLeft(mode, "-"), " --", "+"), func(t *testing.T) {
-						roundTrip(t, testkit.New(t), passed, slices.Concat(strings.Fields(mode), command)...)
-					})
-				}
+				run(t, subject, name)
 			})
 		}
+	}
+}
+
+// roundTripCase runs a case natively, and then with each list of flags.
+func roundTripCase(t *testing.T, program, name string, modes ...string) {
+	if native := testkit.New(t).Must(program, name); strings.HasPrefix(native.Stdout, "skip") {
+		t.Skip(native.Stdout)
+	}
+	for _, mode := range modes {
+		t.Run(strings.ReplaceAll(strings.TrimLeft(mode, "-"), " --", "+"), func(t *testing.T) {
+			roundTrip(t, testkit.New(t), passed, append(strings.Fields(mode), program, name)...)
+		})
 	}
 }
 

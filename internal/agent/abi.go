@@ -95,6 +95,7 @@ var (
 	recallReturned = Base + 0xe8
 	recalled       = Base + 0xe9
 	finishFutex    = Base + 0x108
+	int80          = Base + 0x10d
 	entries        = Base + 0x110
 	entryTable     = Base + 0x150
 	leaveTest      = Base + 0x1c0

@@ -67,7 +67,7 @@ func (c Control) inject(t *tracee.Thread, restore *linux.Regs, calls []Call) (re
 	for len(calls) > 0 && err == nil {
 		n := min(len(calls), (WorkSize-StringsSize)/callSize)
 		regs := *restore
-		regs.Rip, regs.Rax, regs.R12 = uint64(CallOne), calls[0].Nr, 1
+		regs.Rip, regs.Rax, regs.OrigRax, regs.R12 = uint64(CallOne), calls[0].Nr, tracee.NoCall, 1
 		regs.SetArgs(calls[0].Args)
 		if n > 1 {
 			if err := c.Mem.Write(Work, appendCalls(make([]byte, 0, n*callSize), calls[:n])); err != nil {
@@ -89,4 +89,12 @@ func (c Control) inject(t *tracee.Thread, restore *linux.Regs, calls []Call) (re
 		return 0, err
 	}
 	return result, err
+}
+
+// EnterInt80 takes a stopped thread, whose signals are blocked, to the entry to a call of i386.
+// The kernel then makes whichever one the caller puts in its registers.
+func EnterInt80(t *tracee.Thread, regs linux.Regs) error {
+	regs.Rip, regs.Rax, regs.Rcx = uint64(int80), 0, 0
+	_, err := t.RunOurs(&regs)
+	return err
 }

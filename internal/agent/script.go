@@ -104,7 +104,6 @@ func (s *Script) Resume(from, to *linux.Regs, save, load linux.Addr) {
 
 // CanResume reports whether Resume can give a thread all of these registers.
 func CanResume(r *linux.Regs) bool {
-	const userCS = 0x33 // of 64-bit code
-	return r.Cs == userCS && r.Ds|r.Es|r.Fs|r.Gs == 0 && r.Eflags&linux.FlagTrap == 0 &&
+	return r.Cs == linux.Code64 && r.Ds|r.Es|r.Fs|r.Gs == 0 && r.Eflags&linux.FlagTrap == 0 &&
 		max(r.Rip, r.FsBase, r.GsBase) < linux.UserEnd
 }

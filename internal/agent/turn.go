@@ -132,7 +132,7 @@ func (t Turn) HasFutexWaiters() bool {
 // kernel's, and returns the call's full result. old is what its second futex held
 // before the call. The caller must then Park the thread.
 func FinishFutex(t *tracee.Thread, regs linux.Regs, args linux.Args, result int64, old uint32) (int64, error) {
-	regs.Rip, regs.R13, regs.R14 = uint64(finishFutex), uint64(result), uint64(old)
+	regs.Rip, regs.OrigRax, regs.R13, regs.R14 = uint64(finishFutex), tracee.NoCall, uint64(result), uint64(old)
 	regs.SetArgs(args)
 	_, err := t.RunOurs(&regs)
 	return int64(regs.R13), err

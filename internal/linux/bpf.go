@@ -9,10 +9,10 @@ import (
 // Filter is the code of a seccomp filter, which the kernel has found valid.
 type Filter []byte
 
-// SeccompData returns struct seccomp_data for a call that returns to pc.
-func SeccompData(nr uint32, pc Addr, args Args) []uint32 {
-	data := []uint32{nr, unix.AUDIT_ARCH_X86_64, uint32(pc), uint32(pc >> 32)}
-	for _, arg := range args {
+// SeccompData returns struct seccomp_data for the registers at the entry to a call.
+func SeccompData(entry *Regs) []uint32 {
+	data := []uint32{uint32(entry.OrigRax), entry.CallArch().Audit(), uint32(entry.Rip), uint32(entry.Rip >> 32)}
+	for _, arg := range entry.RawArgs() {
 		data = append(data, uint32(arg), uint32(arg>>32))
 	}
 	return data

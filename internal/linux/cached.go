@@ -24,3 +24,5 @@ func (c cached) Peek(a Addr, n int) []byte {
 	}
 	return page[min(int(a-start), len(page)):min(int(a-start)+n, len(page))]
 }
+
+func (c cached) Architecture() Arch { return ArchOf(c.Memory) }

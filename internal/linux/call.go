@@ -36,12 +36,23 @@ type Call struct {
 	Discards bool
 	// Opaque marks a request whose outputs are unknown; the recorder looks for changed memory.
 	Opaque bool
+	// Arch is the ABI of the structures that the call reads and writes. ShortTime says that a timespec has 32-bit fields.
+	Arch      Arch
+	ShortTime bool
 	// Note states a limit, or the reason for a refusal, for the manual.
 	Note string
 }
 
 // HasTimeout reports whether Timeout is in use.
 func (c *Call) HasTimeout() bool { return c.Timespec || c.Block == BlockEpoll || c.Block == BlockPoll }
+
+// TimeFields is the architecture whose words make up the call's timespec.
+func (c *Call) TimeFields() Arch {
+	if c.ShortTime {
+		return I386
+	}
+	return AMD64
+}
 
 // Mux describes a call such as ioctl, whose behaviour depends on an argument.
 // The row that holds the Mux applies when no case does.
@@ -172,5 +183,7 @@ const (
 	RoleCredentials         // setuid and its like
 	RoleCancelled           // a recorded tracer cancelled the call, and supplies its result
 	RoleSegment             // modify_ldt, to set a descriptor
+	RoleThreadArea          // set_thread_area of i386
+	RoleRobustList          // set_robust_list of i386, whose list the recorder cannot ask for
 	RolePretend             // returns 0 without being made
 )

@@ -10,7 +10,7 @@ import (
 
 // CallName is the name of call nr, or syscall_N if it has no row.
 func CallName(nr uint64) string {
-	if c := Row(nr); c != nil {
+	if c := described(nr); c != nil {
 		return c.Name
 	}
 	return fmt.Sprintf("syscall_%d", int64(nr))
@@ -37,7 +37,7 @@ func SignalName(sig int) string {
 // 's' arguments in order, null ones included; any that are missing are shown as addresses.
 func FormatCall(nr uint64, args Args, strings []string) string {
 	letters := "xxxxxx"
-	if c := Row(nr); c != nil {
+	if c := described(nr); c != nil {
 		letters = c.Args
 	}
 	text := []byte(CallName(nr) + "(")
@@ -56,6 +56,9 @@ func FormatCall(nr uint64, args Args, strings []string) string {
 	}
 	return string(text) + ")"
 }
+
+// FormatCall shows the call in the registers.
+func (r *Regs) FormatCall() string { return FormatCall(uint64(r.Call()), r.Args(), nil) }
 
 func formatArg(letter rune, v uint64) string {
 	switch {

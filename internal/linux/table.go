@@ -20,8 +20,9 @@ func Row(nr uint64) *Call {
 }
 
 // Lookup returns the most exact row for call nr with these arguments, or nil if the call is unknown.
-func Lookup(nr uint64, args Args) *Call {
-	c := Row(nr)
+func Lookup(nr uint64, args Args) *Call { return Row(nr).exact(args) }
+
+func (c *Call) exact(args Args) *Call {
 	if c == nil || c.Mux == nil {
 		return c
 	}

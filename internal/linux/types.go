@@ -1,4 +1,4 @@
-// Package linux describes the x86-64 kernel ABI as data. It makes no system
+// Package linux describes the kernel ABIs of x86-64 and i386 as data. It makes no system
 // call itself. Each call is described once, in a row that the recorder, the
 // agent and dump all read.
 package linux
@@ -86,17 +86,6 @@ func (r *Regs) GPR(n int) *uint64 {
 
 // PC is the instruction pointer.
 func (r *Regs) PC() Addr { return Addr(r.Rip) }
-
-// Args are the six arguments of a system call.
-type Args [6]uint64
-
-// Args returns the registers that carry system call arguments.
-func (r *Regs) Args() Args { return Args{r.Rdi, r.Rsi, r.Rdx, r.R10, r.R8, r.R9} }
-
-// SetArgs sets the registers that carry system call arguments.
-func (r *Regs) SetArgs(a Args) {
-	r.Rdi, r.Rsi, r.Rdx, r.R10, r.R8, r.R9 = a[0], a[1], a[2], a[3], a[4], a[5]
-}
 
 // Bits of eflags.
 const (

@@ -5,7 +5,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
-	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // IsOurs reports whether the instruction at pc belongs to the agent, a stub or a detour.
@@ -16,7 +15,7 @@ func (n *Namer) IsOurs(pc linux.Addr) bool {
 // NameAccess names a point that is the first, since the thread's last, with its registers. So it needs no hash
 // of memory. code is what lies at pc. It returns nil if replay could not recognise such a point there.
 func (n *Namer) NameAccess(t *tracee.Thread, pc linux.Addr, code []byte) (*trace.Moment, error) {
-	inst, decoded := patch.Decode(code)
+	inst, decoded := n.mode().Decode(code)
 	if !decoded || inst.FaultsMidway(code) || n.IsOurs(pc) {
 		return nil, nil
 	}

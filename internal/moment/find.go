@@ -12,8 +12,9 @@ import (
 
 // SameRegs reports whether a and b agree in all that a program computes with.
 func SameRegs(a, b *linux.Regs) bool {
-	for n := range 16 {
-		if *a.GPR(n) != *b.GPR(n) {
+	arch := a.Arch()
+	for n := range arch.Registers() {
+		if arch.Cut(*a.GPR(n)^*b.GPR(n)) != 0 {
 			return false
 		}
 	}
@@ -44,12 +45,12 @@ func Filter(regs *linux.Regs, words, lanes []trace.Word, foreign bool) []byte {
 	// In writable code, the test would see the probe's own patch.
 	patched := linux.Span(regs.PC(), patch.JmpLen)
 	words = slices.DeleteFunc(slices.Clone(words), func(w trace.Word) bool { return patched.Overlaps(linux.Span(w.Addr, 8)) })
-	var test probe.Test
+	test := probe.Test{Arch: regs.Arch()}
 	first := min(len(words), 1)
 	for _, w := range words[:first] {
 		test.Word(w.Addr, w.Value)
 	}
-	for n := range 16 {
+	for n := range test.Arch.Registers() {
 		if n != r11 || !foreign || !holdsFlags(regs) {
 			test.Reg(n, *regs.GPR(n))
 		}

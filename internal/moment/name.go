@@ -17,6 +17,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 const (
@@ -37,6 +38,8 @@ const (
 // Namer names moments in one address space.
 type Namer struct {
 	Mem *tracee.Memory
+	// Arch is that of the program's code.
+	Arch linux.Arch
 	// Ours reports whether r touches a stub or a detour, where no moment may lie.
 	Ours func(r linux.Range) bool
 	// Within, if set, cuts writable memory down to what no other running thread can change.
@@ -275,3 +278,5 @@ func (n *naming) learn(m *trace.Moment, s *pageScan, pages []linux.Addr) (distin
 
 // inAgent reports whether the thread is on its way to a stop that we asked for.
 func (n *naming) inAgent() bool { return agent.Region.Contains(n.regs.PC()) }
+
+func (n *Namer) mode() patch.Mode { return patch.In(n.Arch) }

@@ -150,8 +150,8 @@ func (n *naming) reachAnchor(hurry bool) ([]byte, error) {
 	for steps := 0; ; steps++ {
 		pc := n.regs.PC()
 		code := n.Mem.Peek(pc, 32)
-		inst, decoded := patch.Decode(code)
-		span, fits := patch.Displaced(code)
+		inst, decoded := n.mode().Decode(code)
+		span, fits := n.mode().Displaced(code)
 		if bytes.HasPrefix(code, []byte(patch.PauseCode)) && !n.Ours(linux.Span(pc, 1)) {
 			n.Spinning, n.Pause = true, pc
 		}

@@ -29,8 +29,8 @@ func (n *naming) split(past Accesses) (*trace.Moment, error) {
 	m := &trace.Moment{}
 	for steps := 0; m.Code == nil; steps++ {
 		code := n.Mem.Peek(n.regs.PC(), patch.MaxLen)
-		inst, decoded := patch.Decode(code)
-		shared := decoded && (inst.Atomic() || past.Within.Contains(n.regs.PC()) && patch.TouchesShared(code, past.WritesOnly))
+		inst, decoded := n.mode().Decode(code)
+		shared := decoded && (inst.Atomic() || past.Within.Contains(n.regs.PC()) && n.mode().TouchesShared(code, past.WritesOnly))
 		if due := shared && past.Count <= 0 || steps >= maxSplitSteps; due && decoded && len(code) >= patch.JmpLen &&
 			!n.inAgent() && !n.Ours(linux.Span(n.regs.PC(), patch.MaxLen)) {
 			m.Code = code[:inst.Len]
@@ -54,7 +54,7 @@ func (n *naming) here(words []linux.Addr) (*trace.Moment, error) {
 	m := &trace.Moment{}
 	for m.Code == nil {
 		code := n.Mem.Peek(n.regs.PC(), patch.MaxLen)
-		inst, decoded := patch.Decode(code)
+		inst, decoded := n.mode().Decode(code)
 		if n.CanStayAt(n.regs.PC()) {
 			m.Code = code[:inst.Len]
 		} else if err := n.step(inst, decoded); err != nil {
@@ -71,7 +71,7 @@ func (n *naming) here(words []linux.Addr) (*trace.Moment, error) {
 
 // CanStayAt reports whether Here would leave a thread at this instruction.
 func (n *Namer) CanStayAt(pc linux.Addr) bool {
-	inst, decoded := patch.Decode(n.Mem.Peek(pc, patch.MaxLen))
+	inst, decoded := n.mode().Decode(n.Mem.Peek(pc, patch.MaxLen))
 	return decoded && inst.Kind != patch.Syscall && inst.Kind != patch.Trap && !agent.Region.Contains(pc) &&
 		!n.Ours(linux.Span(pc, uint64(max(inst.Len, patch.JmpLen))))
 }
@@ -81,7 +81,7 @@ func (n *Namer) CanStayAt(pc linux.Addr) bool {
 func (n *Namer) ByRegisters(t *tracee.Thread, regs *linux.Regs) (*trace.Moment, error) {
 	n.Spinning, n.Pause, n.Faults = false, 0, 0
 	code := n.Mem.Peek(regs.PC(), patch.MaxLen)
-	inst, _ := patch.Decode(code)
+	inst, _ := n.mode().Decode(code)
 	xstate, err := t.Xstate()
 	return &trace.Moment{Code: code[:inst.Len], Vector: HashVector(xstate)}, err
 }

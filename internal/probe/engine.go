@@ -6,6 +6,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
 
 // maxSlots bounds the mappings that copies take up.
@@ -25,7 +26,8 @@ type slot struct {
 type Engine struct {
 	Thread *tracee.Thread
 	Mem    *tracee.Memory
-
+	// Arch is that of the program's code.
+	Arch linux.Arch
 	// LargeWatches applies to Run, but not to Step.
 	LargeWatches LargeWatches
 
@@ -37,8 +39,9 @@ type Engine struct {
 
 // NewEngine returns the engine for a process, which is a fork of parent's if that is not nil.
 func NewEngine(t *tracee.Thread, mem *tracee.Memory, parent *Engine) *Engine {
-	e := &Engine{t, mem, nil, map[linux.Addr]slot{}, map[linux.Addr]int{}, map[linux.Addr]int{}, map[linux.Addr]bool{}}
+	e := &Engine{t, mem, linux.AMD64, nil, map[linux.Addr]slot{}, map[linux.Addr]int{}, map[linux.Addr]int{}, map[linux.Addr]bool{}}
 	if parent != nil {
+		e.Arch = parent.Arch
 		e.slots, e.sideEntries = maps.Clone(parent.slots), maps.Clone(parent.sideEntries)
 	}
 	return e
@@ -75,3 +78,5 @@ func (e *Engine) Pages() (ranges []linux.Range) {
 	}
 	return ranges
 }
+
+func (e *Engine) mode() patch.Mode { return patch.In(e.Arch) }

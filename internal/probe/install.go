@@ -44,7 +44,7 @@ func (s *probeSet) plan() error {
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(s.probes[a].At, s.probes[b].At) })
 	for len(order) > 0 {
-		r := &region{at: s.probes[order[0]].At}
+		r := &region{arch: s.Arch, at: s.probes[order[0]].At}
 		r.code = s.Mem.Peek(r.at, 32)
 		within := func(n int) (count int) {
 			for count < len(order) && s.probes[order[count]].At < r.at+linux.Addr(n) {
@@ -52,7 +52,7 @@ func (s *probeSet) plan() error {
 			}
 			return count
 		}
-		span, fits := patch.Displaced(r.code)
+		span, fits := s.mode().Displaced(r.code)
 		r.probes = order[:within(patch.JmpLen)]
 		hardware := true
 		for _, i := range r.probes {
@@ -97,6 +97,9 @@ func (s *probeSet) prepare(regs *linux.Regs) error {
 		size := uint64(256 + 16*r.span.Len) // a moved instruction can grow that much
 		for _, i := range r.probes {
 			size += uint64(len(s.probes[i].Test)) + 128
+			if s.Arch == linux.I386 {
+				size += narrowRoom
+			}
 		}
 		at, err := s.allocate(r, size, regs)
 		if err != nil && r.entry == byJump && !tracee.Gone(err) {

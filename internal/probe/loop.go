@@ -41,7 +41,7 @@ func (s *probeSet) movableFrom(start, end linux.Addr) iter.Seq2[linux.Addr, patc
 	return func(yield func(linux.Addr, patch.Inst) bool) {
 		code := s.Mem.Peek(start, int(end-start)+patch.MaxLen)
 		for at := start; at < end; {
-			inst, ok := patch.Decode(code[at-start:])
+			inst, ok := s.mode().Decode(code[at-start:])
 			if !ok || !patch.Movable(inst) || !yield(at, inst) {
 				return
 			}
@@ -79,7 +79,7 @@ func (s *probeSet) bypassOtherCode() {
 		if p.Code == nil || s.visits[p.At] == 0 || bytes.Equal(s.Mem.Peek(p.At, len(p.Code)), p.Code) {
 			continue
 		}
-		r := &region{at: p.At, entry: byDebugReg}
+		r := &region{arch: s.Arch, at: p.At, entry: byDebugReg}
 		if s.includeLoop(r); r.looped && !slices.ContainsFunc(s.probes, func(o *Probe) bool { return o != p && o.At == p.At }) {
 			s.regions = append(s.regions, r)
 		}
@@ -89,7 +89,7 @@ func (s *probeSet) bypassOtherCode() {
 // closeLoop points the branches within a copied loop at the copy.
 func (r *region) closeLoop() {
 	for i, place := range r.places[:len(r.places)-1] {
-		inst, _ := patch.Decode(r.code[place.Old-r.at:])
+		inst, _ := patch.In(r.arch).Decode(r.code[place.Old-r.at:])
 		target := slices.IndexFunc(r.places, func(p patch.Place) bool { return p.Old == inst.Target(place.Old) })
 		if (inst.Kind == patch.Jump || inst.Kind == patch.Branch) && target >= 0 {
 			end := r.places[i+1].New // a moved branch ends in its 32-bit displacement

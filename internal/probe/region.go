@@ -28,6 +28,7 @@ type region struct {
 	// probed is the address of the debug register that leads to a copied loop.
 	probed linux.Addr
 
+	arch    linux.Arch
 	at      linux.Addr
 	code    []byte // the program's bytes from at
 	span    patch.Span
@@ -68,13 +69,17 @@ func (r *region) build(at linux.Addr, probes []*Probe) {
 			return
 		}
 		for _, i := range r.probes {
-			if probes[i].At == pc {
-				r.appendProbe(i, probes[i])
+			switch p := probes[i]; {
+			case p.At != pc:
+			case r.arch == linux.I386:
+				r.appendProbe32(i, p)
+			default:
+				r.appendProbe(i, p)
 			}
 		}
-		inst, ok := patch.Decode(r.code[offset:])
+		inst, ok := patch.In(r.arch).Decode(r.code[offset:])
 		if ok && patch.Movable(inst) {
-			if moved, err := patch.Move(r.code[offset:][:inst.Len], pc, r.here()); err == nil {
+			if moved, err := patch.In(r.arch).Move(r.code[offset:][:inst.Len], pc, r.here()); err == nil {
 				r.copied = append(r.copied, moved.Code...)
 				offset += inst.Len
 				continue
@@ -119,7 +124,7 @@ func (r *region) appendProbe(index int, p *Probe) {
 	var count []byte
 	if p.Confirm == nil && p.Seen == nil {
 		if !p.Unranked {
-			count = le.AppendUint32(le.AppendUint32([]byte{0xc7, 0x04, 0x25}, uint32(lastPassed.Addr())), uint32(index+1)) // movl
+			count = notePass(count, index)
 		}
 		count = append(count, decrement...)
 		count = append(count, 0xe3, 0x02, 0xeb, byte(len(restore)+1)) // jrcxz trap; jmp on
@@ -139,4 +144,9 @@ func (r *region) appendProbe(index int, p *Probe) {
 	r.copied = append(code, count...)
 	r.traps = append(r.traps, trap{r.here(), p.At, index})
 	r.copied = append(r.copied, restore...)
+}
+
+// notePass appends the code, for either mode, that says which probe has passed last.
+func notePass(code []byte, index int) []byte {
+	return le.AppendUint32(absolute32(code, 0xc7, 0, lastPassed), uint32(index+1)) // movl
 }

@@ -18,7 +18,7 @@ import (
 var marksRounds = sync.OnceValue(func() bool { return strings.Contains(cpu.Model(), "Intel") })
 
 func (e *Engine) atRep(regs *linux.Regs) bool {
-	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), patch.MaxLen))
+	inst, ok := e.mode().Decode(e.Mem.Peek(regs.PC(), patch.MaxLen))
 	return ok && inst.Kind == patch.Rep
 }
 

@@ -86,12 +86,12 @@ func (e *Engine) allocate(r *region, size uint64, regs *linux.Regs) (linux.Addr,
 
 func (s *slot) place(l layout, r *region, size uint64) bool {
 	far, anyFree := l.anywhere(size + 2*linux.PageSize)
-	at, ok := patch.Pun(r.at, s.interior, size, l.isFree)
+	at, ok := patch.In(r.arch).Pun(r.at, s.interior, size, l.isFree)
 	if !ok && anyFree {
-		if at, ok = patch.Pun(r.at, s.interior, size, l.isReserved); ok {
+		if at, ok = patch.In(r.arch).Pun(r.at, s.interior, size, l.isReserved); ok {
 			s.aside = far
-		} else if at, ok = patch.Pun(r.at, s.interior, size, l.isBarelyFree); !ok {
-			at, ok = far, r.entry != byJump
+		} else if at, ok = patch.In(r.arch).Pun(r.at, s.interior, size, l.isBarelyFree); !ok {
+			at, ok = far, r.entry != byJump && r.arch == linux.AMD64
 		}
 	}
 	s.at = at

@@ -255,7 +255,7 @@ func (s *probeSet) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outc
 	}
 	for _, r := range s.regions {
 		switch {
-		case sig == unix.SIGILL && r.entry == byJump && pc > r.at && pc < r.at+patch.JmpLen:
+		case sig == s.sideEntrySignal() && r.entry == byJump && pc > r.at && pc < r.at+patch.JmpLen:
 			s.sideEntries[r.at]++
 			return Outcome{}, reinstall{}
 		case sig == unix.SIGTRAP && r.entry == byBreakpoint && pc == r.at+1:
@@ -284,7 +284,7 @@ func (s *probeSet) onSignal(regs *linux.Regs, due *Outcome, stepping bool) (Outc
 }
 
 func (s *probeSet) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
-	regs.Rip = uint64(trap.pc)
+	resume := s.leaveTrap(regs, trap)
 	if trap.probe < 0 {
 		return Outcome{}, reinstall{step: true}
 	}
@@ -294,7 +294,7 @@ func (s *probeSet) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 			return Outcome{}, err
 		}
 		if stop, err := p.Seen(); !stop || err != nil {
-			regs.Rip = uint64(trap.after)
+			resume()
 			return Outcome{}, err
 		}
 	}
@@ -307,7 +307,7 @@ func (s *probeSet) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 			return Outcome{}, err
 		}
 		if !sure {
-			regs.Rip = uint64(trap.after)
+			resume()
 			return Outcome{}, s.arm()
 		}
 	}
@@ -317,7 +317,7 @@ func (s *probeSet) onTrap(regs *linux.Regs, trap trap) (Outcome, error) {
 // Step runs one instruction with no probe in place. A rep instruction counts as one.
 func (e *Engine) Step(regs *linux.Regs, watches []tracee.DebugReg) (out Outcome, err error) {
 	s := &probeSet{Engine: e, debugRegs: slices.Clip(watches), watches: len(watches)}
-	inst, ok := patch.Decode(e.Mem.Peek(regs.PC(), 16))
+	inst, ok := e.mode().Decode(e.Mem.Peek(regs.PC(), 16))
 	stepping := !ok || !RunsWhole(inst) && inst.Kind != patch.Syscall
 	var trapAt linux.Addr
 	if next := regs.PC() + linux.Addr(inst.Len); ok && RunsWhole(inst) && !s.addDebugReg(next) {

@@ -56,6 +56,9 @@ func absolute(code []byte, opcode byte, reg int, at Datum) []byte {
 // Test builds a test that passes if several values are all as expected.
 // It subtracts with lea and branches with jrcxz, which leave the flags alone.
 type Test struct {
+	// Arch is that of the code in which it is a Probe's Test. As the body of a Condition, it is x86-64 in any code.
+	Arch linux.Arch
+
 	code  []byte
 	exits []int
 	saved bool
@@ -64,12 +67,20 @@ type Test struct {
 func (t *Test) expect(reg int, value uint64) {
 	t.code = le.AppendUint64(append(t.code, 0x48, 0xb9), -value)                     // mov $-value, %rcx
 	t.code = append(t.code, 0x48|byte(reg>>3), 0x8d, 0x4c, rcx<<3|byte(reg&7), 0x00) // lea (%reg,%rcx), %rcx
-	t.code = append(t.code, 0xe3, 0x05, 0xe9, 0, 0, 0, 0)                            // jrcxz on; jmp end
+	t.exitUnlessZero()
+}
+
+func (t *Test) exitUnlessZero() {
+	t.code = append(t.code, 0xe3, 0x05, 0xe9, 0, 0, 0, 0) // jrcxz on; jmp end
 	t.exits = append(t.exits, len(t.code))
 }
 
 // Reg expects a value in general register n.
 func (t *Test) Reg(n int, value uint64) {
+	if t.Arch == linux.I386 {
+		t.reg32(n, value)
+		return
+	}
 	if n == rax || n == rcx {
 		t.code = Load(t.code, rax, SavedRax+Datum(8*n))
 		n = rax
@@ -79,6 +90,10 @@ func (t *Test) Reg(n int, value uint64) {
 
 // Word expects a value in memory.
 func (t *Test) Word(addr linux.Addr, value uint64) {
+	if t.Arch == linux.I386 {
+		t.word32(addr, value)
+		return
+	}
 	t.code = le.AppendUint64(append(t.code, 0x48, 0xa1), uint64(addr)) // movabs addr, %rax
 	t.expect(rax, value)
 }
@@ -86,6 +101,11 @@ func (t *Test) Word(addr linux.Addr, value uint64) {
 // Lane expects a value at an offset into the XSAVE layout.
 func (t *Test) Lane(offset int, value uint64) {
 	if xmm := cpu.Parts()[cpu.SSE]; offset >= xmm.Offset && offset < xmm.Offset+xmm.Size {
+		if t.Arch == linux.I386 {
+			t.code = absolute32(append(t.code, 0x0f), 0x11, (offset-xmm.Offset)/16&7, savedArea+Datum(offset&^15)) // movups
+			t.Word(savedArea.Addr()+linux.Addr(offset&^7), value)
+			return
+		}
 		t.code = LoadLane(t.code, rax, byte((offset-xmm.Offset)/8))
 		t.expect(rax, value)
 		return
@@ -99,9 +119,13 @@ func (t *Test) Lane(offset int, value uint64) {
 	}
 	if !t.saved {
 		t.saved = true
-		t.code = append(Store(t.code, rdx, SavedRdx), 0xb8, 0xe7, 0, 0, 0, 0xba, 0, 0, 0, 0)       // the mask, in edx:eax
+		store, load := Store, Load
+		if t.Arch == linux.I386 {
+			store, load = store32, load32
+		}
+		t.code = append(store(t.code, rdx, SavedRdx), 0xb8, 0xe7, 0, 0, 0, 0xba, 0, 0, 0, 0)       // the mask, in edx:eax
 		t.code = le.AppendUint32(append(t.code, 0x0f, 0xae, 0x24, 0x25), uint32(savedArea.Addr())) // xsave
-		t.code = Load(t.code, rdx, SavedRdx)
+		t.code = load(t.code, rdx, SavedRdx)
 	}
 	t.Word(savedArea.Addr()+linux.Addr(offset&0x3ff8), value)
 }

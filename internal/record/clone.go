@@ -24,7 +24,7 @@ func cloneFlags(c *proc.Call) uint64 {
 
 func (r *recorder) prepareClone(t *proc.Task, c *proc.Call) error {
 	if c.Nr == unix.SYS_CLONE {
-		t.Regs.Rdi &^= unix.CLONE_UNTRACED
+		t.Regs.SetArg(0, c.Args[0]&^unix.CLONE_UNTRACED)
 	}
 	if cloneFlags(c)&unix.CLONE_VFORK != 0 {
 		c.OnSuccess(func(*trace.Event) error {
@@ -113,7 +113,7 @@ func (r *recorder) recordBirth(t *proc.Task, tid tracee.Tid, flags uint64) (*pro
 	}
 	child := r.newTask(thread, p, t)
 	child.Regs, child.Creator, child.Name = regs, t.Tid, t.Name
-	child.Regs.SetArgs(c.Args)
+	child.Regs.RestoreArgs(&c.Entry)
 	r.ptrace.ReportBirth(t, child, flags)
 	if flags&unix.CLONE_CHILD_CLEARTID != 0 {
 		r.futexes.SetClearTid(child, linux.Addr(c.Args[3]))
@@ -134,6 +134,7 @@ func (r *recorder) recordBirth(t *proc.Task, tid tracee.Tid, flags uint64) (*pro
 	if flags&unix.CLONE_CHILD_SETTID != 0 {
 		start.Ops = home.Capture(start.Ops, linux.Addr(c.Args[3]), 4)
 	}
+	start.Ops = home.CaptureThreadAreas(start.Ops, thread)
 	r.journal.Append(s, t, born)
 	if home != s {
 		home.First = r.journal.Seq() + 1

@@ -16,12 +16,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
-// code64 is the code segment of a 64-bit program.
-const code64 = 0x33
-
-// Err32Bit is the refusal of a 32-bit program.
-var Err32Bit = errors.New("it is a 32-bit program, and reprise records only x86-64; build it for x86-64")
-
 // prepareExec records the call now, since the thread's memory may be gone after it.
 func (r *recorder) prepareExec(t *proc.Task, c *proc.Call) error {
 	err := r.journal.Arrive(t) // first, since set_tid_address may be among the agent's calls
@@ -60,7 +54,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 	t.NoteExec()
 	t.ForgetRights()
 	r.processor.Unpin(t)
-	if err = r.beginProgram(t, old); errors.Is(err, Err32Bit) || errors.Is(err, unix.EACCES) && !tracee.Gone(err) {
+	if err = r.beginProgram(t, old); errors.Is(err, unix.EACCES) && !tracee.Gone(err) {
 		exe, _ := tracee.Readlink(pid.Path("exe"))
 		r.Warn(fmt.Sprintf("ended process %d %s: %v", pid, exe, err))
 		t.Process.Kill()
@@ -75,9 +69,6 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 		return err
 	}
 	t.Regs.Rax = 0 // exec has yet to return, and will change nothing else
-	if t.Regs.Cs != code64 {
-		return Err32Bit
-	}
 	maps, err := t.Tid.Mappings()
 	if err != nil {
 		return err
@@ -87,6 +78,7 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 		return err
 	}
 	t.Space = s
+	t.NoteArch()
 	e := &trace.Event{Kind: trace.KindExec, After: &t.Regs}
 	s.Exe, _ = tracee.Readlink(t.Tid.Path("exe"))
 	if err = cmp.Or(r.processor.NarrowAuxv(t), r.installAgent(t, e, maps)); err == nil {
@@ -119,7 +111,7 @@ func (r *recorder) installAgent(t *proc.Task, e *trace.Event, maps []tracee.Mapp
 		calls = append(calls, agent.Call{Nr: unix.SYS_ARCH_PRCTL, Args: linux.Args{cpu.SetCPUID, 0}})
 	}
 	needed := len(calls)
-	calls = append(calls, r.sites.FirstStubArea(maps)...)
+	calls = append(calls, r.sites.FirstStubArea(t.Space, maps)...)
 	var results []uint64
 	err := t.WithSignalsBlocked(func() (err error) {
 		results, err = t.Space.Agent.Boot(t.Thread, &t.Regs, r.password, calls)

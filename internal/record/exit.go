@@ -105,6 +105,7 @@ func (r *recorder) lastEvent(t *proc.Task, status int32) *trace.Event {
 		e.Point = trace.AfterCalls
 	}
 	// Replay cannot follow it to where it died, so others must be given what it wrote.
+	s.Stale = !t.SharesSpace()
 	if t.SharesSpace() {
 		e.Ops, _ = t.CaptureChanged(e.Ops, map[linux.Addr]uint64{})
 	} else if len(s.Domain.Spaces) > 1 {

@@ -49,6 +49,7 @@ func (r *recorder) newSpace(t *proc.Task, parent trace.SpaceID, forkOf *proc.Spa
 		s.Forked, s.Exe, s.File, s.Argv, s.Core = true, from.Exe, from.File, from.Argv, from.Core
 		s.VDSO, s.Text, s.AgentMultithreaded = from.VDSO, from.Text, from.AgentMultithreaded
 		s.Undumpable = from.Undumpable
+		s.Arch, s.Namer.Arch, s.ReadImpliesExec, s.HasThreadAreas = from.Arch, from.Arch, from.ReadImpliesExec, from.HasThreadAreas
 		r.handoffs.Fork(s, from)
 		r.mappings.Fork(s, from, t.Tid)
 	}

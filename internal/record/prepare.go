@@ -21,11 +21,12 @@ func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
 		return proc.Answer(t.Regs.Rax)
 	}
 	if c.Row == proc.UnknownCall {
-		r.warn("the program made system call %d, which reprise does not know; it got ENOSYS", c.Nr)
+		r.warn("the program made system call %d, which reprise does not know; it got ENOSYS", uint32(c.Entry.OrigRax))
 	}
 	if err := r.seccomp.Enforce(t, c); err != nil {
 		return err
 	}
+	t.Unpack(c)
 	if c.Nr == unix.SYS_WAIT4 { // it has no role, since the agent may record it
 		return r.prepareWait(t, c)
 	}

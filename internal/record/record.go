@@ -173,6 +173,7 @@ func (r *recorder) connectParts() (err error) {
 	r.journal.Checksum, r.journal.Deferred = r.Checksum, r.completeDeferred
 	r.journal.Observe = func(t *proc.Task, s *proc.Space, e *trace.Event) {
 		e.Xstate = r.processor.NarrowState(t, e.Xstate)
+		s.ImplyExec(e.Ops)
 		r.sites.Observe(s, e)
 		r.parallel.Observe(t, e)
 		r.snapshots.Observe(t, s, e)

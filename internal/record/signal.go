@@ -187,8 +187,8 @@ func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, c
 	}
 	if stop.IsTrap() {
 		t.Regs.Eflags &^= linux.FlagTrap
-		state, size := frameState(t)
-		if err := r.processor.NarrowFrame(t, state, size); err != nil {
+		state, size, header := frameState(t)
+		if err := r.processor.NarrowFrame(t, state, size, header); err != nil {
 			return err
 		}
 		e.After, e.Ops = &t.Regs, t.Space.Capture(e.Ops, linux.Addr(t.Regs.Rsp), uint64(state)+size-t.Regs.Rsp)
@@ -210,14 +210,20 @@ func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, c
 
 // frameState locates the vector registers in the frame of a handler that has
 // just been entered. They come last in it, and say how long they are.
-func frameState(t *proc.Task) (at linux.Addr, size uint64) {
-	const (
-		fpstatePointer = 8 + 40 + 23*8 // rt_sigframe.uc.uc_mcontext.fpstate, from <asm/sigcontext.h>
-		legacySize     = 512
-	)
-	fpstate, _ := t.Space.Mem.Word(linux.Addr(t.Regs.Rsp + fpstatePointer))
-	software, _ := t.Space.Mem.Word(linux.Addr(fpstate + cpu.SoftwareAt)) // a magic number, then extended_size
-	return linux.Addr(fpstate), max(software>>32, legacySize)
+// A 32-bit frame has a header before them, in the format of fsave.
+func frameState(t *proc.Task) (at linux.Addr, size uint64, header uint32) {
+	const legacySize = 512
+	arch, pointer := t.Regs.Arch(), uint64(8+40+23*8) // rt_sigframe.uc.uc_mcontext.fpstate, from <asm/sigcontext.h>
+	if arch == linux.I386 {
+		pointer, header = 8+19*4, 112 // sigframe_ia32.sc.fpstate
+		if t.Regs.Rdx != 0 {          // the handler is given a siginfo
+			pointer = 16 + 128 + 20 + 19*4
+		}
+	}
+	fpstate, _ := arch.Load(t.Space.Mem, linux.Addr(t.Regs.Rsp+pointer))
+	at = linux.Addr(fpstate) + linux.Addr(header)
+	software, _ := t.Space.Mem.Word(at + cpu.SoftwareAt) // a magic number, then extended_size
+	return at, max(software>>32, legacySize+uint64(header)) - uint64(header), header
 }
 
 func (r *recorder) onGroupStop(t *proc.Task, sig unix.Signal) error {

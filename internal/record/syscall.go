@@ -17,7 +17,7 @@ import (
 
 func (r *recorder) beginCall(t *proc.Task) *proc.Call {
 	c := t.BeginCall()
-	if c.Row != proc.UnknownCall {
+	if c.Row != proc.UnknownCall && c.Nr < linux.NumCalls {
 		r.Stats.Traced[c.Nr]++
 	}
 	return c
@@ -40,7 +40,7 @@ func (r *recorder) onEntry(t *proc.Task) error {
 		return r.onAgentStop(t)
 	case first: // the thread then makes its call again
 		entry := t.Regs
-		t.Regs.Rip, t.Regs.Rax = t.Regs.Rip-proc.SyscallLen, t.Regs.OrigRax
+		t.Regs.Rip, t.Regs.Rax = t.Regs.Rip-proc.SyscallLen, t.Regs.Number()
 		e := r.journal.Begin(trace.KindPause, trace.AtSyscall)
 		e.Regs, e.After = &entry, &t.Regs
 		return r.recordPoint(t, e)
@@ -59,7 +59,7 @@ func (r *recorder) onEntry(t *proc.Task) error {
 // had better be interrupted: programs test their handler's flag and then wait, and would miss it in between.
 func signalComesFirst(t *proc.Task) bool {
 	// sigtimedwait would give the program the stand-in siginfo of ReleaseSignals.
-	return t.HasPendingSignal() && (uint32(t.Regs.OrigRax) == unix.SYS_RT_SIGTIMEDWAIT || !t.InStorm() && !proc.MayBlock(t.RowAtEntry()))
+	return t.HasPendingSignal() && (t.Regs.Call() == unix.SYS_RT_SIGTIMEDWAIT || !t.InStorm() && !proc.MayBlock(t.RowAtEntry()))
 }
 
 // onAgentStop handles an agent that was asked to stop, or has filled its buffer.
@@ -207,7 +207,7 @@ func (r *recorder) afterAttempt(t *proc.Task, unwatched bool) error {
 func (r *recorder) completeCall(t *proc.Task) error {
 	c, live := t.Call, t.Regs
 	if c.Row.Role != linux.RoleSigreturn {
-		t.Regs.SetArgs(c.Args)
+		t.Regs.RestoreArgs(&c.Entry)
 		if t.WokenByUs(c) {
 			t.HideWakeUp()
 		}

@@ -158,7 +158,7 @@ func (r *recorder) step(t *proc.Task) error {
 		return err
 	}
 	pc := proc.ResumeRegs(t.Regs).PC()
-	inst, ok := patch.Decode(s.Mem.Peek(pc, patch.MaxLen))
+	inst, ok := patch.In(t.Regs.Arch()).Decode(s.Mem.Peek(pc, patch.MaxLen))
 	if n := agent.SavesVectors(s.Mem.Peek(pc, patch.MaxLen)); n > 0 {
 		inst = patch.Inst{Kind: patch.Rep, Len: n} // which is run whole
 	} else if !ok || inst.Kind == patch.Syscall || s.Namer.Ours(linux.Span(pc, 1)) {

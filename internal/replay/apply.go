@@ -72,23 +72,23 @@ func (m *Machine) beginProgram() error {
 	}
 	s := &Space{Space: m.Trace.Space(e.Space), process: p, loaded: e.Tid, lastTime: e.Time,
 		Threads: map[trace.Tid]*Thread{e.Tid: {Tid: e.Tid, Pid: e.Tid}}}
-	m.Spaces[e.Space] = s
+	m.Spaces[e.Space], s.engine.Arch = s, s.Arch
 	return m.pin(s)
 }
 
 // readAuxv finds the auxiliary vector above argv and the environment on a new stack.
 func readAuxv(s *Space, sp linux.Addr) (auxv []byte) {
 	next := func() uint64 {
-		v, _ := s.mem.Word(sp)
-		sp += 8
+		v, _ := s.Arch.Load(s.mem, sp)
+		sp += linux.Addr(s.Arch.Word())
 		return v
 	}
-	sp += linux.Addr(8 * (next() + 1))
+	sp += linux.Addr(s.Arch.Word() * (next() + 1))
 	for next() != 0 { //nolint:revive // skips the environment
 	}
 	for key := uint64(1); key != 0; {
 		key = next()
-		auxv = le.AppendUint64(le.AppendUint64(auxv, key), next())
+		auxv = s.Arch.Append(auxv, key, next())
 	}
 	return auxv
 }
@@ -158,6 +158,9 @@ func (m *Machine) applyOther(s *Space, t *Thread, op *trace.Op) error {
 			return err
 		}
 		return s.inject(agent.Call{Nr: unix.SYS_MODIFY_LDT, Args: linux.Args{uint64(op.Prot), uint64(agent.Strings), uint64(len(data))}})
+	case trace.OpThreadAreas:
+		t.setSegments(op.Data)
+		return nil
 	case trace.OpSpawn:
 		return m.spawn(s, t, op)
 	case trace.OpOutput:

@@ -78,7 +78,7 @@ func (m *Machine) diverged(did string) error {
 	var recorded string
 	switch e.Point {
 	case trace.AtSyscall:
-		recorded = fmt.Sprintf("%s at %v", linux.FormatCall(e.Regs.OrigRax, e.Regs.Args(), nil), e.Regs.PC()-syscallLen)
+		recorded = fmt.Sprintf("%s at %v", e.Regs.FormatCall(), e.Regs.PC()-syscallLen)
 	case trace.AtFault, trace.AtAccess:
 		recorded = fmt.Sprintf("a fault at %v", e.Regs.PC())
 	case trace.AtMoment:

@@ -30,7 +30,7 @@ func (m *Machine) RunDiverted(s *Space, t *Thread, c *Control, print func(fd int
 		switch {
 		case err != nil:
 			return out, err
-		case out.Reason == probe.Called && t.Regs.OrigRax != unix.SYS_EXIT && t.Regs.OrigRax != unix.SYS_EXIT_GROUP:
+		case out.Reason == probe.Called && t.Regs.Call() != unix.SYS_EXIT && t.Regs.Call() != unix.SYS_EXIT_GROUP:
 			t.Regs.Rax = uint64(m.emulateCall(s, t, print))
 		case out.Reason == probe.Faulted && m.emulateInstruction(s, &t.Regs):
 		default:
@@ -44,19 +44,20 @@ func (m *Machine) RunDiverted(s *Space, t *Thread, c *Control, print func(fd int
 
 func (m *Machine) emulateCall(s *Space, t *Thread, print func(fd int, data []byte)) int64 {
 	const maxPrinted = 1 << 20
-	nr, args, now := t.Regs.OrigRax, t.Regs.Args(), uint64(m.Trace.Header.Started+s.lastTime)
+	arch := t.Regs.CallArch()
+	nr, args, now := uint64(t.Regs.Call()), t.Regs.Args(), uint64(m.Trace.Header.Started+s.lastTime)
 	switch nr {
 	case unix.SYS_WRITE, unix.SYS_WRITEV:
 		if args[0] != 1 && args[0] != 2 {
 			return -int64(unix.EBADF)
 		}
-		list := le.AppendUint64(le.AppendUint64(nil, args[1]), args[2])
+		list, size := arch.Append(nil, args[1], args[2]), int(2*arch.Word())
 		if nr == unix.SYS_WRITEV {
-			list = s.Peek(linux.Addr(args[1]), 16*int(min(args[2], 1024)))
+			list = s.Peek(linux.Addr(args[1]), size*int(min(args[2], 1024)))
 		}
 		var data []byte
-		for ; len(list) >= 16; list = list[16:] {
-			data = append(data, s.Peek(linux.Addr(le.Uint64(list)), int(min(le.Uint64(list[8:]), maxPrinted)))...)
+		for ; len(list) >= size; list = list[size:] {
+			data = append(data, s.Peek(linux.Addr(arch.Get(list, 0)), int(min(arch.Get(list, 1), maxPrinted)))...)
 		}
 		print(int(args[0]), data)
 		return int64(len(data))
@@ -67,13 +68,13 @@ func (m *Machine) emulateCall(s *Space, t *Thread, print func(fd int, data []byt
 	case unix.SYS_GETTID:
 		return int64(t.Tid)
 	case unix.SYS_CLOCK_GETTIME:
-		s.mem.Store(linux.Addr(args[1]), le.AppendUint64(le.AppendUint64(nil, now/1e9), now%1e9))
+		s.mem.Store(linux.Addr(args[1]), t.Regs.Row().TimeFields().Append(nil, now/1e9, now%1e9))
 		return 0
 	case unix.SYS_GETTIMEOFDAY:
-		s.mem.Store(linux.Addr(args[0]), le.AppendUint64(le.AppendUint64(nil, now/1e9), now%1e9/1e3))
+		s.mem.Store(linux.Addr(args[0]), arch.Append(nil, now/1e9, now%1e9/1e3))
 		return 0
 	case unix.SYS_TIME:
-		s.mem.Store(linux.Addr(args[0]), le.AppendUint64(nil, now/1e9))
+		s.mem.Store(linux.Addr(args[0]), arch.Append(nil, now/1e9))
 		return int64(now / 1e9)
 	case unix.SYS_FUTEX, unix.SYS_SCHED_YIELD, unix.SYS_RT_SIGPROCMASK, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP:
 		return 0
@@ -82,6 +83,11 @@ func (m *Machine) emulateCall(s *Space, t *Thread, print func(fd int, data []byt
 	case unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_MREMAP, unix.SYS_MADVISE:
 		if linux.Span(linux.Addr(args[0]), args[1]).Overlaps(agent.Region) && args[0] != 0 {
 			return -int64(unix.ENOMEM)
+		}
+		if arch == linux.I386 && nr == unix.SYS_MMAP { // the result must fit in a pointer
+			args[3] |= unix.MAP_32BIT
+		} else if arch == linux.I386 && nr == unix.SYS_MREMAP && args[3]&unix.MREMAP_FIXED == 0 {
+			args[3] = 0
 		}
 		result, err := s.agent.Inject(s.live, &s.idle, agent.Call{Nr: nr, Args: args})
 		if err != nil && !linux.Failed(int64(result)) {

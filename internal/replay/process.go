@@ -19,7 +19,8 @@ type process struct {
 	agent    agent.Control
 	engine   *probe.Engine
 	fdSocket fdSocket
-	idle     linux.Regs // to inject calls with
+	idle     linux.Regs          // to inject calls with
+	segments *tracee.ThreadAreas // that the real thread has
 }
 
 // newProcess wraps a real process, which inherits from parent.
@@ -29,7 +30,7 @@ func newProcess(live *tracee.Thread, parent *process) (*process, error) {
 		return nil, err
 	}
 	return &process{live: live, mem: mem, agent: agent.Control{Mem: mem},
-		engine: probe.NewEngine(live, mem, parent.engine), fdSocket: parent.fdSocket, idle: parent.idle}, nil
+		engine: probe.NewEngine(live, mem, parent.engine), fdSocket: parent.fdSocket, idle: parent.idle, segments: parent.segments}, nil
 }
 
 func (p *process) inject(calls ...agent.Call) error {

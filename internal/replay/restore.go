@@ -53,6 +53,7 @@ func (m *Machine) restoreImage(image *trace.Image, objects map[trace.ObjectID]*t
 			t.Xstate = initial
 		}
 		s.Threads[t.Tid] = &Thread{Tid: t.Tid, Pid: t.Pid, Name: t.Name, Regs: *t.Regs, Call: t.Call, xstate: t.Xstate}
+		s.Threads[t.Tid].setSegments(t.Areas)
 	}
 	if err := m.applyOps(s, s.Threads[first.Tid]); err != nil {
 		return err

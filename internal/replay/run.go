@@ -311,8 +311,12 @@ func (r *run) onCall() error {
 			return r.diverged(fmt.Sprintf("made %s at %v", linux.FormatCall(regs.Rax, regs.Args(), nil), frame.Site))
 		}
 		return nil
+	case regs.CallArch() == linux.I386 && r.Trace.Format == 1: // that release gave this with no event
+		noCall := -int64(unix.ENOSYS)
+		regs.Rax = uint64(noCall)
+		return nil
 	case e.Point != trace.AtSyscall || regs.OrigRax != e.Regs.OrigRax:
-		return r.diverged(fmt.Sprintf("made %s at %v", linux.FormatCall(regs.OrigRax, regs.Args(), nil), regs.PC()-syscallLen))
+		return r.diverged(fmt.Sprintf("made %s at %v", regs.FormatCall(), regs.PC()-syscallLen))
 	}
 	r.Arrived = true
 	return r.checkRegs(r.thread)

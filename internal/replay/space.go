@@ -19,9 +19,10 @@ type Thread struct {
 	Name     string // if it has been given one
 	Regs     linux.Regs
 	// Call is the system call that the thread is in, if it is in one.
-	Call   *trace.Syscall
-	xstate []byte     // the vector registers; see vectors.go
-	area   linux.Addr // where the agent saves them, or 0
+	Call     *trace.Syscall
+	xstate   []byte              // the vector registers; see vectors.go
+	area     linux.Addr          // where the agent saves them, or 0
+	segments *tracee.ThreadAreas // if it has any; never changed in place
 }
 
 // Space is a recorded address space.
@@ -87,6 +88,9 @@ func (s *Space) finishAgent(regs *linux.Regs, watches []tracee.DebugReg) (probe.
 func (s *Space) enterAgent(regs *linux.Regs, out probe.Outcome) (bool, error) {
 	switch out.Reason {
 	case probe.Called:
+		if regs.CallArch() == linux.I386 { // the agent records none
+			break
+		}
 		regs.Rip, regs.Rax = regs.Rip-syscallLen, regs.OrigRax
 		return true, s.agent.Enter(regs, patch.Syscall)
 	case probe.Faulted:
@@ -96,6 +100,9 @@ func (s *Space) enterAgent(regs *linux.Regs, out probe.Outcome) (bool, error) {
 	}
 	return false, nil
 }
+
+// Architecture lets linux.ArchOf tell that of the program.
+func (s *Space) Architecture() linux.Arch { return s.Arch }
 
 // Raw is the real process's memory, patches and all.
 func (s *Space) Raw() *tracee.Memory { return s.mem }

@@ -150,7 +150,7 @@ func (st *stretch) resume(t *Thread) bool {
 	if t == st.runner && regs == st.live {
 		return true
 	}
-	if !agent.CanResume(regs) || !agent.CanResume(st.bases) {
+	if !agent.CanResume(regs) || !agent.CanResume(st.bases) || t.segments != st.runner.segments {
 		return false
 	}
 	var save, load linux.Addr

@@ -31,10 +31,10 @@ func (s *Space) lendVectors(t *Thread) bool {
 	return true
 }
 
-// load gives the real thread t's vector registers.
+// load gives the real thread t's vector registers and segments.
 func (s *Space) load(t *Thread) error {
-	if s.loaded == t.Tid {
-		return nil
+	if err := s.loadSegments(t); err != nil || s.loaded == t.Tid {
+		return err
 	}
 	xstate, err := s.Xstate(t)
 	if previous := s.Threads[s.loaded]; previous != nil && err == nil {

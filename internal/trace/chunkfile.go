@@ -61,6 +61,8 @@ func (t *Trace) readPreamble(f *os.File, name string) error {
 		return &Error{t.Dir, fmt.Sprintf("its format %d is newer than this reprise's %d", v, formatVersion), "upgrade reprise"}
 	case v == 0:
 		return Damaged(t.Dir, "its format version is 0")
+	case name == EventsName:
+		t.Format = v
 	}
 	return nil
 }

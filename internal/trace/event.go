@@ -99,7 +99,7 @@ type Event struct {
 // StatusExec is the Status of a thread that left its address space by exec.
 const StatusExec = -1
 
-// Syscall describes a system call for people.
+// Syscall describes a system call for people. One of i386 is given as linux.Regs.Call and Args give it.
 type Syscall struct {
 	Nr      uint32
 	Args    linux.Args
@@ -150,6 +150,7 @@ const (
 	OpCloned                    // Len bytes at Offset in the trace's cloned blocks, whose hash is To, are written at Addr
 	OpName                      // thread Tid takes Name
 	OpSegment                   // Data, a struct user_desc, is passed to the function Prot of modify_ldt
+	OpThreadAreas               // Data, a tracee.ThreadAreas, becomes the thread's
 )
 
 // MapPrivate, as the To of an OpMap of an object, makes the mapping copy-on-write.
@@ -227,6 +228,8 @@ type Space struct {
 	Shares []SpaceID
 	// Core is the core that it was pinned to, plus one; 0 if it was not.
 	Core int
+	// Arch is that of its executable.
+	Arch linux.Arch
 }
 
 // Process describes one process. Ids can be reused, so First tells processes apart.

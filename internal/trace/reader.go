@@ -15,6 +15,7 @@ import (
 // Trace is an open trace. It is safe for concurrent use.
 type Trace struct {
 	Dir         string // absolute
+	Format      uint32 // the version of its files
 	Header      Header
 	Spaces      []Space   // sorted by ID; use Space to find one
 	Processes   []Process // sorted by First

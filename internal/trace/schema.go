@@ -157,6 +157,7 @@ func (c coder) image(image *Image) {
 			c.syscall(t.Call)
 		}
 		str(c, 6, &t.Name)
+		c.bytes(7, &t.Areas)
 		c.end()
 	}
 	c.bytes(5, &image.Auxv)
@@ -238,6 +239,7 @@ func (c coder) space(s *Space) {
 	c.strings(8, &s.Argv)
 	nums(c, 9, &s.Shares)
 	num(c, 10, &s.Core)
+	num(c, 11, &s.Arch)
 	c.end()
 }
 

@@ -39,6 +39,7 @@ type Thread struct {
 	Xstate []byte
 	Call   *Syscall // the system call that it is in, if any
 	Name   string   // if it has been given one
+	Areas  []byte   // the Data of its last OpThreadAreas
 }
 
 // Object is a piece of shared memory in a snapshot. Its pages have offsets for addresses.

@@ -42,7 +42,8 @@ var privileged = []uint64{
 
 // Trapped reports whether a call with this first argument raises SIGSYS in place of a stop.
 func Trapped(nr, first uint64) bool {
-	if !Confined() || int64(nr) < 0 {
+	// No argument of an i386 call has room for a mark.
+	if !Confined() || int64(nr) < 0 || nr == linux.I386.Mark(nr) {
 		return false
 	}
 	row := linux.Row(nr)

@@ -13,6 +13,7 @@ import (
 // The caller must then Park the thread. If the code forks, child is the new process.
 func (t *Thread) RunOurs(regs *linux.Regs) (child Tid, err error) {
 	regs.Eflags &^= linux.FlagTrap
+	regs.Cs = linux.Code64 // even in a 32-bit program
 	if err := t.Park(regs); err != nil {
 		return 0, err
 	}

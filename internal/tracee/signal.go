@@ -73,9 +73,10 @@ func (s *Siginfo) IsVsyscall() bool {
 	return s.Signal() == unix.SIGSYS && s.Code() == codeSeccomp && le.Uint32(s[4:]) == vsyscallMark
 }
 
-// SeccompSignal is the SIGSYS by which a filter traps a call that returns to pc.
-func SeccompSignal(nr uint32, pc linux.Addr, data uint32) (s Siginfo) {
-	for i, word := range []uint32{uint32(unix.SIGSYS), data, codeSeccomp, 0, uint32(pc), uint32(pc >> 32), nr, unix.AUDIT_ARCH_X86_64} {
+// SeccompSignal is the SIGSYS by which a filter traps a call, given the registers at its entry.
+func SeccompSignal(entry *linux.Regs, data uint32) (s Siginfo) {
+	pc := entry.PC()
+	for i, word := range []uint32{uint32(unix.SIGSYS), data, codeSeccomp, 0, uint32(pc), uint32(pc >> 32), uint32(entry.OrigRax), entry.CallArch().Audit()} {
 		le.PutUint32(s[4*i:], word)
 	}
 	return s

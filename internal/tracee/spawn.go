@@ -49,7 +49,7 @@ func TraceAllBut(r linux.Range, inner ...unix.SockFilter) []unix.SockFilter {
 	return slices.Concat([]unix.SockFilter{
 		{Code: load, K: 4}, // seccomp_data.arch: int 0x80 uses another table
 		{Code: jump | unix.BPF_JEQ, K: unix.AUDIT_ARCH_X86_64, Jt: 1},
-		{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
+		{Code: ret, K: unix.SECCOMP_RET_TRACE | int80Mark},
 		{Code: load, K: 12}, // the halves of the instruction pointer; the vsyscall page allows no stop
 		{Code: jump | unix.BPF_JEQ, K: 0xffffffff, Jf: 1},
 		{Code: ret, K: unix.SECCOMP_RET_TRAP | vsyscallMark},

@@ -35,9 +35,10 @@ type Thread struct {
 	// PutsOffStop has a SIGSTOP that comes during RunOurs sent again afterwards, for the tracer to see.
 	PutsOffStop bool
 
-	tracer *Tracer
-	last   StopKind // the latest stop that the kernel has reported
-	debug  [NumDebugRegs]DebugReg
+	tracer   *Tracer
+	last     StopKind // the latest stop that the kernel has reported
+	debug    [NumDebugRegs]DebugReg
+	entrance entrance
 
 	rights      Rights
 	rightsKnown bool
@@ -92,11 +93,18 @@ func (t *Thread) Step(sig unix.Signal) (Stop, error) {
 
 // Regs reads the general registers.
 func (t *Thread) Regs(r *linux.Regs) error {
-	return t.request(unix.PTRACE_GETREGS, 0, unsafe.Pointer(r))
+	err := t.request(unix.PTRACE_GETREGS, 0, unsafe.Pointer(r))
+	if err == nil {
+		t.markCall(r)
+	}
+	return err
 }
 
 // SetRegs writes the general registers.
 func (t *Thread) SetRegs(r *linux.Regs) error {
+	if r.CallArch() == linux.I386 {
+		return t.setMarkedRegs(*r)
+	}
 	return t.request(unix.PTRACE_SETREGS, 0, unsafe.Pointer(r))
 }
 
@@ -104,7 +112,7 @@ func (t *Thread) SetRegs(r *linux.Regs) error {
 // about to be made or restarted.
 func (t *Thread) Park(r *linux.Regs) error {
 	r.OrigRax = NoCall
-	if linux.IsRestart(int64(r.Rax)) {
+	if linux.IsRestart(int64(r.Rax)) || t.entrance.int80 && linux.IsRestart(linux.I386.Signed(r.Rax)) {
 		r.OrigRax = Ran // anything else would have the kernel restart a call
 	}
 	return t.SetRegs(r)

@@ -160,7 +160,7 @@ func (tr *Tracer) note(tid Tid, status unix.WaitStatus) Stop {
 	if stop.Kind == GroupStopped && t.RunsStopped {
 		stop.Kind, stop.Signal = Interrupted, unix.SIGTRAP
 	}
-	t.last = stop.Kind
+	t.last, t.entrance.unseen = stop.Kind, stop.Kind == CallEntered
 	if stop.Kind == Exited {
 		delete(tr.threads, stop.Tid)
 	}

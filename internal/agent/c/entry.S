@@ -97,6 +97,10 @@ trap:
 	.org 0x108
 	jmp finish_traced_futex
 
+/* Stops for the tracer at the entry to a call of i386. */
+	.org 0x10d
+	int $0x80
+
 /* Stubs jump to one of these, having stored their instruction's address. */
 	.macro entry offset, kind
 	.org \offset

@@ -37,7 +37,7 @@ func Explain(name string, err error) error {
 	switch {
 	case refusal.Errno == 0:
 	case refusal.Errno == unix.ENOENT && (statErr == nil || !strings.Contains(name, "/")):
-		return errors.New("its interpreter or loader is missing; check its #! line, and that it is built for x86-64")
+		return errors.New("its interpreter or loader is missing; check its #! line, and that it is built for x86")
 	case refusal.Errno == unix.ENOENT:
 		return errors.New("there is no such file; check the path")
 	case statErr == nil && info.IsDir():
@@ -45,7 +45,7 @@ func Explain(name string, err error) error {
 	case refusal.Errno == unix.EACCES:
 		return errors.New("it may not be executed; check its permissions (chmod +x)")
 	case refusal.Errno == unix.ENOEXEC:
-		return errors.New("it is neither an x86-64 program nor a script with a #! line")
+		return errors.New("it is neither an x86 program that this kernel runs nor a script with a #! line")
 	}
 	return err
 }

@@ -26,7 +26,7 @@ type sampler struct {
 // Sample interrupts those of the tasks whose spaces are due for it.
 func (p *Planter) Sample(awaited iter.Seq[*proc.Task], now time.Duration) error {
 	for t := range awaited {
-		if p.kinds == None || t.State() != sched.Running || t.StopRequested || t.Nudged || len(t.Space.Domain.Queue()) == 0 {
+		if p.kinds == None || t.Space.Arch == linux.I386 || t.State() != sched.Running || t.StopRequested || t.Nudged || len(t.Space.Domain.Queue()) == 0 {
 			continue
 		}
 		sp := p.of(t.Space)

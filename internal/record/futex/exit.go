@@ -15,6 +15,14 @@ func (w *Words) prepareTidAddress(t *proc.Task, c *proc.Call) error {
 	return nil
 }
 
+func (w *Words) prepareRobustList(t *proc.Task, c *proc.Call) error {
+	c.OnSuccess(func(*trace.Event) error {
+		w.lists386[t] = c.Args[0]
+		return nil
+	})
+	return nil
+}
+
 // SetClearTid notes the word that the kernel zeroes when t exits.
 func (w *Words) SetClearTid(t *proc.Task, at linux.Addr) { w.clearTid[t] = at }
 
@@ -22,6 +30,7 @@ func (w *Words) SetClearTid(t *proc.Task, at linux.Addr) { w.clearTid[t] = at }
 func (w *Words) Leave(t *proc.Task) {
 	delete(w.clearTid, t)
 	delete(w.heirs, t)
+	delete(w.lists386, t)
 	w.wakeWaiters(t)
 }
 
@@ -36,7 +45,7 @@ func (w *Words) ExitWrites(t *proc.Task) (ops []trace.Op) {
 	if !othersRemain && len(s.Domain.Spaces) == 1 {
 		return nil
 	}
-	for _, a := range robustLocks(t) {
+	for _, a := range append(robustLocks(t, linux.AMD64, robustList(t)), robustLocks(t, linux.I386, w.lists386[t])...) {
 		if b := s.Mem.Peek(a, 4); len(b) == 4 && le.Uint32(b)&lockOwner == uint32(t.Identity().Tid) {
 			store(a, le.Uint32(b)&lockWaiters|lockOwnerDied)
 		}
@@ -47,24 +56,29 @@ func (w *Words) ExitWrites(t *proc.Task) (ops []trace.Op) {
 	return ops
 }
 
-// robustLocks lists the futex words that the kernel marks when t dies.
-func robustLocks(t *proc.Task) (words []linux.Addr) {
+// robustList returns the head of t's robust list of x86-64, or 0.
+func robustList(t *proc.Task) (head uint64) {
+	var size uint64
+	_, _, _ = unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, uintptr(t.Tid), uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size)))
+	return head
+}
+
+// robustLocks lists the futex words of one list, which the kernel marks when t dies.
+func robustLocks(t *proc.Task, arch linux.Arch, head uint64) (words []linux.Addr) {
 	const mostEntries = 2048 // ROBUST_LIST_LIMIT
-	var head, size uint64
-	_, _, e := unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, uintptr(t.Tid), uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size)))
-	if e != 0 || head == 0 {
+	if head == 0 {
 		return nil
 	}
 	word := func(a uint64) uint64 {
-		v, _ := t.Space.Mem.Word(linux.Addr(a))
+		v, _ := arch.Load(t.Space.Mem, linux.Addr(a))
 		return v
 	}
-	offset := word(head + 8)
-	if pending := word(head+16) &^ 1; pending != 0 {
-		words = append(words, linux.Addr(pending+offset))
+	offset := word(head + arch.Word())
+	if pending := word(head+2*arch.Word()) &^ 1; pending != 0 {
+		words = append(words, linux.Addr(arch.Cut(pending+offset)))
 	}
 	for entry := word(head) &^ 1; entry != head && entry != 0 && len(words) < mostEntries; entry = word(entry) &^ 1 {
-		words = append(words, linux.Addr(entry+offset))
+		words = append(words, linux.Addr(arch.Cut(entry+offset)))
 	}
 	return words
 }

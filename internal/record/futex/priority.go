@@ -26,11 +26,12 @@ type Words struct {
 	waiters  map[*proc.Task]linux.Addr // for priority-inheriting locks
 	heirs    map[*proc.Task]bool       // have been handed one, and have yet to learn of it
 	clearTid map[*proc.Task]linux.Addr
+	lists386 map[*proc.Task]uint64 // the heads of robust lists
 }
 
 // New returns the state of a recording that has no task yet.
 func New(j *journal.Journal) *Words {
-	return &Words{j, map[*proc.Task]linux.Addr{}, map[*proc.Task]bool{}, map[*proc.Task]linux.Addr{}}
+	return &Words{j, map[*proc.Task]linux.Addr{}, map[*proc.Task]bool{}, map[*proc.Task]linux.Addr{}, map[*proc.Task]uint64{}}
 }
 
 // Roles handles the calls that concern such words.
@@ -41,6 +42,7 @@ func (w *Words) Roles() proc.Roles {
 		linux.RoleRequeueWait:    w.prepareRequeueWait,
 		linux.RoleRequeue:        prepareRequeue,
 		linux.RoleTidAddress:     w.prepareTidAddress,
+		linux.RoleRobustList:     w.prepareRobustList,
 	}
 }
 
@@ -109,8 +111,10 @@ func (w *Words) lock(t *proc.Task, c *proc.Call, at uint64) error {
 
 // waitPlainly turns t's call into a wait on a plain futex, with the same timeout.
 func waitPlainly(t *proc.Task, at uint64, op, value uint32) {
-	t.Regs.Rdi, t.Regs.Rsi = at, uint64(futexWaitBitset|op&(futexPrivate|futexRealtime))
-	t.Regs.Rdx, t.Regs.R9 = uint64(value), math.MaxUint32
+	args := t.Regs.Args()
+	args[0], args[1] = at, uint64(futexWaitBitset|op&(futexPrivate|futexRealtime))
+	args[2], args[5] = uint64(value), math.MaxUint32
+	t.Regs.SetArgs(args)
 }
 
 // requeued becomes the row of a FUTEX_WAIT_REQUEUE_PI that has been woken, and goes on to take its lock.
@@ -150,8 +154,10 @@ func prepareRequeue(t *proc.Task, c *proc.Call) error {
 	if int32(c.Args[2]) != 1 || int32(c.Args[3]) < 0 || c.Args[0] == c.Args[4] {
 		return proc.Refuse(unix.EINVAL)
 	}
-	t.Regs.Rsi = futexCmpRequeue | c.Args[1]&(futexPrivate|futexRealtime)
-	t.Regs.Rdx, t.Regs.R10 = min(uint64(uint32(c.Args[3]))+1, math.MaxInt32), 0
+	args := t.Regs.Args()
+	args[1] = futexCmpRequeue | c.Args[1]&(futexPrivate|futexRealtime)
+	args[2], args[3] = min(uint64(uint32(c.Args[3]))+1, math.MaxInt32), 0
+	t.Regs.SetArgs(args)
 	return nil
 }
 

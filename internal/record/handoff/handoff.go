@@ -80,7 +80,7 @@ func (f *Follower) Fork(s, parent *proc.Space) {
 // Under a limit on memory they do without, so that the program has all of its allowance.
 func MakeRoom(t *proc.Task) error {
 	s := t.Space
-	if s.Agent.Threads != 0 || !agent.CanSwitch() || limited(t, unix.RLIMIT_AS) || limited(t, unix.RLIMIT_DATA) {
+	if s.Agent.Threads != 0 || s.Arch == linux.I386 || !agent.CanSwitch() || limited(t, unix.RLIMIT_AS) || limited(t, unix.RLIMIT_DATA) {
 		return nil
 	}
 	at, err := s.Scratch.Reserve(t, agent.ThreadsSize)

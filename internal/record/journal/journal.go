@@ -75,7 +75,7 @@ func (j *Journal) Emit(t *proc.Task, e *trace.Event) (err error) {
 			}
 		}
 	}
-	if j.Checksum && t.HasTurn() && e.After != nil {
+	if j.Checksum && t.HasTurn() && e.After != nil && !s.Stale {
 		if j.checksums[s] == nil {
 			j.checksums[s] = map[linux.Addr]uint64{}
 		}

@@ -93,7 +93,10 @@ func stackLimit(t *proc.Task) linux.Addr {
 
 // growStack maps all that the main stack could grow to.
 func (g *growth) growStack(ops []trace.Op, limit linux.Addr, live []tracee.Mapping) []trace.Op {
-	low := g.stack.End - limit
+	low := g.stack.End - min(limit, g.stack.End)
+	if g.stack.End > agent.End { // an unlimited 32-bit stack could come that far
+		low = max(low, agent.End)
+	}
 	for _, m := range live {
 		if m.End == g.stack.End {
 			low, g.stackProt = min(low, m.Start), m.Prot

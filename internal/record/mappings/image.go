@@ -2,7 +2,6 @@ package mappings
 
 import (
 	"cmp"
-	"encoding/binary"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -29,7 +28,7 @@ func (k *Tracker) CaptureImage(t *proc.Task, e *trace.Event, maps []tracee.Mappi
 		case m.Name == "[stack]":
 			l.growth.stack = linux.Range{Start: m.End, End: m.End}
 			e.Ops = s.Capture(l.growth.growStack(e.Ops, stackLimit(t), maps), linux.Addr(t.Regs.Rsp), uint64(m.End)-t.Regs.Rsp)
-			s.Argv = arguments(e.Ops[len(e.Ops)-1])
+			s.Argv = arguments(s.Arch, e.Ops[len(e.Ops)-1])
 		case m.Name == "[vdso]":
 			s.VDSO, err = m.Range, k.sites.ReplaceVDSO(t, e, op)
 		case strings.HasPrefix(m.Name, "[v"): // vvar and vsyscall, which nothing reads now
@@ -73,10 +72,9 @@ func (k *Tracker) captureSegment(t *proc.Task, e *trace.Event, op trace.Op, m tr
 }
 
 // arguments reads argv from a new program's stack.
-func arguments(stack trace.Op) (argv []string) {
-	le := binary.LittleEndian
-	for i := range le.Uint64(stack.Data) {
-		offset := le.Uint64(stack.Data[8+8*i:]) - uint64(stack.Addr)
+func arguments(arch linux.Arch, stack trace.Op) (argv []string) {
+	for i := range int(arch.Get(stack.Data, 0)) {
+		offset := arch.Get(stack.Data, 1+i) - uint64(stack.Addr)
 		end := offset
 		for stack.Data[end] != 0 {
 			end++

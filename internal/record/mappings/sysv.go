@@ -29,9 +29,13 @@ func (k *Tracker) prepareShmat(t *proc.Task, c *proc.Call) error {
 	views := k.viewsOf(inode)
 	c.Atomic = true
 	c.OnSuccess(func(e *trace.Event) error {
-		maps, err := t.Tid.MappingsOver(linux.Span(linux.Addr(c.Result), 1))
+		at := uint64(c.Result)
+		if len(c.Row.Out) > 0 { // the ipc of i386 stores the address
+			at, _ = c.Row.Arch.Load(t.Space.Mem, linux.Addr(c.Args[c.Row.Out[0].Arg]))
+		}
+		maps, err := t.Tid.MappingsOver(linux.Span(linux.Addr(at), 1))
 		for _, m := range maps {
-			if m.Start != linux.Addr(c.Result) {
+			if m.Start != linux.Addr(at) {
 				continue
 			}
 			f := k.noteMapping(t.Space, inode, m.Range)

@@ -179,7 +179,7 @@ func (k *Tracker) poke(t *proc.Task, c *proc.Call, pid uint64, written func() []
 }
 
 func (k *Tracker) preparePoke(t *proc.Task, c *proc.Call) error {
-	pieces := outputs.AppendIovecs(nil, t.Space.Mem, c.Args[3], c.Args[4])
+	pieces := outputs.AppendIovecs(nil, t.Space.Mem, c.Row.Arch, c.Args[3], c.Args[4])
 	return k.poke(t, c, c.Args[0], func() []linux.Range { return outputs.Prefix(pieces, uint64(c.Result)) })
 }
 

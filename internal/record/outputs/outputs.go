@@ -40,6 +40,7 @@ type Caller interface {
 type Set struct {
 	mem      *tracee.Memory
 	pool     *Scratch
+	arch     linux.Arch
 	redirect bool
 	discards bool // see linux.Call
 	thread   Caller
@@ -100,6 +101,7 @@ func (o *Set) Redirect(t Caller, s *Scratch, row *linux.Call, args linux.Args) (
 func (o *Set) plan(t Caller, s *Scratch, row *linux.Call, args linux.Args, redirect bool) linux.Args {
 	o.Reset()
 	o.thread, o.mem, o.pool, o.redirect, o.discards = t, s.Mem, s, redirect, row.Discards
+	o.arch = row.Arch
 	live := args
 	for _, out := range row.Out {
 		o.add(row, out, args, &live)
@@ -132,7 +134,7 @@ func (o *Set) place(user linux.Addr, size uint64, contents []byte) buffer {
 		return b // a bad pointer is the kernel's to refuse
 	}
 	if size > o.spare.Len() {
-		at, err := o.pool.take(o.thread, size)
+		at, err := o.pool.take(o.thread, size, o.arch)
 		if err != nil {
 			o.err = err
 			return b
@@ -158,7 +160,7 @@ func (o *Set) Preload(writes []trace.Op) (err error) {
 
 // Lend puts an input of our own in scratch memory until the call ends.
 func (o *Set) Lend(contents []byte) (linux.Addr, error) {
-	at, err := o.pool.take(o.thread, uint64(len(contents)))
+	at, err := o.pool.take(o.thread, uint64(len(contents)), o.arch)
 	if err != nil {
 		return 0, err
 	}
@@ -259,7 +261,7 @@ func (o *Set) Collect(result int64) ([]trace.Op, int64) {
 func (o *Set) Release() { clear(o.ops[:cap(o.ops)]) }
 
 func (o *Set) word(a linux.Addr) uint64 {
-	v, _ := o.mem.Word(a)
+	v, _ := o.arch.Load(o.mem, a)
 	return v
 }
 
@@ -290,7 +292,8 @@ func (o *Set) add(row *linux.Call, out linux.Out, args linux.Args, live *linux.A
 			count = min(count, o.tableSize())
 			live[out.Len] = count
 		}
-		whole(o.placeInOut(at, (count+63)/64*8))
+		word := o.arch.Word()
+		whole(o.placeInOut(at, (count+8*word-1)/(8*word)*word))
 	case linux.Result:
 		t.unit, t.header = size, uint64(out.Header)
 		whole(o.placeData(at, t.header+min(size*count, linux.MaxTransfer)))
@@ -306,10 +309,10 @@ func (o *Set) add(row *linux.Call, out linux.Out, args linux.Args, live *linux.A
 		at, t.written = o.addIovecs(at, count)
 		live[out.Arg] = uint64(at)
 	case linux.Msghdr:
-		at, t.written = o.addMessages(at, 1, msghdrSize)
+		at, t.written = o.addMessages(at, 1, MsghdrWords)
 		live[out.Arg] = uint64(at)
 	case linux.Mmsghdr:
-		at, t.written = o.addMessages(at, min(count, maxIovecs), mmsghdrSize)
+		at, t.written = o.addMessages(at, min(count, maxIovecs), MmsghdrWords)
 		live[out.Arg] = uint64(at)
 	case linux.Custom:
 		ranges := out.Find(o.mem, args)

@@ -16,6 +16,8 @@ const (
 	// preferred is where more scratch is mapped if that is free: far from the program's own
 	// mappings, so that the kernel places those as it would have.
 	preferred linux.Addr = 0x6a00_0000_0000
+	// preferred32 takes its place for the calls of i386. It is where MAP_32BIT begins.
+	preferred32 linux.Addr = 1 << 30
 	// Scratch doubles, by steps within these bounds, unless a buffer needs more.
 	leastStep, mostStep = 1 << 20, 16 << 20
 	// mostIdle is how much stays mapped while no call uses it.
@@ -53,7 +55,7 @@ func (t outsideCall) InjectAtEntry(calls ...agent.Call) (uint64, error) { return
 // Reserve takes n bytes of new memory for as long as the space lasts. t must be in no call.
 func (s *Scratch) Reserve(t Injector, n uint64) (linux.Addr, error) {
 	s.begin()
-	at, err := s.grow(outsideCall{t}, n)
+	at, err := s.grow(outsideCall{t}, n, linux.AMD64)
 	if err == nil {
 		s.free, s.ends[at], s.held = linux.Without(s.free, linux.Span(at, n)), at+linux.Addr(n), s.held+n
 	}
@@ -66,16 +68,18 @@ func (s *Scratch) begin() {
 	}
 }
 
-func (s *Scratch) take(t Injector, n uint64) (linux.Addr, error) {
+func (s *Scratch) take(t Injector, n uint64, arch linux.Arch) (linux.Addr, error) {
 	s.begin()
 	// Whole pages keep the alignment that O_DIRECT needs.
 	size := max(linux.Addr(n).PageUp(), linux.PageSize)
-	fits := func(gap linux.Range) bool { return gap.Len() >= uint64(size) }
+	fits := func(gap linux.Range) bool {
+		return gap.Len() >= uint64(size) && (arch == linux.AMD64 || gap.End <= linux.End32)
+	}
 	i := slices.IndexFunc(s.free, fits)
 	if i < 0 {
-		_, err := s.grow(t, max(uint64(size), min(max(s.mapped, leastStep), mostStep)))
+		_, err := s.grow(t, max(uint64(size), min(max(s.mapped, leastStep), mostStep)), arch)
 		if agent.Refused(err) { // a limit may still have room for just enough
-			_, err = s.grow(t, uint64(size))
+			_, err = s.grow(t, uint64(size), arch)
 		}
 		if err != nil {
 			return 0, err
@@ -91,15 +95,17 @@ func (s *Scratch) take(t Injector, n uint64) (linux.Addr, error) {
 	return at, nil
 }
 
-func (s *Scratch) grow(t Injector, size uint64) (linux.Addr, error) {
-	hint := preferred
+func (s *Scratch) grow(t Injector, size uint64, arch linux.Arch) (linux.Addr, error) {
+	hint, flags := preferred, uint64(unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if arch == linux.I386 {
+		hint, flags = preferred32, flags|unix.MAP_32BIT
+	}
 	for _, r := range s.Mem.Ours {
 		if r.Start < hint+linux.Addr(size) && r.End > hint {
 			hint = r.End
 		}
 	}
-	at, err := t.InjectAtEntry(agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(hint), size,
-		agent.Hidden, unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE, ^uint64(0)}})
+	at, err := t.InjectAtEntry(agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(hint), size, agent.Hidden, flags, ^uint64(0)}})
 	if err != nil {
 		return 0, err
 	}

@@ -41,7 +41,7 @@ func TestScratchIsHandedOutOnceAndAllComesBack(t *testing.T) {
 			held = slices.Delete(held, i, i+1)
 		} else {
 			n := 1 + r.Uint64N(1<<r.IntN(28))
-			at, err := s.take(&mapped, n)
+			at, err := s.take(&mapped, n, linux.AMD64)
 			piece := linux.Span(at, n)
 			if err != nil || at != at.PageDown() || slices.ContainsFunc(held, piece.Overlaps) {
 				t.Fatalf("got %v, %v beside %v", piece, err, held)

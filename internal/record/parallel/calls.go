@@ -21,7 +21,9 @@ const timeToReadMaps = 100 * time.Millisecond
 // plainRoles are those of the calls that change no memory but their outputs.
 var plainRoles = []linux.Role{linux.RoleNone, linux.RoleClose, linux.RoleDup, linux.RoleYield, linux.RoleSocketTimeout, linux.RoleSigreturn}
 
-func isPlain(c *proc.Call) bool { return slices.Contains(plainRoles, c.Row.Role) && !c.Row.Opaque }
+func isPlain(c *proc.Call) bool {
+	return slices.Contains(plainRoles, c.Row.Role) && !c.Row.Opaque && c.Row.Arch == linux.AMD64
+}
 
 // BeforeCall is told of each traced call before it is prepared. Most kinds end the phase.
 func (c *Coordinator) BeforeCall(t *proc.Task, call *proc.Call) error {

@@ -25,7 +25,7 @@ func (p *phase) noteDenial(t *proc.Task, info *tracee.Siginfo, key uint) (*acces
 		t.Regs.Rip, t.Regs.OrigRax = uint64(site), tracee.Ran
 		return nil, t.StoreRegs()
 	}
-	a := &access{info.Addr(), owner(key), owner(key) == frozen || patch.TouchesShared(code, true), code}
+	a := &access{info.Addr(), owner(key), owner(key) == frozen || patch.In(linux.AMD64).TouchesShared(code, true), code}
 	p.ending = p.ending || a.key == barred
 	return a, nil
 }

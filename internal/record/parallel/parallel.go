@@ -133,7 +133,7 @@ func (c *Coordinator) Forget(s *proc.Space) {
 
 // NotePreempted is told of a task that has computed until it was stopped, and now stands at a point.
 func (c *Coordinator) NotePreempted(t *proc.Task, spinning bool) {
-	if c.mode == Off {
+	if c.mode == Off || t.Space.Arch == linux.I386 {
 		return
 	}
 	p := c.phases[t.Space]

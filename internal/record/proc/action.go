@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"bytes"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +15,7 @@ const sigactionSize, saResetHand = 32, 0x80000000
 
 // PrepareSigaction notes the program's handler for a signal that our own traps raise.
 func PrepareSigaction(t *Task, c *Call) error {
-	if action := bytes.Clone(t.Space.Mem.Peek(linux.Addr(c.Args[1]), sigactionSize)); len(action) == sigactionSize {
+	if action := t.newAction(c); len(action) == sigactionSize {
 		if le.Uint64(action[8:])&saResetHand != 0 {
 			action = nil // its loss would not show that we caused it
 		}
@@ -117,6 +116,9 @@ func (t *Task) Reblock(sig unix.Signal) error {
 }
 
 func (t *Task) setAction(sig unix.Signal, action []byte) error {
+	if le.Uint64(action[8:])&saIA32 != 0 {
+		return t.setAction386(sig, action)
+	}
 	if err := t.Space.Mem.Write(agent.Strings, action); err != nil {
 		return err
 	}

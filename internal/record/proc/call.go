@@ -44,6 +44,7 @@ type Call struct {
 	// Woken is set if it starts again after an EINTR that we have hidden.
 	Woken   bool
 	retried bool
+	direct  *linux.Regs // see Unpack
 }
 
 // Role prepares a call for which copying outputs is not enough. It may return an Answer or a Postponement.
@@ -123,14 +124,14 @@ const (
 func (Postponement) Error() string { return "postponed" }
 
 // RepeatCall has t make the call that is ending again.
-func (t *Task) RepeatCall(c *Call) { t.Regs.Rip, t.Regs.Rax = c.Entry.Rip-SyscallLen, c.Entry.OrigRax }
+func (t *Task) RepeatCall(c *Call) { t.Regs.Rip, t.Regs.Rax = c.Entry.Rip-SyscallLen, c.Entry.Number() }
 
 // UnknownCall is the row of a call that the table lacks.
 var UnknownCall = &linux.Call{Refuse: unix.ENOSYS}
 
 // RowAtEntry returns the row of the call at whose entry t has stopped, or nil.
 func (t *Task) RowAtEntry() *linux.Call {
-	return linux.Lookup(uint64(uint32(t.Regs.OrigRax)), t.Regs.Args())
+	return cmp.Or(t.directCall(), &t.Regs).Row()
 }
 
 // BeginCall makes t.Call the call at whose entry t has stopped.
@@ -141,8 +142,9 @@ func (t *Task) BeginCall() *Call {
 	}
 	c.Outputs.Reset()
 	now := tracee.Now()
-	*c = Call{Outputs: c.Outputs, Effects: c.Effects[:0], Entry: t.Regs, Began: now, Attempted: now, Row: cmp.Or(t.RowAtEntry(), UnknownCall)}
-	c.Nr, c.Args = uint32(t.Regs.OrigRax), t.Regs.Args()
+	*c = Call{Outputs: c.Outputs, Effects: c.Effects[:0], Entry: t.Regs, Began: now, Attempted: now, direct: t.directCall()}
+	made := cmp.Or(c.direct, &t.Regs)
+	c.Nr, c.Args, c.Row = made.Call(), made.Args(), cmp.Or(made.Row(), UnknownCall)
 	for i, letter := range c.Row.Args {
 		if letter == 's' {
 			var room [maxString]byte
@@ -192,13 +194,17 @@ func EntryRegs(regs linux.Regs) linux.Regs {
 
 // ResumeRegs returns the registers with which a thread comes out of a call if no handler runs.
 func ResumeRegs(regs linux.Regs) *linux.Regs {
+	rewind(&regs) // This function must stay small enough to inline, or else it allocates.
+	return &regs
+}
+
+func rewind(regs *linux.Regs) {
 	if result := int64(regs.Rax); linux.IsRestart(result) {
-		regs.Rip, regs.Rax = regs.Rip-SyscallLen, regs.OrigRax
+		regs.Rip, regs.Rax = regs.Rip-SyscallLen, regs.Number()
 		if result == linux.RestartBlock {
-			regs.Rax = unix.SYS_RESTART_SYSCALL
+			regs.Rax = regs.CallArch().Cut(regs.CallArch().Number(unix.SYS_RESTART_SYSCALL))
 		}
 	}
-	return &regs
 }
 
 // WasInterrupted reports whether after this result of a call the kernel may have a restart, or a

@@ -35,6 +35,10 @@ type Space struct {
 	Counting bool
 	// Undumpable is what the program takes its dumpable flag to be, if the kernel says otherwise.
 	Undumpable bool
+	// Stale is set once a thread has been killed in mid-slice. Replay lacks its last writes, which its dying siblings never read.
+	Stale bool
+	// ReadImpliesExec is set if its personality makes all readable memory executable, and HasThreadAreas once a thread has set one.
+	ReadImpliesExec, HasThreadAreas bool
 
 	mixed bool // its tasks belong to several processes
 }

@@ -77,7 +77,14 @@ func (t *Task) Move(to sched.State) { t.Space.Domain.Move(t, to) }
 func (t *Task) LoadRegs() error { return t.Thread.Regs(&t.Regs) }
 
 // StoreRegs writes t.Regs to the thread.
-func (t *Task) StoreRegs() error { return t.SetRegs(&t.Regs) }
+func (t *Task) StoreRegs() error {
+	if t.Regs.CallArch() == linux.I386 && t.Entering64() { // as after an injection
+		if err := t.WithSignalsBlocked(func() error { return agent.EnterInt80(t.Thread, t.Regs) }); err != nil {
+			return err
+		}
+	}
+	return t.SetRegs(&t.Regs)
+}
 
 // InAgent reports whether t stopped in the agent's code.
 func (t *Task) InAgent() bool { return agent.Region.Contains(t.Regs.PC()) && t.Regs.PC() < agent.Stubs }
@@ -91,7 +98,10 @@ func (t *Task) WokenInAgent() bool {
 }
 
 // InVDSO reports whether t is at a call that it would not make natively.
-func (t *Task) InVDSO() bool { return t.Space.VDSO.Contains(t.Regs.PC()) }
+func (t *Task) InVDSO() bool {
+	pc := t.Regs.PC()
+	return t.Space.VDSO.Contains(pc) && (t.Space.Arch == linux.AMD64 || string(t.Space.Mem.Peek(pc, len(VDSOReturn386))) == VDSOReturn386)
+}
 
 // IsSibling reports whether other is another thread of t's process.
 func (t *Task) IsSibling(other *Task) bool { return other != t && other.Process == t.Process }

@@ -13,7 +13,7 @@ import (
 // HideWakeUp has a call start again if it failed only because we are tracing:
 // natively, no ignored signal and no interrupt would have woken it.
 func (t *Task) HideWakeUp() (changed bool) {
-	if int64(t.Regs.OrigRax) < 0 || t.Regs.OrigRax == unix.SYS_CLOSE || int64(t.Regs.Rax) != -int64(unix.EINTR) {
+	if int64(t.Regs.OrigRax) < 0 || t.Regs.Call() == unix.SYS_CLOSE || int64(t.Regs.Rax) != -int64(unix.EINTR) {
 		return false
 	}
 	restart := int64(linux.RestartNoHand)
@@ -77,14 +77,15 @@ func (t *Task) ShortenRetry(c *Call) {
 	}
 	const mostSeconds = 1 << 32 // beyond this, nanoseconds overflow and nobody waits
 	waited, live := tracee.Now()-c.Began, t.Regs.Args()
-	timeout := &live[c.Row.Timeout]
+	timeout, fields := &live[c.Row.Timeout], c.Row.TimeFields()
+	size := int(2 * fields.Word())
 	if !c.Row.Timespec {
 		if millis := int64(int32(*timeout)); millis > 0 {
 			*timeout = uint64(max(millis-waited.Milliseconds(), 0))
 		}
-	} else if b := t.Space.Mem.Peek(linux.Addr(*timeout), 16); len(b) == 16 && le.Uint64(b) < mostSeconds {
-		left := max(time.Duration(le.Uint64(b))*time.Second+time.Duration(le.Uint64(b[8:]))-waited, 0)
-		b = le.AppendUint64(le.AppendUint64(nil, uint64(left/time.Second)), uint64(left%time.Second))
+	} else if b := t.Space.Mem.Peek(linux.Addr(*timeout), size); len(b) == size && fields.Get(b, 0) < mostSeconds {
+		left := max(time.Duration(fields.Get(b, 0))*time.Second+time.Duration(c.Row.Arch.Cut(fields.Get(b, 1)))-waited, 0)
+		b = fields.Append(nil, uint64(left/time.Second), uint64(left%time.Second))
 		if at, err := c.Outputs.Lend(b); err == nil {
 			*timeout = uint64(at)
 		}

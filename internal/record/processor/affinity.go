@@ -21,7 +21,7 @@ type affinity struct {
 // Roles answers the calls that show a task's affinity, or set its segments.
 func (m *Model) Roles() proc.Roles {
 	return proc.Roles{linux.RoleGetAffinity: m.prepareGetAffinity, linux.RoleSetAffinity: m.prepareSetAffinity,
-		linux.RoleSegment: m.prepareSegment}
+		linux.RoleSegment: m.prepareSegment, linux.RoleThreadArea: prepareThreadArea}
 }
 
 // Born gives a new task the affinity of its parent, which is nil for the first.

@@ -24,7 +24,7 @@ func coreOf(t *proc.Task) uint64 {
 // emulateLimit runs the lsl in code, and reports false if it would fault.
 func emulateLimit(t *proc.Task, inst patch.Inst, code []byte) (bool, error) {
 	const local, coreSegment, zeroFlag = 4, 0x7b, 1 << 6
-	decoded, undecoded := x86asm.Decode(code, 64)
+	decoded, undecoded := x86asm.Decode(code, t.Regs.Arch().Bits())
 	if undecoded != nil {
 		return false, nil //nolint:nilerr // the program gets its SIGSEGV
 	}
@@ -42,6 +42,10 @@ func emulateLimit(t *proc.Task, inst patch.Inst, code []byte) (bool, error) {
 		limit, valid, err = localLimit(t, selector)
 	} else if selector|3 == coreSegment {
 		limit = uint32(coreOf(t))
+	} else if t.Space.HasThreadAreas {
+		if own, present, found := threadLimit(t, selector); found {
+			limit, valid = own, present
+		}
 	}
 	t.Regs.Eflags &^= zeroFlag
 	if valid {

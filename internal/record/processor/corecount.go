@@ -59,9 +59,9 @@ func (m *Model) RedirectCoreList(t *proc.Task, c *proc.Call) error {
 	// The end of the area, since injected calls may use its start before this one reads its path.
 	at := agent.Strings + agent.StringsSize - 64
 	if c.Nr == unix.SYS_OPEN {
-		t.Regs.Rdi = uint64(at)
+		t.Regs.SetArg(0, uint64(at))
 	} else {
-		t.Regs.Rsi = uint64(at)
+		t.Regs.SetArg(1, uint64(at))
 	}
 	return t.Space.Mem.Write(at, append([]byte(tracee.Tid(os.Getpid()).FdPath(int32(m.told.list.Fd()))), 0))
 }

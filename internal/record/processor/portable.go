@@ -40,7 +40,8 @@ func (m *Model) NarrowState(t *proc.Task, xstate []byte) []byte {
 
 // NarrowFrame rewrites the vector registers in the frame of a handler that has just been entered.
 // The frame keeps its place, and the kernel resets the registers that it no longer lists.
-func (m *Model) NarrowFrame(t *proc.Task, at linux.Addr, size uint64) error {
+// In a 32-bit frame, they follow a header of so many bytes.
+func (m *Model) NarrowFrame(t *proc.Task, at linux.Addr, size uint64, header uint32) error {
 	const magic1, magic2 = 0x46505853, 0x46505845 // struct _fpx_sw_bytes, from <asm/sigcontext.h>
 	if !m.portable() {
 		return nil
@@ -52,7 +53,7 @@ func (m *Model) NarrowFrame(t *proc.Task, at linux.Addr, size uint64) error {
 	}
 	software := narrow[cpu.SoftwareAt:]
 	le.PutUint32(software, magic1)
-	le.PutUint32(software[4:], cpu.PortableSize+4)
+	le.PutUint32(software[4:], header+cpu.PortableSize+4)
 	le.PutUint64(software[8:], cpu.PortableXCR0)
 	le.PutUint32(software[16:], cpu.PortableSize)
 	clear(saved)
@@ -67,17 +68,18 @@ func (m *Model) NarrowAuxv(t *proc.Task) error {
 	if !m.portable() {
 		return nil
 	}
+	size := linux.Addr(t.Space.Arch.Word())
 	word := func(a linux.Addr) uint64 {
-		v, _ := t.Space.Mem.Word(a)
+		v, _ := t.Space.Arch.Load(t.Space.Mem, a)
 		return v
 	}
 	at := linux.Addr(t.Regs.Rsp)
-	for at += linux.Addr(8 * (word(at) + 2)); word(at) != 0; { // the environment follows argv
-		at += 8
+	for at += size * linux.Addr(word(at)+2); word(at) != 0; { // the environment follows argv
+		at += size
 	}
-	for at += 8; word(at) != 0; at += 16 {
+	for at += size; word(at) != 0; at += 2 * size {
 		if word(at) == atHwcap2 {
-			return t.Space.Mem.Write(at+8, make([]byte, 8))
+			return t.Space.Mem.Write(at+size, make([]byte, size))
 		}
 	}
 	return nil
@@ -101,7 +103,7 @@ func (m *Model) emulateNarrowed(t *proc.Task, e *trace.Event) (done bool, err er
 }
 
 func emulateSave(t *proc.Task, code []byte, e *trace.Event) (done bool, err error) {
-	inst, undecoded := x86asm.Decode(code, 64)
+	inst, undecoded := x86asm.Decode(code, t.Regs.Arch().Bits())
 	operand, inMemory := inst.Args[0].(x86asm.Mem)
 	save := cpu.Save{Legacy: inst.Op == x86asm.FXSAVE || inst.Op == x86asm.FXSAVE64,
 		Compact: inst.Op == x86asm.XSAVEC || inst.Op == x86asm.XSAVEC64, Wanted: t.Regs.Rax}

@@ -1,6 +1,8 @@
 package processor
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
@@ -25,6 +27,31 @@ func (m *Model) prepareSegment(t *proc.Task, c *proc.Call) error {
 		return t.Space.Agent.Decline(func(uint32) bool { return true })
 	})
 	return nil
+}
+
+func prepareThreadArea(t *proc.Task, c *proc.Call) error {
+	c.OnSuccess(func(e *trace.Event) error {
+		t.Space.HasThreadAreas = true
+		e.Ops = t.Space.CaptureThreadAreas(e.Ops, t.Thread)
+		return t.Space.Agent.Decline(func(uint32) bool { return true }) // as for modify_ldt
+	})
+	return nil
+}
+
+// threadLimit is what lsl gives for a selector of one of t's thread areas. It reports false if the selector names none.
+func threadLimit(t *proc.Task, selector uint16) (limit uint32, valid, found bool) {
+	const size, limitAt, flagsAt, inPages, notPresent = 16, 8, 12, 1 << 4, 1 << 5 // struct user_desc
+	areas, _ := t.ThreadAreas()                                                   // a death shows up as a stop
+	for d := range slices.Chunk(areas[:], size) {
+		if le.Uint32(d) == uint32(selector>>3) {
+			limit = le.Uint32(d[limitAt:])
+			if d[flagsAt]&inPages != 0 {
+				limit = limit<<12 | 0xfff
+			}
+			return limit, d[flagsAt]&notPresent == 0, true
+		}
+	}
+	return 0, false, false
 }
 
 // localLimit is what lsl gives for a selector of t's own table.

@@ -29,7 +29,7 @@ func emulateEnvironment(t *proc.Task, code []byte, e *trace.Event) (done bool, e
 		return false, nil
 	}
 	code[escape] = x87Escape
-	inst, undecoded := x86asm.Decode(code, 64)
+	inst, undecoded := x86asm.Decode(code, t.Regs.Arch().Bits())
 	operand, inMemory := inst.Args[0].(x86asm.Mem)
 	if undecoded != nil || inst.Op != x86asm.FNSTENV || !inMemory {
 		return false, nil //nolint:nilerr // the program gets its SIGSEGV

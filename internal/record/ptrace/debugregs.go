@@ -16,15 +16,15 @@ import (
 type debugRegs [8]uint64
 
 const (
-	debugOffset                = 848 // of u_debugreg in struct user
 	debugStatus, debugControl  = 6, 7
 	statusReserved, statusStep = 0xffff0ff0, 1 << 14 // bits of DR6
 )
 
 // debugIndex says which debug register an offset into struct user names.
-func debugIndex(offset uint64) (int, bool) {
-	i := (offset - debugOffset) / 8
-	return int(i), offset%8 == 0 && i < uint64(len(debugRegs{}))
+func debugIndex(arch linux.Arch, offset uint64) (int, bool) {
+	first := map[linux.Arch]uint64{linux.AMD64: 848, linux.I386: 252}[arch] // u_debugreg
+	i := (offset - first) / arch.Word()
+	return int(i), offset%arch.Word() == 0 && i < uint64(len(debugRegs{}))
 }
 
 // decode lists the registers that are enabled. Each has its bit of DR6 in bits.

@@ -2,7 +2,6 @@ package ptrace
 
 import (
 	"bytes"
-	"encoding/binary"
 
 	"golang.org/x/sys/unix"
 
@@ -30,7 +29,7 @@ func (em *Emulator) alter(t *proc.Task, c *proc.Call, l *link) error {
 	}
 	e := &trace.Event{Kind: trace.KindMemory}
 	if request == unix.PTRACE_POKETEXT || request == unix.PTRACE_POKEDATA {
-		e.Ops = []trace.Op{{Kind: trace.OpWrite, Addr: linux.Addr(addr), Data: le.AppendUint64(nil, data)}}
+		e.Ops = []trace.Op{{Kind: trace.OpWrite, Addr: linux.Addr(addr), Data: c.Row.Arch.Append(nil, data)}}
 		// LLDB borrows the first code that it finds, which is the agent.
 		if agent.Region.Overlaps(linux.Span(linux.Addr(addr), 8)) || target.Space.Mem.Write(e.Ops[0].Addr, e.Ops[0].Data) != nil {
 			return proc.Refuse(unix.EIO)
@@ -46,17 +45,17 @@ func (em *Emulator) alter(t *proc.Task, c *proc.Call, l *link) error {
 }
 
 // newRegs returns the kind of registers that a request sets, and their first bytes.
-func newRegs(t *proc.Task, c *proc.Call, general []byte) (kind uint64, value []byte, err error) {
+func newRegs(t *proc.Task, c *proc.Call, layout linux.Arch, general []byte) (kind uint64, value []byte, err error) {
 	var size uint64
-	kind, at := c.Args[2], c.Args[3]
+	arch, kind, at := c.Row.Arch, c.Args[2], c.Args[3]
 	switch c.Args[0] {
 	case unix.PTRACE_POKEUSR:
-		if offset := c.Args[2]; offset%8 == 0 && offset < uint64(len(general)) {
-			return generalRegs, le.AppendUint64(general[:offset:offset], c.Args[3]), nil
+		if offset := c.Args[2]; offset%arch.Word() == 0 && offset < uint64(len(general)) {
+			return generalRegs, arch.Append(general[:offset:offset], c.Args[3]), nil
 		}
 		return 0, nil, proc.Refuse(unix.EIO)
 	case unix.PTRACE_ARCH_PRCTL:
-		if c.Args[2] >= linux.UserEnd {
+		if c.Args[2] >= linux.UserEnd || arch == linux.I386 {
 			return 0, nil, proc.Refuse(unix.EPERM)
 		}
 		offset := baseOffsets[c.Args[3]]
@@ -65,9 +64,14 @@ func newRegs(t *proc.Task, c *proc.Call, general []byte) (kind uint64, value []b
 		kind, size = generalRegs, uint64(len(general))
 	case unix.PTRACE_SETFPREGS:
 		kind, size = floatingRegs, fxsaveSize
+	case setFPXRegs:
+		kind, size = floatingRegs386, fxsaveSize
 	default:
-		at, _ = t.Space.Mem.Word(linux.Addr(c.Args[3]))
-		size, _ = t.Space.Mem.Word(linux.Addr(c.Args[3] + 8))
+		at, _ = arch.Load(t.Space.Mem, linux.Addr(c.Args[3]))
+		size, _ = arch.Load(t.Space.Mem, linux.Addr(c.Args[3]+arch.Word()))
+	}
+	if layout == linux.I386 && (kind == floatingRegs || kind == floatingRegs386) { // only the latter is an image of fxsave
+		kind ^= floatingRegs ^ floatingRegs386
 	}
 	most, ok := map[uint64]int{generalRegs: len(general), floatingRegs: fxsaveSize, unix.NT_X86_XSTATE: 64 << 10}[kind]
 	if !ok {
@@ -82,8 +86,12 @@ func newRegs(t *proc.Task, c *proc.Call, general []byte) (kind uint64, value []b
 // alterRegs changes the target's registers, and says so in e.
 func (em *Emulator) alterRegs(t *proc.Task, c *proc.Call, l *link, e *trace.Event) error {
 	target := l.target
-	general, _ := binary.Append(nil, le, &l.current.regs)
-	kind, value, err := newRegs(t, c, general)
+	layout := c.Row.Arch
+	if c.Args[0] == unix.PTRACE_SETREGSET {
+		layout = l.current.regs.Arch()
+	}
+	general := l.current.general(layout)
+	kind, value, err := newRegs(t, c, layout, general)
 	entering := target.Call != nil && target.PendingStop.Kind == tracee.CallEntered
 	switch {
 	case err != nil:
@@ -95,7 +103,7 @@ func (em *Emulator) alterRegs(t *proc.Task, c *proc.Call, l *link, e *trace.Even
 		return proc.Refuse(unix.EIO)
 	case kind == generalRegs:
 		copy(general, value)
-		_, _ = binary.Decode(general, le, &l.current.regs) // the sizes are equal
+		l.current.setGeneral(layout, general)
 		target.Regs = l.current.regs
 		if entering {
 			err = replaceCall(target, l.skips)
@@ -145,7 +153,7 @@ func replaceCall(t *proc.Task, skipped bool) error {
 	regs := t.Regs
 	cancelled := skipped || int32(regs.OrigRax) < 0
 	if cancelled {
-		t.Regs.OrigRax = uint64(t.Call.Nr)
+		t.Regs.OrigRax = t.Call.Entry.OrigRax
 	}
 	c := t.BeginCall()
 	t.Regs, c.Arrived = regs, true

@@ -31,7 +31,7 @@ func stoppedBy(sig unix.Signal) uint32 { return uint32(sig)<<8 | 0x7f }
 
 func (l *link) noteRestart() {
 	if c := l.target.Interrupted; c != nil && c.Nr != unix.SYS_RESTART_SYSCALL {
-		l.restarts = c.Nr
+		l.restarts = uint32(c.Entry.OrigRax)
 	}
 }
 
@@ -142,7 +142,7 @@ func (em *Emulator) ReportReturn(t *proc.Task) {
 	}
 	nr := t.Regs.OrigRax
 	if c := t.Previous; nr == tracee.NoCall && (c.Row != cancelledCall || l.skips) { // the recorder has answered it
-		nr = uint64(c.Nr)
+		nr = c.Entry.OrigRax
 	}
 	l.endCall(nr)
 }
@@ -188,17 +188,17 @@ func (em *Emulator) ReportExec(t *proc.Task) error {
 	if l == nil {
 		return nil
 	}
-	former := l.id
+	former, execve := l.id, t.Space.Arch.Number(unix.SYS_EXECVE)
 	l.id, l.debug, l.hits = l.tracer.IDOf(t), debugRegs{}, 0
 	if l.wants(unix.PTRACE_EVENT_EXEC) {
 		stop := l.describe(unix.SIGTRAP, unix.PTRACE_EVENT_EXEC, uint64(former))
-		stop.regs.OrigRax, stop.regs.Rax, l.inCall = unix.SYS_EXECVE, proc.EntryRegs(t.Regs).Rax, true
+		stop.regs.OrigRax, stop.regs.Rax, l.inCall = execve, proc.EntryRegs(t.Regs).Rax, true
 		l.add(stop)
 	}
-	l.endCall(unix.SYS_EXECVE) // even after execveat
+	l.endCall(execve) // even after execveat
 	if !l.wants(unix.PTRACE_EVENT_EXEC) && !l.seized {
 		stop := report{status: stoppedBy(unix.SIGTRAP), regs: t.Regs, info: l.siginfo(unix.SIGTRAP, 0), signal: true}
-		stop.regs.OrigRax = unix.SYS_EXECVE
+		stop.regs.OrigRax = execve
 		l.add(stop)
 	}
 	return l.restrictAgent()

@@ -7,7 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
-	"github.com/reprise-dev/reprise/internal/record/outputs"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -33,7 +32,8 @@ func (em *Emulator) preparePtrace(t *proc.Task, c *proc.Call) error {
 		return proc.Refuse(unix.ESRCH)
 	}
 	l := em.all[i]
-	register, isDebug := debugIndex(c.Args[2])
+	arch := c.Row.Arch
+	register, isDebug := debugIndex(arch, c.Args[2])
 	switch {
 	case request == unix.PTRACE_INTERRUPT && !l.seized:
 		return proc.Refuse(unix.EIO)
@@ -54,11 +54,14 @@ func (em *Emulator) preparePtrace(t *proc.Task, c *proc.Call) error {
 	case request == unix.PTRACE_POKEUSR && isDebug:
 		return l.setDebug(register, data)
 	case request == unix.PTRACE_PEEKUSR && isDebug:
-		return t.AnswerWith(c, 0, data, le.AppendUint64(nil, l.debug[register]))
+		return t.AnswerWith(c, 0, data, arch.Append(nil, l.debug[register]))
+	case request == getThreadArea:
+		return l.threadArea(t, c)
 	case request == unix.PTRACE_SETSIGINFO:
 		if copy(l.current.info[:], t.Space.Mem.Peek(linux.Addr(data), len(l.current.info))) < len(l.current.info) {
 			return proc.Refuse(unix.EFAULT)
 		}
+		l.current.info = l.current.info.Convert(arch, linux.AMD64)
 	case request == unix.PTRACE_SETOPTIONS && data&^unix.PTRACE_O_MASK != 0:
 		return proc.Refuse(unix.EINVAL)
 	case request == unix.PTRACE_SETOPTIONS:
@@ -67,7 +70,7 @@ func (em *Emulator) preparePtrace(t *proc.Task, c *proc.Call) error {
 		request == unix.PTRACE_CONT, request == unix.PTRACE_SYSCALL, request == unix.PTRACE_SINGLESTEP:
 		return em.release(c, l)
 	case request == unix.PTRACE_POKETEXT, request == unix.PTRACE_POKEDATA, request == unix.PTRACE_POKEUSR,
-		request == unix.PTRACE_SETREGS, request == unix.PTRACE_SETFPREGS, request == unix.PTRACE_SETREGSET,
+		request == unix.PTRACE_SETREGS, request == unix.PTRACE_SETFPREGS, request == unix.PTRACE_SETREGSET, request == setFPXRegs && arch == linux.I386,
 		request == unix.PTRACE_ARCH_PRCTL && (data == setFS || data == setGS):
 		return em.alter(t, c, l)
 	default:
@@ -165,7 +168,8 @@ func (l *link) interrupt() {
 
 func (em *Emulator) inspect(t *proc.Task, c *proc.Call, l *link) error {
 	request, addr, data := c.Args[0], c.Args[2], c.Args[3]
-	regs, _ := binary.Append(nil, le, &l.current.regs)
+	arch := c.Row.Arch
+	regs := l.current.general(arch)
 	// A target in a job control stop keeps these from us.
 	xstate, err := l.target.Xstate()
 	if err != nil {
@@ -178,40 +182,42 @@ func (em *Emulator) inspect(t *proc.Task, c *proc.Call, l *link) error {
 	var value []byte
 	switch request {
 	case unix.PTRACE_PEEKTEXT, unix.PTRACE_PEEKDATA:
-		if word, ok := l.target.Space.Mem.Word(linux.Addr(addr)); ok {
-			value = le.AppendUint64(nil, word)
+		if word, ok := arch.Load(l.target.Space.Mem, linux.Addr(addr)); ok {
+			value = arch.Append(nil, word)
 		}
 	case unix.PTRACE_PEEKUSR:
-		value = make([]byte, 8)
+		value = make([]byte, arch.Word())
 		if addr < uint64(len(regs)) {
 			copy(value, regs[addr:])
 		}
 	case unix.PTRACE_ARCH_PRCTL:
 		offset, known := baseOffsets[data]
-		if !known {
+		if !known || arch == linux.I386 {
 			return proc.Refuse(unix.EINVAL)
 		}
 		value, data = regs[offset:][:8], addr
 	case unix.PTRACE_GETREGS:
 		value = regs
 	case unix.PTRACE_GETFPREGS:
-		value = xstate[:fxsaveSize]
+		value = l.current.registerSets(arch, xstate)[floatingRegs]
+	case getFPXRegs:
+		value = l.current.registerSets(arch, xstate)[floatingRegs386]
 	case unix.PTRACE_GETSIGINFO:
-		value = l.current.info[:]
+		value = new(l.current.info.Convert(linux.AMD64, arch))[:]
 		if l.current.group && !l.seized { // which is how such a tracer knows the stop
 			return proc.Refuse(unix.EINVAL)
 		}
 	case unix.PTRACE_GETEVENTMSG:
-		value = le.AppendUint64(nil, l.current.message)
+		value = arch.Append(nil, l.current.message)
 	case unix.PTRACE_GETREGSET:
-		value = map[uint64][]byte{generalRegs: regs, floatingRegs: xstate[:fxsaveSize], unix.NT_X86_XSTATE: xstate}[addr]
-		iov := t.Space.Mem.Peek(linux.Addr(data), outputs.IovecSize)
-		if value == nil || len(iov) < outputs.IovecSize {
+		value = l.current.registerSets(l.current.regs.Arch(), xstate)[addr]
+		iov := t.Space.Mem.Peek(linux.Addr(data), int(2*arch.Word()))
+		if value == nil || uint64(len(iov)) < 2*arch.Word() {
 			return proc.Refuse(unix.EINVAL)
 		}
-		value = value[:min(uint64(len(value)), le.Uint64(iov[8:]))]
-		_ = t.AnswerWith(c, 0, data+8, le.AppendUint64(nil, uint64(len(value))))
-		data = le.Uint64(iov)
+		value = value[:min(uint64(len(value)), arch.Get(iov, 1))]
+		_ = t.AnswerWith(c, 0, data+arch.Word(), arch.Append(nil, uint64(len(value))))
+		data = arch.Get(iov, 0)
 	default:
 		em.warn("ptrace request %#x, which reprise does not emulate, got EIO", request)
 	}
@@ -224,7 +230,7 @@ func (em *Emulator) inspect(t *proc.Task, c *proc.Call, l *link) error {
 // callInfo returns a struct ptrace_syscall_info, as far as it is in use.
 func (r *report) callInfo() []byte {
 	op, details := uint32(unix.PTRACE_SYSCALL_INFO_NONE), []byte(nil)
-	entry, _ := binary.Append(le.AppendUint64(nil, r.regs.OrigRax), le, r.regs.Args())
+	entry, _ := binary.Append(le.AppendUint64(nil, r.regs.Number()), le, r.regs.RawArgs())
 	switch marked := r.call && r.status == stoppedBy(unix.SIGTRAP|0x80); {
 	case marked && r.message == callEntry:
 		op, details = unix.PTRACE_SYSCALL_INFO_ENTRY, entry
@@ -236,6 +242,6 @@ func (r *report) callInfo() []byte {
 	case r.status>>16 == unix.PTRACE_EVENT_SECCOMP:
 		op, details = unix.PTRACE_SYSCALL_INFO_SECCOMP, le.AppendUint32(entry, uint32(r.message))
 	}
-	info := le.AppendUint32(le.AppendUint32(nil, op), unix.AUDIT_ARCH_X86_64)
+	info := le.AppendUint32(le.AppendUint32(nil, op), r.arch().Audit())
 	return append(le.AppendUint64(le.AppendUint64(info, r.regs.Rip), r.regs.Rsp), details...)
 }

@@ -68,10 +68,10 @@ func (em *Emulator) PrepareWait(t *proc.Task, c *proc.Call) error {
 	case childless && waitOptions(c)&unix.WNOHANG != 0:
 		return answerWait(t, c, 0, 0)
 	case childless:
-		t.Regs.OrigRax = unix.SYS_PAUSE
+		t.Regs.OrigRax = c.Row.Arch.Number(unix.SYS_PAUSE)
 	}
 	c.Then(func(*trace.Event) error {
-		t.Regs.OrigRax = uint64(c.Nr)
+		t.Regs.OrigRax = c.Entry.OrigRax
 		if childless {
 			c.Result = linux.RestartSys
 			t.Regs.Rax = uint64(c.Result)
@@ -93,22 +93,21 @@ func (em *Emulator) repeatsStop(t *proc.Task, c *proc.Call) bool {
 	if c.Nr == unix.SYS_WAIT4 {
 		stopped = c.Result > 0 && bytes.Equal(t.Space.Mem.Peek(linux.Addr(c.Args[1]), 1), []byte{0x7f})
 	} else if info := t.Space.Mem.Peek(linux.Addr(c.Args[2]), 20); len(info) == 20 && c.Args[3]&unix.WNOWAIT == 0 {
-		id, stopped = uint64(le.Uint32(info[16:])), c.Result == 0 && le.Uint32(info[8:]) == childStopped
+		id, stopped = uint64(le.Uint32(info[8+c.Row.Arch.Word():])), c.Result == 0 && le.Uint32(info[8:]) == childStopped
 	}
 	return stopped && slices.ContainsFunc(em.all, func(l *link) bool { return l.tracer.Process == t.Process && l.id == tracee.Tid(id) })
 }
 
 // answerWait reports the status of task id, or, if that is 0, that there is nothing to report.
 func answerWait(t *proc.Task, c *proc.Call, id tracee.Tid, status uint32) error {
-	const rusageSize = 144
 	result, at, usage, data := int64(id), c.Args[1], c.Args[3], le.AppendUint32(nil, status)
 	if c.Nr == unix.SYS_WAITID {
-		result, at, usage, data = 0, c.Args[2], c.Args[4], childInfo(id, unix.WaitStatus(status))
+		result, at, usage, data = 0, c.Args[2], c.Args[4], childInfo(c.Row.Arch, id, unix.WaitStatus(status))
 	} else if id == 0 {
 		return proc.Answer(0)
 	}
 	if usage != 0 && id != 0 {
-		result = int64(t.AnswerWith(c, result, usage, make([]byte, rusageSize)))
+		result = int64(t.AnswerWith(c, result, usage, make([]byte, c.Row.Out[1].Size)))
 	}
 	if at == 0 {
 		return proc.Answer(result)
@@ -117,12 +116,14 @@ func answerWait(t *proc.Task, c *proc.Call, id tracee.Tid, status uint32) error 
 }
 
 // childInfo is the part of a siginfo_t that waitid fills in.
-func childInfo(id tracee.Tid, status unix.WaitStatus) []byte {
+func childInfo(arch linux.Arch, id tracee.Tid, status unix.WaitStatus) []byte {
 	const exited, killed, dumped, trapped = 1, 2, 3, 4 // CLD_*, from <signal.h>
-	info, code, detail := make([]byte, 28), uint32(trapped), uint32(status>>8)
+	var info tracee.Siginfo
+	size := 20 + arch.Word()
+	code, detail := uint32(trapped), uint32(status>>8)
 	switch {
 	case id == 0:
-		return info
+		return info[:size]
 	case status.Exited():
 		code = exited
 	case status.CoreDump():
@@ -133,5 +134,5 @@ func childInfo(id tracee.Tid, status unix.WaitStatus) []byte {
 	for i, field := range []uint32{uint32(unix.SIGCHLD), 0, code, 0, uint32(id), uint32(os.Getuid()), detail} {
 		le.PutUint32(info[4*i:], field)
 	}
-	return info
+	return new(info.Convert(linux.AMD64, arch))[:size]
 }

@@ -296,7 +296,7 @@ func (s *Search) OnTrap(t *proc.Task) (name func() (*trace.Moment, error), err e
 
 // mayBeMidway reports whether t is at a rep instruction. A trap can come between two of its rounds, where replay cannot stop.
 func mayBeMidway(t *proc.Task) bool {
-	inst, _ := patch.Decode(t.Space.Mem.Peek(t.Regs.PC(), patch.MaxLen))
+	inst, _ := patch.In(t.Space.Arch).Decode(t.Space.Mem.Peek(t.Regs.PC(), patch.MaxLen))
 	return inst.Kind == patch.Rep
 }
 

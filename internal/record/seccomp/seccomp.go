@@ -55,11 +55,15 @@ func (all *Sandboxes) Born(t, parent *proc.Task) {
 // Forget drops a task that has ended.
 func (all *Sandboxes) Forget(t *proc.Task) { delete(all.tasks, t) }
 
-var strictCalls = []uint32{unix.SYS_READ, unix.SYS_WRITE, unix.SYS_EXIT, unix.SYS_RT_SIGRETURN}
+// strictCalls gives, for each ABI, its numbers for read, write, exit and sigreturn.
+var strictCalls = map[uint32][]uint32{
+	unix.AUDIT_ARCH_X86_64: {unix.SYS_READ, unix.SYS_WRITE, unix.SYS_EXIT, unix.SYS_RT_SIGRETURN},
+	unix.AUDIT_ARCH_I386:   {3, 4, 1, 119},
+}
 
 // judge returns the harshest verdict on a prefix of linux.SeccompData, or false if that depends on the rest.
 func (s sandbox) judge(data []uint32) (verdict uint32, sure bool) {
-	if s.strict && !slices.Contains(strictCalls, data[0]) {
+	if s.strict && !slices.Contains(strictCalls[data[1]], data[0]) {
 		return unix.SECCOMP_RET_KILL_THREAD, true
 	}
 	verdict = unix.SECCOMP_RET_ALLOW
@@ -117,7 +121,9 @@ func (all *Sandboxes) prepareStrictMode(t *proc.Task, c *proc.Call) error {
 
 // prepareFilter gives the kernel a copy that begins by allowing everything. It still checks the rest.
 func (all *Sandboxes) prepareFilter(t *proc.Task, c *proc.Call) error {
-	const instruction, header = 8, 16 // struct sock_filter, struct sock_fprog
+	const instruction = 8 // struct sock_filter
+	arch := c.Row.Arch
+	header := 2 * arch.Word() // struct sock_fprog
 	flags := c.Args[1]
 	if c.Nr == unix.SYS_PRCTL {
 		if c.Args[1] == unix.SECCOMP_MODE_STRICT {
@@ -128,12 +134,12 @@ func (all *Sandboxes) prepareFilter(t *proc.Task, c *proc.Call) error {
 	if flags&unix.SECCOMP_FILTER_FLAG_NEW_LISTENER != 0 {
 		return proc.Refuse(unix.EINVAL)
 	}
-	program := t.Space.Mem.Peek(linux.Addr(c.Args[2]), header)
-	if len(program) < header {
+	program := t.Space.Mem.Peek(linux.Addr(c.Args[2]), int(header))
+	if uint64(len(program)) < header {
 		return nil // the kernel refuses it
 	}
 	count := int(le.Uint16(program))
-	code := t.Space.Mem.Peek(linux.Addr(le.Uint64(program[8:])), count*instruction)
+	code := t.Space.Mem.Peek(linux.Addr(arch.Get(program, 1)), count*instruction)
 	if count == 0 || count > unix.BPF_MAXINSNS || len(code) < count*instruction {
 		return nil
 	}
@@ -152,11 +158,8 @@ func (all *Sandboxes) prepareFilter(t *proc.Task, c *proc.Call) error {
 		}
 		return all.RestrictAgent(t)
 	})
-	t.Regs.Rdx = uint64(agent.Work)
-	var harmless []byte
-	for _, word := range []uint64{uint64(count + 1), uint64(agent.Work + header), unix.SECCOMP_RET_ALLOW<<32 | unix.BPF_RET} {
-		harmless = le.AppendUint64(harmless, word)
-	}
+	t.Regs.SetArg(2, uint64(agent.Work))
+	harmless := le.AppendUint64(arch.Append(nil, uint64(count+1), uint64(agent.Work)+header), unix.SECCOMP_RET_ALLOW<<32|unix.BPF_RET)
 	return t.Space.Mem.Write(agent.Work, append(harmless, code...))
 }
 
@@ -167,7 +170,7 @@ func (all *Sandboxes) Enforce(t *proc.Task, c *proc.Call) error {
 		return nil
 	}
 	const mostErrno = 4095
-	verdict, _ := s.judge(linux.SeccompData(c.Nr, c.Entry.PC(), c.Args))
+	verdict, _ := s.judge(linux.SeccompData(&c.Entry))
 	action, data := verdict&unix.SECCOMP_RET_ACTION_FULL, verdict&unix.SECCOMP_RET_DATA
 	switch action {
 	case unix.SECCOMP_RET_ALLOW, unix.SECCOMP_RET_LOG:
@@ -181,15 +184,15 @@ func (all *Sandboxes) Enforce(t *proc.Task, c *proc.Call) error {
 	}
 	if action == unix.SECCOMP_RET_KILL_THREAD && slices.ContainsFunc(t.Space.Tasks, t.IsSibling) {
 		err := all.journal.Arrive(t)
-		c.Nr, c.Row, t.Regs.OrigRax = unix.SYS_EXIT, linux.Row(unix.SYS_EXIT), unix.SYS_EXIT
+		c.Nr, c.Row, t.Regs.OrigRax = unix.SYS_EXIT, linux.Row(unix.SYS_EXIT), c.Entry.CallArch().Number(unix.SYS_EXIT)
 		return err
 	}
-	info := tracee.SeccompSignal(c.Nr, c.Entry.PC(), data)
+	info := tracee.SeccompSignal(&c.Entry, data)
 	if s.strict {
 		le.PutUint32(info[:], uint32(unix.SIGKILL))
 	} else if err := t.Force(unix.SIGSYS, action != unix.SECCOMP_RET_TRAP); err != nil {
 		return err
 	}
 	t.AddPendingSignal(info)
-	return proc.Answer(c.Nr)
+	return proc.Answer(uint32(c.Entry.OrigRax))
 }

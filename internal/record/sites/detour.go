@@ -133,9 +133,9 @@ func mapStubArea(maps []tracee.Mapping, a linux.Addr) []agent.Call {
 
 // FirstStubArea returns the call, if any, that gives a new program room for the stubs
 // of its vDSO, and so of its libraries. If that succeeds, AddStubArea must follow.
-func (p *Patcher) FirstStubArea(maps []tracee.Mapping) []agent.Call {
+func (p *Patcher) FirstStubArea(s *proc.Space, maps []tracee.Mapping) []agent.Call {
 	i := slices.IndexFunc(maps, func(m tracee.Mapping) bool { return m.Name == "[vdso]" })
-	if i < 0 || p.noAgent {
+	if i < 0 || p.noAgent || s.Arch == linux.I386 {
 		return nil
 	}
 	return mapStubArea(maps, maps[i].Start)

@@ -29,9 +29,10 @@ type Patcher struct {
 	processor *processor.Model
 	noAgent   bool
 
-	files  map[trace.FileID]*fileSites
-	spaces map[*proc.Space]*patched
-	vdso   *vdso
+	files   map[trace.FileID]*fileSites
+	spaces  map[*proc.Space]*patched
+	vdso    *vdso
+	vdso386 *vdso
 }
 
 // patched is our code in one address space.

@@ -34,17 +34,22 @@ var vdsoCalls = map[string]int{
 
 // ReplaceVDSO adds to e the mapping of a new program's vDSO, and puts our version there.
 func (p *Patcher) ReplaceVDSO(t *proc.Task, e *trace.Event, op trace.Op) (err error) {
-	if p.vdso == nil {
-		p.vdso, err = newVDSO(t.Space.Mem.Peek(op.Addr, int(op.Len)))
+	ours := &p.vdso
+	if t.Space.Arch == linux.I386 {
+		ours = &p.vdso386
+	}
+	if *ours == nil {
+		*ours, err = newVDSO(t.Space.Mem.Peek(op.Addr, int(op.Len)))
 		if err != nil {
 			return err
 		}
 	}
-	e.Ops = append(e.Ops, op, trace.Op{Kind: trace.OpWrite, Addr: op.Addr, Data: p.vdso.image})
-	if err := t.Space.Mem.Write(op.Addr, p.vdso.image); err != nil {
+	v := *ours
+	e.Ops = append(e.Ops, op, trace.Op{Kind: trace.OpWrite, Addr: op.Addr, Data: v.image})
+	if err := t.Space.Mem.Write(op.Addr, v.image); err != nil {
 		return err
 	}
-	return p.patchSites(t, e, op, p.vdso.sites)
+	return p.patchSites(t, e, op, v.sites)
 }
 
 func newVDSO(image []byte) (*vdso, error) {
@@ -57,6 +62,9 @@ func newVDSO(image []byte) (*vdso, error) {
 		return nil, fmt.Errorf("cannot read the kernel's vDSO: %w", err)
 	}
 	v := &vdso{image: image}
+	if f.Machine == elf.EM_386 {
+		return v, rewrite386(image, symbols, f.Section(".eh_frame"))
+	}
 	v.keepWorking(symbols, f.Section(".text"))
 	for _, sym := range symbols {
 		if nr, ok := vdsoCalls[sym.Name]; ok {

@@ -28,6 +28,7 @@ type taskState struct {
 	regs linux.Regs // as replay has them after its last event
 	// lacksXstate is set if a snapshot could not read its vector registers, because it was asleep in the kernel.
 	lacksXstate bool
+	areas       []byte // see trace.Thread
 }
 
 // AddSpace starts to follow a space: a fork of parent, or if that is nil a new program.
@@ -72,6 +73,8 @@ func (k *Taker) Observe(t *proc.Task, s *proc.Space, e *trace.Event) {
 	for i := range len(e.Ops) {
 		if op, atlas := &e.Ops[i], &k.spaces[s].atlas; op.Kind == trace.OpObject {
 			k.objects.Resize(op.Object, k.parts.Out.ObjectSize(op))
+		} else if op.Kind == trace.OpThreadAreas {
+			k.tasks[t].areas = op.Data
 		} else if mapped := atlas.Apply(op); mapped.Len() > 0 {
 			e.Ops = k.objects.Refill(e.Ops, atlas, mapped, s.Mem)
 		}
@@ -121,7 +124,7 @@ func (k *Taker) image(s *proc.Space) trace.Image {
 	image.Auxv, _ = s.Mem.Via.Read("auxv") // if it has been killed, reading its memory fails too
 	for _, t := range s.Tasks {
 		regs := k.tasks[t].regs
-		thread := trace.Thread{Tid: t.ID(), Pid: t.Process.Pid, Regs: &regs, Name: t.Name}
+		thread := trace.Thread{Tid: t.ID(), Pid: t.Process.Pid, Regs: &regs, Name: t.Name, Areas: k.tasks[t].areas}
 		if c := t.Call; c != nil && c.Arrived {
 			thread.Call = &trace.Syscall{Nr: c.Nr, Args: c.Args, Strings: slices.Clone(c.Strings)}
 		}

@@ -85,7 +85,7 @@ func (k *Taker) fork(t *proc.Task, regs *linux.Regs) (*tracee.Thread, error) {
 	var tid tracee.Tid
 	err := t.WithSignalsBlocked(func() (err error) {
 		call := *regs
-		call.Rip, call.Rax = uint64(agent.CallOne), unix.SYS_CLONE
+		call.Rip, call.Rax, call.OrigRax = uint64(agent.CallOne), unix.SYS_CLONE, tracee.NoCall
 		call.SetArgs(linux.Args{unix.CLONE_FILES})
 		if tid, err = t.RunOurs(&call); tid != 0 {
 			k.forks.live[tid] = fork{t.Process, call.R13}

@@ -1,6 +1,8 @@
 package stdio
 
 import (
+	"encoding/binary"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -32,8 +34,10 @@ func sendsFile(t *proc.Task, c *proc.Call) bool {
 // captureSent adds to e the output that never passed through the process.
 func captureSent(t *proc.Task, c *proc.Call, e *trace.Event, stream int32) error {
 	fd, offset := source(c)
-	end, given := t.Space.Mem.Word(offset)
-	if !given {
+	var given [8]byte
+	err := t.Space.Mem.Read(offset, given[:c.Row.Out[0].Size])
+	end := binary.LittleEndian.Uint64(given[:])
+	if err != nil {
 		end, _ = t.Tid.FdInfo(fd)
 	}
 	file, err := tracee.Open(t.Tid.FdPath(fd))

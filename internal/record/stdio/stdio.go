@@ -102,9 +102,9 @@ func (all Streams) PrepareWrite(t *proc.Task, c *proc.Call, fd int32, st *unix.S
 	case linux.SinkBuffer:
 		s.pieces = append(s.pieces[:0], linux.Span(linux.Addr(c.Args[1]), c.Args[2]))
 	case linux.SinkMsghdr:
-		s.pieces = outputs.AppendMessage(s.pieces[:0], t.Space.Mem, c.Args[1])
+		s.pieces = outputs.AppendMessage(s.pieces[:0], t.Space.Mem, c.Row.Arch, c.Args[1])
 	default:
-		s.pieces = outputs.AppendIovecs(s.pieces[:0], t.Space.Mem, c.Args[1], c.Args[2])
+		s.pieces = outputs.AppendIovecs(s.pieces[:0], t.Space.Mem, c.Row.Arch, c.Args[1], c.Args[2])
 	}
 	c.Echo = s.echo
 	return nil

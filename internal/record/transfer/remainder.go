@@ -11,15 +11,12 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-// Layouts from <sys/socket.h>.
-const (
-	msgIov, msgIovLen, msgControl, msgControlLen, msgFlags = 16, 24, 32, 40, 48
-	mmsghdrSize, mostMessages                              = 64, 1024
-)
+const mostMessages = 1024 // UIO_MAXIOV
 
 // remainder is what a call has yet to move.
 type remainder struct {
 	flow       *linux.Flow
+	arch       linux.Arch
 	args       linux.Args // of the first attempt, whose outputs may be in scratch memory
 	flags      uint64
 	pieces     []linux.Range // if it has a list of buffers
@@ -34,7 +31,7 @@ func measure(t *proc.Task, flow *linux.Flow) (r remainder, short bool) {
 	if flow == nil || flow.Kind == linux.FlowNone || int64(t.Regs.Rax) <= 0 {
 		return r, false
 	}
-	r = remainder{flow: flow, args: t.Regs.Args(), done: t.Regs.Rax}
+	r = remainder{flow: flow, arch: t.Regs.CallArch(), args: t.Regs.Args(), done: t.Regs.Rax}
 	if flow.Flags != 0 {
 		r.flags = uint64(uint32(r.args[flow.Flags]))
 	}
@@ -43,9 +40,9 @@ func measure(t *proc.Task, flow *linux.Flow) (r remainder, short bool) {
 	}
 	switch count := r.args[flow.Count]; flow.Kind {
 	case linux.FlowIovec:
-		r.pieces = outputs.AppendIovecs(nil, t.Space.Mem, r.args[1], count)
+		r.pieces = outputs.AppendIovecs(nil, t.Space.Mem, r.arch, r.args[1], count)
 	case linux.FlowMsghdr:
-		r.pieces = outputs.AppendMessage(nil, t.Space.Mem, r.args[1])
+		r.pieces = outputs.AppendMessage(nil, t.Space.Mem, r.arch, r.args[1])
 	case linux.FlowMmsghdr:
 		r.size = uint64(uint32(count))
 		if flow.Sends {
@@ -90,27 +87,36 @@ func (r *remainder) advance(mem *tracee.Memory, n uint64) error {
 	if !r.receivesHeader() {
 		return nil
 	}
-	return mem.Write(linux.Addr(r.args[1]+msgControlLen), mem.Peek(r.header+msgControlLen, msgFlags+4-msgControlLen))
+	lengthAndFlags := mem.Peek(r.field(uint64(r.header), outputs.MsgControlLen), int(r.arch.Word()+4))
+	return mem.Write(r.field(r.args[1], outputs.MsgControlLen), lengthAndFlags)
 }
+
+// field locates a field of a struct msghdr.
+func (r *remainder) field(header, n uint64) linux.Addr { return linux.Addr(header + n*r.arch.Word()) }
 
 // endsInRights reports whether recvmsg has received descriptors, after which it waits for no more.
 func (r *remainder) endsInRights(mem *tracee.Memory) bool {
 	if !r.receivesHeader() {
 		return false
 	}
-	h := mem.Peek(linux.Addr(r.args[1]), msgFlags+4)
-	if len(h) < msgFlags+4 {
+	word := r.arch.Word()
+	h := mem.Peek(linux.Addr(r.args[1]), int(outputs.MsgFlags*word+4))
+	if uint64(len(h)) < outputs.MsgFlags*word+4 || le.Uint32(h[outputs.MsgFlags*word:])&unix.MSG_CTRUNC != 0 {
 		return true
 	}
-	messages, _ := unix.ParseSocketControlMessage(mem.Peek(linux.Addr(le.Uint64(h[msgControl:])), int(le.Uint64(h[msgControlLen:]))))
-	return le.Uint32(h[msgFlags:])&unix.MSG_CTRUNC != 0 || slices.ContainsFunc(messages, func(m unix.SocketControlMessage) bool {
-		return m.Header.Level == unix.SOL_SOCKET && m.Header.Type == unix.SCM_RIGHTS
-	})
+	// Each control message begins with a word for its length, its level and its type.
+	for rest := mem.Peek(linux.Addr(r.arch.Get(h, outputs.MsgControl)), int(r.arch.Get(h, outputs.MsgControlLen))); uint64(len(rest)) >= word+8; {
+		if le.Uint32(rest[word:]) == unix.SOL_SOCKET && le.Uint32(rest[word+4:]) == unix.SCM_RIGHTS {
+			return true
+		}
+		rest = rest[min(max((r.arch.Get(rest, 0)+word-1)&^(word-1), word), uint64(len(rest))):]
+	}
+	return false
 }
 
 // prepare puts in t.Regs the call that moves the rest. A send of ours raises no SIGPIPE, since the program's has sent something.
 func (r *remainder) prepare(t *proc.Task, isSocket bool) (err error) {
-	nr, args, count := uint64(t.Call.Nr), r.args, r.flow.Count
+	nr, args, count := t.Call.Made(), r.args, r.flow.Count
 	flags := r.flags &^ unix.MSG_FASTOPEN
 	if r.flow.Sends {
 		flags |= unix.MSG_NOSIGNAL
@@ -118,21 +124,21 @@ func (r *remainder) prepare(t *proc.Task, isSocket bool) (err error) {
 	switch kind := r.flow.Kind; {
 	case kind == linux.FlowKernel: // the kernel has moved the offsets
 		args[count] = r.size - r.done
-		if nr == unix.SYS_SPLICE {
+		if t.Call.Nr == unix.SYS_SPLICE {
 			args[5] |= unix.SPLICE_F_NONBLOCK // it must not wait for the pipe to be refilled
 		}
 	case kind == linux.FlowMmsghdr:
-		args[1], args[count], args[r.flow.Flags] = args[1]+r.done*mmsghdrSize, r.size-r.done, flags
+		args[1], args[count], args[r.flow.Flags] = args[1]+r.done*outputs.MmsghdrWords*r.arch.Word(), r.size-r.done, flags
 	case isSocket:
-		nr = unix.SYS_RECVMSG
+		nr = r.arch.Number(unix.SYS_RECVMSG)
 		if r.flow.Sends {
-			nr = unix.SYS_SENDMSG
+			nr = r.arch.Number(unix.SYS_SENDMSG)
 		}
 		_, err = r.lendHeader(t)
 		args[1], args[2] = uint64(r.header), flags
 	case kind == linux.FlowIovec:
 		args[count], err = r.lendHeader(t)
-		args[1] = uint64(r.header) + unix.SizeofMsghdr
+		args[1] = uint64(r.field(uint64(r.header), outputs.MsghdrWords))
 	default:
 		args[count-1], args[count] = args[count-1]+r.done, r.size-r.done
 	}
@@ -150,7 +156,8 @@ func (r *remainder) lendHeader(t *proc.Task) (count uint64, err error) {
 	if r.peeks() {
 		skip = 0
 	}
-	b := make([]byte, unix.SizeofMsghdr, unix.SizeofMsghdr+len(pieces)*outputs.IovecSize)
+	word := int(r.arch.Word())
+	b := make([]byte, outputs.MsghdrWords*word, (outputs.MsghdrWords+2*len(pieces))*word)
 	if r.header == 0 {
 		r.header, err = t.Call.Outputs.Lend(b[:cap(b)])
 		if err != nil {
@@ -160,14 +167,14 @@ func (r *remainder) lendHeader(t *proc.Task) (count uint64, err error) {
 	for _, piece := range outputs.Prefix(slices.Clone(pieces), r.size) {
 		passed := min(skip, piece.Len())
 		if skip -= passed; passed < piece.Len() {
-			b, count = le.AppendUint64(le.AppendUint64(b, uint64(piece.Start)+passed), piece.Len()-passed), count+1
+			b, count = r.arch.Append(b, uint64(piece.Start)+passed, piece.Len()-passed), count+1
 		}
 	}
-	le.PutUint64(b[msgIov:], uint64(r.header)+unix.SizeofMsghdr)
-	le.PutUint64(b[msgIovLen:], count)
+	r.arch.Put(b, outputs.MsgIov, uint64(r.field(uint64(r.header), outputs.MsghdrWords)))
+	r.arch.Put(b, outputs.MsgIovLen, count)
 	if r.receivesHeader() {
-		copy(b[msgControl:], mem.Peek(linux.Addr(r.args[1]+msgControl), 8))
-		le.PutUint64(b[msgControlLen:], r.controlRoom)
+		copy(b[outputs.MsgControl*word:], mem.Peek(r.field(r.args[1], outputs.MsgControl), word))
+		r.arch.Put(b, outputs.MsgControlLen, r.controlRoom)
 	}
 	return count, mem.Write(r.header, b)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/outputs"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -82,7 +83,7 @@ func (k *Keeper) Start(t *proc.Task, c *proc.Call) error {
 		return nil
 	}
 	if flow.Kind == linux.FlowMsghdr && !flow.Sends && c.Args[flow.Flags]&unix.MSG_WAITALL != 0 {
-		k.follow(t).controlRoom, _ = t.Space.Mem.Word(linux.Addr(c.Args[1] + msgControlLen))
+		k.follow(t).controlRoom, _ = c.Row.Arch.Load(t.Space.Mem, linux.Addr(c.Args[1]+outputs.MsgControlLen*c.Row.Arch.Word()))
 	}
 	if !c.Woken {
 		return nil
@@ -248,7 +249,7 @@ func (p *progress) prepareAttempt(t *proc.Task) (err error) {
 	if p.pollAt == 0 {
 		p.pollAt, err = t.Call.Outputs.Lend(p.pollFd())
 	}
-	t.Regs.OrigRax = unix.SYS_POLL
+	t.Regs.OrigRax = p.arch.Number(unix.SYS_POLL)
 	t.Regs.SetArgs(linux.Args{uint64(p.pollAt), 1, ^uint64(0)})
 	return err
 }
@@ -259,7 +260,7 @@ func (k *Keeper) end(t *proc.Task, p *progress) (Next, error) {
 	if !p.touched {
 		return Ends, nil
 	}
-	t.Regs.Rax, t.Regs.OrigRax = p.done, uint64(t.Call.Nr)
+	t.Regs.Rax, t.Regs.OrigRax = p.done, t.Call.Made()
 	parked := t.Regs
 	return Ends, t.Park(&parked)
 }

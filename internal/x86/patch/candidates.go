@@ -9,7 +9,7 @@ import (
 
 // candidates returns, in order, each address in text whose bytes spell the opcode
 // of a site or of a trampoline's xrstor. Most are parts of other instructions.
-func candidates(text region) []linux.Addr {
+func (m Mode) candidates(text region) []linux.Addr {
 	// All these opcodes but fnstenv's start with 0f, which is too common to search for. The search
 	// is for a rarer byte of each, a block at a time so that the passes share the cache.
 	const block = 16 << 10
@@ -30,7 +30,7 @@ func candidates(text region) []linux.Addr {
 					break
 				}
 				at += n
-				if first := at - distance; first >= 0 && (distance == 0 || code[first] == 0x0f) && isCandidate(code[first:]) {
+				if first := at - distance; first >= 0 && (distance == 0 || code[first] == 0x0f) && m.isCandidate(code[first:]) {
 					found = append(found, text.addr+linux.Addr(first))
 				}
 			}
@@ -40,7 +40,7 @@ func candidates(text region) []linux.Addr {
 	return found
 }
 
-func isCandidate(code []byte) bool {
-	i, ok := Decode(code)
+func (m Mode) isCandidate(code []byte) bool {
+	i, ok := m.Decode(code)
 	return ok && (i.Kind.isSite() || i.showsProcessor() || string(code[:i.Len]) == xrstor)
 }

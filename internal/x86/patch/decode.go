@@ -1,5 +1,7 @@
 package patch
 
+import "github.com/reprise-dev/reprise/internal/linux"
+
 // MaxLen is the length of the longest instruction.
 const MaxLen = 15
 
@@ -7,19 +9,23 @@ const MaxLen = 15
 // so the decoder can read ahead freely and compare lengths once.
 type window [32]byte
 
-// Decode decodes the 64-bit instruction at the start of code. It reports false
+// Decode decodes the instruction at the start of code. It reports false
 // if that is cut short or has no known length. Success does not promise that a
 // processor implements the instruction.
-func Decode(code []byte) (Inst, bool) {
+func (m Mode) Decode(code []byte) (Inst, bool) {
 	var i Inst
-	if !i.decode(code) {
+	if !i.decode(m, code) {
 		return Inst{}, false
 	}
 	return i, true
 }
 
-func (i *Inst) decode(code []byte) bool {
-	*i = Inst{}
+func (i *Inst) decode(m Mode, code []byte) bool {
+	*i = Inst{mode: m}
+	forms := oneByteForms
+	if m.narrow() {
+		forms = oneByteForms32
+	}
 	var padded window
 	w := &padded
 	if len(code) >= len(w) {
@@ -29,7 +35,7 @@ func (i *Inst) decode(code []byte) bool {
 	}
 
 	n := 0
-	form := oneByteForms[w[0]]
+	form := forms[w[0]]
 	for form == formRex || form == formPrefix {
 		if i.rex != 0 {
 			i.prefixes |= prefixUseless
@@ -43,7 +49,7 @@ func (i *Inst) decode(code []byte) bool {
 		if n == MaxLen {
 			return false
 		}
-		form = oneByteForms[w[n]]
+		form = forms[w[n]]
 	}
 	i.opcodeAt, i.opcode = uint8(n), uint16(w[n])
 	n++
@@ -54,7 +60,13 @@ func (i *Inst) decode(code []byte) bool {
 		return false
 	}
 	i.Len = i.operands(w, n, form)
-	return i.Len <= min(len(code), MaxLen) && i.classify()
+	if i.Len > min(len(code), MaxLen) || !i.classify() {
+		return false
+	}
+	if m.narrow() {
+		i.classify32(w[i.Len-1])
+	}
+	return true
 }
 
 // escape reads the rest of a longer opcode from n on. It returns its form and its end.
@@ -74,6 +86,9 @@ func (i *Inst) escape(w *window, n int) (form byte, end int) {
 		return twoByteForms[next], n + 1
 	case first == 0x8f && next&0x38 == 0:
 		i.opcode = 0x8f // pop
+		return formModRM, n
+	case i.mode.narrow() && first != 0x8f && next < 0xc0:
+		i.opcode = uint16(first) // les, lds, bound
 		return formModRM, n
 	case i.rex != 0 || i.prefixes&(prefixOperand|prefixRep|prefixRepne|prefixLock) != 0:
 		return formInvalid, n
@@ -121,10 +136,13 @@ func (i *Inst) operands(w *window, n int, form byte) int {
 		i.WideImmediate = i.rex&rexW != 0
 		return n + i.operandSize()
 	case formAddress:
+		size := int(linux.Arch(i.mode).Word())
 		if i.prefixes&prefixAddress != 0 {
-			return n + 4
+			size /= 2
 		}
-		return n + 8
+		return n + size
+	case formFar:
+		return n + i.operandSize() + 2
 	case formRel8:
 		i.Kind, i.rel = Branch, int32(int8(w[n]))
 		return n + 1
@@ -143,10 +161,13 @@ func (i *Inst) address(w *window, n int) int {
 	if mod == 3 {
 		return n
 	}
+	if i.mode.narrow() && i.prefixes&prefixAddress != 0 {
+		return i.address16(n)
+	}
 	if base == 4 {
 		base = w[n] & 7
 		n++
-	} else if mod == 0 && base == 5 {
+	} else if mod == 0 && base == 5 && !i.mode.narrow() {
 		i.ripAt = uint8(n)
 	}
 	switch {

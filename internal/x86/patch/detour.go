@@ -116,7 +116,7 @@ func (s *scanner) markReentries() {
 		visited = append(visited, extent)
 		code := s.image.at(extent.Start).data
 		var i Inst
-		for pc := extent.Start; pc < extent.End && i.decode(code); pc += linux.Addr(i.Len) {
+		for pc := extent.Start; pc < extent.End && i.decode(long, code); pc += linux.Addr(i.Len) {
 			if i.Kind.isDirect() && f.span().Contains(i.Target(pc)) {
 				f.marks[i.Target(pc)-f.addr] |= markTarget
 			}

@@ -79,6 +79,9 @@ func (r frameReader) extent(fde cursor) linux.Range {
 		encoding = addressEncoding(c.frameRecord())
 		r.encodings[cie] = encoding
 	}
+	if encoding&encodingFormat == encodingAbsolute && r.image.mode.narrow() {
+		encoding |= encodingUdata4
+	}
 	start := fde.pointer(encoding)
 	size := fde.pointer(encoding & encodingFormat)
 	if fde.failed {

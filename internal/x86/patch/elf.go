@@ -9,13 +9,18 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-// Sizes of Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr and Elf64_Sym in <elf.h>.
-const (
-	fileHeaderLen    = 64
-	programHeaderLen = 56
-	sectionHeaderLen = 64
-	symbolLen        = 24
-)
+// elfLayout has the sizes of the structures of <elf.h>, and the offsets of those fields that we read and that move with the class.
+type elfLayout struct {
+	ident                                                string
+	machine                                              elf.Machine
+	fileLen, segmentLen, sectionLen, symbolLen           uint64
+	segmentFlags, segmentOffset, symbolValue, symbolInfo uint64
+}
+
+var elfLayouts = [...]elfLayout{
+	linux.AMD64: {elf.ELFMAG + "\x02\x01", elf.EM_X86_64, 64, 56, 64, 24, 4, 8, 8, 4},
+	linux.I386:  {elf.ELFMAG + "\x01\x01", elf.EM_386, 52, 32, 40, 16, 24, 4, 4, 12},
+}
 
 // A region is a part of a file, and the address it is loaded at.
 type region struct {
@@ -50,22 +55,30 @@ type section struct {
 // An image is an ELF file, less any part that its headers place out of bounds.
 // It stands in for elf.File, which copies what it reads and may panic on damage.
 type image struct {
-	file        []byte
+	file []byte
+	mode Mode
+	elfLayout
 	segments    []segment // the loadable ones
 	sections    []section
 	frameHeader region
 }
 
 func parseImage(file []byte) (*image, bool) {
-	if len(file) < fileHeaderLen || string(file[:6]) != elf.ELFMAG+"\x02\x01" ||
-		elf.Machine(le.Uint16(file[18:])) != elf.EM_X86_64 {
-		return nil, false
+	for arch, l := range elfLayouts {
+		if uint64(len(file)) < l.fileLen || string(file[:len(l.ident)]) != l.ident || elf.Machine(le.Uint16(file[18:])) != l.machine {
+			continue
+		}
+		// Three words follow the version, and four counts and sizes end the header.
+		m, counts := &image{file: file, mode: Mode(arch), elfLayout: l}, file[l.fileLen-8:]
+		m.readSegments(slice(file, m.word(file[24:], 1), uint64(le.Uint16(counts))*l.segmentLen))
+		m.readSections(slice(file, m.word(file[24:], 2), uint64(le.Uint16(counts[4:]))*l.sectionLen), uint64(le.Uint16(counts[6:])))
+		return m, true
 	}
-	m := &image{file: file}
-	m.readSegments(slice(file, le.Uint64(file[32:]), uint64(le.Uint16(file[56:]))*programHeaderLen))
-	m.readSections(slice(file, le.Uint64(file[40:]), uint64(le.Uint16(file[60:]))*sectionHeaderLen))
-	return m, true
+	return nil, false
 }
+
+// word returns word i of b.
+func (m *image) word(b []byte, i int) uint64 { return linux.Arch(m.mode).Get(b, i) }
 
 func (m *image) region(offset, addr, size uint64) region {
 	if addr+size < addr {
@@ -75,28 +88,29 @@ func (m *image) region(offset, addr, size uint64) region {
 }
 
 func (m *image) readSegments(table []byte) {
-	for h := range slices.Chunk(table, programHeaderLen) {
-		r := m.region(le.Uint64(h[8:]), le.Uint64(h[16:]), le.Uint64(h[32:]))
+	for h := range slices.Chunk(table, int(m.segmentLen)) {
+		words := h[m.segmentOffset:]
+		r := m.region(m.word(words, 0), m.word(words, 1), m.word(words, 3))
 		switch elf.ProgType(le.Uint32(h)) {
 		case elf.PT_LOAD:
-			m.segments = append(m.segments, segment{r, elf.ProgFlag(le.Uint32(h[4:]))})
+			m.segments = append(m.segments, segment{r, elf.ProgFlag(le.Uint32(h[m.segmentFlags:]))})
 		case elf.PT_GNU_EH_FRAME:
 			m.frameHeader = r
 		}
 	}
 }
 
-func (m *image) readSections(table []byte) {
+func (m *image) readSections(table []byte, namesIndex uint64) {
 	var names []byte
-	if h := slice(table, uint64(le.Uint16(m.file[62:]))*sectionHeaderLen, sectionHeaderLen); h != nil {
-		names = slice(m.file, le.Uint64(h[24:]), le.Uint64(h[32:]))
+	if h := slice(table, namesIndex*m.sectionLen, m.sectionLen); h != nil {
+		names = slice(m.file, m.word(h[8:], 2), m.word(h[8:], 3))
 	}
-	for h := range slices.Chunk(table, sectionHeaderLen) {
-		s := section{kind: elf.SectionType(le.Uint32(h[4:])), flags: elf.SectionFlag(le.Uint64(h[8:]))}
+	for h := range slices.Chunk(table, int(m.sectionLen)) {
+		s := section{kind: elf.SectionType(le.Uint32(h[4:])), flags: elf.SectionFlag(m.word(h[8:], 0))}
 		if s.kind == elf.SHT_NOBITS {
 			continue
 		}
-		s.region = m.region(le.Uint64(h[24:]), le.Uint64(h[16:]), le.Uint64(h[32:]))
+		s.region = m.region(m.word(h[8:], 2), m.word(h[8:], 1), m.word(h[8:], 3))
 		name := names[min(int(le.Uint32(h)), len(names)):]
 		const longestName = 32 // of those we look up
 		name, _, _ = bytes.Cut(name[:min(len(name), longestName)], []byte{0})

@@ -58,9 +58,9 @@ func (m *image) symbolTable(gaps []linux.Range) table {
 		if len(gaps) == 0 || s.kind != elf.SHT_SYMTAB && s.kind != elf.SHT_DYNSYM {
 			continue
 		}
-		for sym := s.data; len(sym) >= symbolLen; sym = sym[symbolLen:] {
-			f := linux.Span(linux.Addr(le.Uint64(sym[8:])), le.Uint64(sym[16:]))
-			if elf.ST_TYPE(sym[4]) != elf.STT_FUNC || le.Uint16(sym[6:]) == 0 || f.End <= f.Start {
+		for sym := s.data; uint64(len(sym)) >= m.symbolLen; sym = sym[m.symbolLen:] {
+			f := linux.Span(linux.Addr(m.word(sym[m.symbolValue:], 0)), m.word(sym[m.symbolValue:], 1))
+			if elf.ST_TYPE(sym[m.symbolInfo]) != elf.STT_FUNC || le.Uint16(sym[m.symbolInfo+2:]) == 0 || f.End <= f.Start {
 				continue
 			}
 			i := sort.Search(len(gaps), func(i int) bool { return gaps[i].End > f.Start })

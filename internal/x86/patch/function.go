@@ -10,6 +10,7 @@ import (
 // A function is a run of decoded code: a real function, or a gap between known ones.
 type function struct {
 	region
+	mode  Mode
 	known bool // a table gave the extent
 	steps []step
 	marks []mark       // one for each byte
@@ -45,11 +46,11 @@ func (f *function) index(addr linux.Addr) int {
 // load decodes r, reusing f's memory. It reports false unless the instructions
 // fill r exactly and every branch within r lands on one of them.
 func (f *function) load(r region, known bool) bool {
-	*f = function{region: r, known: known, steps: f.steps[:0], marks: f.marks[:0], exits: f.exits[:0]}
+	*f = function{region: r, mode: f.mode, known: known, steps: f.steps[:0], marks: f.marks[:0], exits: f.exits[:0]}
 	for at := 0; at < len(r.data); {
 		f.steps = append(f.steps, step{at: at})
 		s := &f.steps[len(f.steps)-1]
-		if !s.decode(r.data[at:]) {
+		if !s.decode(f.mode, r.data[at:]) {
 			return false
 		}
 		f.odd = f.odd || s.looksLikeData()
@@ -121,12 +122,17 @@ func (f *function) closed() bool {
 }
 
 func (i *Inst) isNop() bool {
-	return i.opcode == 0x0f1f || i.opcode == 0x90 && i.rex&rexB == 0 && i.prefixes&prefixRep == 0
+	return i.opcode == 0x0f1f || i.opcode == 0x90 && i.rex&rexB == 0 && i.prefixes&prefixRep == 0 || i.mode.narrow() && i.isNop32()
 }
 
 // looksLikeData reports whether this is an instruction that programs hardly ever
 // contain, but that tables and strings often decode to.
 func (i *Inst) looksLikeData() bool {
+	if i.mode.narrow() {
+		if looks, decided := i.looksLikeData32(); decided {
+			return looks
+		}
+	}
 	switch i.opcode {
 	case 0x00:
 		return i.modrm == 0 // zeros

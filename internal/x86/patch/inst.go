@@ -64,6 +64,7 @@ type Inst struct {
 	Kind          Kind
 	WideImmediate bool // mov r64, imm64
 
+	mode     Mode
 	prefixes prefixSet
 	rex      byte
 	opcodeAt uint8  // the first byte after the prefixes
@@ -75,7 +76,7 @@ type Inst struct {
 
 // Target is where a Jump, Branch or Call that stands at pc leads.
 func (i Inst) Target(pc linux.Addr) linux.Addr {
-	return pc + linux.Addr(int64(i.Len)+int64(i.rel))
+	return linux.Addr(linux.Arch(i.mode).Cut(uint64(pc) + uint64(int64(i.Len)+int64(i.rel))))
 }
 
 // SavesState reports whether this is fxsave, xsave, xsaveopt or xsavec.
@@ -152,8 +153,12 @@ func (i *Inst) operandSize() int {
 }
 
 // TouchesShared guesses whether an instruction reads or writes memory that is not its thread's own.
-func TouchesShared(code []byte, writesOnly bool) bool {
-	inst, err := x86asm.Decode(code, 64)
+func (m Mode) TouchesShared(code []byte, writesOnly bool) bool {
+	inst, err := x86asm.Decode(code, linux.Arch(m).Bits())
+	stack, thread := x86asm.RSP, x86asm.FS
+	if m.narrow() {
+		stack, thread = x86asm.ESP, x86asm.GS
+	}
 	if err != nil || inst.Op == x86asm.LEA || inst.Op == x86asm.NOP || inst.Op == x86asm.JMP {
 		return false
 	}
@@ -165,7 +170,7 @@ func TouchesShared(code []byte, writesOnly bool) bool {
 		operands = operands[:1]
 	}
 	for _, arg := range operands {
-		if mem, ok := arg.(x86asm.Mem); ok && mem.Base != x86asm.RSP && mem.Segment != x86asm.FS {
+		if mem, ok := arg.(x86asm.Mem); ok && mem.Base != stack && mem.Segment != thread {
 			return true
 		}
 	}

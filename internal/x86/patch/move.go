@@ -42,11 +42,14 @@ func displacement(next, target linux.Addr) (uint32, bool) {
 // goes to its copy; all others keep their target. Calls push their original return
 // address. Calls and loop instructions become several instructions, of which only
 // the first has a Place.
-func Move(code []byte, from, to linux.Addr) (Moved, error) {
-	m := mover{to: to}
+func (m Mode) Move(code []byte, from, to linux.Addr) (Moved, error) {
+	return (&mover{mode: m, to: to}).move(code, from)
+}
+
+func (m *mover) move(code []byte, from linux.Addr) (Moved, error) {
 	for at := 0; at < len(code); {
 		pc := from + linux.Addr(at)
-		i, ok := Decode(code[at:])
+		i, ok := m.mode.Decode(code[at:])
 		if !ok {
 			return Moved{}, fmt.Errorf("cannot move the code at %v: not a whole instruction", pc)
 		}
@@ -57,7 +60,7 @@ func Move(code []byte, from, to linux.Addr) (Moved, error) {
 		at += i.Len
 	}
 	if err := m.link(); err != nil {
-		return Moved{}, fmt.Errorf("cannot move the code at %v to %v: %w", from, to, err)
+		return Moved{}, fmt.Errorf("cannot move the code at %v to %v: %w", from, m.to, err)
 	}
 	m.Map = append(m.Map, Place{from + linux.Addr(len(code)), m.here()})
 	return m.Moved, nil
@@ -65,6 +68,7 @@ func Move(code []byte, from, to linux.Addr) (Moved, error) {
 
 type mover struct {
 	Moved
+	mode   Mode
 	to     linux.Addr
 	fixups []fixup
 }
@@ -124,7 +128,7 @@ func (m *mover) keepOperand(i Inst, code []byte, next linux.Addr) {
 
 func (m *mover) pushAddress(a linux.Addr) {
 	m.Code = le.AppendUint32(append(m.Code, 0x68), uint32(a))
-	if a > math.MaxInt32 {
+	if a > math.MaxInt32 && !m.mode.narrow() {
 		m.storeOnStack(4, uint32(a>>32))
 	}
 }
@@ -136,7 +140,7 @@ func (m *mover) storeOnStack(offset byte, value uint32) {
 
 func (m *mover) addIndirectCall(i Inst, code []byte, next linux.Addr) error {
 	const rsp, jmpDigit, pushDigit = 4, 4, 6
-	if i.operandSize() == 2 || i.prefixes&prefixLock != 0 {
+	if i.operandSize() == 2 || i.prefixes&prefixLock != 0 || m.mode.narrow() && i.prefixes&prefixAddress != 0 {
 		return errors.New("the call has a prefix that changes its meaning")
 	}
 	operand := code[i.opcodeAt+2:]
@@ -165,20 +169,23 @@ func (m *mover) addIndirectCall(i Inst, code []byte, next linux.Addr) error {
 	// Pushing the operand first makes a bad pointer fault before anything has changed.
 	emit(pushDigit, i.modrm, operand)
 	m.storeOnStack(0, uint32(next))
-	m.storeOnStack(4, uint32(next>>32))
+	word := int64(linux.Arch(m.mode).Word())
+	if !m.mode.narrow() {
+		m.storeOnStack(4, uint32(next>>32))
+	}
 	if i.modrm&7 != 4 || operand[0]&7 != rsp || i.rex&rexB != 0 {
 		emit(jmpDigit, i.modrm, operand)
 		return nil
 	}
 	sib, offset := operand[0], signed(operand[1:])
 	indexed := sib>>3&7 != 4 || i.rex&rexX != 0
-	if !indexed && -16 < offset && offset < 0 {
+	if !indexed && -2*word < offset && offset < 0 {
 		return errors.New("the call's operand lies where its return address goes")
 	}
-	if offset+8 > math.MaxInt32 {
+	if offset+word > math.MaxInt32 {
 		return errors.New("the call's operand is too far up the stack")
 	}
-	emit(jmpDigit, 0x84, le.AppendUint32([]byte{sib}, uint32(offset+8)))
+	emit(jmpDigit, 0x84, le.AppendUint32([]byte{sib}, uint32(offset+word)))
 	return nil
 }
 
@@ -202,7 +209,7 @@ func (m *mover) link() error {
 			}
 		}
 		rel, ok := displacement(f.next, target)
-		if !ok {
+		if !ok && !m.mode.narrow() { // 32-bit addresses wrap round
 			return fmt.Errorf("%v is out of reach", target)
 		}
 		le.PutUint32(m.Code[f.at:], rel)
@@ -226,12 +233,12 @@ type Span struct {
 }
 
 // Displaced works out the Span of code, and reports whether a jump can go there.
-func Displaced(code []byte) (s Span, ok bool) {
+func (m Mode) Displaced(code []byte) (s Span, ok bool) {
 	for s.Len < JmpLen {
 		if s.Len > 0 {
 			s.Interior = append(s.Interior, s.Len)
 		}
-		inst, ok := Decode(code[s.Len:])
+		inst, ok := m.Decode(code[s.Len:])
 		if !ok || !Movable(inst) {
 			return s, false
 		}

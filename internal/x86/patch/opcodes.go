@@ -13,6 +13,7 @@ const (
 	formImmFull   = 'v' // 16, 32 or 64 bits
 	formEnter     = 'e'
 	formAddress   = 'o'
+	formFar       = 'f' // an offset and a segment
 	formRel8      = 'j'
 	formRel32     = 'J'
 	formModRM     = 'm'

@@ -8,13 +8,13 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-// Offsets in pcHeader and moduledata, from runtime/symtab.go in Go 1.18 and later.
+// Fields of moduledata, and of pcHeader after its first 8 bytes, in words. From runtime/symtab.go in Go 1.18 and later.
 const (
-	pcHeaderCount     = 8
-	pcHeaderFunctions = 64
-	pcHeaderLen       = 72
-	moduleMinPC       = 160
-	moduleMaxPC       = 168
+	pcHeaderCount     = 0
+	pcHeaderFunctions = 7
+	pcHeaderWords     = 8
+	moduleMinPC       = 20
+	moduleMaxPC       = 21
 )
 
 // goTable lists a Go program's functions from the runtime's own table, which
@@ -28,7 +28,7 @@ func (m *image) goTable() table {
 	// An external linker may have merged the table into another section.
 	if m.section(".go.buildinfo").data != nil {
 		r := m.section(".data.rel.ro")
-		for at := range occurrences(r.data, []byte("\xff\xff\xff\x00\x00\x01\x08")) {
+		for at := range occurrences(r.data, []byte("\xff\xff\xff\x00\x00\x01")) {
 			if t, ok := m.goTableAt(r.addr + linux.Addr(at) - 1); ok {
 				return t
 			}
@@ -38,12 +38,12 @@ func (m *image) goTable() table {
 }
 
 func (m *image) goTableAt(header linux.Addr) (table, bool) {
-	h := m.at(header).data
-	if len(h) < pcHeaderLen || le.Uint64(h)&^1 != 0x0801_0000_fffffff0 {
+	h, word := m.at(header).data, linux.Arch(m.mode).Word()
+	if uint64(len(h)) < 8+pcHeaderWords*word || le.Uint64(h)&^1 != word<<56|0x0001_0000_fffffff0 {
 		return table{}, false
 	}
-	count := int(le.Uint32(h[pcHeaderCount:]))
-	entries := slice(h, le.Uint64(h[pcHeaderFunctions:]), uint64(count)*8+4)
+	count := int(uint32(m.word(h[8:], pcHeaderCount)))
+	entries := slice(h, m.word(h[8:], pcHeaderFunctions), uint64(count)*8+4)
 	if entries == nil {
 		return table{}, false
 	}
@@ -64,15 +64,17 @@ func (m *image) goTableAt(header linux.Addr) (table, bool) {
 // goTextRanges yields minpc and maxpc from whatever could be moduledata,
 // which starts with a pointer to the header.
 func (m *image) goTextRanges(header linux.Addr) iter.Seq[linux.Range] {
+	arch := linux.Arch(m.mode)
+	word := arch.Word()
 	return func(yield func(linux.Range) bool) {
 		for _, s := range m.segments {
 			if s.flags&elf.PF_W == 0 {
 				continue
 			}
-			for at := range occurrences(s.data, le.AppendUint64(nil, uint64(header))) {
+			for at := range occurrences(s.data, arch.Append(nil, uint64(header))) {
 				c := cursor{data: s.data[at:]}
-				c.take(moduleMinPC)
-				if !yield(linux.Range{Start: linux.Addr(c.fixed(8)), End: linux.Addr(c.fixed(8))}) {
+				c.take(moduleMinPC * word)
+				if !yield(linux.Range{Start: linux.Addr(c.fixed(word)), End: linux.Addr(c.fixed(word))}) {
 					return
 				}
 			}
@@ -80,7 +82,7 @@ func (m *image) goTextRanges(header linux.Addr) iter.Seq[linux.Range] {
 		// Some linkers leave the pointers of a position-independent file blank.
 		for module, value := range m.relocations {
 			if value == header {
-				yield(linux.Range{Start: m.relocated(module + moduleMinPC), End: m.relocated(module + moduleMaxPC)})
+				yield(linux.Range{Start: m.relocated(module + 8*moduleMinPC), End: m.relocated(module + 8*moduleMaxPC)})
 				return
 			}
 		}

@@ -20,11 +20,14 @@ var invalidOpcodes = [256]bool{
 // interior offsets (1 to 4) are invalid opcodes and free accepts the size bytes
 // there. It tries near destinations first, and about 3,000 at most. With no
 // interior offsets the destination is page-aligned.
-func Pun(at linux.Addr, interior []int, size uint64, free func(linux.Range) bool) (linux.Addr, bool) {
+func (m Mode) Pun(at linux.Addr, interior []int, size uint64, free func(linux.Range) bool) (linux.Addr, bool) {
 	if size > math.MaxInt32/2 || at >= linux.UserEnd {
 		return 0, false
 	}
-	up := punSearch{origin: int64(at) + JmpLen, size: int64(size), step: 16}
+	up := punSearch{origin: int64(at) + JmpLen, size: int64(size), step: 16, end: linux.UserEnd, opcodes: &invalidOpcodes}
+	if m.narrow() {
+		up.end, up.opcodes = linux.End32-linux.PageSize, &privilegedOpcodes
+	}
 	for _, offset := range interior {
 		if offset < 1 || offset >= JmpLen {
 			return 0, false
@@ -34,7 +37,7 @@ func Pun(at linux.Addr, interior []int, size uint64, free func(linux.Range) bool
 	down := up
 	down.flip = -1
 	up.seek(max(0, lowestAddr-up.origin))
-	down.seek(max(0, down.origin+down.size-linux.UserEnd))
+	down.seek(max(0, down.origin+down.size-down.end))
 	for {
 		s := &up
 		if down.distance < up.distance {
@@ -56,10 +59,11 @@ const exhausted = math.MaxInt64
 
 // A punSearch walks the usable destinations on one side of a jump.
 type punSearch struct {
-	origin, size   int64
-	traps          [4]bool // which bytes of the displacement must be invalid opcodes
-	flip           int64   // the displacement is distance^flip: 0 goes up, -1 down
-	distance, step int64
+	origin, size, end int64
+	opcodes           *[256]bool
+	traps             [4]bool // which bytes of the displacement must be invalid opcodes
+	flip              int64   // the displacement is distance^flip: 0 goes up, -1 down
+	distance, step    int64
 }
 
 func (s *punSearch) destination() int64 { return s.origin + (s.distance ^ s.flip) }
@@ -73,12 +77,12 @@ func (s *punSearch) seek(distance int64) {
 	// The far end of the stub must still be able to jump back.
 	limit := math.MaxInt32 - s.size - linux.PageSize
 	for b := 3; b >= 0 && s.distance <= limit; b-- {
-		if s.traps[b] && !invalidOpcodes[byte((s.distance^s.flip)>>(8*b))] {
+		if s.traps[b] && !s.opcodes[byte((s.distance^s.flip)>>(8*b))] {
 			s.distance = (s.distance>>(8*b) + 1) << (8 * b)
 			b = 4 // a carry may have spoilt a higher byte
 		}
 	}
-	if d := s.destination(); s.distance > limit || d < lowestAddr || d+s.size > linux.UserEnd {
+	if d := s.destination(); s.distance > limit || d < lowestAddr || d+s.size > s.end {
 		s.distance = exhausted
 	}
 }

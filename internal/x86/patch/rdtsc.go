@@ -22,7 +22,7 @@ func Opcodes(code, file []byte, offset uint64, opcodes ...string) (found []int, 
 		return nil, false
 	}
 	tables := []table{m.goTable(), m.unwindTable()}
-	var f function
+	f := function{mode: m.mode}
 	for _, opcode := range opcodes {
 		for at := range occurrences(code, []byte(opcode)) {
 			place := offset + uint64(at)

@@ -7,7 +7,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 )
 
-// Scan returns the sites in an x86-64 ELF file, in file order and disjoint.
+// Scan returns the sites in an x86 ELF file, in file order and disjoint. A 32-bit one has no detours, and so no sites for calls.
 // They share no memory with file. Anything else, damaged or not, has none.
 //
 // Text may hold data, so a site counts only if its whole function decodes cleanly.
@@ -19,7 +19,7 @@ func Scan(file []byte) []Site {
 	if !ok {
 		return nil
 	}
-	s := scanner{image: m, tables: []table{m.goTable(), m.unwindTable()}}
+	s := scanner{image: m, tables: []table{m.goTable(), m.unwindTable()}, current: function{mode: m.mode}}
 	for _, text := range m.text() {
 		s.scanText(text)
 	}
@@ -36,7 +36,7 @@ type scanner struct {
 }
 
 func (s *scanner) scanText(text region) {
-	found := candidates(text)
+	found := s.image.mode.candidates(text)
 	var gaps []linux.Range
 	for _, addr := range found {
 		if len(gaps) > 0 && gaps[len(gaps)-1].Contains(addr) {
@@ -73,7 +73,7 @@ func (s *scanner) scanFunction(r region, known bool, candidates []linux.Addr) {
 		r = r.cut(linux.Range{Start: r.addr + 1, End: r.span().End})
 	}
 	f := &s.current
-	if known && !reachesAny(r, candidates) || !f.load(r, known) || !known && !s.gapIsCode() {
+	if known && !f.mode.reachesAny(r, candidates) || !f.load(r, known) || !known && !s.gapIsCode() {
 		return
 	}
 	s.reentriesMarked = false
@@ -84,7 +84,7 @@ func (s *scanner) scanFunction(r region, known bool, candidates []linux.Addr) {
 	trampoline := f.trampoline()
 	for n := range f.steps {
 		switch i := &f.steps[n]; {
-		case f.odd && !reachable[n]:
+		case f.odd && !reachable[n], f.mode.narrow() && i.Kind == Syscall:
 		case i.Kind.isSite():
 			s.sites = append(s.sites, s.site(n))
 		case trampoline[n].Code != nil:
@@ -107,9 +107,9 @@ func (f *function) editsEnvironment(n int) bool {
 
 // reachesAny reports whether decoding r meets a candidate as an opcode.
 // It dismisses nearly all false ones at a fraction of the cost of loading r.
-func reachesAny(r region, candidates []linux.Addr) bool {
+func (m Mode) reachesAny(r region, candidates []linux.Addr) bool {
 	var i Inst
-	for pc := r.addr; len(candidates) > 0 && i.decode(r.data[pc-r.addr:]); {
+	for pc := r.addr; len(candidates) > 0 && i.decode(m, r.data[pc-r.addr:]); {
 		opcode := pc + linux.Addr(i.opcodeAt)
 		for pc += linux.Addr(i.Len); len(candidates) > 0 && candidates[0] < pc; candidates = candidates[1:] {
 			if candidates[0] == opcode {
@@ -138,7 +138,7 @@ func (s *scanner) site(n int) Site {
 	}
 	start := i.at
 	// Unwinders recognise a signal frame by the bytes that call rt_sigreturn.
-	if i.Kind < Rdrand && site.Nr != rtSigreturn {
+	if i.Kind < Rdrand && site.Nr != rtSigreturn && !f.mode.narrow() {
 		start, site.Cover = s.detour(n)
 		if site.Cover == 0 || i.Kind != Syscall && f.entered(start+1, i.at) { // a loop would pass that jump by
 			if at, cover, springboard := s.shortDetour(n); cover != 0 {

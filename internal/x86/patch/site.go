@@ -9,7 +9,7 @@ import (
 )
 
 // ScanVersion changes whenever Scan's results or their encoding do.
-const ScanVersion = 6
+const ScanVersion = 7
 
 // Site is a place in a file that needs patching.
 type Site struct {

@@ -57,7 +57,7 @@ func (s *scanner) roomInPadding(addr linux.Addr) (at linux.Addr) {
 	}
 	var i Inst
 	for code = code[:gap.Len()]; len(code) > 0; code = code[i.Len:] {
-		if !i.decode(code) || !i.isNop() {
+		if !i.decode(long, code) || !i.isNop() {
 			return 0
 		}
 		if bytes.HasSuffix(code[:i.Len], []byte(longNop)) {

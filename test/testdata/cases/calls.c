@@ -30,7 +30,7 @@ static void *wake_the_second(void *unused)
 CASE(wait_for_several_futexes)
 {
 	enum { SYS_waitv = 449, SIZE_32 = 2 };
-	uint64_t waiters[2][3] = {{0, (uint64_t)words, SIZE_32}, {0, (uint64_t)(words + 1), SIZE_32}};
+	uint64_t waiters[2][3] = {{0, (uintptr_t)words, SIZE_32}, {0, (uintptr_t)(words + 1), SIZE_32}};
 	if (syscall(SYS_waitv, 0, 0, 0, 0, 0) && errno != EINVAL)
 		SKIP("no futex_waitv");
 	pthread_t waker = start(wake_the_second, 0);
@@ -62,7 +62,7 @@ static void *linger(void *unused) { return pause(), unused; }
 
 CASE(direct_io_in_a_sparse_file)
 {
-	const off_t far = 1l << 40;
+	const off_t far = 1ll << 40;
 	uint64_t *out = map(PAGE, MAP_PRIVATE, -1), *in = map(PAGE, MAP_PRIVATE, -1);
 	int fd = open("f", O_RDWR | O_CREAT | O_DIRECT, 0600);
 	*out = now();

@@ -34,6 +34,19 @@
 	__attribute__((constructor)) static void add_##name(void) { cases[ncases++] = (struct entry){#name, name}; } \
 	static void name(void)
 
+/* The cases are also built with -m32. These hide the differences in assembly and in a handler's context. */
+#ifdef __i386__
+#define BY_WIDTH(wide, narrow) narrow
+#define REG_RIP REG_EIP
+#define REG_RAX REG_EAX
+#define XMM(context) ((struct _xmmreg *)((char *)(context)->fpregs + 112 + 160))
+#else
+#define BY_WIDTH(wide, narrow) wide
+#define XMM(context) (context)->fpregs->_xmm
+#endif
+#define R BY_WIDTH("r", "e") /* begins a register's name */
+#define Q BY_WIDTH("q", "l") /* ends an instruction's */
+
 static struct entry { const char *name; void (*run)(void); } cases[64];
 static int ncases;
 static uint64_t hash;
@@ -49,13 +62,13 @@ static inline uint64_t now(void)
 {
 	struct timespec ts;
 	CHECK(!clock_gettime(CLOCK_MONOTONIC, &ts));
-	return ts.tv_sec * 1000000000ul + ts.tv_nsec;
+	return ts.tv_sec * 1000000000ull + ts.tv_nsec;
 }
 
 static inline void pass(void)
 {
 	SEE(now());
-	dprintf(1, "ok %016lx\n", hash);
+	dprintf(1, "ok %016llx\n", (unsigned long long)hash);
 	exit(0);
 }
 

@@ -7,7 +7,7 @@ static uint64_t clock_by_call(void)
 {
 	struct timespec ts;
 	CHECK(!syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &ts));
-	return ts.tv_sec * 1000000000ul + ts.tv_nsec;
+	return ts.tv_sec * 1000000000ull + ts.tv_nsec;
 }
 
 /* Fills the agent's buffer, and reads on with the counter. It gives up early if each read is a stop. */

@@ -9,14 +9,14 @@ enum { TICKS = 40 };
 #define SLOW ".rept 8; sqrtsd %xmm1, %xmm1; .endr;"
 #define LOOP(name, body) \
 	extern char name[], name##_end[]; \
-	__asm__(".text; .balign 4096; " #name ": " body "; cmpl $0, (%rbx); jne " #name "; " #name "_end: ret; .balign 4096")
+	__asm__(".text; .balign 4096; " #name ": " body "; cmpl $0, (%" R "bx); jne " #name "; " #name "_end: ret; .balign 4096")
 
-LOOP(plain, "addq $0x1001, (%rdi); add $1, %rax; " SLOW "nop");
-LOOP(carrying, "stc; mov $0x12345678, %ecx; adc $0, %rax; cmp $0x12345678, %ecx; je 1f; ud2; 1: " SLOW "nop");
-LOOP(entered, "inc %eax; 1: inc %ecx; " SLOW "cmpl $2, (%rbx); jne 2f; movl $1, (%rbx); jmp 1b; 2: nop");
+LOOP(plain, "add" Q " $0x1001, (%" R "di); add $1, %" R "ax; " SLOW "nop");
+LOOP(carrying, "stc; mov $0x12345678, %ecx; adc $0, %" R "ax; cmp $0x12345678, %ecx; je 1f; ud2; 1: " SLOW "nop");
+LOOP(entered, "inc %eax; 1: inc %ecx; " SLOW "cmpl $2, (%" R "bx); jne 2f; movl $1, (%" R "bx); jmp 1b; 2: nop");
 
 static volatile int going;
-static volatile uint64_t *total;
+static volatile unsigned long *total;
 static char *first, *last;
 static volatile int in_loop, faults;
 static void (*each_tick)(void);
@@ -25,7 +25,7 @@ static void sample(int sig, siginfo_t *info, void *p)
 {
 	mcontext_t *m = &((ucontext_t *)p)->uc_mcontext;
 	char *pc = (char *)m->gregs[REG_RIP];
-	see(m->gregs, REG_EFL * 8);
+	see(m->gregs, REG_EFL * sizeof(greg_t));
 	in_loop += pc >= first && pc <= last;
 	if (++signals >= TICKS)
 		going = 0;
@@ -35,15 +35,15 @@ static void sample(int sig, siginfo_t *info, void *p)
 
 static uint64_t run(char *loop, char *end)
 {
-	uint64_t laps = 0;
+	unsigned long laps = 0;
 	double x = 1e300;
 	first = loop, last = end, going = 1, signals = in_loop = 0;
 	total = total ?: map(PAGE, MAP_PRIVATE, -1);
 	*total = 0;
 	on(SIGALRM, sample, 0);
 	tick(3000);
-	__asm__ volatile("movsd %2, %%xmm1; sub $128, %%rsp; call *%1; add $128, %%rsp"
-			 : "+a"(laps) : "r"(loop), "m"(x), "b"(&going), "D"(total) : "memory", "rcx", "xmm1");
+	__asm__ volatile("movsd %2, %%xmm1; sub $128, %%" R "sp; call *%1; add $128, %%" R "sp"
+			 : "+a"(laps) : "r"(loop), "m"(x), "b"(&going), "D"(total) : "memory", "cx", "xmm1");
 	tick(0);
 	CHECK(in_loop >= TICKS / 2);
 	return laps;
@@ -51,7 +51,7 @@ static uint64_t run(char *loop, char *end)
 
 CASE(ticks_fall_in_the_loop)
 {
-	uint64_t laps = run(plain, plain_end);
+	unsigned long laps = run(plain, plain_end);
 	CHECK(*total == laps * 0x1001);
 }
 
@@ -90,7 +90,7 @@ CASE(fault_in_a_counted_instruction)
 {
 	on(SIGSEGV, unprotect, 0);
 	each_tick = protect_later;
-	uint64_t laps = run(plain, plain_end);
+	unsigned long laps = run(plain, plain_end);
 	CHECK(faults > 0 && *total == laps * 0x1001);
 }
 
@@ -100,8 +100,8 @@ CASE(counted_code_is_rewritten)
 	memcpy(before, plain, sizeof before);
 	run(plain, plain_end);
 	CHECK(!mprotect(plain, PAGE, RW | PROT_EXEC) && !memcmp(before, plain, sizeof before));
-	plain[3] = 3; /* the low byte of what it adds */
-	uint64_t laps = run(plain, plain_end);
+	plain[BY_WIDTH(3, 2)] = 3; /* the low byte of what it adds */
+	unsigned long laps = run(plain, plain_end);
 	CHECK(*total == laps * 0x1003);
 }
 
@@ -109,7 +109,7 @@ CASE(child_inherits_a_counter)
 {
 	run(plain, plain_end);
 	pid_t child = fork();
-	uint64_t laps = run(plain, plain_end);
+	unsigned long laps = run(plain, plain_end);
 	CHECK(*total == laps * 0x1001);
 	if (!child)
 		pass();

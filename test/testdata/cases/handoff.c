@@ -13,7 +13,11 @@ static long futex(volatile int *word, int op, int value, const void *timeout, vo
 
 /* Nothing precedes the instruction that a jump could replace, so this call always stops for the recorder. */
 long traced_call(long a, long b, long c, long d, long e, long nr);
+#ifdef __i386__
+long traced_call(long a, long b, long c, long d, long e, long nr) { return syscall(nr, a, b, c, d, e); } /* as all do */
+#else
 __asm__("traced_call: mov %rcx, %r10; mov %r9, %rax; jmp 1f; .byte 0xcc; 1: syscall; ret");
+#endif
 
 static void *idle(void *arg)
 {

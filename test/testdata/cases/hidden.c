@@ -50,7 +50,7 @@ CASE(rdrand)
 {
 	if (system("grep -qw rdrand /proc/cpuinfo"))
 		SKIP("no rdrand");
-	uint64_t r;
+	unsigned long r;
 	__asm__ volatile("1: rdrand %0; jnc 1b" : "=r"(r) : : "cc");
 	SEE(r);
 }

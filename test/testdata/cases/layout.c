@@ -34,7 +34,7 @@ static int descend(long most)
 static long deepest(void)
 {
 	depth = 0;
-	CHECK(RAISED(descend(1L << 40)) == SIGSEGV);
+	CHECK(RAISED(descend(1L << BY_WIDTH(40, 30))) == SIGSEGV);
 	SEE(depth);
 	return depth;
 }
@@ -127,8 +127,9 @@ CASE(advice_about_forks_on_parts)
 	}
 }
 
-/* Counts in rax until the int at rdi is set. */
-static const unsigned char spin[] = {0x31, 0xc0, 0x48, 0x05, 1, 1, 0, 0, 0x83, 0x3f, 0, 0x74, 0xf5, 0xc3};
+/* Counts in rax until the int at its argument is set. */
+static const char spin[] = BY_WIDTH("\x31\xc0\x48\x05\1\1\0\0\x83\x3f\0\x74\xf5\xc3",
+				    "\x8b\x54\x24\x04\x31\xc0\x90\x05\1\1\0\0\x83\x3a\0\x74\xf5\xc3");
 
 static void spin_at(void *code)
 {
@@ -157,13 +158,14 @@ CASE(code_within_a_large_heap) { spin_at((char *)reserve(6L << 30, RW) + (3L << 
 
 static void rewrite_between_calls(int rounds)
 {
-	/* Adds its eighth byte to the long at rdi, as often as esi says. */
-	unsigned char add[] = {0x89, 0xf1, 0x90, 0x90, 0x48, 0x81, 0x07, 1, 0, 0, 0, 0xff, 0xc9, 0x75, 0xf5, 0xc3};
+	/* Adds a constant to the long at its first argument, as often as the second says. */
+	char add[] = BY_WIDTH("\x89\xf1\x90\x90\x48\x81\x07\1\0\0\0\xff\xc9\x75\xf5\xc3",
+			      "\x8b\x54\x24\x04\x8b\x4c\x24\x08\x90\x81\x02\1\0\0\0\xff\xc9\x75\xf5\xc3");
 	void (*code)(long *, int) = reserve(PAGE, RW | PROT_EXEC);
 	long sum = 0;
 	on(SIGALRM, count, 0), tick(5000);
 	while (signals < 3) {
-		add[7]++;
+		add[BY_WIDTH(7, 11)]++;
 		memcpy(code, add, sizeof add);
 		code(&sum, rounds);
 	}

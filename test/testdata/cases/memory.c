@@ -252,7 +252,7 @@ CASE(poke_a_running_process)
 /* A call from generated code is traced, and the agent's earlier ones must be recorded before it. */
 CASE(traced_and_untraced_breaks)
 {
-	static const unsigned char call_brk[] = {0xb8, 12, 0, 0, 0, 0x0f, 0x05, 0xc3};
+	static const char call_brk[] = BY_WIDTH("\xb8\x0c\0\0\0\x0f\x05\xc3", "\x53\x8b\x5c\x24\x08\xb8\x2d\0\0\0\xcd\x80\x5b\xc3");
 	void *code = mmap(0, PAGE, RW | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	char *(*traced_brk)(char *) = memcpy(code, call_brk, sizeof call_brk);
 	volatile char *start = sbrk(64 * PAGE);

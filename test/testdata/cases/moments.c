@@ -7,7 +7,7 @@ static volatile uint64_t counter, outer;
 static void look_and_leave(int sig, siginfo_t *info, void *p)
 {
 	mcontext_t *m = &((ucontext_t *)p)->uc_mcontext;
-	SEE(counter), SEE(outer), see(m->gregs, REG_EFL * 8), see(m->fpregs->_xmm, 32);
+	SEE(counter), SEE(outer), see(m->gregs, REG_EFL * sizeof(greg_t)), see(XMM(m), 32);
 	siglongjmp(escape, sig);
 }
 
@@ -18,18 +18,18 @@ static void interrupt(void (*loop)(void))
 		CHECK(RAISED((ualarm(3000, 0), loop())) == SIGALRM);
 }
 
-#define LOOP(code) void loop(void) { __asm__ volatile(code : : "a"(&counter), "b"(&outer) : "memory", "rcx", "rsi", "rdi"); } interrupt(loop)
+#define LOOP(code) void loop(void) { __asm__ volatile(code : : "a"(&counter), "b"(&outer) : "memory", "cx", "si", "di"); } interrupt(loop)
 
 CASE(nothing_changes) { LOOP("1: jmp 1b"); }
-CASE(counter_in_a_register) { LOOP("1: inc %%rcx; jmp 1b"); }
-CASE(short_instructions) { LOOP("1: incq (%%rax); jmp 1b"); }
-CASE(counter_in_memory) { LOOP("1: addq $0x1001, (%%rax); jmp 1b"); }
-CASE(branch_into_the_middle) { LOOP("1: incl (%%rbx); 2: incb (%%rax); jnz 2b; jmp 1b"); }
+CASE(counter_in_a_register) { LOOP("1: inc %%" R "cx; jmp 1b"); }
+CASE(short_instructions) { LOOP("1: inc" Q " (%%" R "ax); jmp 1b"); }
+CASE(counter_in_memory) { LOOP("1: add" Q " $0x1001, (%%" R "ax); jmp 1b"); }
+CASE(branch_into_the_middle) { LOOP("1: incl (%%" R "bx); 2: incb (%%" R "ax); jnz 2b; jmp 1b"); }
 CASE(counter_in_xmm) { LOOP("pcmpeqd %%xmm1, %%xmm1; 1: psubq %%xmm1, %%xmm0; jmp 1b"); }
 CASE(counter_in_x87) { LOOP("fninit; fld1; fldz; 1: fadd %%st(1), %%st; jmp 1b"); }
-CASE(calls_and_returns) { LOOP("sub $256, %%rsp; 1: call 2f; jmp 1b; 2: incq (%%rax); ret"); }
-CASE(pushed_flags) { LOOP("sub $256, %%rsp; 1: pushf; pop %%rcx; add %%rcx, (%%rax); jmp 1b"); }
-CASE(nested_loops) { LOOP("1: movq $0, (%%rax); 2: incq (%%rax); cmpq $1000, (%%rax); jne 2b; incq (%%rbx); jmp 1b"); }
+CASE(calls_and_returns) { LOOP("sub $256, %%" R "sp; 1: call 2f; jmp 1b; 2: inc" Q " (%%" R "ax); ret"); }
+CASE(pushed_flags) { LOOP("sub $256, %%" R "sp; 1: pushf; pop %%" R "cx; add %%" R "cx, (%%" R "ax); jmp 1b"); }
+CASE(nested_loops) { LOOP("1: mov" Q " $0, (%%" R "ax); 2: inc" Q " (%%" R "ax); cmp" Q " $1000, (%%" R "ax); jne 2b; inc" Q " (%%" R "bx); jmp 1b"); }
 
 CASE(counter_in_the_upper_half_of_ymm)
 {
@@ -40,8 +40,8 @@ CASE(counter_in_the_upper_half_of_ymm)
 
 CASE(rep_instructions)
 {
-	outer = (uint64_t)map(1 << 20, MAP_PRIVATE, -1);
-	LOOP("1: mov (%%rbx), %%rdi; lea 1(%%rdi), %%rsi; mov $1000000, %%ecx; rep movsb; incq (%%rax); jmp 1b");
+	outer = (uintptr_t)map(1 << 20, MAP_PRIVATE, -1);
+	LOOP("1: mov (%%" R "bx), %%" R "di; lea 1(%%" R "di), %%" R "si; mov $1000000, %%ecx; rep movsb; inc" Q " (%%" R "ax); jmp 1b");
 }
 
 /* Many words flip by little, and the one that tells the laps apart moves by much. */
@@ -62,7 +62,7 @@ static volatile uint64_t *heap;
 CASE(counter_deep_in_a_large_heap)
 {
 	heap = memset(map(16 << 20, MAP_PRIVATE, -1), 1, 16 << 20);
-	void loop(void) { for (;;) __asm__ volatile("mov %0, %%rax; incq 9000000(%%rax); xor %%eax, %%eax" : : "m"(heap) : "rax", "memory"); }
+	void loop(void) { for (;;) __asm__ volatile("mov %0, %%" R "ax; inc" Q " 9000000(%%" R "ax); xor %%eax, %%eax" : : "m"(heap) : "ax", "memory"); }
 	interrupt(loop);
 	SEE(heap[9000000 / 8]);
 }
@@ -70,10 +70,10 @@ CASE(counter_deep_in_a_large_heap)
 /* As a sanitizer's shadow does, a mapping of terabytes holds a few pages. It must still be one mapping afterwards. */
 CASE(counter_deep_in_a_sparse_mapping)
 {
-	const uint64_t size = 4ul << 40;
+	const uint64_t size = 4ull << 40;
 	uint64_t *base = map(size, MAP_PRIVATE | MAP_NORESERVE, -1);
-	heap = base + (3ul << 40) / 8;
-	void loop(void) { for (;;) __asm__ volatile("mov %0, %%rax; incq 9000000(%%rax); xor %%eax, %%eax" : : "m"(heap) : "rax", "memory"); }
+	heap = base + (3ull << 40) / 8;
+	void loop(void) { for (;;) __asm__ volatile("mov %0, %%" R "ax; inc" Q " 9000000(%%" R "ax); xor %%eax, %%eax" : : "m"(heap) : "ax", "memory"); }
 	interrupt(loop);
 	SEE(heap[9000000 / 8]);
 	CHECK(mremap(base, size, size + PAGE, MREMAP_MAYMOVE) != MAP_FAILED);
@@ -120,7 +120,9 @@ CASE(same_values_in_a_large_buffer)
 	frames = (uint64_t *)(buffer + LARGE + PAGE);
 	/* Generated code gets no counter. It leaves no register pointing at the count:
 	 * xor %eax, %eax; xor %edx, %edx; mov %rsi, %rcx; 1: movq $1, -64(%rdi,%rcx); sub $64, %rcx; jnz 1b; ret */
-	static const char code[] = "\x31\xc0\x31\xd2\x48\x89\xf1\x48\xc7\x44\x0f\xc0\x01\x00\x00\x00\x48\x83\xe9\x40\x75\xf1\xc3";
+	static const char code[] = BY_WIDTH("\x31\xc0\x31\xd2\x48\x89\xf1\x48\xc7\x44\x0f\xc0\x01\x00\x00\x00\x48\x83\xe9\x40\x75\xf1\xc3",
+					    /* the same, with the buffer in edx */
+					    "\x31\xc0\x8b\x54\x24\x04\x8b\x4c\x24\x08\xc7\x44\x0a\xc0\x01\x00\x00\x00\x83\xe9\x40\x75\xf3\xc3");
 	void (*fill)(char *, size_t) = memcpy(mmap(0, PAGE, RW | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), code, sizeof code);
 	fill(buffer, LARGE);
 	on(SIGALRM, see_frame, 0);

@@ -18,13 +18,13 @@ static void pin_to_last_core(void)
 CASE(segment_limits)
 {
 	static const unsigned short core_segment = 0x7b;
-	uint64_t core = -1, narrow = -1, untouched = 7;
+	unsigned long core = -1, narrow = -1, untouched = 7;
 	char valid;
 	pin_to_last_core();
 	__asm__ volatile("lsl %2, %k0" : "+r"(core), "=@ccz"(valid) : "m"(core_segment));
 	CHECK(valid && (core & 0xfff) == (uint64_t)sched_getcpu());
 	__asm__ volatile("lsl %w2, %w0" : "+r"(narrow), "=@ccz"(valid) : "r"(0x7b));
-	CHECK(valid && narrow >> 16 == 0xffffffffffff && (narrow & 0xfff) == (core & 0xfff));
+	CHECK(valid && narrow >> 16 == -1ul >> 16 && (narrow & 0xfff) == (core & 0xfff));
 	__asm__ volatile("lsl %k2, %k0" : "+r"(untouched), "=@ccz"(valid) : "r"(0));
 	CHECK(!valid && untouched == 7);
 	SEE(core), SEE(narrow);
@@ -60,13 +60,15 @@ CASE(vsyscall_page)
 	SEE(tv), SEE(seconds);
 }
 
+#define SPARE BY_WIDTH("gs", "fs") /* the C library has the other */
+
 static int read_through(unsigned short selector)
 {
 	int value;
 	unsigned short kept;
-	__asm__ volatile("mov %0, %%gs" : : "r"(selector));
+	__asm__ volatile("mov %0, %%" SPARE : : "r"(selector));
 	CHECK(!munmap(map(PAGE, MAP_PRIVATE, -1), PAGE));
-	__asm__ volatile("mov %%gs:4, %0; mov %%gs, %1" : "=r"(value), "=r"(kept));
+	__asm__ volatile("mov %%" SPARE ":4, %0; mov %%" SPARE ", %1" : "=r"(value), "=r"(kept));
 	CHECK(kept == selector);
 	return value;
 }

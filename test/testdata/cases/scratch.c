@@ -25,7 +25,7 @@ static void *read_a_byte(void *size)
 
 CASE(gigabytes_of_blocked_reads)
 {
-	enum { THREADS = 12 };
+	enum { THREADS = BY_WIDTH(12, 9) };
 	pthread_t readers[THREADS];
 	CHECK(!socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
 	for (int i = 0; i < THREADS; i++)

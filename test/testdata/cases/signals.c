@@ -15,7 +15,7 @@ CASE(faults)
 static void skip_instruction(int sig, siginfo_t *info, void *p)
 {
 	mcontext_t *m = &((ucontext_t *)p)->uc_mcontext;
-	m->gregs[REG_RIP] += 2, m->gregs[REG_RAX] = 42, m->fpregs->_xmm[3].element[0] = 43;
+	m->gregs[REG_RIP] += 2, m->gregs[REG_RAX] = 42, XMM(m)[3].element[0] = 43;
 }
 
 CASE(handler_edits_its_context)
@@ -219,7 +219,7 @@ static void note_trap(int sig, siginfo_t *info, void *p) { SEE(((ucontext_t *)p)
 CASE(own_debug_traps)
 {
 	on(SIGTRAP, note_trap, 0);
-	__asm__ volatile(".byte 0xf1; sub $128, %%rsp; pushf; orl $0x100, (%%rsp); popf; nop; nop; pushf; andl $~0x100, (%%rsp); popf; add $128, %%rsp" : : : "cc");
+	__asm__ volatile(".byte 0xf1; sub $128, %%" R "sp; pushf; orl $0x100, (%%" R "sp); popf; nop; nop; pushf; andl $~0x100, (%%" R "sp); popf; add $128, %%" R "sp" : : : "cc");
 }
 
 static void in_order(int sig, siginfo_t *info, void *context) { CHECK(info->si_value.sival_int == signals++); }

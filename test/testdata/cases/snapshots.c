@@ -102,7 +102,11 @@ static void *sleep_with_vectors(void *arg)
 	uint64_t in = now(), out;
 	long nr = SYS_nanosleep;
 	struct timespec time = {0, 40000000};
+#ifdef __i386__
+	__asm__ volatile("movq %2, %%xmm5; int $0x80; movq %%xmm5, %0" : "=m"(out), "+a"(nr) : "m"(in), "b"(&time), "c"(0) : "xmm5", "memory");
+#else
 	__asm__ volatile("movq %2, %%xmm9; syscall; movq %%xmm9, %0" : "=r"(out), "+a"(nr) : "r"(in), "D"(&time), "S"(0) : "rcx", "r11", "xmm9", "memory");
+#endif
 	CHECK(in == out);
 	return arg;
 }

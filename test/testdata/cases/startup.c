@@ -4,11 +4,15 @@
 #include <dlfcn.h>
 #include <linux/futex.h>
 
+#ifdef __i386__
+#define raw syscall
+#else
 static inline long raw(long nr, long a, long b)
 {
 	__asm__ volatile("nopw 1(%%rax,%%rax); syscall" : "+a"(nr) : "D"(a), "S"(b) : "rcx", "r11", "memory");
 	return nr;
 }
+#endif
 
 static __attribute__((noinline, no_stack_protector)) long set_fs(void *base) { return raw(SYS_arch_prctl, ARCH_SET_FS, (long)base); }
 
@@ -18,7 +22,7 @@ CASE(thread_pointer_moves)
 	void *own;
 	CHECK(!syscall(SYS_arch_prctl, ARCH_GET_FS, &own));
 	for (int i = 0; i < 4; i++) {
-		uint64_t seen;
+		unsigned long seen;
 		blocks[i][0] = i + 1;
 		long result = set_fs(blocks[i]);
 		long refusal = set_fs((void *)-PAGE);

@@ -116,7 +116,7 @@ CASE(attach_and_look)
 		kill(pid, SIGKILL), SKIP("no ptrace");
 	CHECK(waitpid(pid, &status, __WALL) == pid && WSTOPSIG(status) == SIGSTOP);
 	long seen = ptrace(PTRACE_PEEKDATA, pid, &laps, 0);
-	CHECK(!ptrace(PTRACE_GETREGS, pid, 0, &regs) && regs.cs == 0x33);
+	CHECK(!ptrace(PTRACE_GETREGS, pid, 0, &regs) && BY_WIDTH(regs.cs == 0x33, regs.xcs == 0x23));
 	usleep(20000);
 	CHECK(seen > 0 && seen - *shared <= 1 && seen >= *shared);
 	SEE(seen), SEE(regs);

@@ -10,6 +10,21 @@
 #define EVENT(e) (SIGTRAP | PTRACE_EVENT_##e << 8)
 #define DEBUG(n) offsetof(struct user, u_debugreg[n])
 
+#ifdef __i386__
+#define rip eip
+#define rsp esp
+#define rax eax
+#define orig_rax orig_eax
+#define r12 esi
+#define r13 edi
+#define user_fpregs_struct user_fpxregs_struct
+#define PTRACE_GET_VECTORS PTRACE_GETFPXREGS
+#define PTRACE_SET_VECTORS PTRACE_SETFPXREGS
+#else
+#define PTRACE_GET_VECTORS PTRACE_GETFPREGS
+#define PTRACE_SET_VECTORS PTRACE_SETFPREGS
+#endif
+
 static pid_t child;
 static volatile long word, other;
 
@@ -66,7 +81,7 @@ static void store_and_load(void)
 		__asm__ volatile("mov %1, %0; after_store:" : "=m"(word) : "r"(i));
 	}
 	landmark(), landmark();
-	__asm__ volatile("movq $4, %0; at_trap: int3" : "=m"(word));
+	__asm__ volatile("mov" Q " $4, %0; at_trap: int3" : "=m"(word));
 	CHECK(word == 4);
 }
 
@@ -77,8 +92,8 @@ CASE(debug_registers)
 	seize(store_and_load, 0);
 	CHECK(next_stop() == SIGUSR1);
 	CHECK(!ptrace(PTRACE_POKEUSER, child, DEBUG(1), &word) && !ptrace(PTRACE_POKEUSER, child, DEBUG(3), landmark));
-	CHECK(ptrace(PTRACE_POKEUSER, child, DEBUG(0), -8l) && errno == EINVAL && user(DEBUG(1)) == (long)&word);
-	CHECK(!ptrace(PTRACE_POKEUSER, child, DEBUG(7), 0x900044));
+	CHECK(BY_WIDTH(ptrace(PTRACE_POKEUSER, child, DEBUG(0), -8l) && errno == EINVAL, 1) && user(DEBUG(1)) == (long)&word);
+	CHECK(!ptrace(PTRACE_POKEUSER, child, DEBUG(7), BY_WIDTH(0x900044, 0xd00044)));
 	for (long i = 1; i <= 3; i++) {
 		CHECK(resume(PTRACE_CONT, 0) == SIGTRAP && peek(&word) == i && peek(&other) == i * 100000);
 		CHECK(user(rip) == (long)after_store && (user(DEBUG(6)) & 15) == 2);
@@ -86,7 +101,7 @@ CASE(debug_registers)
 	}
 	for (long i = 0; i < 2; i++)
 		CHECK(resume(PTRACE_CONT, 0) == SIGTRAP && user(rip) == (long)landmark && (user(DEBUG(6)) & 15) == 8 && peek(&other) == 300000 + i);
-	CHECK(!ptrace(PTRACE_POKEUSER, child, DEBUG(7), 0xb00004));
+	CHECK(!ptrace(PTRACE_POKEUSER, child, DEBUG(7), BY_WIDTH(0xb00004, 0xf00004)));
 	CHECK(resume(PTRACE_CONT, 0) == SIGTRAP && user(rip) == (long)at_trap);
 	CHECK(resume(PTRACE_CONT, 0) == SIGTRAP && user(rip) == (long)at_trap + 1);
 	CHECK(!ptrace(PTRACE_POKEUSER, child, DEBUG(6), 0));
@@ -97,7 +112,7 @@ CASE(debug_registers)
 
 static void show_registers(void)
 {
-	register long r12 __asm__("r12") = 0, r13 __asm__("r13") = 0;
+	register long r12 __asm__(BY_WIDTH("r12", "esi")) = 0, r13 __asm__(BY_WIDTH("r13", "edi")) = 0;
 	register double x __asm__("xmm3") = 0;
 	__asm__ volatile("int3" : "+r"(r12), "+r"(r13), "+x"(x));
 	long seen = r12 + r13 + x;
@@ -111,9 +126,9 @@ CASE(change_registers)
 	struct iovec set = {&regs, sizeof regs};
 	seize(show_registers, 0);
 	CHECK(next_stop() == SIGTRAP && !ptrace(PTRACE_POKEUSER, child, offsetof(struct user, regs.r12), 1));
-	CHECK(!ptrace(PTRACE_GETREGSET, child, 1, &set) && !ptrace(PTRACE_GETFPREGS, child, 0, &floats));
+	CHECK(!ptrace(PTRACE_GETREGSET, child, 1, &set) && !ptrace(PTRACE_GET_VECTORS, child, 0, &floats));
 	regs.r13 = 10, memcpy(floats.xmm_space + 12, &(double){100}, 8);
-	CHECK(!ptrace(PTRACE_SETREGSET, child, 1, &set) && !ptrace(PTRACE_SETFPREGS, child, 0, &floats));
+	CHECK(!ptrace(PTRACE_SETREGSET, child, 1, &set) && !ptrace(PTRACE_SET_VECTORS, child, 0, &floats));
 	finish();
 }
 
@@ -171,7 +186,7 @@ CASE(borrow_a_blocked_thread)
 		CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && !usleep(5000) && resume(PTRACE_INTERRUPT, 0) == EVENT(STOP));
 		CHECK(!ptrace(PTRACE_GETREGS, child, 0, &saved));
 	} while (saved.orig_rax != SYS_poll && saved.orig_rax != SYS_restart_syscall);
-	regs = saved, regs.orig_rax = -1, regs.rip = (long)called_by_the_tracer, regs.rsp = (regs.rsp - 256 & -16) + 8;
+	regs = saved, regs.orig_rax = -1, regs.rip = (long)called_by_the_tracer, regs.rsp = (regs.rsp - 256 & -16) + 16 - sizeof(long);
 	CHECK(!ptrace(PTRACE_SETREGS, child, 0, &regs) && resume(PTRACE_CONT, 0) == SIGTRAP && peek(&word) == child);
 	CHECK(!ptrace(PTRACE_SETREGS, child, 0, &saved) && write(wake[1], "", 1) == 1);
 	finish();
