@@ -79,8 +79,6 @@ const unsafeStressors = `apparmor bad-ioctl bigheap binderfs cpu-online dev efiv
 
 // refusedStressors need something that reprise refuses. Each has the words for it in docs/system-calls.md.
 var refusedStressors = map[string]string{
-	"aiol":        "`io_setup` | 206 | ENOSYS",
-	"io-uring":    "`io_uring_setup` | 425 | ENOSYS",
 	"remap":       "`remap_file_pages` | 216 | ENOSYS",
 	"rseq":        "`rseq` | 334 | ENOSYS",
 	"userfaultfd": "`userfaultfd` | 323 | ENOSYS",

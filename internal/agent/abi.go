@@ -58,6 +58,7 @@ var (
 
 // The sizes of those parts.
 const (
+	CodeSize   = 0x6000
 	numFds     = 2048
 	WorkSize   = 0x10000
 	bufferSize = 0x100000 - 0x100
@@ -122,8 +123,10 @@ const (
 	offGiveWay       = controlSize
 	offExposed       = offGiveWay + 1
 	offKeyed         = offGiveWay + 2
+	offBlind         = offGiveWay + 3
 	offCode          = offGiveWay + 8
 	offStarved       = offCode + 8
+	offRings         = offStarved + 8
 )
 
 // Present reports whether the agent is in our own memory, which means that we are being recorded.

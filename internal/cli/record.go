@@ -66,6 +66,7 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVar(&o.Untracked, "no-userfaultfd", false, "find written pages as on a machine without userfaultfd")
 	f.BoolVar(&o.NoCounters, "no-counters", false, "name every preemption by the program's state, instead of counting in its loops")
 	f.StringVar(&o.parallel, "parallel", "off", "run a process's threads on several cores: `auto` while that pays, on, or off")
+	f.BoolVar(&o.NoAsyncIO, "no-async-io", false, "show the program a kernel without io_uring and AIO")
 	f.BoolVar(&o.noFaulting, "disable-cpuid-faulting", false, "record as on a machine that cannot trap cpuid")
 	f.IntVar(&o.Cores, "num-cores", 0, "tell the program that the machine has this `many` cores")
 	f.BoolVar(&o.printStats, "stats", false, "say afterwards what cost stops")

@@ -21,7 +21,7 @@ type Call struct {
 	// Flow is set if a wake-up can cut the call short.
 	Flow *Flow
 	// Fast lets the agent record the call with no stop. Such a call has at most
-	// three outputs, all of kind Fixed, Result, Counted or Sized, and no Role but RoleClose, RoleDup, RoleYield or RoleSocketTimeout.
+	// three outputs, all of kind Fixed, Result, Counted or Sized, and no Role but RoleClose, RoleDup, RoleYield, RoleSocketTimeout or RoleRingEnter.
 	Fast bool
 	// Setting, if not 0, is the argument that points to a new setting. While it
 	// is null the call only asks for the old one, and is Fast whatever its Role.
@@ -185,5 +185,13 @@ const (
 	RoleSegment             // modify_ldt, to set a descriptor
 	RoleThreadArea          // set_thread_area of i386
 	RoleRobustList          // set_robust_list of i386, whose list the recorder cannot ask for
+	RoleRingSetup           // io_uring_setup
+	RoleRingEnter           // io_uring_enter
+	RoleRingRegister        // io_uring_register
+	RoleAIOSetup            // io_setup
+	RoleAIODestroy          // io_destroy
+	RoleAIOSubmit           // io_submit
+	RoleAIOCancel           // io_cancel
+	RoleAIOEvents           // io_getevents, io_pgetevents
 	RolePretend             // returns 0 without being made
 )

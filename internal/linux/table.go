@@ -9,7 +9,7 @@ const NumCalls = 512
 type rows map[uint64]*Call
 
 var table = merge(fileCalls, pathCalls, waitCalls, socketCalls, memoryCalls, processCalls,
-	signalCalls, timeCalls, ipcCalls, systemCalls, refusedCalls)
+	signalCalls, timeCalls, ipcCalls, systemCalls, asyncCalls, refusedCalls)
 
 // Row returns the row for call nr, or nil if there is none.
 func Row(nr uint64) *Call {

@@ -133,7 +133,7 @@ func TestFastRowsSuitTheAgent(t *testing.T) {
 		if len(c.Out) > 3 || slices.ContainsFunc(c.Out, func(o Out) bool { return o.Kind > Sized || o.Header > 0 }) {
 			t.Errorf("%s: outputs are too complex", label)
 		}
-		if c.Fast && !slices.Contains([]Role{RoleNone, RoleClose, RoleDup, RoleYield, RoleSocketTimeout}, c.Role) || c.Refuse != 0 || c.Opaque {
+		if c.Fast && !slices.Contains([]Role{RoleNone, RoleClose, RoleDup, RoleYield, RoleSocketTimeout, RoleRingEnter}, c.Role) || c.Refuse != 0 || c.Opaque {
 			t.Errorf("%s: needs the recorder", label)
 		}
 	})

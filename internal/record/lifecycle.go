@@ -51,6 +51,8 @@ func (r *recorder) newSpace(t *proc.Task, parent trace.SpaceID, forkOf *proc.Spa
 		s.Undumpable = from.Undumpable
 		s.Arch, s.Namer.Arch, s.ReadImpliesExec, s.HasThreadAreas = from.Arch, from.Arch, from.ReadImpliesExec, from.HasThreadAreas
 		r.handoffs.Fork(s, from)
+		r.async.Fork(s, from)
+		r.rings.Fork(s, from, t.Tid)
 		r.mappings.Fork(s, from, t.Tid)
 	}
 	return s, nil
@@ -67,6 +69,9 @@ func (r *recorder) forgetSpace(s *proc.Space) {
 	r.counters.Forget(s)
 	r.parallel.Forget(s)
 	r.mappings.Forget(s)
+	r.async.Forget(s)
+	r.rings.Forget(s)
+	r.aio.Forget(s)
 	r.snapshots.ForgetSpace(s)
 }
 
@@ -86,6 +91,9 @@ func (r *recorder) leave(t *proc.Task) error {
 	s, d := t.Space, t.Space.Domain
 	t.DropCalls()
 	r.transfers.Forget(t)
+	r.async.Leave(t)
+	r.rings.Leave(t)
+	r.aio.Leave(t)
 	r.futexes.Leave(t)
 	r.fairness.Leave(t)
 	if r.Chaos {

@@ -18,13 +18,16 @@ func (r *recorder) loop() error {
 	nextCommit := tracee.Now() + commitInterval
 	for len(r.table.Processes) > 0 {
 		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.journal.Deadline(), r.handoffs.Deadline(),
-			r.processor.Deadline(), r.snapshots.Deadline(), r.transfers.Deadline(), r.parallel.Deadline()))
+			r.processor.Deadline(), r.snapshots.Deadline(), r.transfers.Deadline(), r.parallel.Deadline(), r.async.Deadline()))
 		timedOut := errors.Is(err, tracee.ErrTimeout)
 		if err == nil {
 			err = r.onStop(stop)
 		}
 		now := tracee.Now()
 		r.transfers.Expire(now)
+		if now >= r.async.Deadline() {
+			r.async.Poll(now)
+		}
 		if now >= r.processor.Deadline() {
 			r.processor.Scatter()
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/moment"
+	"github.com/reprise-dev/reprise/internal/record/async"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/record/transfer"
@@ -60,7 +61,9 @@ func (r *recorder) adoptCall(t *proc.Task) error {
 	return r.finishCall(t)
 }
 
-func cutShortInAgent(t *proc.Task) bool { return agent.InCall(t.Regs.PC()) && transfer.IsShort(t) }
+func cutShortInAgent(t *proc.Task) bool {
+	return agent.InCall(t.Regs.PC()) && (transfer.IsShort(t) || async.MayHaveBeenCut(t))
+}
 
 // adoptTransfer takes a call that we may have cut short out of the agent, and lets it go on as a traced one.
 func (r *recorder) adoptTransfer(t *proc.Task) error {
@@ -225,8 +228,8 @@ func (r *recorder) takeOver(t *proc.Task) error {
 		return r.startCall(t)
 	}
 	t.Regs.Rax = uint64(outcome.Result)
+	c.Backdate(outcome.Waited)
 	if flow := c.Row.Flow; flow != nil && (flow.Sends || flow.Flags != 0) && transfer.IsShort(t) {
-		c.Backdate(outcome.Waited)
 		if err := r.planOutputs(t, c); err != nil {
 			return err
 		}

@@ -27,6 +27,9 @@ func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
 		return err
 	}
 	t.Unpack(c)
+	if err := r.async.BeforeCall(t); err != nil {
+		return err
+	}
 	if c.Nr == unix.SYS_WAIT4 { // it has no role, since the agent may record it
 		return r.prepareWait(t, c)
 	}
@@ -79,7 +82,8 @@ func (r *recorder) allRoles() proc.Roles {
 		linux.RoleDescriptors: prepareClose,
 		linux.RolePretend:     func(*proc.Task, *proc.Call) error { return proc.Answer(0) },
 	}
-	for _, part := range []proc.Roles{r.mappings.Roles(), r.processor.Roles(), r.futexes.Roles(), r.seccomp.Roles(), r.ptrace.Roles(), r.transfers.Roles()} {
+	for _, part := range []proc.Roles{r.mappings.Roles(), r.processor.Roles(), r.futexes.Roles(), r.seccomp.Roles(), r.ptrace.Roles(), r.transfers.Roles(),
+		r.rings.Roles(r.mappings.Roles()), r.aio.Roles()} {
 		maps.Copy(roles, part)
 	}
 	return roles
@@ -136,7 +140,7 @@ func (r *recorder) prepareSink(t *proc.Task, c *proc.Call) error {
 	sink := c.Row.Sink
 	fd := int32(c.Args[sink.Fd])
 	if sink.Kind == linux.SinkPath {
-		path = pathArgument(t, c, sink.Fd)
+		path = t.PathArgument(c.Args, sink.Fd)
 		err = tracee.Stat(path, &st)
 	} else {
 		err = t.Tid.StatFd(fd, &st)
@@ -151,28 +155,6 @@ func (r *recorder) prepareSink(t *proc.Task, c *proc.Call) error {
 		}
 	}
 	return r.mappings.PrepareWrite(t, c, path, &st)
-}
-
-// ownPaths maps the paths that would lead us to our own process to their places in a thread's folder in /proc.
-var ownPaths = map[string]string{
-	"/proc/self/": "", "/proc/thread-self/": "", "/dev/fd/": "fd/", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2",
-}
-
-// pathArgument names, for us, the file in a call's argument. One after the first is relative to a descriptor.
-func pathArgument(t *proc.Task, c *proc.Call, arg int) string {
-	path, _, _ := strings.Cut(string(t.Space.Mem.Peek(linux.Addr(c.Args[arg]), unix.PathMax)), "\x00")
-	for prefix, own := range ownPaths {
-		if rest, ok := strings.CutPrefix(path, prefix); ok {
-			return t.Tid.Path(own) + rest
-		}
-	}
-	switch dir := int32(c.Args[0]); {
-	case strings.HasPrefix(path, "/"):
-		return t.Tid.Path("root") + path
-	case arg > 0 && dir != unix.AT_FDCWD:
-		return t.Tid.FdPath(dir) + "/" + path
-	}
-	return t.Tid.Path("cwd/") + path
 }
 
 // prepareOpenHow sees to an openat2 that truncates. Its flags are in memory, out of the table's sight.

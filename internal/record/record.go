@@ -16,6 +16,9 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/async"
+	"github.com/reprise-dev/reprise/internal/record/async/aio"
+	"github.com/reprise-dev/reprise/internal/record/async/uring"
 	"github.com/reprise-dev/reprise/internal/record/counters"
 	"github.com/reprise-dev/reprise/internal/record/flight"
 	"github.com/reprise-dev/reprise/internal/record/futex"
@@ -54,6 +57,7 @@ type Options struct {
 	NoHandoff  bool        // every switch of threads stops
 	NoCounters bool
 	Parallel   parallel.Mode
+	NoAsyncIO  bool // the program sees a kernel without io_uring and AIO
 
 	NoSnapshots   bool
 	SnapshotEvery time.Duration // 0 leaves that to the recorder
@@ -99,6 +103,9 @@ type recorder struct {
 	mappings  *mappings.Tracker
 	streams   stdio.Streams
 	transfers *transfer.Keeper
+	async     *async.Common
+	rings     *uring.Proxy
+	aio       *aio.Contexts
 	futexes   *futex.Words
 	fairness  *futex.Fairness
 	seccomp   *seccomp.Sandboxes
@@ -158,6 +165,8 @@ func (r *recorder) connectParts() (err error) {
 	r.sites = sites.New(r.out, r.journal, r.processor, r.NoAgent)
 	r.mappings = mappings.New(r.table, r.out, r.journal, r.sites, r.processor, r.warn)
 	r.streams = stdio.Find(r.mappings.Watch)
+	r.async = async.New(async.Parts{Journal: r.journal, Mappings: r.mappings, Streams: r.streams, Warn: r.warn, Absent: r.NoAsyncIO})
+	r.rings, r.aio = uring.New(r.async), aio.New(r.async)
 	r.handoffs = handoff.New(r.journal, r.processor.Gather)
 	r.futexes, r.fairness = futex.New(r.journal), futex.NewFairness()
 	r.ptrace = ptrace.New(r.table, r.journal, r.warn)
@@ -213,7 +222,8 @@ func (r *recorder) connectParallel() {
 	r.parallel = parallel.New(mode, parallel.Parts{
 		Journal: r.journal, Tracer: r.tracer,
 		Unfit: func(s *proc.Space) bool {
-			return len(s.Domain.Spaces) > 1 || s.Tasks[0].SharesSpace() || s.Core != 0 || r.ptrace.InUse() || r.mappings.HasGrowing(s)
+			return len(s.Domain.Spaces) > 1 || s.Tasks[0].SharesSpace() || s.Core != 0 || r.ptrace.InUse() || r.mappings.HasGrowing(s) ||
+				r.async.InUse(s)
 		},
 		Prepare: func(t *proc.Task) error {
 			r.processor.Scatter()

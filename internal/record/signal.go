@@ -169,6 +169,9 @@ func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, c
 		}
 		return t.Continue(info.Signal())
 	}
+	if err := r.async.BeforeHandler(t); err != nil {
+		return err
+	}
 	if t.Rights() != tracee.AllRights { // the frame may lie anywhere
 		if err := t.SetRights(tracee.AllRights); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/async/uring"
 	"github.com/reprise-dev/reprise/internal/record/outputs"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/sched"
@@ -120,6 +121,7 @@ func (r *recorder) startCall(t *proc.Task) error {
 	}
 	t.DropInterrupted()
 	t.ShortenRetry(c)
+	uring.ShortenRetry(t, c)
 	if err := cmp.Or(r.transfers.Start(t, c), r.processor.RedirectCoreList(t, c)); err != nil {
 		return err
 	}
@@ -212,6 +214,7 @@ func (r *recorder) completeCall(t *proc.Task) error {
 			t.HideWakeUp()
 		}
 	}
+	r.async.Returned(t, c)
 	t.Nudged = false
 	if err := r.parallel.BeforeOutputs(t, c); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/record/proc"
@@ -125,7 +126,7 @@ func (r *recorder) proceed(t *proc.Task) error {
 
 // resumeFromPoint resumes t from a point that the trace has, unless chaos stalls it or preempts it again at once.
 func (r *recorder) resumeFromPoint(t *proc.Task) error {
-	if err := t.NoteMask(); err != nil {
+	if err := cmp.Or(t.NoteMask(), r.async.AtPoint(t)); err != nil {
 		return err
 	}
 	if !r.Chaos {

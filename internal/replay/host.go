@@ -107,7 +107,7 @@ func templateProgram(code []byte) []byte {
 	_ = binary.Write(&b, le, header)
 	_ = binary.Write(&b, le, []elf.Prog64{
 		{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_W | elf.PF_X), Off: linux.PageSize,
-			Vaddr: uint64(agent.Base), Filesz: uint64(len(code)), Memsz: linux.PageSize * 4, Align: linux.PageSize},
+			Vaddr: uint64(agent.Base), Filesz: uint64(len(code)), Memsz: agent.CodeSize, Align: linux.PageSize},
 		{Type: uint32(elf.PT_GNU_STACK), Flags: uint32(elf.PF_R | elf.PF_W)},
 	})
 	b.Write(make([]byte, linux.PageSize-b.Len()))
@@ -143,7 +143,7 @@ func (h *Host) startTemplate() error {
 		return err
 	}
 	// One call at a time, since there is no memory yet for a list.
-	data := linux.Range{Start: agent.Base + 4*linux.PageSize, End: agent.End}
+	data := linux.Range{Start: agent.Base + agent.CodeSize, End: agent.End}
 	calls := []agent.Call{unmap(linux.Range{End: agent.Base}), unmap(linux.Range{Start: data.Start, End: linux.UserEnd}),
 		mapAnonymous(data, unix.PROT_READ|unix.PROT_WRITE|unix.PROT_EXEC)}
 	inherited, _ := os.ReadDir(thread.Tid.Path("fd"))

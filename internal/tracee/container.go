@@ -32,7 +32,7 @@ const (
 var privileged = []uint64{
 	unix.SYS_ACCT, unix.SYS_ADD_KEY, unix.SYS_CHROOT, unix.SYS_CLOCK_ADJTIME, unix.SYS_CLOCK_SETTIME,
 	unix.SYS_DELETE_MODULE, unix.SYS_FANOTIFY_INIT, unix.SYS_FINIT_MODULE, unix.SYS_GET_MEMPOLICY,
-	unix.SYS_INIT_MODULE, unix.SYS_KCMP, unix.SYS_KEXEC_FILE_LOAD, unix.SYS_KEXEC_LOAD, unix.SYS_KEYCTL,
+	unix.SYS_INIT_MODULE, unix.SYS_IO_SETUP, unix.SYS_KCMP, unix.SYS_KEXEC_FILE_LOAD, unix.SYS_KEXEC_LOAD, unix.SYS_KEYCTL,
 	unix.SYS_MBIND, unix.SYS_MIGRATE_PAGES, unix.SYS_MOUNT, unix.SYS_MOVE_PAGES, unix.SYS_NAME_TO_HANDLE_AT,
 	unix.SYS_OPEN_BY_HANDLE_AT, unix.SYS_PERSONALITY, unix.SYS_PIVOT_ROOT, unix.SYS_QUOTACTL, unix.SYS_REBOOT,
 	unix.SYS_REQUEST_KEY, unix.SYS_SETDOMAINNAME, unix.SYS_SETHOSTNAME, unix.SYS_SETNS, unix.SYS_SETTIMEOFDAY,
@@ -47,14 +47,18 @@ func Trapped(nr, first uint64) bool {
 		return false
 	}
 	row := linux.Row(nr)
-	return row == nil || row.Refuse != 0 && row.Mux == nil || row.Role == linux.RolePtrace ||
+	return row == nil || row.Refuse != 0 && row.Mux == nil || row.Role == linux.RolePtrace || row.Role == linux.RoleRingEnter ||
 		nr >= firstRecent && len(row.Args) < 6 || slices.Contains(privileged, nr) ||
 		nr == unix.SYS_CLONE && first&cloneNamespace != 0
 }
 
 // Mark keeps a call from being trapped when the kernel checks it again, after its stop.
 func Mark(regs *linux.Regs) {
-	if Trapped(regs.OrigRax, regs.Rdi) {
+	switch {
+	case !Trapped(regs.OrigRax, regs.Rdi):
+	case regs.OrigRax == unix.SYS_IO_URING_ENTER: // it uses all of its last argument, and half of its first
+		regs.Rdi = trapMark<<32 | uint64(uint32(regs.Rdi))
+	default:
 		regs.R9 = trapMark<<32 | uint64(uint32(regs.R9))
 	}
 }
@@ -72,6 +76,7 @@ func stopOrTrap() []unix.SockFilter {
 		return []unix.SockFilter{stop}
 	}
 	code := []unix.SockFilter{{Code: load, K: 60}, {Code: jump | unix.BPF_JEQ, K: trapMark, Jf: 1}, stop,
+		{Code: load}, {Code: jump | unix.BPF_JEQ, K: unix.SYS_IO_URING_ENTER, Jf: 3}, {Code: load, K: 20}, {Code: jump | unix.BPF_JEQ, K: trapMark, Jf: 1}, stop,
 		{Code: load}, {Code: jump | unix.BPF_JSET, K: 1 << 31, Jf: 1}, stop,
 		{Code: jump | unix.BPF_JGE, K: linux.NumCalls, Jf: 1}, trap}
 	for nr := range uint32(linux.NumCalls) {

@@ -39,8 +39,10 @@ struct control {
 	u8 give_way;  /* the thread has stopped in order to give up the turn */
 	u8 exposed;   /* the buffer is readable, so the tracer must know before the program lists its mappings */
 	u8 keyed;     /* protection keys may deny the thread some of the program's pages */
+	u8 blind;     /* the process has a ring whose completions only the tracer can show */
 	const struct range *code; /* where the program's code is, while clock is set; an empty range ends the list */
 	u64 starved; /* a bit for the offset of each futex whose traced waiter is starving */
+	struct ring *rings; /* the first io_uring, while recording */
 };
 _Static_assert(__builtin_offsetof(struct control, stop) == C_STOP, "abi.h");
 _Static_assert(__builtin_offsetof(struct control, done) == C_DONE, "abi.h");

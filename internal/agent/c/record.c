@@ -25,7 +25,7 @@ struct tables {
 
 enum { FAST = 1, DEFERRED, DEFERRED_ALONE, QUERY, REFUSED, TIMED };
 enum { MAP_ANONYMOUS = 0x20, PROT_EXEC = 4, MAY_HAVE_SITES = 2, SYS_MMAP = 9, SYS_MREMAP = 25, SYS_MADVISE = 28 };
-enum { SYS_READ, SYS_WRITE, SYS_PREAD = 17, SYS_PWRITE };
+enum { SYS_READ, SYS_WRITE, SYS_PREAD = 17, SYS_PWRITE, SYS_RECVFROM = 45 };
 enum { SYS_FSTAT = 5, SYS_POLL = 7, SYS_IOCTL = 16, SYS_FCNTL = 72, SYS_GETTIMEOFDAY = 96, SYS_FSTATAT = 262 };
 enum { AT_FDCWD = -100, EFAULT = 14, PIPE_BUF = 4096, O_NONBLOCK = 04000, F_GETFL = 3, POLLIN = 1, POLLOUT = 4 };
 enum { MAX_STRING = 512 };
@@ -63,6 +63,16 @@ static u16 sink_bit(const struct rule *rule, const u64 *args)
 		return classify(args[rule->sink]);
 	u64 st[18];
 	return own_call(SYS_FSTATAT, rule->sink ? args[0] : (u64)AT_FDCWD, args[rule->sink], (u64)st) ? 0 : watch_bit(st);
+}
+
+static int is_set(u16 bit) { return watched[bit / 8] >> bit % 8 & 1; }
+
+int is_watched(u32 fd) { return is_set(classify(fd)); }
+
+void forget_descriptor(u32 fd)
+{
+	if (fd < NUM_FDS)
+		fds[fd] = 0;
 }
 
 /* A wrong guess costs time only: the tracer interrupts a call that blocks. */
@@ -149,7 +159,7 @@ static u64 stamp(u32 fd, int as_code)
 	return (known | MAY_HAVE_SITES) == h && !(as_code && known & MAY_HAVE_SITES) ? h : 0;
 }
 
-static int is_ours(u64 start, u64 len) { return (start < END && start + len > BASE) || holds_counter(start, len); }
+static int is_ours(u64 start, u64 len) { return (start < END && start + len > BASE) || holds_counter(start, len) || holds_ring(start, len); }
 
 static int may_bring_rdtsc(u64 nr, const u64 *args)
 {
@@ -200,15 +210,17 @@ static u64 monotonic_time(void)
 	return now[0] * 1000000000 + now[1];
 }
 
-int may_have_socket_timeout(const struct rule *rule, u64 nr)
+int may_have_hidden_timeout(const struct rule *rule, u64 nr, const u64 *args)
 {
+	if (nr == SYS_IO_URING_ENTER)
+		return args[3] & ENTER_EXT_ARG;
 	return tables->times_sockets && (rule->block == READ || rule->block == WRITE || nr == SYS_CONNECT);
 }
 
 /* Lets the tracer see where the program stands without interrupting the call; see Waiting. */
 static long call_that_can_block(const struct rule *rule, u64 nr, const u64 *args)
 {
-	int timed = rule->block == EPOLL ? (int)args[rule->timeout] > 0 : may_have_socket_timeout(rule, nr);
+	int timed = rule->block == EPOLL ? (int)args[rule->timeout] > 0 : may_have_hidden_timeout(rule, nr, args);
 	control->began = timed ? monotonic_time() : 0;
 	if (tables->reads_bases)
 		read_bases(control->bases);
@@ -242,6 +254,14 @@ static int gains_rights(const struct rule *rule, u64 nr, const u64 *args)
 	return 1;
 }
 
+/* Returns whether a call could find a ring or an eventfd ready. */
+static int may_tell_of_completion(const struct rule *rule, u64 nr, const u64 *args)
+{
+	if (rule->block == READ)
+		return nr != SYS_RECVFROM && !(classify(args[0]) & FD_PROMPT);
+	return rule->block == EPOLL || rule->block == POLL || (rule->block == ALWAYS && nr != SYS_FUTEX);
+}
+
 struct record *record_syscall(u64 nr, const u64 *args)
 {
 	const struct rule *rule = find_rule(nr, args);
@@ -249,11 +269,13 @@ struct record *record_syscall(u64 nr, const u64 *args)
 		return 0;
 	if (rule->fast == DEFERRED || rule->fast == DEFERRED_ALONE)
 		return defer(rule, nr, args);
-	if (rule->sink >= 0) {
-		u16 bit = sink_bit(rule, args);
-		if (watched[bit / 8] >> bit % 8 & 1)
-			return 0;
-	}
+	if (rule->sink >= 0 && is_set(sink_bit(rule, args)))
+		return 0;
+	if (control->blind && may_tell_of_completion(rule, nr, args))
+		return 0;
+	enum entry entry = MAY_WAIT;
+	if ((control->rings && !sync_rings()) || (nr == SYS_IO_URING_ENTER && (entry = submit_requests(args)) == NEEDS_RECORDER))
+		return 0;
 	u64 live[6], most[3], room = MAX_HEADERS;
 	copy(live, args, sizeof live);
 	int only_peek = 0;
@@ -261,7 +283,7 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	if (control->multithreaded) {
 		if (nr == SYS_FUTEX && (route = route_futex(args)) == TO_RECORDER)
 			return 0;
-		if ((would_wait(rule, nr, args) && !block(rule, nr, args)) || (nr == SYS_SCHED_YIELD && !yield()))
+		if ((entry == MAY_WAIT && would_wait(rule, nr, args) && !block(rule, nr, args)) || (nr == SYS_SCHED_YIELD && !yield()))
 			return 0;
 		if (rule->block == EPOLL && (int)args[rule->timeout]) {
 			live[rule->timeout] = 0;
@@ -286,8 +308,8 @@ struct record *record_syscall(u64 nr, const u64 *args)
 				return 0;
 			add_part(r, args[i], n, 1);
 		}
-	if (rule->frees >= 0 && (u32)args[rule->frees] < NUM_FDS)
-		fds[(u32)args[rule->frees]] = 0;
+	if (rule->frees >= 0)
+		forget_descriptor(args[rule->frees]);
 	if ((nr == SYS_FCNTL || nr == SYS_IOCTL) && (u32)args[0] < NUM_FDS) /* it may set or clear O_NONBLOCK */
 		fds[(u32)args[0]] &= ~(FD_BLOCKING | FD_NONBLOCKING);
 	long result = 0;
@@ -307,6 +329,8 @@ struct record *record_syscall(u64 nr, const u64 *args)
 		return 0;
 	for (int i = 0; i < rule->nout; i++)
 		add_output(r, &rule->out[i], args, most[i], result);
+	if (control->rings)
+		show_completions(r);
 	return commit(r, result);
 }
 

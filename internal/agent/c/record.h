@@ -21,7 +21,8 @@ struct rule {
 	u32 mux_mask;
 };
 
-enum { SYS_SCHED_YIELD = 24, SYS_CONNECT = 42, SYS_FUTEX = 202, SYS_CLOCK_GETTIME = 228, CLOCK_MONOTONIC = 1 };
+enum { SYS_SCHED_YIELD = 24, SYS_CONNECT = 42, SYS_FUTEX = 202, SYS_CLOCK_GETTIME = 228, SYS_IO_URING_ENTER = 426, CLOCK_MONOTONIC = 1 };
+enum { ENTER_EXT_ARG = 8 };
 enum { FUTEX_WAIT, FUTEX_WAKE, FUTEX_PRIVATE = 128 };
 enum { MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
 
@@ -30,7 +31,11 @@ enum { MAX_HEADERS = 2048, NEARLY_FULL = 16384 };
 int block(const struct rule *rule, u64 nr, const u64 *args);
 /* Returns how many bytes a call would wait to move, or 0 if any number will do. A bad pointer faults here. */
 u64 bytes_to_move(const struct rule *rule, u64 nr, const u64 *args);
-int may_have_socket_timeout(const struct rule *rule, u64 nr);
+/* Returns whether a call may have a timeout that is not among its arguments. */
+int may_have_hidden_timeout(const struct rule *rule, u64 nr, const u64 *args);
+/* Returns whether writes to a descriptor must stop for the tracer. */
+int is_watched(u32 fd);
+void forget_descriptor(u32 fd);
 /* Has the thread pass the turn on after this call, and returns whether it can. */
 int yield(void);
 /* Says where a futex call has to go before finish_futex. */
@@ -39,6 +44,15 @@ enum futex_route { TO_KERNEL, TO_RECORDER, TO_NOBODY } route_futex(const u64 *ar
 int second_futex_word(const u64 *args);
 /* Does to the waiters in futex.c what a futex call has done to the kernel's, and returns its full result. */
 __attribute__((used)) long finish_futex(const u64 *args, long result, int old);
+
+/* Gives the kernel what the program has written to its rings, but for requests. Returns 0 if the recorder must. */
+int sync_rings(void);
+/* Gives it the requests that an io_uring_enter is to submit. */
+enum entry { NEEDS_RECORDER, WILL_NOT_WAIT, MAY_WAIT } submit_requests(const u64 *args);
+/* Gives the program what has completed, as further outputs of a call. */
+void show_completions(struct record *record);
+/* Returns whether a range holds memory that sync_rings reads. */
+int holds_ring(u64 start, u64 len);
 
 static inline struct record *begin(u16 nr, const u64 *args, u8 nargs)
 {

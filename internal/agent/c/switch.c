@@ -45,6 +45,8 @@ static void record_resume(struct thread *t)
 					((volatile u8 *)o->user)[i] = ((u8 *)o->live)[i];
 		add_part(r, o->user, o->len, 0);
 	}
+	if (t->rule && control->rings)
+		show_completions(r);
 	control->frame = t->frame;
 	control->site = t->site;
 	control->target = t->target;
@@ -135,7 +137,7 @@ static u64 list_outputs(struct thread *t)
 static u64 timeout_clock(const struct thread *t)
 {
 	u64 now[2] = {0, 0}, nr = t->frame.rax;
-	if (t->rule->timeout >= 6 ? may_have_socket_timeout(t->rule, nr) :
+	if (t->rule->timeout >= 6 ? may_have_hidden_timeout(t->rule, nr, t->args) :
 	    t->rule->block == ALWAYS ? t->args[t->rule->timeout] != 0 : (int)t->args[t->rule->timeout] > 0)
 		own_call(SYS_CLOCK_GETTIME, nr == SYS_CLOCK_NANOSLEEP && t->args[0] ? t->args[0] : CLOCK_MONOTONIC, (u64)now, 0);
 	return now[0] * 1000000000 + now[1];
@@ -157,10 +159,12 @@ static void run_without_turn(struct thread *t)
 		t->waited = timeout_clock(t) - began;
 		stop_for_recorder(TO_FINISH);
 	}
+	if (t->rule && t->frame.rax == SYS_IO_URING_ENTER) /* the recorder may find that it was cut short */
+		t->waited = timeout_clock(t) - began;
 	if (t->recall && *state_of(t) == IDLE)
 		stop_for_recorder(TO_FINISH);
 	take_turn(t);
-	if (t->recall || control->stop || control->used + size + MAX_HEADERS > BUFFER_SIZE)
+	if (t->recall || control->stop || (control->blind && t->rule && !emulated) || control->used + size + MAX_HEADERS > BUFFER_SIZE)
 		stop_for_recorder(TO_FINISH_WITH_TURN);
 	record_resume(t);
 }

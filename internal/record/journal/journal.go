@@ -100,9 +100,10 @@ func (j *Journal) ResetAgent(s *proc.Space) error {
 }
 
 // Arrive records that t has reached its call, before other events or the call's own effects can hide that.
+// A task that is in no call must be at a point.
 func (j *Journal) Arrive(t *proc.Task) error {
 	c := t.Call
-	if c.Arrived {
+	if c == nil || c.Arrived {
 		return nil
 	}
 	e := j.Begin(trace.KindEnter, trace.AtSyscall)

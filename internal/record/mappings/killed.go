@@ -23,7 +23,7 @@ func captureShared(ops []trace.Op, s *proc.Space, tid tracee.Tid, killed bool) [
 	}
 	defer pagemap.Close()
 	for _, m := range live {
-		if !m.Shared || m.Prot&unix.PROT_WRITE == 0 {
+		if !m.Shared || m.Prot&unix.PROT_WRITE == 0 || slices.ContainsFunc(s.Mem.Ours, m.Overlaps) {
 			continue
 		}
 		for at := m.Start; at < m.End; at += piece {

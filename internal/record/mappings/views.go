@@ -42,6 +42,9 @@ func (k *Tracker) latestIsSharedBy(f *mappedFile, t *proc.Task) bool {
 	return len(maps) == 1 && maps[0].Shared && k.isViewOf(f, maps[0])
 }
 
+// IsMapped reports whether any space maps a file.
+func (k *Tracker) IsMapped(inode tracee.Inode) bool { return len(k.viewsOf(inode)) > 0 }
+
 // viewsOf finds the mappings of a file, and forgets the spaces that have none.
 func (k *Tracker) viewsOf(inode tracee.Inode) (views []view) {
 	if k.copies.unseen[inode] {

@@ -43,6 +43,22 @@ func (k *Tracker) PrepareWrite(t *proc.Task, c *proc.Call, path string, st *unix
 	return exclude(t, views)
 }
 
+// ExpectChange is for a mapped file that the kernel is to change at some later time. The error may postpone t's call.
+func (k *Tracker) ExpectChange(t *proc.Task, st *unix.Stat_t) error {
+	k.stopDeferring(st)
+	return exclude(t, k.viewsOf(proc.InodeOf(st)))
+}
+
+// NoteChange records that change, once it has been made.
+func (k *Tracker) NoteChange(t *proc.Task, path string, st *unix.Stat_t, changed linux.Range) error {
+	inode := proc.InodeOf(st)
+	views := slices.DeleteFunc(k.viewsOf(inode), func(v view) bool { return v.space.Domain != t.Space.Domain })
+	if len(views) == 0 || changed.Len() == 0 {
+		return nil
+	}
+	return k.updateViews(t, k.files[inode], path, views, changed)
+}
+
 // changedBy returns the offsets that a successful call may have changed in a file of the given size.
 func changedBy(t *proc.Task, c *proc.Call, fd int32, oldSize uint64, path string) linux.Range {
 	var st unix.Stat_t

@@ -312,7 +312,7 @@ func (o *Set) add(row *linux.Call, out linux.Out, args linux.Args, live *linux.A
 		at, t.written = o.addMessages(at, 1, MsghdrWords)
 		live[out.Arg] = uint64(at)
 	case linux.Mmsghdr:
-		at, t.written = o.addMessages(at, min(count, maxIovecs), MmsghdrWords)
+		at, t.written = o.addMessages(at, min(count, MaxIovecs), MmsghdrWords)
 		live[out.Arg] = uint64(at)
 	case linux.Custom:
 		ranges := out.Find(o.mem, args)

@@ -96,24 +96,54 @@ func (s *Scratch) take(t Injector, n uint64, arch linux.Arch) (linux.Addr, error
 }
 
 func (s *Scratch) grow(t Injector, size uint64, arch linux.Arch) (linux.Addr, error) {
-	hint, flags := preferred, uint64(unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	hint, flags := s.Vacant(size), uint64(unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if arch == linux.I386 {
-		hint, flags = preferred32, flags|unix.MAP_32BIT
-	}
-	for _, r := range s.Mem.Ours {
-		if r.Start < hint+linux.Addr(size) && r.End > hint {
-			hint = r.End
-		}
+		hint, flags = s.vacantFrom(preferred32, size), flags|unix.MAP_32BIT
 	}
 	at, err := t.InjectAtEntry(agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(hint), size, agent.Hidden, flags, ^uint64(0)}})
 	if err != nil {
 		return 0, err
 	}
 	area := linux.Span(linux.Addr(at), size)
-	s.Mem.Ours, s.free, s.lost = join(s.Mem.Ours, area), join(s.free, area), linux.Without(s.lost, area)
-	s.mapped += size
-	_, err = t.InjectAtEntry(agent.Call{Nr: unix.SYS_MADVISE, Args: linux.Args{at, size, unix.MADV_DONTFORK}})
-	return area.Start, err
+	s.free = join(s.free, area)
+	return area.Start, s.add(t, area)
+}
+
+// Vacant returns the best address for more memory of ours.
+func (s *Scratch) Vacant(size uint64) linux.Addr { return s.vacantFrom(preferred, size) }
+
+func (s *Scratch) vacantFrom(hint linux.Addr, size uint64) linux.Addr {
+	for _, r := range s.Mem.Ours {
+		if r.Start < hint+linux.Addr(size) && r.End > hint {
+			hint = r.End
+		}
+	}
+	return hint
+}
+
+func (s *Scratch) add(t Injector, area linux.Range) error {
+	s.Mem.Ours, s.lost = join(s.Mem.Ours, area), linux.Without(s.lost, area)
+	s.mapped += area.Len()
+	_, err := t.InjectAtEntry(agent.Call{Nr: unix.SYS_MADVISE, Args: linux.Args{uint64(area.Start), area.Len(), unix.MADV_DONTFORK}})
+	return err
+}
+
+// Keep notes that t has mapped memory of ours that is not scratch, and keeps it from forks.
+func (s *Scratch) Keep(t Injector, area linux.Range) error {
+	s.begin()
+	s.ends[area.Start], s.held = area.End, s.held+area.Len()
+	return s.add(t, area)
+}
+
+// Drop undoes Keep for memory that is about to be unmapped. It reports whether that was still ours.
+func (s *Scratch) Drop(area linux.Range) bool {
+	delete(s.ends, area.Start)
+	s.held -= area.Len()
+	ours := !slices.ContainsFunc(s.lost, area.Overlaps)
+	if ours {
+		s.forget(area)
+	}
+	return ours
 }
 
 func (s *Scratch) release(at linux.Addr) {

@@ -9,8 +9,8 @@ import (
 
 // The fields of struct msghdr and struct mmsghdr, from <sys/socket.h>. Each takes a word on either architecture.
 const (
-	msgName = iota
-	msgNameLen
+	MsgName = iota
+	MsgNameLen
 	MsgIov
 	MsgIovLen
 	MsgControl
@@ -21,13 +21,17 @@ const (
 	MsghdrWords, MmsghdrWords = 7, 8
 )
 
-// An iovec is an address and a length.
-const iovecWords, maxIovecs = 2, 1024
+const (
+	// An iovec is an address and a length.
+	iovecWords = 2
+	// MaxIovecs is how many a call takes.
+	MaxIovecs = 1024
+)
 
 // AppendIovecs adds to pieces the buffers that count iovecs at an address describe.
 func AppendIovecs(pieces []linux.Range, mem *tracee.Memory, arch linux.Arch, at, count uint64) []linux.Range {
 	size := iovecWords * arch.Word()
-	list := mem.Peek(linux.Addr(at), int(min(count, maxIovecs)*size))
+	list := mem.Peek(linux.Addr(at), int(min(count, MaxIovecs)*size))
 	for ; uint64(len(list)) >= size; list = list[size:] {
 		pieces = append(pieces, linux.Span(linux.Addr(arch.Get(list, 0)), arch.Get(list, 1)))
 	}
@@ -54,7 +58,7 @@ func Prefix(pieces []linux.Range, n uint64) []linux.Range {
 
 func (o *Set) addIovecs(at linux.Addr, count uint64) (linux.Addr, func(amount uint64)) {
 	size := iovecWords * o.arch.Word()
-	list := o.mem.Peek(at, int(min(count, maxIovecs)*size))
+	list := o.mem.Peek(at, int(min(count, MaxIovecs)*size))
 	var buffers []buffer
 	room := uint64(linux.MaxTransfer)
 	for rest := list; uint64(len(rest)) >= size; rest = rest[size:] {
@@ -85,10 +89,10 @@ func (o *Set) addMessages(at linux.Addr, count, words uint64) (linux.Addr, func(
 		pointer := func(field int) linux.Addr { return linux.Addr(arch.Get(h, field)) }
 		var m message
 		var iov linux.Addr
-		m.name = o.place(pointer(msgName), min(uint64(le.Uint32(h[msgNameLen*word:])), unix.SizeofSockaddrAny+16), nil)
+		m.name = o.place(pointer(MsgName), min(uint64(le.Uint32(h[MsgNameLen*word:])), unix.SizeofSockaddrAny+16), nil)
 		m.control = o.placeInOut(pointer(MsgControl), min(arch.Get(h, MsgControlLen), linux.MaxTransfer))
 		iov, m.data = o.addIovecs(pointer(MsgIov), arch.Get(h, MsgIovLen))
-		arch.Put(h, msgName, uint64(m.name.live))
+		arch.Put(h, MsgName, uint64(m.name.live))
 		arch.Put(h, MsgControl, uint64(m.control.live))
 		arch.Put(h, MsgIov, uint64(iov))
 		messages = append(messages, m)
@@ -106,9 +110,9 @@ func (o *Set) addMessages(at linux.Addr, count, words uint64) (linux.Addr, func(
 			} else {
 				break
 			}
-			o.take(m.name, 0, o.length(field(msgNameLen)))
+			o.take(m.name, 0, o.length(field(MsgNameLen)))
 			o.take(m.control, 0, o.word(field(MsgControlLen)))
-			o.take(headers, offset+msgNameLen*word, 4)
+			o.take(headers, offset+MsgNameLen*word, 4)
 			o.take(headers, offset+MsgControlLen*word, word+4) // and the flags
 		}
 	}

@@ -77,6 +77,16 @@ func (s *stream) identify(t *proc.Task, fd int32) int32 {
 	return 0
 }
 
+// Identify says which of our descriptors t's fd, whose file st describes, stands for, or 0.
+func (all Streams) Identify(t *proc.Task, fd int32, st *unix.Stat_t) int32 {
+	for _, s := range all {
+		if s.inode == proc.InodeOf(st) {
+			return s.identify(t, fd)
+		}
+	}
+	return 0
+}
+
 // PrepareWrite sees to a call that writes to fd, if the file that st describes is one of the streams.
 func (all Streams) PrepareWrite(t *proc.Task, c *proc.Call, fd int32, st *unix.Stat_t) error {
 	i := slices.IndexFunc(all, func(s *stream) bool { return s.inode == proc.InodeOf(st) })

@@ -29,6 +29,9 @@ func (s *Step) Describe() string {
 	case trace.KindSignal:
 		return s.describeSignal()
 	case trace.KindPause:
+		if e.Point == trace.Here && len(e.Ops) > 0 {
+			return "--- asynchronous requests completed ---"
+		}
 		return "--- paused" + s.where() + " ---"
 	case trace.KindMemory:
 		return "--- memory changed by another process ---"
