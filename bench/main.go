@@ -53,7 +53,7 @@ func run() error {
 		return err
 	}
 	env := append(os.Environ(), fmt.Sprint("SCALE=", *scale), "GOROOT="+strings.TrimSpace(string(goroot)), "REPRISE_TRACE_DIR="+top)
-	fmt.Println("| Workload | Recorder | Native s | Record | Replay | Stops | Trace MB | Memory MB |\n|---|---|--:|--:|--:|--:|--:|--:|")
+	fmt.Println("| Workload | Recorder | Native s | Record | Its CPU time | Replay | Stops | Trace MB | Memory MB |\n|---|---|--:|--:|--:|--:|--:|--:|--:|")
 	for _, w := range workloads {
 		if slices.Contains(names, w.name) || len(names) == 0 && !w.onRequest {
 			if err := report(&folder{filepath.Join(top, w.name), env}, w, recorders); err != nil {
@@ -112,9 +112,10 @@ func report(f *folder, w workload, recorders []recorder) error {
 				return fmt.Errorf("%s: %w", r.label, err)
 			}
 		}
-		fmt.Printf("| %s | %s | %.3f | %.2fx | %.2fx | %.0f | %.1f | %.0f |\n", w.name, r.label,
+		fmt.Printf("| %s | %s | %.3f | %.2fx | %.2fx | %.2fx | %.0f | %.1f | %.0f |\n", w.name, r.label,
 			median(samples, func(s sample) float64 { return s.native }),
 			median(samples, func(s sample) float64 { return s.record }),
+			median(samples, func(s sample) float64 { return s.recordCPU }),
 			median(samples, func(s sample) float64 { return s.replay }),
 			median(samples, func(s sample) float64 { return s.stops }),
 			median(samples, func(s sample) float64 { return s.traceMB }),

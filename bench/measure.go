@@ -22,7 +22,7 @@ type folder struct {
 }
 
 type outcome struct {
-	seconds        float64
+	seconds, cpu   float64
 	stdout, stderr []byte
 }
 
@@ -39,7 +39,8 @@ func (f *folder) run(argv ...string) (outcome, error) {
 	if err := cmd.Run(); err != nil {
 		return outcome{}, fmt.Errorf("%s: %w: %.200s", argv[0], err, stderr.Bytes())
 	}
-	return outcome{time.Since(began).Seconds(), stdout.Bytes(), stderr.Bytes()}, nil
+	cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	return outcome{time.Since(began).Seconds(), cpu.Seconds(), stdout.Bytes(), stderr.Bytes()}, nil
 }
 
 // recorder is one way to record.
@@ -49,7 +50,7 @@ type recorder struct {
 }
 
 // sample is one round trip, with times as ratios to a native run just before.
-type sample struct{ native, record, replay, stops, traceMB, memoryMB float64 }
+type sample struct{ native, record, recordCPU, replay, stops, traceMB, memoryMB float64 }
 
 var (
 	stopsPattern  = regexp.MustCompile(`(\d+) stops`)
@@ -87,7 +88,7 @@ func (f *folder) roundTrip(w workload, r recorder) (sample, error) {
 	if !bytes.Equal(recorded.stdout, replayed.stdout) {
 		return sample{}, errors.New("the replay printed something else")
 	}
-	return sample{native.seconds, recorded.seconds / native.seconds, replayed.seconds / native.seconds,
+	return sample{native.seconds, recorded.seconds / native.seconds, recorded.cpu / native.cpu, replayed.seconds / native.seconds,
 		number(stopsPattern, recorded.stderr), ownSize(trace) / 1e6, number(memoryPattern, recorded.stderr)}, nil
 }
 
