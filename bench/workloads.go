@@ -56,7 +56,7 @@ var workloads = []workload{
 const (
 	buildThreads = `gcc -O2 -pthread programs/threads.c -o threads`
 	fioFile      = `head -c 64M /dev/urandom >in`
-	fio          = `exec fio --name=read --filename=in --thread --rw=randread --direct=1 --iodepth=32 --loops=$((4*SCALE)) --ioengine=`
+	fio          = `exec fio --name=read --filename=in --thread --rw=randread --direct=1 --iodepth=32 --clocksource=clock_gettime --loops=$SCALE --ioengine=`
 	tarOfGo      = `tar cf - -C $GOROOT src | head -c 40000000 >in`
 )
 

@@ -49,11 +49,18 @@ func TestEchoServerOnLiburing(t *testing.T) {
 }
 
 func TestWhatAsynchronousIOLacks(t *testing.T) {
-	box, program := ringSandbox(t), testkit.Compile(t, "testdata/programs/refused_ring.c")
+	box, program := ringSandbox(t), testkit.Compile(t, "testdata/programs/rings.c")
 	roundTrip(t, box, "^io_uring: yes\naio: yes\n", program, "absent")
 	roundTrip(t, box, "^io_uring: ENOSYS\naio: ENOSYS\n", "--no-async-io", program, "absent")
 	recorded := roundTrip(t, box, "^sqpoll: EINVAL\nprobe: read 1, madvise 0\nsecond mapping: EINVAL\nafter exec: EOPNOTSUPP\n", program, "unsupported")
 	expect(t, recorded.Stderr, `^reprise: .*SKIP_SUCCESS.*\nreprise: .*twice.*\nreprise: .*EOPNOTSUPP.*--no-async-io\n$`)
+}
+
+func TestCopiesOfBuffersAreFreed(t *testing.T) {
+	box, program := ringSandbox(t), testkit.Compile(t, "testdata/programs/rings.c")
+	expect(t, box.Must(program, "streams").Stdout, passed)
+	roundTrip(t, box, passed, program, "streams")
+	roundTrip(t, box, passed, "-n", program, "streams")
 }
 
 // Under another filter, the recorder has to mark calls in their arguments, of which io_uring_enter has none to spare.
@@ -61,7 +68,7 @@ func TestRingUnderAFilter(t *testing.T) {
 	box := ringSandbox(t)
 	for _, c := range [][2]string{{"uring", "ring_timeouts"}, {"uring", "ring_wait_interrupted"}, {"aio", "aio_files"}} {
 		box.Env = append(box.Env, fmt.Sprintf("COMMAND=%s record -n %s %s", testkit.Reprise(t), compileCases(t, c[0]), c[1]))
-		recorded := box.Must(testkit.Compile(t, "testdata/programs/refused_ring.c"), "confine")
+		recorded := box.Must(testkit.Compile(t, "testdata/programs/rings.c"), "confine")
 		expect(t, recorded.Stdout, passed)
 		replayMatches(t, box, recorded)
 	}

@@ -14,6 +14,8 @@ type Ring struct {
 	Dev, Ino uint64
 	// Serial is the last token, but for the index of its slot, which is in the low bits.
 	Serial uint64
+	// Filled counts the bytes that the agent has delivered. From MostFilled on it leaves a call to the recorder, which trims the mirror.
+	Filled uint64
 	// Views are the program's stand-ins for the ring's mappings. Real and RealRequests are the kernel's own.
 	Views              [NumViews]linux.Range
 	Real, RealRequests linux.Addr
@@ -42,9 +44,12 @@ type Ring struct {
 }
 
 // RingSize is the size of a Ring.
-const RingSize = 0x1641b88
+const RingSize = 0x1641b90
 
 var _ [RingSize]byte = [unsafe.Sizeof(Ring{})]byte{}
+
+// MostFilled bounds what passes through a mirror between trims.
+const MostFilled = 64 << 20
 
 // The views of a ring.
 const (

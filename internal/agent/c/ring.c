@@ -56,7 +56,7 @@ int sync_rings(void)
 		u32 head = *seen(r, CQ_VIEW, r->cq_head);
 		if (*real(r, r->cq_head) != head)
 			*real(r, r->cq_head) = head;
-		if (*real(r, r->cq_flags) != *seen(r, CQ_VIEW, r->cq_flags))
+		if (*real(r, r->cq_flags) != *seen(r, CQ_VIEW, r->cq_flags) || r->filled >= MOST_FILLED)
 			return 0;
 		for (u32 i = 0; i < r->ngroups; i++)
 			if (r->groups[i].user && !sync_group(r, i))
@@ -247,6 +247,7 @@ static int show_completion(struct ring *r, struct record *record, u32 at)
 		if (c->result > 0 && !deliver(record, b->user, b->live, (u32)c->result < b->len ? (u32)c->result : b->len))
 			return 0;
 		b->lent = 0;
+		r->filled += c->result > 0 ? c->result : 0;
 		user_data = s->user_data;
 		if (!(c->flags & MORE)) {
 			*s = (struct slot){.len = r->free};

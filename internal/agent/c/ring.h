@@ -4,6 +4,7 @@ enum { SQ_VIEW, CQ_VIEW, REQUESTS_VIEW, NUM_VIEWS };
 enum { SQ_HEAD, SQ_FLAGS, SQ_DROPPED, CQ_OVERFLOW, CQ_TAIL, NUM_WORDS };
 enum { SLOT_UNUSED, SLOT_BUFFER, SLOT_GROUP, SLOT_CLOSE };
 enum { OP_PLAIN = 1, OP_SENDS, OP_RECEIVES, OP_RECEIVES_FIXED, OP_ACCEPTS, OP_PROVIDES, OP_CLOSES, OP_TIMES };
+enum { MOST_FILLED = 64 << 20 };
 enum { NUM_OPERATIONS = 64, NUM_GROUPS = 8, NUM_REGISTERED = 1 << 14, NUM_SLOTS = 1 << 18, NUM_PROVIDED = 1 << 16 };
 
 struct word {
@@ -39,7 +40,7 @@ struct ring_rule {
 
 struct ring {
 	struct ring *next;
-	u64 dev, ino, serial;
+	u64 dev, ino, serial, filled;
 	struct range views[NUM_VIEWS];
 	u64 real, real_requests;
 	u32 sq_entries, cq_entries, request_size, completion_size;
@@ -55,7 +56,7 @@ struct ring {
 	struct slot slots[NUM_SLOTS];
 	struct provided provided[NUM_GROUPS][NUM_PROVIDED];
 };
-_Static_assert(sizeof(struct ring) == 0x1641b88, "ring.go");
+_Static_assert(sizeof(struct ring) == 0x1641b90, "ring.go");
 
 /* These three are from <linux/io_uring.h>. */
 struct request {

@@ -14,6 +14,8 @@ import (
 // have places that overlap. Where it is free, the place is the buffer's address with one high bit flipped.
 type Mirror struct {
 	Windows []agent.Window
+	// Filled counts the bytes that have passed through it since it was last trimmed.
+	Filled uint64
 }
 
 const (
@@ -78,6 +80,10 @@ func (m *Mirror) extend(t *proc.Task, r linux.Range) error {
 func (m *Mirror) add(t *proc.Task, r linux.Range, hint linux.Addr, flags uint64) error {
 	area, err := Map(t, hint, r.Len(), flags|unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE, ^uint64(0), 0)
 	if err != nil {
+		return err
+	}
+	// With huge pages, each small read could take 2 MB. A kernel that lacks them refuses.
+	if _, err := t.InjectAtEntry(agent.Call{Nr: unix.SYS_MADVISE, Args: linux.Args{uint64(area.Start), area.Len(), unix.MADV_NOHUGEPAGE}}); err != nil && !agent.Refused(err) {
 		return err
 	}
 	added := agent.Window{Range: r, Shift: area.Start - r.Start}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -22,6 +23,8 @@ type Queue interface {
 	Progress() uint32
 	// Blinds reports whether a call on some descriptor may tell of a completion that the agent cannot show.
 	Blinds() bool
+	// AppendBusy adds to a list the parts of the mirror that the kernel may still use, unless it cannot tell now.
+	AppendBusy(list []linux.Range) (_ []linux.Range, known bool)
 }
 
 // Follow keeps a queue's stand-in in s up to date from now on.
@@ -43,12 +46,17 @@ func (a *Common) InUse(s *proc.Space) bool { return a.spaces[s] != nil && len(a.
 
 // BeforeCall brings the kernel up to date, since any call may come to wait on a queue.
 func (a *Common) BeforeCall(t *proc.Task) error {
-	if state := a.spaces[t.Space]; state != nil {
-		for _, q := range state.queues {
-			if err := q.Sync(t); err != nil {
-				return err
-			}
+	state := a.spaces[t.Space]
+	if state == nil {
+		return nil
+	}
+	for _, q := range state.queues {
+		if err := q.Sync(t); err != nil {
+			return err
 		}
+	}
+	if state.mirror.Filled >= agent.MostFilled {
+		return state.trim(t)
 	}
 	return nil
 }

@@ -52,6 +52,7 @@ func (a *Common) deliver(ops []trace.Op, w *Work, result int64) ([]trace.Op, int
 			return
 		}
 		data := mem.Peek(p.Live, int(min(n, p.Len())))
+		a.Mirror(w.Space).Filled += uint64(len(data))
 		stored := mem.Store(p.Start, data)
 		if stored > 0 {
 			ops = append(ops, trace.Op{Kind: trace.OpWrite, Addr: p.Start, Data: data[:stored]})

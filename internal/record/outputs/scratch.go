@@ -135,11 +135,14 @@ func (s *Scratch) Keep(t Injector, area linux.Range) error {
 	return s.add(t, area)
 }
 
+// Holds reports whether the program has left that memory alone.
+func (s *Scratch) Holds(area linux.Range) bool { return !slices.ContainsFunc(s.lost, area.Overlaps) }
+
 // Drop undoes Keep for memory that is about to be unmapped. It reports whether that was still ours.
 func (s *Scratch) Drop(area linux.Range) bool {
 	delete(s.ends, area.Start)
 	s.held -= area.Len()
-	ours := !slices.ContainsFunc(s.lost, area.Overlaps)
+	ours := s.Holds(area)
 	if ours {
 		s.forget(area)
 	}

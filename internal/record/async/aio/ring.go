@@ -136,6 +136,14 @@ func (ctx *context) Progress() uint32 { return ctx.tail }
 // Blinds is true while an eventfd may tell of an event.
 func (ctx *context) Blinds() bool { return ctx.signalling > 0 }
 
+// AppendBusy lists the outputs of the requests in flight.
+func (ctx *context) AppendBusy(list []linux.Range) ([]linux.Range, bool) {
+	for _, q := range ctx.requests {
+		list = q.AppendLive(list)
+	}
+	return list, true
+}
+
 func (ctx *context) prepareEvents(t *proc.Task, c *proc.Call) error {
 	live, done := c.Args, ctx.common.Resume(t, c)
 	live[1], live[2], live[3] = live[1]-done, live[2]-done, live[3]+done*linux.AIOEventSize

@@ -15,9 +15,10 @@ import (
 // group is a group of provided buffers. The first few lie in the memory that we share with the agent.
 type group struct {
 	*agent.Group
-	space   *proc.Space      // that the buffers are in
-	index   int              // among those that the agent knows, or beyond them
-	buffers []agent.Provided // by id
+	space    *proc.Space      // that the buffers are in
+	index    int              // among those that the agent knows, or beyond them
+	doubtful bool             // the program has taken buffers back, and nothing says which
+	buffers  []agent.Provided // by id
 }
 
 // The layout of struct io_uring_buf, of which the first holds the ring's tail, and of struct io_uring_buf_reg.
@@ -58,19 +59,19 @@ func (g *group) buffer(id uint16) *agent.Provided {
 
 func (g *group) span() linux.Range { return linux.Span(g.User, uint64(g.Entries)*entrySize) }
 
-// takeBack notes that the kernel may no longer have any of the buffers.
-func (g *group) takeBack() {
-	all := g.buffers[:cap(g.buffers)]
-	for i := range all {
-		if all[i].Lent { // most of the pages have never been written
-			all[i].Lent = false
+// appendLive adds to a list the places in the mirror of its ring, and of the buffers that the program has yet to get back.
+func (g *group) appendLive(list []linux.Range) []linux.Range {
+	for _, b := range g.buffers[:cap(g.buffers)] {
+		if b.Lent {
+			list = append(list, linux.Span(b.Live, uint64(b.Len)))
 		}
 	}
+	return append(list, linux.Span(g.Live, uint64(g.Entries)*entrySize))
 }
 
 func (r *ring) provide(g *group, id uint16, user, live linux.Addr, size uint32) {
 	b := g.buffer(id)
-	if b.Lent && b.User != user {
+	if b.Lent && b.User != user && !g.doubtful {
 		r.common.Warn("the program provided io_uring with two buffers of the same id; what is received in the first goes astray")
 	}
 	*b = agent.Provided{User: user, Live: live, Len: size, Lent: true}
@@ -157,8 +158,8 @@ func (r *ring) prepareBufferRing(t *proc.Task, c *proc.Call) error {
 		return err
 	}
 	c.OnSuccess(func(*trace.Event) error {
-		if g := r.groups[id]; g != nil {
-			g.takeBack()
+		if g := r.groups[id]; g != nil { // the kernel has none of its buffers
+			clear(g.buffers[:cap(g.buffers)])
 		}
 		g := r.group(id)
 		g.User, g.Live, g.Entries, g.Tail = user.Start, live, entries, 0

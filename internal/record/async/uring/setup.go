@@ -48,8 +48,9 @@ type core struct {
 	// These count the spaces that have it, and those of them that have a view.
 	holders, viewers int
 
-	tracked    map[uint32]*tracked // by slot, for those of kind SlotRecorder
-	silent     []uint64            // for the next request in the kernel's queue; see tracked
+	tracked    map[uint32]*tracked  // by slot, for those of kind SlotRecorder
+	silent     []uint64             // for the next request in the kernel's queue; see tracked
+	kept       map[linux.Range]bool // parts of mirrors that requests with no completion send from
 	groups     map[uint16]*group
 	files      map[uint32]*async.File // registered
 	registered int                    // one more than the index of the last registered buffer
@@ -114,7 +115,7 @@ func (p *Proxy) addRing(t *proc.Task, fd int32, given params) error {
 		return err
 	}
 	r := &core{Ring: state.ring(), common: p.common, owner: t.Space, state: state,
-		tracked: map[uint32]*tracked{}, groups: map[uint16]*group{}, files: map[uint32]*async.File{}, eventfd: -1}
+		tracked: map[uint32]*tracked{}, groups: map[uint16]*group{}, files: map[uint32]*async.File{}, kept: map[linux.Range]bool{}, eventfd: -1}
 	// Tokens start far from any pointer or small number, and cannot wrap around.
 	r.Dev, r.Ino, r.Serial = st.Dev, st.Ino, (1<<63|rand.Uint64()>>2)&^uint64(len(r.Slots)-1)
 	r.describe(given)

@@ -1,6 +1,9 @@
 package uring
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/async"
@@ -16,6 +19,7 @@ type tracked struct {
 	cancelled int64  // requests that we have cancelled for it, which its result must count
 	closes    bool   // it frees fd
 	fd        uint32
+	sends     []async.Piece // from the mirror
 	// silent has the tokens of the requests before it in its chain that have work, and no completion if they succeed.
 	silent []uint64
 	// isTimer is set if it times the last of those, and so may complete first.
@@ -26,7 +30,7 @@ func (q *tracked) writes() bool { return len(q.Data)+len(q.Others) > 0 || q.grou
 
 // isSimple reports whether q has nothing to do but deliver data.
 func (q *tracked) isSimple() bool {
-	return len(q.Others)+len(q.silent) == 0 && q.Stream == 0 && q.Change == nil && q.cancelled == 0 && !q.closes
+	return len(q.Others)+len(q.silent)+len(q.sends) == 0 && q.Stream == 0 && q.Change == nil && q.cancelled == 0 && !q.closes
 }
 
 func (q *tracked) isNeeded() bool { return q.writes() || !q.isSimple() }
@@ -83,6 +87,26 @@ func (r *core) trackedAt(index uint32) tracked {
 		q.Data = []async.Piece{{Range: linux.Span(slot.User, uint64(slot.Len)), Live: slot.Live}}
 	}
 	return q
+}
+
+// AppendBusy lists what the requests in flight use of the mirror, and the provided buffers.
+func (r *ring) AppendBusy(list []linux.Range) ([]linux.Range, bool) {
+	if r.isMapped() {
+		if head, tail := r.queued(); head != tail { // the kernel has yet to read their iovecs
+			return list, false
+		}
+	}
+	for _, index := range r.inFlight() {
+		if q := r.trackedAt(index); q.Space == r.space {
+			list = q.AppendLive(async.Outputs{Data: q.sends}.AppendLive(list))
+		}
+	}
+	for _, g := range r.groups {
+		if g.space == r.space {
+			list = g.appendLive(list)
+		}
+	}
+	return slices.AppendSeq(list, maps.Keys(r.kept)), true
 }
 
 // inFlight lists the slots that are in use.

@@ -94,6 +94,9 @@ func (r *ring) prepareRequest(t *proc.Task, q *linux.Request) error {
 	case skips && (work.group != nil || !linked && (work.writes() || len(work.silent) > 0)):
 		err = r.unsupported("with IOSQE_CQE_SKIP_SUCCESS no completion would say when its data has come")
 	case skips && !linked:
+		for _, p := range work.sends {
+			r.kept[linux.Span(p.Live, p.Len())] = true
+		}
 		t.Call.Then(func(e *trace.Event) (err error) { // most writes are done by then
 			e.Ops, _, err = r.common.Complete(t, e.Ops, &work.Work, linux.MaxTransfer)
 			return err
@@ -135,7 +138,7 @@ func (r *ring) translate(t *proc.Task, q *linux.Request, work *tracked) error {
 	case linux.UseProvide:
 		return r.prepareProvide(t, q)
 	case linux.UseRemove:
-		r.group(q.Buffer).takeBack()
+		r.group(q.Buffer).doubtful = true
 	case linux.UseFiles:
 		return r.prepareFilesUpdate(t, q, work)
 	case linux.UseClose:
@@ -215,7 +218,7 @@ func (r *ring) prepareWrite(t *proc.Task, q *linux.Request, op *linux.Operation,
 	case row.Sink.Kind == linux.SinkKernel && work.Stream != 0: // replay could not echo it; callers fall back to write
 		return errUnsupported
 	case ordered:
-		err = r.chain(t, q, op, earlier)
+		err = r.chain(t, q, op, earlier, work)
 	}
 	if work.Stream != 0 {
 		row, args = op.Call(q)
@@ -242,7 +245,7 @@ func (r *ring) awaited() (slots []uint32, ordered bool) {
 
 // chain sees to a request that may send what an earlier one has yet to receive. That data is
 // in the mirror by then, but not in the program's buffer, so the request too must use the mirror.
-func (r *ring) chain(t *proc.Task, q *linux.Request, op *linux.Operation, queued []uint32) error {
+func (r *ring) chain(t *proc.Task, q *linux.Request, op *linux.Operation, queued []uint32, work *tracked) error {
 	row, args := op.Call(q)
 	data, awaited := async.SentData(r.space, row, args), queued
 	if r.Drains {
@@ -274,6 +277,7 @@ func (r *ring) chain(t *proc.Task, q *linux.Request, op *linux.Operation, queued
 		return err
 	}
 	op.SetPointers(q, args)
+	work.sends = pieces
 	for _, p := range pieces {
 		if slices.ContainsFunc(sources, func(from async.Piece) bool { return from.Overlaps(p.Range) && from.Live-from.Start != p.Live-p.Start }) {
 			return r.unsupported("its buffer overlaps that of an earlier one, and their copies do not")

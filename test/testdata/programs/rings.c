@@ -1,4 +1,4 @@
-/* Prints what a program is told of the parts of asynchronous I/O that are not recorded. */
+/* Cases of asynchronous I/O that need a test of their own, mostly because a recorded run differs from a native one. */
 #include "../cases/ring.h"
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -32,6 +32,34 @@ CASE(unsupported)
 }
 
 CASE(inherited) { say("after exec", syscall(SYS_io_uring_enter, 20, 0, 0, 0, 0, 0)); }
+
+/* It reads 256 MB, never twice to one address, beside requests that have received half of their data. */
+CASE(streams)
+{
+	enum { PIECE = 256 << 10, PIECES = 1024 };
+	static char waiting[2][PAGE];
+	struct ring *r = new_ring(8, 0);
+	char *room = map((size_t)PIECE * PIECES, MAP_PRIVATE | MAP_NORESERVE, -1);
+	int zeros = open("/dev/zero", O_RDONLY), fds[2][2];
+	ASK(r, PROVIDE_BUFFERS, 9, .fd = 1, BYTES(waiting[1], 8));
+	EXPECT(r, 9, 0);
+	for (int i = 0; i < 2; i++) {
+		CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, fds[i]) && write(fds[i][1], "half", 4) == 4);
+		ASK(r, RECV, i, .fd = fds[i][0], BYTES(i ? 0 : waiting[0], 8), .msg_flags = MSG_WAITALL, .flags = i ? IOSQE_BUFFER_SELECT : 0);
+	}
+	for (char *at = room; at < room + PIECE * PIECES; at += PIECE) {
+		ASK(r, READ, 2, .fd = zeros, BYTES(at, PIECE));
+		struct io_uring_cqe c = next(r);
+		CHECK(c.user_data == 2 && c.res > 0 && !madvise(at, PIECE, MADV_DONTNEED));
+	}
+	for (int i = 0; i < 2; i++) {
+		CHECK(write(fds[i][1], "full", 4) == 4);
+		EXPECT(r, i, 8);
+		CHECK(!strcmp(waiting[i], "halffull"));
+	}
+	struct rusage usage;
+	CHECK(!getrusage(RUSAGE_SELF, &usage) && usage.ru_maxrss < 128 << 10);
+}
 
 /* Runs $COMMAND under a filter that allows everything. */
 CASE(confine)
