@@ -32,3 +32,49 @@ func TestCases32(t *testing.T) {
 		roundTripCase(t, testkit.Compile32(t, "testdata/cases/"+subject+".c"), name, modes...)
 	})
 }
+
+// Each program starts the next, so that exec goes both ways, and the two share a pipe and a mapped file.
+func TestBothWidthsInOneTree(t *testing.T) {
+	t.Parallel()
+	box := testkit.New(t)
+	narrow, wide := testkit.Compile32(t, "testdata/programs/widths.c"), testkit.Compile(t, "testdata/programs/widths.c")
+	for _, flags := range [][]string{{"--checksum"}, {"--chaos"}, {"--last=1h"}, {"--portable"}} {
+		roundTrip(t, box, `^32 64 32 64 32 counted 5000 at \d+\n$`, append(flags, narrow, wide, narrow, wide, narrow)...)
+	}
+	expect(t, box.Must("reprise", "dump").Stdout, `(?s)set_thread_area.*arch_prctl.*set_thread_area`)
+}
+
+func TestKindsOf32BitExecutable(t *testing.T) {
+	for name, flags := range map[string][]string{"static": {"-static"}, "fixed": {"-no-pie", "-fno-pie", "-Wl,-z,lazy", "-z", "execstack"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			program := testkit.Compile32(t, "testdata/cases/threads.c", flags...)
+			roundTrip(t, testkit.New(t), passed, program, "racing_threads")
+			roundTrip(t, testkit.New(t), passed, program, "cancel_blocked_thread")
+		})
+	}
+}
+
+func Test32BitTracesMoveInAndOutOfContainers(t *testing.T) {
+	t.Parallel()
+	const clone3, rseq, pidfdOpen = 435, 386, 434 // of i386
+	box, threads := testkit.New(t), testkit.Compile32(t, "testdata/cases/threads.c")
+	for nr, command := range map[int][]string{
+		clone3: {threads, "racing_threads"}, rseq: {threads, "cancel_blocked_thread"},
+		pidfdOpen: {compileCases(t, "int80"), "recent_calls"},
+	} {
+		recorded := without(t, box, nr, append([]string{"record"}, command...)...)
+		expect(t, recorded.Stdout, passed)
+		replayMatches(t, box, recorded)
+		recorded = box.Must("reprise", append([]string{"record"}, command...)...)
+		if replayed := without(t, box, nr, "replay", "-a"); replayed.Status != 0 || replayed.Stdout != recorded.Stdout {
+			t.Errorf("without call %d: %v", nr, replayed)
+		}
+	}
+}
+
+func TestRingsLookUnsupportedTo32BitPrograms(t *testing.T) {
+	t.Parallel()
+	roundTrip(t, testkit.New(t), `^io_uring_setup: Function not implemented\nio_setup: Function not implemented\n$`,
+		testkit.Compile32(t, "testdata/programs/widths.c"), "rings")
+}

@@ -116,3 +116,23 @@ func (r *Regs) Arch() Arch {
 	}
 	return AMD64
 }
+
+// ThreadPointer is the address of the thread's own storage, or 0.
+func (r *Regs) ThreadPointer() uint64 {
+	if r.Arch() == I386 {
+		return r.GsBase
+	}
+	return r.FsBase
+}
+
+// Visible returns the registers less the bits that the thread's code cannot see, which are arbitrary.
+func (r *Regs) Visible() Regs {
+	seen, arch := *r, r.Arch()
+	for n := range 16 {
+		*seen.GPR(n) = arch.Cut(*r.GPR(n))
+		if n >= arch.Registers() {
+			*seen.GPR(n) = 0
+		}
+	}
+	return seen
+}

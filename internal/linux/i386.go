@@ -14,6 +14,9 @@ import (
 // FirstOf386, plus its own number, stands for a call of i386 that x86-64 lacks, or that reprise does not know.
 const FirstOf386 = 0xf000
 
+// SysLlseek is what Regs.Call gives for _llseek.
+const SysLlseek = FirstOf386 + 140
+
 // difference says how a call of i386 departs from its counterpart.
 type difference struct {
 	of string // the counterpart, if it has another name
@@ -188,9 +191,10 @@ func ownRows() map[string]*Call {
 	for name := range strings.FieldsSeq("break stty gtty ftime prof lock mpx ulimit profil idle vm86old vm86 bdflush") {
 		own[name] = absent("", "", obsolete)
 	}
+	const wideOnly = "Only that of x86-64 is recorded."
 	for name := range strings.FieldsSeq("io_uring_setup io_uring_enter io_uring_register io_setup io_destroy io_submit io_cancel " +
 		"io_getevents io_pgetevents io_pgetevents_time64") {
-		own[name] = absent("", "", asynchronous)
+		own[name] = absent("", "", wideOnly)
 	}
 	return own
 }

@@ -31,9 +31,9 @@ func i386() *secondTable {
 	return second.secondTable
 }
 
-func deriveTable() *secondTable {
-	all := &secondTable{ipc: map[uint16]*form{}, numbers: map[string]uint64{}}
-	names, first := strings.Fields(names386), map[string]uint32{}
+// bothNames lists the names of the calls of i386 by number, and the numbers of those of x86-64 by name.
+func bothNames() (names []string, first map[string]uint32) {
+	names, first = strings.Fields(names386), make(map[string]uint32, len(table))
 	for nr, row := range table {
 		if nr >= len(names) {
 			names = append(names, "-")
@@ -45,6 +45,22 @@ func deriveTable() *secondTable {
 			names[nr] = row.Name
 		}
 	}
+	return names, first
+}
+
+// Namesakes yields the number of each call of i386 that x86-64 has by much the same name, and that one's. It costs far less than the table.
+func Namesakes(yield func(number, nr uint64) bool) {
+	names, first := bothNames()
+	for number, name := range names {
+		if nr, ok := counterpart(first, name); ok && !yield(uint64(number), uint64(nr)) {
+			return
+		}
+	}
+}
+
+func deriveTable() *secondTable {
+	all := &secondTable{ipc: map[uint16]*form{}, numbers: map[string]uint64{}}
+	names, first := bothNames()
 	differs, own := differences(), ownRows()
 	for number, name := range names {
 		if name == "-" {

@@ -31,6 +31,9 @@ How reprise records each x86-64 system call. A number that is not listed fails w
 
 Where several are listed, an argument such as the command decides.
 
+A call of [i386](compatibility.md#32-bit-programs) is handled as the one here that does the same, except that it is never fast.
+io_uring and AIO fail there with ENOSYS.
+
 | Call | Number | Handling | Limits |
 |---|--:|---|---|
 `

@@ -7,20 +7,38 @@ import (
 	"testing"
 )
 
-func TestSizesMatchHeaders(t *testing.T) {
+// headerCheck collects assertions about the system's headers.
+type headerCheck struct{ strings.Builder }
+
+func newHeaderCheck(t *testing.T) *headerCheck {
 	if _, err := exec.LookPath("gcc"); err != nil {
 		t.Skip("needs gcc")
 	}
-	var source strings.Builder
+	source := &headerCheck{}
 	for _, header := range strings.Fields(`fcntl mqueue poll signal time net/if net/if_arp sys/epoll sys/msg
 		sys/resource sys/sem sys/shm sys/socket sys/stat sys/statfs sys/sysinfo sys/time sys/times sys/timex
 		sys/utsname asm/termios linux/capability linux/fiemap linux/filter linux/fs linux/hdreg linux/keyctl
 		linux/loop linux/quota linux/serial`) {
-		fmt.Fprintf(&source, "#include <%s.h>\n", header)
+		fmt.Fprintf(source, "#include <%s.h>\n", header)
 	}
-	check := func(expression string, want int) {
-		fmt.Fprintf(&source, "_Static_assert(%s == %d, %q);\n", expression, want, expression)
+	return source
+}
+
+func (h *headerCheck) check(expression string, want int) {
+	fmt.Fprintf(h, "_Static_assert(%s == %d, %q);\n", expression, want, expression)
+}
+
+func (h *headerCheck) compile(t *testing.T, flags ...string) {
+	gcc := exec.Command("gcc", append(flags, "-D_GNU_SOURCE", "-fsyntax-only", "-xc", "-")...)
+	gcc.Stdin = strings.NewReader(h.String())
+	if out, err := gcc.CombinedOutput(); err != nil {
+		t.Errorf("gcc: %v\n%s", err, out)
 	}
+}
+
+func TestSizesMatchHeaders(t *testing.T) {
+	source := newHeaderCheck(t)
+	check := source.check
 	for name, size := range map[string]int{
 		"arpreq": sizeArpreq, "__user_cap_data_struct[2]": sizeCapData, "__user_cap_header_struct": sizeCapHeader,
 		"file_dedupe_range_info": sizeDedupeInfo, "file_dedupe_range": sizeDedupeRange, "if_dqblk": sizeDqblk,
@@ -52,9 +70,5 @@ func TestSizesMatchHeaders(t *testing.T) {
 	} {
 		check(expression, want)
 	}
-	gcc := exec.Command("gcc", "-D_GNU_SOURCE", "-fsyntax-only", "-xc", "-")
-	gcc.Stdin = strings.NewReader(source.String())
-	if out, err := gcc.CombinedOutput(); err != nil {
-		t.Errorf("gcc: %v\n%s", err, out)
-	}
+	source.compile(t)
 }

@@ -196,8 +196,9 @@ func (s *probeSet) resume(regs *linux.Regs, stepping bool, deadline time.Duratio
 	}
 	err = t.Regs(regs)
 	var info tracee.Siginfo
-	if noCall := -int64(unix.ENOSYS); stop.Signal == unix.SIGSYS && t.Siginfo(&info) == nil && info.IsTrappedCall() {
-		stop.Kind, regs.Rax = tracee.CallEntered, uint64(noCall)
+	if stop.Signal == unix.SIGSYS && t.Siginfo(&info) == nil && info.IsTrappedCall() {
+		stop.Kind = tracee.CallEntered
+		info.TrappedEntry(regs)
 	}
 	return stop, err
 }

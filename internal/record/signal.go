@@ -26,7 +26,7 @@ func (r *recorder) onSignal(t *proc.Task) error {
 	if ticket, ok := info.Ticket(); ok {
 		t.Redeem(&info, ticket)
 	} else if info.IsTrappedCall() {
-		return r.onTrappedCall(t)
+		return r.onTrappedCall(t, &info)
 	} else if info.IsFault() && t.Regs.OrigRax == tracee.Ran {
 		return r.onFault(t, &info)
 	} else {

@@ -87,9 +87,9 @@ func (r *recorder) onFault(t *proc.Task, info *tracee.Siginfo) error {
 }
 
 // onTrappedCall turns a call that our filter trapped, lest a container's fail it unseen, into a traced one.
-func (r *recorder) onTrappedCall(t *proc.Task) error {
-	entry, noCall := t.Regs, -int64(unix.ENOSYS)
-	entry.Rax = uint64(noCall)
+func (r *recorder) onTrappedCall(t *proc.Task, info *tracee.Siginfo) error {
+	entry := t.Regs
+	info.TrappedEntry(&entry)
 	if err := t.RepairAction(unix.SIGSYS); err != nil {
 		return err
 	}
@@ -97,7 +97,8 @@ func (r *recorder) onTrappedCall(t *proc.Task) error {
 	if _, err := t.Inject(agent.Call{Nr: unix.SYS_GETPID}); err != nil {
 		return err
 	}
-	if err := t.SetRegs(&entry); err != nil {
+	t.Regs = entry
+	if err := t.StoreRegs(); err != nil {
 		return err
 	}
 	return r.onEntry(t)
@@ -105,7 +106,8 @@ func (r *recorder) onTrappedCall(t *proc.Task) error {
 
 // callTrapped reports whether a stop has overtaken such a trap.
 func callTrapped(t *proc.Task) bool {
-	if !tracee.Trapped(t.Regs.OrigRax, t.Regs.Rdi) {
+	// In 64-bit code, nothing says yet which ABI the call is of.
+	if !tracee.Trapped(t.Regs.OrigRax, t.Regs.Rdi) && !tracee.Trapped(linux.I386.Mark(t.Regs.OrigRax), t.Regs.Rbx) {
 		return false
 	}
 	raised, _ := t.FaultPending() // a death shows up as a stop

@@ -42,19 +42,40 @@ var privileged = []uint64{
 
 // Trapped reports whether a call with this first argument raises SIGSYS in place of a stop.
 func Trapped(nr, first uint64) bool {
-	// No argument of an i386 call has room for a mark.
-	if !Confined() || int64(nr) < 0 || nr == linux.I386.Mark(nr) {
+	if !Confined() || int64(nr) < 0 {
 		return false
+	} else if number := linux.I386.Cut(nr); nr == linux.I386.Mark(nr) {
+		return int32(number) >= firstRecent || slices.Contains(trapped386(), number) || number == clone386 && first&cloneNamespace != 0
 	}
+	return trapped64(nr, first)
+}
+
+func trapped64(nr, first uint64) bool {
 	row := linux.Row(nr)
 	return row == nil || row.Refuse != 0 && row.Mux == nil || row.Role == linux.RolePtrace || row.Role == linux.RoleRingEnter ||
 		nr >= firstRecent && len(row.Args) < 6 || slices.Contains(privileged, nr) ||
 		nr == unix.SYS_CLONE && first&cloneNamespace != 0
 }
 
+const clone386 = 120
+
+// trapped386 lists the older calls of i386 that are always trapped.
+var trapped386 = sync.OnceValue(func() (numbers []uint64) {
+	for number, nr := range linux.Namesakes {
+		if number < firstRecent && trapped64(nr, 0) {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+})
+
 // Mark keeps a call from being trapped when the kernel checks it again, after its stop.
 func Mark(regs *linux.Regs) {
 	switch {
+	case regs.CallArch() == linux.I386:
+		if Trapped(regs.OrigRax, regs.Rbx) { // a filter sees all 64 bits of its registers too
+			regs.Rbp = trapMark<<32 | uint64(uint32(regs.Rbp))
+		}
 	case !Trapped(regs.OrigRax, regs.Rdi):
 	case regs.OrigRax == unix.SYS_IO_URING_ENTER: // it uses all of its last argument, and half of its first
 		regs.Rdi = trapMark<<32 | uint64(uint32(regs.Rdi))
@@ -68,22 +89,36 @@ func (s *Siginfo) IsTrappedCall() bool {
 	return s.Signal() == unix.SIGSYS && s.Code() == codeSeccomp && le.Uint32(s[4:]) == trapMark
 }
 
-// stopOrTrap is the part of a filter that judges the program's own calls.
-func stopOrTrap() []unix.SockFilter {
+// TrappedEntry turns the registers at such a signal into those at the entry to its call.
+func (s *Siginfo) TrappedEntry(regs *linux.Regs) {
+	const archAt = 28 // si_arch
+	noCall := -int64(unix.ENOSYS)
+	regs.Rax = uint64(noCall)
+	if le.Uint32(s[archAt:]) == unix.AUDIT_ARCH_I386 {
+		regs.OrigRax = linux.I386.Mark(regs.OrigRax)
+	}
+}
+
+// stopOrTrap is the part of a filter that judges the program's own calls of one ABI.
+func stopOrTrap(arch linux.Arch) []unix.SockFilter {
 	stop := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_TRACE}
 	trap := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_TRAP | trapMark}
+	end, clone := uint32(linux.NumCalls), uint32(unix.SYS_CLONE)
+	if arch == linux.I386 {
+		stop.K, end, clone = stop.K|int80Mark, firstRecent, clone386
+	}
 	if !Confined() {
 		return []unix.SockFilter{stop}
 	}
 	code := []unix.SockFilter{{Code: load, K: 60}, {Code: jump | unix.BPF_JEQ, K: trapMark, Jf: 1}, stop,
 		{Code: load}, {Code: jump | unix.BPF_JEQ, K: unix.SYS_IO_URING_ENTER, Jf: 3}, {Code: load, K: 20}, {Code: jump | unix.BPF_JEQ, K: trapMark, Jf: 1}, stop,
 		{Code: load}, {Code: jump | unix.BPF_JSET, K: 1 << 31, Jf: 1}, stop,
-		{Code: jump | unix.BPF_JGE, K: linux.NumCalls, Jf: 1}, trap}
-	for nr := range uint32(linux.NumCalls) {
-		if Trapped(uint64(nr), 0) {
+		{Code: jump | unix.BPF_JGE, K: end, Jf: 1}, trap}
+	for nr := range end {
+		if Trapped(arch.Mark(uint64(nr)), 0) {
 			code = append(code, unix.SockFilter{Code: jump | unix.BPF_JEQ, K: nr, Jf: 1}, trap)
 		}
 	}
-	return append(code, unix.SockFilter{Code: jump | unix.BPF_JEQ, K: unix.SYS_CLONE, Jf: 3},
+	return append(code, unix.SockFilter{Code: jump | unix.BPF_JEQ, K: clone, Jf: 3},
 		unix.SockFilter{Code: load, K: 16}, unix.SockFilter{Code: jump | unix.BPF_JSET, K: cloneNamespace, Jf: 1}, trap, stop)
 }

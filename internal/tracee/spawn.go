@@ -45,11 +45,12 @@ const (
 // TraceAllBut returns a filter that stops at every system call made outside
 // the code in r, which lies below 4 GiB. Inside, inner decides.
 func TraceAllBut(r linux.Range, inner ...unix.SockFilter) []unix.SockFilter {
-	skip := uint8(len(inner) + 1)
+	skip, narrow := uint8(len(inner)+1), stopOrTrap(linux.I386)
 	return slices.Concat([]unix.SockFilter{
 		{Code: load, K: 4}, // seccomp_data.arch: int 0x80 uses another table
-		{Code: jump | unix.BPF_JEQ, K: unix.AUDIT_ARCH_X86_64, Jt: 1},
-		{Code: ret, K: unix.SECCOMP_RET_TRACE | int80Mark},
+		{Code: jump | unix.BPF_JEQ, K: unix.AUDIT_ARCH_X86_64, Jf: 1},
+		{Code: jump | unix.BPF_JA, K: uint32(len(narrow))},
+	}, narrow, []unix.SockFilter{
 		{Code: load, K: 12}, // the halves of the instruction pointer; the vsyscall page allows no stop
 		{Code: jump | unix.BPF_JEQ, K: 0xffffffff, Jf: 1},
 		{Code: ret, K: unix.SECCOMP_RET_TRAP | vsyscallMark},
@@ -57,7 +58,7 @@ func TraceAllBut(r linux.Range, inner ...unix.SockFilter) []unix.SockFilter {
 		{Code: load, K: 8},
 		{Code: jump | unix.BPF_JGE, K: uint32(r.Start), Jf: skip + 1},
 		{Code: jump | unix.BPF_JGE, K: uint32(r.End), Jt: skip},
-	}, inner, []unix.SockFilter{{Code: ret, K: unix.SECCOMP_RET_ALLOW}}, stopOrTrap())
+	}, inner, []unix.SockFilter{{Code: ret, K: unix.SECCOMP_RET_ALLOW}}, stopOrTrap(linux.AMD64))
 }
 
 // childPlan is all that the child needs between fork and exec, where Go's runtime is unusable.

@@ -79,7 +79,7 @@ func (p *phase) onStop(t *proc.Task, stop tracee.Stop, mustStop bool) error {
 	case stop.Kind == tracee.CallEntered:
 		return p.OnEntry(t)
 	case info.IsTrappedCall():
-		return p.OnTrappedCall(t)
+		return p.OnTrappedCall(t, &info)
 	case info.IsFault() && t.Regs.OrigRax == tracee.Ran || info.IsVsyscall():
 		return p.onFault(t, &info, mustStop)
 	case stop.Kind == tracee.GroupStopped && t.AtPoint(): // no thread is ahead when the signal is taken

@@ -48,7 +48,8 @@ type Parts struct {
 	Enqueue     func(*proc.Task) error
 	RecordPoint func(*proc.Task, *trace.Event) error
 	// OnEntry and OnTrappedCall record that it has come to a system call, and have it wait there for the turn.
-	OnEntry, OnTrappedCall func(*proc.Task) error
+	OnEntry       func(*proc.Task) error
+	OnTrappedCall func(*proc.Task, *tracee.Siginfo) error
 	// HoldSignal keeps its signal until its next point, or drops one that it ignores.
 	HoldSignal  func(*proc.Task) error
 	OnGroupStop func(*proc.Task, unix.Signal) error

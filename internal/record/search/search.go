@@ -248,8 +248,9 @@ func (s *Search) Disarm(t *proc.Task) error {
 // state is what replay compares at an instruction, on any processor. r11 may hold a copy of the flags.
 func state(regs *linux.Regs) (words [17]uint64) {
 	const r11 = 11
+	visible := regs.Visible()
 	for n := range 16 {
-		words[n] = *regs.GPR(n)
+		words[n] = *visible.GPR(n)
 	}
 	words[r11], words[16] = 0, regs.Rip
 	return words

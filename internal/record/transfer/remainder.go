@@ -27,11 +27,13 @@ type remainder struct {
 }
 
 // measure describes the call that t has just made, and reports whether that has moved less than it would wait for.
-func measure(t *proc.Task, flow *linux.Flow) (r remainder, short bool) {
+func measure(t *proc.Task, flow *linux.Flow, number uint64) (r remainder, short bool) {
 	if flow == nil || flow.Kind == linux.FlowNone || int64(t.Regs.Rax) <= 0 {
 		return r, false
 	}
-	r = remainder{flow: flow, arch: t.Regs.CallArch(), args: t.Regs.Args(), done: t.Regs.Rax}
+	made := t.Regs
+	made.OrigRax = number // an injection may have cleared it
+	r = remainder{flow: flow, arch: made.CallArch(), args: made.Args(), done: t.Regs.Rax}
 	if flow.Flags != 0 {
 		r.flags = uint64(uint32(r.args[flow.Flags]))
 	}

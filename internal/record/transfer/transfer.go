@@ -166,7 +166,7 @@ func (k *Keeper) Returned(t *proc.Task, unwatched bool) (Next, error) {
 		t.Regs.Rax = uint64(p.timeoutError(c))
 		return Ends, t.StoreRegs()
 	}
-	if rest, short := measure(t, c.Row.Flow); short {
+	if rest, short := measure(t, c.Row.Flow, c.Made()); short {
 		if f := describe(t, c.Row.Flow, c.Args); f.canBeCut(&rest) {
 			p = k.follow(t)
 			rest.controlRoom, f.timeout = p.controlRoom, p.timeout
@@ -271,6 +271,6 @@ func IsShort(t *proc.Task) bool {
 	if int64(t.Regs.OrigRax) < 0 || row == nil {
 		return false
 	}
-	_, short := measure(t, row.Flow)
+	_, short := measure(t, row.Flow, t.Regs.OrigRax)
 	return short
 }

@@ -184,3 +184,12 @@ CASE(exec_by_int80)
 	CALL(EXECVE, path, WORDS(path, 0), 0);
 	abort();
 }
+
+/* A container may deny these. */
+CASE(recent_calls)
+{
+	enum { CLONE = 120, PIDFD_OPEN = 434 };
+	int pid = (low(0, 0), getpid());
+	SEE(CALL(PIDFD_OPEN, pid, 0)), SEE(CALL(CLONE, CLONE_NEWNS | CLONE_FS));
+	CHECK(CALL(GETPID) == pid);
+}
