@@ -61,7 +61,7 @@ func (m *Machine) emulateCall(s *Space, t *Thread, print func(fd int, data []byt
 		}
 		print(int(args[0]), data)
 		return int64(len(data))
-	case unix.SYS_LSEEK:
+	case unix.SYS_LSEEK, linux.SysLlseek:
 		return -int64(unix.ESPIPE) // the one failure that dprintf accepts
 	case unix.SYS_GETPID:
 		return int64(t.Pid)

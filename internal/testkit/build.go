@@ -65,6 +65,7 @@ func CompileWith(t testing.TB, compiler, source string, flags ...string) string 
 	source, err := filepath.Abs(source)
 	check(t, err)
 	name := strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
+	flags = append(Width(compiler), flags...)
 	switch compiler {
 	case "go":
 		return build(t, name, append([]string{"go", "build", "-buildvcs=false"}, flags...), source)
@@ -97,6 +98,9 @@ func build(t testing.TB, name string, command []string, inputs ...string) string
 		}
 		cmd := exec.Command(command[0], slices.Concat(command[1:], []string{"-o", path}, inputs)...)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if i := slices.Index(cmd.Args, go386); i >= 0 {
+			cmd.Args, cmd.Env = slices.Delete(cmd.Args, i, i+1), append(cmd.Env, go386)
+		}
 		var out strings.Builder
 		cmd.Stdout, cmd.Stderr = &out, &out
 		if err = spawn(cmd); err == nil {

@@ -75,8 +75,14 @@ func (w *walk) catchNext(stepper trace.Tid) (Stop, error) {
 	if w.stops.Calls == nil || stepper != 0 {
 		return Stop{}, nil
 	}
-	if w.m.Arrived && e.Kind == trace.KindSyscall && e.Syscall != nil && w.stops.Calls(e.Syscall.Nr) {
-		return Stop{Reason: AtReturn, Tid: e.Tid, Call: e.Syscall.Nr}, nil
+	if w.m.Arrived && e.Kind == trace.KindSyscall && e.Syscall != nil {
+		nr := e.Syscall.Nr
+		if entry := &w.runner(w.m).Regs; entry.CallArch() == linux.I386 { // A debugger knows it by its own number.
+			nr = uint32(entry.Number())
+		}
+		if w.stops.Calls(nr) {
+			return Stop{Reason: AtReturn, Tid: e.Tid, Call: nr}, nil
+		}
 	}
 	for r := range w.caughtRecords() {
 		if r.start == w.m.Consumed && w.atSyscallInstruction() {

@@ -34,7 +34,7 @@ func pathFrom(s *replay.Space, pc, target linux.Addr, most int) (path []linux.Ad
 		if pc+patch.MaxLen > codeAt+linux.Addr(len(code)) {
 			codeAt, code = pc, s.Peek(pc, min(4*most, 64<<10))
 		}
-		inst, ok := patch.Decode(code[pc-codeAt:])
+		inst, ok := patch.In(s.Arch).Decode(code[pc-codeAt:])
 		if !ok {
 			break
 		}

@@ -77,7 +77,7 @@ func (tl *Timeline) stepBefore(g *goal) error {
 // A jump that covers a branch's target too costs a stop on each visit.
 func cheapToCount(s *replay.Space, pcs []linux.Addr) linux.Addr {
 	for _, pc := range slices.Backward(pcs) {
-		if span, fits := patch.Displaced(s.Peek(pc, 32)); fits && len(span.Interior) == 0 {
+		if span, fits := patch.In(s.Arch).Displaced(s.Peek(pc, 32)); fits && len(span.Interior) == 0 {
 			return pc
 		}
 	}

@@ -29,8 +29,9 @@ type Visit struct {
 	Number uint64
 	Tap    int
 	SP     linux.Addr
-	// Top is the word at SP.
-	Top, Rdi, Rsi, Rdx, Rax uint64
+	// Top is the word at SP, and Args are where a function has its first arguments.
+	Top, Rax uint64
+	Args     [3]uint64
 	// Cue is the last before the visit.
 	Cue Cue
 }
@@ -60,15 +61,24 @@ const (
 )
 
 // code is the tap's condition, which holds when the buffer must be read.
-func (t Tap) code(index int) []byte {
-	code := append(probe.Load(nil, 1, tapeNext), // into rcx
-		0x48, 0x89, 0x79, 16, // mov %rdi, 16(%rcx)
-		0x48, 0x89, 0x71, 24, // mov %rsi, 24(%rcx)
-		0x48, 0x89, 0x51, 32) // mov %rdx, 32(%rcx)
+func (t Tap) code(arch linux.Arch, index int) []byte {
+	code := probe.Load(nil, 1, tapeNext) // into rcx
+	if arch == linux.I386 {
+		for i := range byte(4) {
+			code = append(code,
+				0x8b, 0x44, 0x24, 4*i, // mov 4*i(%rsp), %eax
+				0x48, 0x89, 0x41, 8+8*i) // mov %rax, 8+8*i(%rcx)
+		}
+	} else {
+		code = append(code,
+			0x48, 0x8b, 0x04, 0x24, // mov (%rsp), %rax
+			0x48, 0x89, 0x41, 8, // mov %rax, 8(%rcx)
+			0x48, 0x89, 0x79, 16, // mov %rdi, 16(%rcx)
+			0x48, 0x89, 0x71, 24, // mov %rsi, 24(%rcx)
+			0x48, 0x89, 0x51, 32) // mov %rdx, 32(%rcx)
+	}
 	code = append(probe.Load(code, 0, probe.SavedRax),
 		0x48, 0x89, 0x41, 40, // mov %rax, 40(%rcx)
-		0x48, 0x8b, 0x04, 0x24, // mov (%rsp), %rax
-		0x48, 0x89, 0x41, 8, // mov %rax, 8(%rcx)
 		0x48, 0x89, 0xe0, // mov %rsp, %rax
 		0x48, 0xc1, 0xe0, 16, // shl $16, %rax
 		0x66, 0xb8, byte(index), byte(index>>8), // mov $index, %ax
@@ -176,7 +186,7 @@ func (p *player) advance(through trace.Seq) (move, error) {
 func (p *player) place() {
 	p.taps, p.probes = p.Taps(), nil
 	for i, t := range p.taps {
-		tap := probesFor(p.Space(), Breakpoint{Addr: t.Addr, Condition: t.code(i)})[0]
+		tap := probesFor(p.Space(), Breakpoint{Addr: t.Addr, Condition: t.code(p.Space().Arch, i)})[0]
 		tap.Skip, tap.Seen = probe.Forever, func() (bool, error) { return p.seen(tap) }
 		p.probes = append(p.probes, tap)
 	}
@@ -209,7 +219,7 @@ func (p *player) drain() error {
 	for b := range slices.Chunk(p.buffer[:size], visitSize) {
 		if p.visits == p.heard && p.Heard != nil {
 			v = Visit{Number: p.visits, Tap: int(le.Uint16(b)), SP: linux.Addr(le.Uint64(b) >> 16), Cue: p.cue,
-				Top: le.Uint64(b[8:]), Rdi: le.Uint64(b[16:]), Rsi: le.Uint64(b[24:]), Rdx: le.Uint64(b[32:]), Rax: le.Uint64(b[40:])}
+				Top: le.Uint64(b[8:]), Args: [...]uint64{le.Uint64(b[16:]), le.Uint64(b[24:]), le.Uint64(b[32:])}, Rax: p.Space().Arch.Cut(le.Uint64(b[40:]))}
 			p.Heard(&v)
 		}
 		p.visits++

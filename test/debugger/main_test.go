@@ -3,6 +3,7 @@ package debugger_test
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,11 +24,11 @@ func newBox(t *testing.T) box {
 
 // build compiles testdata/NAME.c to NAME in the sandbox.
 func (b box) build(name string, flags ...string) {
-	b.Must("gcc", append([]string{"-g", "-O0", "-w", "-pthread", "-o", name, b.Copy("testdata/" + name + ".c")}, flags...)...)
+	b.Must("gcc", slices.Concat([]string{"-g", "-O0", "-w", "-pthread", "-o", name, b.Copy("testdata/" + name + ".c")}, testkit.Width("gcc"), flags)...)
 }
 
 func (b box) buildLibrary(flags ...string) {
-	b.Must("gcc", append([]string{"-g", "-shared", "-fPIC", "-o", "liblocal.so", b.Copy("testdata/library.c")}, flags...)...)
+	b.Must("gcc", slices.Concat([]string{"-g", "-shared", "-fPIC", "-o", "liblocal.so", b.Copy("testdata/library.c")}, testkit.Width("gcc"), flags)...)
 }
 
 // record makes the latest trace. Many of the programs fail on purpose.

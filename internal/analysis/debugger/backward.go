@@ -1,9 +1,9 @@
 package debugger
 
 import (
-	"encoding/binary"
 	"slices"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
@@ -93,7 +93,7 @@ func (s *stepper) runBackTo(p past) (stop Stop, ended bool, err error) {
 	traps := s.trapsIn(s.call, ways...)
 	for _, at := range s.setIP {
 		for _, r := range f.tree.Ranges {
-			traps = append(traps, breakIfWithin(at, linux.Span(linux.Addr(r[0]+f.module.Bias), r[1]-r[0])))
+			traps = append(traps, s.breakIfWithin(at, linux.Span(linux.Addr(r[0]+f.module.Bias), r[1]-r[0])))
 		}
 	}
 	if slices.ContainsFunc(p.calls, s.callsSetjmp) {
@@ -107,11 +107,8 @@ func (s *stepper) runBackTo(p past) (stop Stop, ended bool, err error) {
 }
 
 // breakIfWithin makes a breakpoint at a function's entry, for when its second argument lies in a range.
-func breakIfWithin(entry linux.Addr, r linux.Range) timeline.Breakpoint {
-	const rsi = 4 // as GDB numbers it
-	test := binary.BigEndian.AppendUint64([]byte{bytecode.Reg, 0, rsi, bytecode.Const64}, uint64(r.Start))
-	test = binary.BigEndian.AppendUint64(append(test, bytecode.Sub, bytecode.Const64), r.Len())
-	return timeline.Breakpoint{Addr: entry, Condition: bytecode.Compile(entry, [][]byte{append(test, bytecode.LessUnsigned, bytecode.End)})}
+func (s *stepper) breakIfWithin(entry linux.Addr, r linux.Range) timeline.Breakpoint {
+	return scene.BreakWhen(entry, bytecode.Argument(s.Arch(), 1).In(r))
 }
 
 // refind brings the step's call up to date after a move. Within one call, it keeps to the frames that it started in.

@@ -9,6 +9,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
@@ -33,9 +34,9 @@ type call struct {
 
 // ownerOf also returns the address that depths are measured from.
 func (d *Debugger) ownerOf(tid trace.Tid) (o owner, base linux.Addr) {
-	const stackHi = 8 // in runtime.g
+	stackHi := d.Word() // in runtime.g
 	if d.executable().IsGo() {
-		g, _ := source.Word(d.Space(), linux.Addr(d.Thread(tid).Regs.FsBase-8))
+		g, _ := source.Word(d.Space(), linux.Addr(d.Thread(tid).Regs.ThreadPointer()-d.Word()))
 		if hi, ok := source.Word(d.Space(), linux.Addr(g+stackHi)); ok {
 			return owner{goroutine: linux.Addr(g)}, linux.Addr(hi)
 		}
@@ -130,7 +131,11 @@ func (d *Debugger) trapsIn(c call, pcs ...linux.Addr) (traps []timeline.Breakpoi
 	for _, pc := range slices.Compact(slices.Sorted(slices.Values(pcs))) {
 		trap, ok := d.BreakIn(pc, c.CFA)
 		if c.owner.goroutine != 0 {
-			trap, ok = scene.BreakIf(pc, insn.R12+2, uint64(c.owner.goroutine)), d.InGo(pc)
+			running := bytecode.Register((insn.R12 + 2).Number())
+			if d.Arch() == linux.I386 {
+				running = bytecode.Term{bytecode.ThreadPointer32}.Plus(-4).Word(linux.I386)
+			}
+			trap, ok = scene.BreakWhen(pc, running.Is(uint64(c.owner.goroutine))), d.InGo(pc)
 		}
 		if !ok || c.CFA == 0 {
 			trap = timeline.Breakpoint{Addr: pc}

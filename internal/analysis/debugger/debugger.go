@@ -23,6 +23,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/trace/culprit"
 	"github.com/reprise-dev/reprise/internal/tracee"
+	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
@@ -362,7 +363,13 @@ func (r *runner) run(traps []timeline.Breakpoint, accept func() bool) (Stop, err
 func (r *runner) instruction(tid trace.Tid, over bool) (Stop, error) {
 	regs := r.Thread(tid).Regs
 	if next, isCall := callAt(r.Space(), regs.PC()); over && isCall && r.dir == timeline.Forward {
-		return r.run([]timeline.Breakpoint{scene.BreakIf(next, insn.RSP, regs.Rsp)}, func() bool { return r.Regs().Rsp == regs.Rsp })
+		const mostPopped = 256 // A 32-bit function may take its arguments off the stack.
+		above := linux.Span(linux.Addr(regs.Rsp), 1)
+		if r.Arch() == linux.I386 {
+			above.End += mostPopped
+		}
+		back := scene.BreakWhen(next, bytecode.Register(insn.RSP.Number()).In(above))
+		return r.run([]timeline.Breakpoint{back}, func() bool { return above.Contains(linux.Addr(r.Regs().Rsp)) })
 	}
 	for {
 		// Another thread may stop first, at a breakpoint that only logs or whose condition is false.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
@@ -98,7 +99,9 @@ func (a *advance) onwards(caller call, hasCaller bool) (Stop, error) {
 	case slices.Contains(a.longjmps, pc):
 		return a.throughLongjmp()
 	case slices.Contains(a.setIP, pc):
-		a.landing = linux.Addr(regs.Rsi)
+		st := scene.InstOf(a.Space(), a.tid)
+		handler, _ := st.Read(st.Argument(1))
+		a.landing = linux.Addr(handler)
 	case pc == a.landing:
 		a.landing = 0
 	}

@@ -157,9 +157,11 @@ func (d *Debugger) callsSetjmp(in *insn.Inst) bool {
 }
 
 // callAt returns the address after the instruction at pc, and whether that is a call.
+// One that leads straight there is only how 32-bit code learns its own address.
 func callAt(mem linux.Memory, pc linux.Addr) (next linux.Addr, isCall bool) {
-	in, ok := patch.Decode(mem.Peek(pc, patch.MaxLen))
-	return pc + linux.Addr(in.Len), ok && (in.Kind == patch.Call || in.Kind == patch.CallIndirect)
+	in, ok := patch.For(mem).Decode(mem.Peek(pc, patch.MaxLen))
+	next = pc + linux.Addr(in.Len)
+	return next, ok && (in.Kind == patch.Call && in.Target(pc) != next || in.Kind == patch.CallIndirect)
 }
 
 // unwinders are the functions by which calls are left without a return.

@@ -137,7 +137,7 @@ func (s *stepper) toOwnCode() (Stop, error) {
 	const mostInstructions = 20_000
 	for range mostInstructions {
 		pc := s.Thread(s.tid).Regs.PC()
-		in, _ := patch.Decode(s.Space().Peek(pc, patch.MaxLen))
+		in, _ := patch.In(s.Arch()).Decode(s.Space().Peek(pc, patch.MaxLen))
 		over := in.Kind == patch.Call && (!s.mayBeOwn(s.Program().ModuleAt(in.Target(pc))) || s.inStub(in.Target(pc)))
 		if stop, err := s.instruction(s.tid, over); err != nil || stop.Reason != timeline.Stepped || s.Thread(s.tid) == nil {
 			return stop, err

@@ -173,7 +173,7 @@ func (s *explainer) explainAbortOrExit() error {
 // followCanary goes back to the comparison that failed, and follows the frame's side of it.
 func (s *explainer) followCanary() error {
 	calls := s.Stack().Calls
-	i := s.callOf(calls, "__stack_chk_fail")
+	i := s.callOf(calls, "__stack_chk_fail", "__stack_chk_fail_local")
 	if i < 0 || i+1 == len(calls) {
 		return nil
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/expr"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
@@ -28,7 +29,7 @@ func (s *explainer) explainException() error {
 	if i < 0 {
 		return nil
 	}
-	entry := scene.BreakIf(s.Program().Entry(calls[i].At), insn.RSP, uint64(calls[i].CFA-8))
+	entry := scene.BreakIf(s.Program().Entry(calls[i].At), insn.RSP, uint64(s.ReturnSlot(calls[i])))
 	if _, ok, err := s.ReverseContinue(timeline.Stops{Breakpoints: []timeline.Breakpoint{entry}}); !ok || err != nil {
 		return err
 	}
@@ -76,7 +77,7 @@ func (s *explainer) lastHandled() (linux.Addr, error) {
 		if stop, ok, err := s.ReverseContinue(stops); !ok || err != nil {
 			return 0, err
 		} else if stop.Tid == tid {
-			return objectOf(s.Space(), linux.Addr(s.Regs().Rdi)), nil
+			return objectOf(s.Space(), s.Argument(0)), nil
 		}
 	}
 	return 0, nil
@@ -89,7 +90,7 @@ func (s *explainer) reverseToThrow(object linux.Addr) (*scene.Site, error) {
 	makes := s.BreakAt(func(symbol string) bool { return symbol == "__cxa_init_primary_exception" }).Breakpoints
 	var stops timeline.Stops
 	for _, b := range slices.Concat(throws, makes) {
-		stops.Breakpoints = append(stops.Breakpoints, scene.BreakIf(b.Addr, insn.RDI, uint64(object)))
+		stops.Breakpoints = append(stops.Breakpoints, scene.BreakWhen(b.Addr, bytecode.Argument(s.Arch(), 0).Is(uint64(object))))
 	}
 	for {
 		site, err := s.ReverseToSite(stops)
@@ -133,7 +134,8 @@ func (s *explainer) explainAssertion() error {
 			return err
 		}
 		if text == "" && hasText {
-			text = scene.String(s.Space(), linux.Addr(s.Regs().Rdi), longestLine)
+			first, _ := s.Inst().Read(s.Inst().Passed(0))
+			text = scene.String(s.Space(), linux.Addr(first), longestLine)
 			s.conclude(Assertion, "The assertion `%s` failed in %s.", text, at)
 		}
 		tests := s.Code().GraphAt(s.Regs().PC()).LastBranches(s.Regs().PC())

@@ -179,7 +179,7 @@ func (s *explainer) explainAccess(st *insn.State, info *tracee.Siginfo, seq trac
 	st = s.Inst()
 	c, err := trail.Suspect(s.Scene, a)
 	if st.Shape.Kind == patch.Rep && s.Program().Accessible(st.Value(a.Base)) { // The pointer is valid, so the count was too large.
-		c = insn.Reg(insn.RCX)
+		c = st.Reg(insn.RCX)
 	}
 	switch {
 	case err != nil:

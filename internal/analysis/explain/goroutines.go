@@ -85,11 +85,12 @@ func (rt *goRuntime) id(g uint64) uint64 {
 }
 
 func (rt *goRuntime) waitReason(g uint64) string {
-	const stringSize, longest = 16, 64
+	const longest = 64
+	stringSize := 2 * rt.Word()
 	table, _ := rt.module.Lookup("runtime.waitReasonStrings")
 	if at := stringSize * rt.field(g, "waitreason"); at < table.Size {
 		at += table.Addr + rt.module.Bias
-		return string(rt.Space().Peek(linux.Addr(rt.word(at)), int(min(rt.word(at+8), longest))))
+		return string(rt.Space().Peek(linux.Addr(rt.word(at)), int(min(rt.word(at+rt.Word()), longest))))
 	}
 	return ""
 }
@@ -123,13 +124,13 @@ func (s *explainer) listGoroutines() (waits []*wait) {
 		return nil
 	}
 	all, _ := rt.module.Lookup("runtime.allgs")
-	list, count := rt.word(all.Addr+rt.module.Bias), rt.word(all.Addr+rt.module.Bias+8)
+	list, count := rt.word(all.Addr+rt.module.Bias), rt.word(all.Addr+rt.module.Bias+s.Word())
 	if count > maxRead {
 		s.Note("Only the first %d goroutines are listed.", maxRead)
 	}
 	backtraces, firsts, names := map[string]scene.Backtrace{}, map[string]uint64{}, map[uint64]string{}
 	for i := range min(count, maxRead) {
-		g := rt.word(list + 8*i)
+		g := rt.word(list + s.Word()*i)
 		status := rt.field(g, "atomicstatus") &^ goScanned
 		if status == goDead {
 			continue

@@ -77,7 +77,7 @@ func (s *explainer) findAcquisitions(waits []*wait) error {
 		}
 		w.lock.Holder = uint64(s.Stop.Tid)
 		if w.goroutine {
-			w.lock.Holder = s.goRuntime().id(st.Regs.R14)
+			w.lock.Holder = s.goRuntime().id(source.Goroutine(s.Space(), &st.Regs))
 		}
 		if w.lock.Variable == "" { // optimised code may no longer have it where it waits
 			w.lock.Variable = s.Variable(insn.Mem(w.lockAddr, 4), source.RegistersOf(&st.Regs))

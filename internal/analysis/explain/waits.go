@@ -32,9 +32,10 @@ const muslContended = 1<<31 | uint32(unix.EBUSY)
 
 // Offsets in glibc's <bits/struct_mutex.h> and <bits/struct_rwlock.h>.
 const (
-	mutexOwner   = 8
-	rwlockFutex  = 8
-	rwlockWriter = 24
+	mutexOwner     = 8
+	rwlockFutex    = 8
+	rwlockWriter   = 24
+	rwlockWriter32 = 28
 )
 
 // explainWaits says what each thread and goroutine is doing at the present, and finds cycles.
@@ -161,7 +162,7 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 	owner, _ := word.Part(mutexOwner, 4).Load(s.Space())
 	kind, start := "the futex", word.Start
 	switch joined := s.Thread(expected); {
-	case !inherits && joined != nil && word.Start-joined.Regs.FsBase < linux.PageSize: // pthread_join waits on the tid in the thread's control block.
+	case !inherits && joined != nil && word.Start-joined.Regs.ThreadPointer() < linux.PageSize: // pthread_join waits on the tid in the thread's control block.
 		thread.State, thread.Joins, w.joins = fmt.Sprintf("waits for thread %d to end", expected), expected, uint64(expected)
 		return w
 	case (inherits || value == 2 || value&futexOwner == owner) && s.history.threads[trace.Tid(owner)] && !in("pthread_cond_", "sem_wait"),
@@ -171,6 +172,14 @@ func (s *explainer) describeFutex(thread *Thread, call *trace.Syscall) *wait {
 		kind, start, w.lock = "the mutex", start-4, &Lock{}
 	case inherits, in("pthread_mutex_", "lll_lock_wait", "lock_contended"):
 		kind, w.lock = "the mutex", &Lock{}
+	case in("pthread_rwlock_") && s.Arch() == linux.I386: // Its alignment does not tell which of two futexes this is, but a writer's id does.
+		kind = "the read-write lock"
+		for _, at := range []uint64{word.Start - rwlockFutex, word.Start - rwlockFutex - 4} {
+			writer := insn.Mem(at+rwlockWriter32, 4)
+			if id, _ := writer.Load(s.Space()); s.history.threads[trace.Tid(id)] {
+				start, w.word, w.lock = at, writer, &Lock{}
+			}
+		}
 	case in("pthread_rwlock_"):
 		start = word.Start&^7 - rwlockFutex
 		kind, w.word, w.lock = "the read-write lock", insn.Mem(start+rwlockWriter, 4), &Lock{}

@@ -5,7 +5,6 @@ package heap
 import (
 	"cmp"
 	"debug/elf"
-	"encoding/binary"
 	"maps"
 	"slices"
 	"sort"
@@ -42,8 +41,8 @@ var signatures = map[string]signature{
 var (
 	prefixed = pattern.Lazy(`^(?:_rjem_|je_|tc_|mi_)?(\w+)$`)
 	// These leave out the placement forms.
-	operatorNew    = pattern.Lazy(`^_Zn[wa]m(St11align_val_t)?(RKSt9nothrow_t)?$`)
-	operatorDelete = pattern.Lazy(`^_Zd[la]Pvm?(St11align_val_t)?(RKSt9nothrow_t)?$`)
+	operatorNew    = pattern.Lazy(`^_Zn[wa][mj](St11align_val_t)?(RKSt9nothrow_t)?$`)
+	operatorDelete = pattern.Lazy(`^_Zd[la]Pv[mj]?(St11align_val_t)?(RKSt9nothrow_t)?$`)
 	// loader matches glibc's, which has a small allocator of its own.
 	loader = pattern.Lazy(`/ld-(linux|2\.)[^/]*$`)
 )
@@ -167,20 +166,11 @@ func (f *finder) find() *allocator {
 
 // ownLinks lists the slots through which a library calls its own functions. Lazy binding may not have filled them yet.
 func ownLinks(m *source.Module) map[linux.Addr]linux.Addr {
-	const relaSize = 24
 	links := map[linux.Addr]linux.Addr{}
 	m.Try(func() {
-		symbols, _ := m.ELF.DynamicSymbols() // A static program has none.
-		for _, section := range m.ELF.Sections {
-			if section.Type != elf.SHT_RELA {
-				continue
-			}
-			data, _ := section.Data() // Calls whose results are then missed are counted.
-			for ; len(data) >= relaSize; data = data[relaSize:] {
-				slot, info := binary.LittleEndian.Uint64(data), binary.LittleEndian.Uint64(data[8:])
-				if i := int(elf.R_SYM64(info)) - 1; i >= 0 && i < len(symbols) && symbols[i].Section != elf.SHN_UNDEF && elf.ST_TYPE(symbols[i].Info) == elf.STT_FUNC {
-					links[linux.Addr(slot+m.Bias)] = linux.Addr(symbols[i].Value + m.Bias)
-				}
+		for _, r := range m.Relocations() {
+			if to := r.Symbol; to != nil && to.Section != elf.SHN_UNDEF && elf.ST_TYPE(to.Info) == elf.STT_FUNC {
+				links[linux.Addr(r.Slot+m.Bias)] = linux.Addr(to.Value + m.Bias)
 			}
 		}
 	})

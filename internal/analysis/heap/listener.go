@@ -113,10 +113,10 @@ func (l *listener) hear(v *timeline.Visit) {
 	p, ok := l.pending[sp]
 	result := linux.Addr(v.Rax)
 	switch {
-	case !ok, t.jumps && (p.count == 0 || uint32(v.Rsi) != 0 || v.Rdi == p.size || v.Rdx < p.size):
+	case !ok, t.jumps && (p.count == 0 || uint32(v.Args[1]) != 0 || v.Args[0] == p.size || v.Args[2] < p.size):
 		return
 	case t.jumps:
-		result = linux.Addr(v.Rdi)
+		result = linux.Addr(v.Args[0])
 	case p.out != 0 && uint32(v.Rax) == 0:
 		word, _ := source.Word(l.Space(), p.out)
 		result = linux.Addr(word)
@@ -133,7 +133,7 @@ func (l *listener) hear(v *timeline.Visit) {
 }
 
 func (l *listener) enter(fn *function, v *timeline.Visit) {
-	args := [...]uint64{0, v.Rdi, v.Rsi, v.Rdx}
+	args := [...]uint64{0, v.Args[0], v.Args[1], v.Args[2]}
 	p := pending{call{fn, v.Number, v.Cue, linux.Addr(v.Top)}, linux.Addr(args[fn.frees]), linux.Addr(args[fn.out]), args[fn.size]}
 	if fn.count != 0 {
 		p.size *= args[fn.count]

@@ -47,7 +47,7 @@ func (a *audit) reverseToEntry(inProgress *source.Activation) (*function, error)
 	functions := map[linux.Addr]*function{}
 	for _, t := range a.allocator.taps {
 		if t.function != nil {
-			functions[t.addr], stops.Breakpoints = t.function, append(stops.Breakpoints, scene.BreakIf(t.addr, insn.RSP, uint64(inProgress.CFA-8)))
+			functions[t.addr], stops.Breakpoints = t.function, append(stops.Breakpoints, scene.BreakIf(t.addr, insn.RSP, uint64(a.ReturnSlot(*inProgress))))
 		}
 	}
 	if _, ok, err := a.ReverseContinue(stops); !ok || err != nil {
@@ -65,7 +65,7 @@ func (a *audit) explain(r *Refusal, fn *function) (err error) {
 	defer entry.mark.Release()
 	var pointer linux.Addr
 	if fn.frees != 0 {
-		pointer = linux.Addr(a.Regs().Rdi)
+		pointer = a.Argument(0)
 	}
 	notHeap := outsideHeap(a.Scene, pointer)
 	reads, err := a.readsOfCall()
@@ -104,7 +104,7 @@ func (a *audit) followPointer(r *Refusal, entry access) error {
 	if err := a.goTo(entry); err != nil {
 		return err
 	}
-	t, found, err := a.follow(trail.Options{}, func(o trail.Options) (trail.Trail, error) { return trail.Follow(a.Scene, insn.Reg(insn.RDI), o) })
+	t, found, err := a.follow(trail.Options{}, func(o trail.Options) (trail.Trail, error) { return trail.Follow(a.Scene, a.Inst().Argument(0), o) })
 	r.Trail, r.Finding = t, cmp.Or(found, r.Finding)
 	return err
 }

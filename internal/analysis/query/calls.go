@@ -1,7 +1,6 @@
 package query
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -35,8 +34,10 @@ type call struct {
 	top *timeline.Store
 }
 
-// goStackTop is the offset of stack.hi in runtime.g, which the runtime keeps fixed for cgo.
-const goStackTop = 8
+// goStackTop locates stack.hi in a runtime.g, which the runtime keeps fixed for cgo.
+func goStackTop(arch linux.Arch, g uint64) linux.Range {
+	return linux.Span(linux.Addr(g+arch.Word()), arch.Word())
+}
 
 // begin starts to watch the variable in t's innermost frame.
 func (cs *calls) begin(o expr.Object, t *replay.Thread) {
@@ -54,7 +55,7 @@ func (cs *calls) begin(o expr.Object, t *replay.Thread) {
 	c.cfa, returnTo = callerOf(cs.Sweep, t)
 	needs := 1
 	if _, ok := goStack(cs.Sweep, t); ok {
-		c.g, needs = t.Regs.R14, 2
+		c.g, needs = source.Goroutine(cs.Space(), &t.Regs), 2
 	}
 	if len(cs.Stores)+needs > timeline.MaxStores {
 		cs.dropped++
@@ -62,9 +63,9 @@ func (cs *calls) begin(o expr.Object, t *replay.Thread) {
 	}
 	cs.live = append(cs.live, c)
 	cs.watch(c)
-	if c.g != 0 {
-		c.top = &timeline.Store{Range: linux.Span(linux.Addr(c.g+goStackTop), 8), Written: func(w timeline.Write) error {
-			moved := linux.Addr(binary.LittleEndian.Uint64(w.New) - binary.LittleEndian.Uint64(w.Old))
+	if arch := cs.Space().Arch; c.g != 0 {
+		c.top = &timeline.Store{Range: goStackTop(arch, c.g), Written: func(w timeline.Write) error {
+			moved := linux.Addr(arch.Get(w.New, 0) - arch.Get(w.Old, 0))
 			cs.unwatch(c.store)
 			c.cfa, c.object.Range = c.cfa+moved, linux.Span(c.object.Start+moved, c.object.Len())
 			cs.watch(c)
@@ -100,7 +101,7 @@ func (cs *calls) end(c *call) {
 
 func (cs *calls) returned(t *replay.Thread, _ timeline.Position) error {
 	for _, c := range slices.Clone(cs.live) {
-		if c.cfa == linux.Addr(t.Regs.Rsp) {
+		if c.cfa == linux.Addr(t.Regs.Rsp) || c.cfa == linux.Addr(poppedResult(t)) {
 			cs.end(c)
 		}
 	}
@@ -112,7 +113,7 @@ func (cs *calls) inProgress(c *call, running *replay.Thread) bool {
 	owner := cs.Thread(c.tid)
 	if c.g != 0 {
 		owner = running
-		if running == nil || running.Regs.R14 != c.g {
+		if running == nil || source.Goroutine(cs.Space(), &running.Regs) != c.g {
 			return true
 		}
 	}

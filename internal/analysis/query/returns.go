@@ -32,13 +32,14 @@ type awaited struct {
 	returned func(*replay.Thread, timeline.Position) error
 }
 
-// goStack returns the top of a goroutine's stack. It tells Go's code, which keeps g in r14, from C's in the same file.
+// goStack returns the top of a goroutine's stack. It tells Go's code, which runs on that stack, from C's in the same file.
 func goStack(s *session.Sweep, t *replay.Thread) (top uint64, ok bool) {
 	if m := s.Program().ModuleAt(t.Regs.PC()); m == nil || !m.IsGo() {
 		return 0, false
 	}
-	low, _ := source.Word(s.Space(), linux.Addr(t.Regs.R14))
-	top, _ = source.Word(s.Space(), linux.Addr(t.Regs.R14+goStackTop))
+	g := source.Goroutine(s.Space(), &t.Regs)
+	low, _ := source.Word(s.Space(), linux.Addr(g))
+	top, _ = source.Word(s.Space(), goStackTop(s.Space().Arch, g).Start)
 	return top, low <= t.Regs.Rsp && t.Regs.Rsp < top
 }
 
@@ -55,7 +56,7 @@ func callerOf(s *session.Sweep, t *replay.Thread) (cfa, to linux.Addr) {
 
 func (rs *returns) frame(t *replay.Thread, sp uint64) frameID {
 	if top, ok := goStack(rs.Sweep, t); ok {
-		return frameID{t.Regs.R14, top - sp}
+		return frameID{source.Goroutine(rs.Space(), &t.Regs), top - sp}
 	}
 	return frameID{sp: sp}
 }
@@ -89,7 +90,7 @@ func (rs *returns) callBefore(to linux.Addr) (linux.Addr, bool) {
 	if function, ok := rs.Program().Extent(to - 1); ok {
 		m := rs.Program().ModuleAt(to - 1)
 		for addr, code := range m.Instructions(uint64(function.Start)-m.Bias, uint64(to)-m.Bias) {
-			if inst, _ := patch.Decode(code); addr+m.Bias+uint64(len(code)) == uint64(to) {
+			if inst, _ := patch.In(m.Arch()).Decode(code); addr+m.Bias+uint64(len(code)) == uint64(to) {
 				return linux.Addr(addr + m.Bias), inst.Kind == patch.Call || inst.Kind == patch.CallIndirect
 			}
 		}
@@ -97,15 +98,26 @@ func (rs *returns) callBefore(to linux.Addr) (linux.Addr, bool) {
 	return 0, false
 }
 
+// poppedResult is the stack pointer before a call that has just returned a struct. A 32-bit function takes that struct's address off the stack.
+func poppedResult(t *replay.Thread) uint64 {
+	if t.Regs.Arch() == linux.I386 {
+		return t.Regs.Rsp - 4
+	}
+	return t.Regs.Rsp
+}
+
 func (rs *returns) arrived(t *replay.Thread, at timeline.Position) error {
 	id := rs.frame(t, t.Regs.Rsp)
+	if calls := rs.waiting[id]; id.g == 0 && (len(calls) == 0 || calls[0].to != t.Regs.PC()) {
+		id.sp = poppedResult(t)
+	}
 	calls := rs.waiting[id]
 	if len(calls) == 0 || calls[0].to != t.Regs.PC() {
 		return nil
 	}
 	delete(rs.waiting, id)
 	// A handler of an exception may jump here, but its own calls have then overwritten the return address.
-	if popped, _ := source.Word(rs.Space(), linux.Addr(t.Regs.Rsp-8)); popped != t.Regs.Rip && id.g == 0 {
+	if popped, _ := source.Word(rs.Space(), linux.Addr(id.sp-rs.Space().Arch.Word())); popped != t.Regs.Rip && id.g == 0 {
 		return nil
 	}
 	for _, call := range slices.Backward(calls) {

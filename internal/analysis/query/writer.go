@@ -80,7 +80,7 @@ func (w *watcher) describe(o *expr.Object, write timeline.Write) *Write {
 func (w *watcher) framesOfWrite(t *replay.Thread, written linux.Range) (frames []source.Frame) {
 	// A call's write, of its return address, leaves the thread in the next function.
 	callee, _ := w.Program().SymbolAt(t.Regs.PC())
-	skip := callee.Addr == t.Regs.Rip && written.Overlaps(linux.Span(linux.Addr(t.Regs.Rsp), 8))
+	skip := callee.Addr == t.Regs.Rip && written.Overlaps(linux.Span(linux.Addr(t.Regs.Rsp), w.Space().Arch.Word()))
 	for a := range w.Program().Activations(w.Space(), source.RegistersOf(&t.Regs)) {
 		if skip {
 			skip = false

@@ -61,7 +61,7 @@ func (s *Scene) Variable(c insn.Loc, regs source.Registers) string {
 			continue
 		}
 		for _, f := range s.Program().Frames(call) {
-			if c.Start == uint64(call.CFA)-8 && !f.Inlined {
+			if c.Start == uint64(s.ReturnSlot(call)) && !f.Inlined {
 				return "the return address of " + s.frame(f, 0).Name()
 			}
 			if s.IsLibraryFrame(f) || f.Scope == nil || searched == maxFrames {
@@ -117,11 +117,11 @@ func usesArrows(f source.Frame) bool {
 func (s *Scene) locals(f source.Frame) (list []object) {
 	pc := uint64(f.At) - f.Module.Bias
 	site := s.siteOf(f)
-	regs := f.Regs.DWARF(f.Module.Bias)
+	regs := f.Regs.DWARF(f.Module)
 	regs.CFA = int64(f.CFA)
-	regs.FrameBase, _, _ = op.ExecuteStackProgram(*regs, f.Unit.Expression(f.Subprogram.Val(dwarf.AttrFrameBase), pc), 8, nil)
+	regs.FrameBase, _, _ = op.ExecuteStackProgram(*regs, f.Unit.Expression(f.Subprogram.Val(dwarf.AttrFrameBase), pc), int(s.Word()), nil)
 	for _, v := range site.Locals() {
-		value, pieces, err := op.ExecuteStackProgram(*regs, v.Location(pc), 8, nil)
+		value, pieces, err := op.ExecuteStackProgram(*regs, v.Location(pc), int(s.Word()), nil)
 		switch name, t := strings.TrimPrefix(v.Name, "&"), v.Type(); {
 		case err != nil || name == "":
 		case pieces == nil:

@@ -3,13 +3,15 @@
 package scene
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
-	"github.com/go-delve/delve/pkg/dwarf/regnum"
+	"github.com/go-delve/delve/pkg/dwarf/leb128"
+	"github.com/go-delve/delve/pkg/dwarf/op"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/probe"
@@ -18,6 +20,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
@@ -92,6 +95,22 @@ func (s *Scene) Inst() *insn.State { return InstOf(s.Space(), s.Stop.Tid) }
 func InstOf(space *replay.Space, tid trace.Tid) *insn.State {
 	t := space.Threads[tid]
 	return insn.StateOf(space, &t.Regs, func() ([]byte, error) { return space.Xstate(t) })
+}
+
+// Arch is the architecture of the present program.
+func (s *Scene) Arch() linux.Arch { return s.Space().Arch }
+
+// Word is the size of its pointers.
+func (s *Scene) Word() uint64 { return s.Arch().Word() }
+
+// ReturnSlot is where a call has its return address, which is the stack pointer at its entry.
+func (s *Scene) ReturnSlot(call source.Activation) linux.Addr { return call.CFA - linux.Addr(s.Word()) }
+
+// Argument reads an argument of the C function at whose entry the current thread stands.
+func (s *Scene) Argument(i int) linux.Addr {
+	st := s.Inst()
+	value, _ := st.Read(st.Argument(i))
+	return linux.Addr(value)
 }
 
 // Code is the machine code that is loaded.
@@ -175,15 +194,29 @@ func (s *Scene) BreakIn(pc, cfa linux.Addr) (timeline.Breakpoint, bool) {
 	if m == nil {
 		return timeline.Breakpoint{}, false
 	}
-	rules := m.Rules(uint64(pc) - m.Bias)
-	if rules == nil || rules.CFA.Rule != frame.RuleCFA {
-		return timeline.Breakpoint{}, false
+	switch rules := m.Rules(uint64(pc) - m.Bias); {
+	case rules == nil:
+	case rules.CFA.Rule == frame.RuleCFA:
+		if n := slices.Index(source.DWARFNumbers[:], rules.CFA.Reg); n >= 0 {
+			return BreakIf(pc, insn.RAX+insn.Bank(n), uint64(cfa)-uint64(rules.CFA.Offset)), true
+		}
+	case rules.CFA.Rule == frame.RuleExpression: // A function that aligns its stack, as a 32-bit main does, keeps the CFA in its frame.
+		code := bytes.NewBuffer(rules.CFA.Expression)
+		first, _ := code.ReadByte()
+		n := slices.Index(source.DWARFNumbers[:], source.Renumber(m.Arch(), uint64(first)-uint64(op.DW_OP_breg0)))
+		if n < 0 || code.Len() < 2 || !bytes.HasSuffix(code.Bytes(), []byte{byte(op.DW_OP_deref)}) {
+			break
+		}
+		if offset, _ := leb128.DecodeSigned(code); code.Len() == 1 {
+			return BreakWhen(pc, bytecode.Register(n).Plus(offset).Word(m.Arch()).Is(uint64(cfa))), true
+		}
 	}
-	b, ok := map[uint64]insn.Bank{regnum.AMD64_Rsp: insn.RSP, regnum.AMD64_Rbp: insn.RBP, regnum.AMD64_Rbx: insn.RBX}[rules.CFA.Reg]
-	if !ok {
-		return timeline.Breakpoint{}, false
-	}
-	return BreakIf(pc, b, uint64(cfa)-uint64(rules.CFA.Offset)), true
+	return timeline.Breakpoint{}, false
+}
+
+// BreakWhen makes a breakpoint that stops only if all of some tests hold, or if one faults.
+func BreakWhen(pc linux.Addr, tests ...bytecode.Term) timeline.Breakpoint {
+	return timeline.Breakpoint{Addr: pc, Condition: bytecode.All(pc, tests...)}
 }
 
 // BreakIf makes a breakpoint that stops only while a register holds a value.

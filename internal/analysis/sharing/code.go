@@ -111,20 +111,20 @@ func (f *file) findSites(fn *function, p *source.Program, start linux.Addr) (sit
 	if owner == Runtime {
 		return nil
 	}
-	private := []x86asm.Reg{x86asm.RSP}
+	private := []insn.Bank{insn.RSP}
 	if m.IsGo() {
-		private = append(private, x86asm.R14) // the goroutine
+		private = append(private, insn.R12+2) // the goroutine
 	}
 	extent := linux.Span(start, fn.Len())
 	for pc := start; pc < extent.End; {
-		in, ok := insn.Decode(code[pc-start:], pc)
+		in, ok := insn.Decode(m.Arch(), code[pc-start:], pc)
 		if !ok { // it may be data, which a breakpoint would change
 			return nil
 		}
 		site := &Site{Site: trace.Site{File: f.id, Offset: uint64(fn.Start + pc - start)}, Own: owner == Program, inst: in, program: p}
 		pc = in.Next()
-		if in.Op == x86asm.MOV && in.Args[0] == x86asm.RBP && in.Args[1] == x86asm.RSP {
-			private = append(private, x86asm.RBP)
+		if in.Op == x86asm.MOV && insn.BankOf(in.Args[0]) == insn.RBP && insn.BankOf(in.Args[1]) == insn.RSP {
+			private = append(private, insn.RBP)
 		}
 		if tail := in.Shape.Kind == patch.Jump && !extent.Contains(in.Shape.Target(in.PC)); tail || in.IsCall() {
 			if site.Own {
@@ -133,7 +133,7 @@ func (f *file) findSites(fn *function, p *source.Program, start linux.Addr) (sit
 			continue
 		}
 		site.Use, ok = in.Use()
-		if ok && site.Use.Operand.Segment != x86asm.FS && !slices.Contains(private, site.Use.Operand.Base) && !site.readsFixture() &&
+		if ok && !in.IsThreadLocal(site.Use.Operand) && !slices.Contains(private, insn.BankOf(site.Use.Operand.Base)) && !site.readsFixture() &&
 			(!m.IsGo() || !in.ChecksNil()) {
 			sites = append(sites, site)
 		}
@@ -156,10 +156,12 @@ func (s *Site) asCall() *Site {
 
 // readsFixture reports whether the instruction uses a constant, or a variable of Go's runtime.
 func (s *Site) readsFixture() bool {
-	if s.Use.Operand.Base != x86asm.RIP {
+	a := s.inst.Next() + linux.Addr(int32(s.Use.Operand.Disp))
+	if operand := s.Use.Operand; s.inst.Arch == linux.I386 && operand.Base == 0 && operand.Index == 0 {
+		a = linux.Addr(uint32(operand.Disp))
+	} else if operand.Base != x86asm.RIP {
 		return false
 	}
-	a := s.inst.Next() + linux.Addr(int32(s.Use.Operand.Disp))
 	symbol, _ := s.program.SymbolAt(a)
 	return s.program.ReadOnly(a) || strings.HasPrefix(symbol.Name, "runtime.")
 }

@@ -282,7 +282,7 @@ func (s *surveyor) onTrap(ts *traps) {
 	}
 	actor := Actor{ts.space.ID, uint64(thread.Tid)}
 	if t.site != nil && t.site.program.ModuleAt(t.site.inst.PC).IsGo() {
-		actor.ID = thread.Regs.R14
+		actor.ID = source.Goroutine(ts.space, &thread.Regs)
 	}
 	s.noteActor(ts, actor, t.site != nil)
 	ts.restore()

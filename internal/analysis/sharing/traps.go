@@ -172,9 +172,10 @@ func (ts *traps) enter(c *mappedCode, fn *function) {
 // enterCallers enters the functions that a thread is in already, which are those that its stack points into.
 func (ts *traps) enterCallers(regs *linux.Regs) {
 	const deepest = 64 << 10
-	stack := le.AppendUint64(ts.space.Peek(linux.Addr(regs.Rsp&^7), deepest), regs.Rip)
-	for ; len(stack) >= 8; stack = stack[8:] {
-		for i, a := 0, linux.Addr(le.Uint64(stack)); i < len(ts.code); i++ {
+	arch := ts.space.Arch
+	stack := arch.Append(ts.space.Peek(linux.Addr(regs.Rsp&^(arch.Word()-1)), deepest), regs.Rip)
+	for ; uint64(len(stack)) >= arch.Word(); stack = stack[arch.Word():] {
+		for i, a := 0, linux.Addr(arch.Get(stack, 0)); i < len(ts.code); i++ {
 			c := &ts.code[i]
 			if fn := c.file.functionAt(a - c.address(0)); c.Contains(a) && fn != nil && !fn.entered {
 				ts.enter(c, fn)

@@ -27,11 +27,11 @@ func (f *follower) throughArithmetic(st *insn.State, c insn.Loc, value uint64) (
 	switch {
 	case err != nil:
 		return insn.Loc{}, err
-	case input.Bank == insn.Nowhere && st.LoadsFixedAddress():
+	case input.Bank == insn.Nowhere && st.LoadsFixedAddress(f.Program()):
 		return insn.Loc{}, f.origin(Constant, "The value is a fixed address, %s.", f.Describe(insn.Mem(value, 1)))
 	case input.Bank == insn.Nowhere:
 		return insn.Loc{}, f.origin(Computed, "The value %s is computed (%s), and reprise cannot tell which input was wrong.", f.number(value), text)
-	case input.Size == 8 && f.Program().Accessible(before):
+	case input.Size == f.Word() && f.Program().Accessible(before):
 		return insn.Loc{}, f.origin(Computed, "The value %s is computed from the valid pointer %s (%s).", f.number(value), scene.Hex(before), text)
 	}
 	return f.loaded(input)
@@ -49,7 +49,7 @@ func (f *follower) suspect(st *insn.State, sum insn.Terms) (insn.Loc, error) {
 	a, b, scaled := sum.A, sum.B, sum.Scaled
 	first, _ := st.Read(a)
 	second, _ := st.Read(b)
-	switch validA, validB := a.Size == 8 && f.Program().Accessible(first), b.Size == 8 && f.Program().Accessible(second) && !scaled; {
+	switch validA, validB := a.Size == f.Word() && f.Program().Accessible(first), b.Size == f.Word() && f.Program().Accessible(second) && !scaled; {
 	case a.Bank == insn.Nowhere:
 		return b, nil
 	case b.Bank == insn.Nowhere || a == b:
@@ -76,8 +76,8 @@ func (f *follower) suspect(st *insn.State, sum insn.Terms) (insn.Loc, error) {
 
 // isOffset reports whether a register's value was made in a way that no pointer is.
 func (f *follower) isOffset(c insn.Loc) (is bool, err error) {
-	if c.Bank == insn.Memory || c.Size < 8 {
-		return c.Size < 8, nil
+	if c.Bank == insn.Memory || c.Size < f.Word() {
+		return c.Size < f.Word(), nil
 	}
 	err = f.LookAround(func() error {
 		for {

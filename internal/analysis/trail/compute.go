@@ -45,7 +45,7 @@ func (f *follower) throughComputation(st *insn.State, c insn.Loc, value uint64) 
 		}
 		return f.throughInputs(insn.Loc{}, result+" is the result of comparing")
 	}
-	if st.LoadsFixedAddress() {
+	if st.LoadsFixedAddress(f.Program()) {
 		return insn.Loc{}, f.origin(Constant, "The value is a fixed address, %s.", f.Describe(insn.Mem(value, 1)))
 	}
 	return f.throughInputs(c, result+" is computed from")

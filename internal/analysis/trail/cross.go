@@ -61,11 +61,12 @@ func (f *follower) followIn(call *steps.Step, value uint64, step Step, locate fu
 // beforeReceipt goes on in the sender, if the system call that is about to write c reads from a pipe or a socket pair.
 func (f *follower) beforeReceipt(c insn.Loc, value uint64) error {
 	st := f.Inst()
-	flow := flowOf(st.Regs.Rax, st.Regs.Args())
+	entry := st.Syscall()
+	flow := flowOf(uint64(entry.Call()), entry.Args())
 	if !st.IsSyscall() || flow == nil || flow.Sends {
 		return nil
 	}
-	into := buffersOf(f.Space(), flow, st.Regs.Args())
+	into := buffersOf(f.Space(), flow, entry.Args())
 	offset, ok := into.offsetOf(c.Span())
 	if !ok {
 		return nil

@@ -1,14 +1,15 @@
 package trail
 
 import (
-	"encoding/binary"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/analysis/scene"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
+	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
@@ -19,7 +20,7 @@ func (f *follower) replaced(c insn.Loc, partial bool) (old uint64, err error) {
 	call := f.Innermost()
 	frames := f.Program().Frames(call)
 	inLibrary := f.IsLibraryFrame(frames[len(frames)-1])
-	if c.Size != 8 || !partial && (f.Program().Accessible(old) || !inLibrary) {
+	if c.Size != f.Word() || !partial && (f.Program().Accessible(old) || !inLibrary) {
 		return old, nil
 	}
 	stops, ok := f.changesSince(call, c)
@@ -53,7 +54,7 @@ func (f *follower) changesSince(call source.Activation, c insn.Loc) (timeline.St
 
 // isReturnAddress reports whether c holds the return address of a frame of the current thread.
 func (f *follower) isReturnAddress(c insn.Loc) bool {
-	return slices.ContainsFunc(f.Stack().Calls, func(call source.Activation) bool { return c.Start == uint64(call.CFA)-8 })
+	return slices.ContainsFunc(f.Stack().Calls, func(call source.Activation) bool { return c.Start == uint64(f.ReturnSlot(call)) })
 }
 
 // inUse reports whether the pointer that the current store replaces still mattered. A new
@@ -89,20 +90,12 @@ func (f *follower) inUse(c insn.Loc, old uint64) (bool, error) {
 
 // changesSinceFree stops at each change of c, and where glibc frees the block that holds it.
 func (f *follower) changesSinceFree(c insn.Loc) (timeline.Stops, bool) {
-	holds := slices.Concat(
-		binary.LittleEndian.AppendUint64([]byte{0x48, 0xb8}, c.Start), // mov $addr, %rax
-		[]byte{
-			0xb9, 1, 0, 0, 0, // mov $1, %ecx
-			0x48, 0x85, 0xff, 0x74, 20, // test %rdi, %rdi; jz end
-			0x48, 0x29, 0xf8, 0x72, 15, // sub %rdi, %rax; jb end
-			0x48, 0x8b, 0x57, 0xf8, // mov -8(%rdi), %rdx: the block's size, and some flags
-			0x48, 0x83, 0xea, 16, // sub $16, %rdx
-			0x48, 0x39, 0xd0, 0x77, 2, // cmp %rdx, %rax; ja end
-			0x31, 0xc9, // xor %ecx, %ecx
-		})
+	block, word := bytecode.Argument(f.Arch(), 0), int64(f.Word())
+	size := block.Plus(-word).Word(f.Arch()) // with some flags
+	holds := bytecode.Constant(c.Start).With(bytecode.Sub, block).With(bytecode.LessUnsigned, size.Plus(1-2*word))
 	for _, m := range f.Program().Modules {
 		if free, ok := f.Function(m, "free"); ok && strings.HasPrefix(path.Base(m.Name), "libc.so.6") {
-			return timeline.Stops{Breakpoints: []timeline.Breakpoint{{Addr: free, Condition: holds}}, Watchpoints: []timeline.Watchpoint{{Range: c.Span()}}}, true
+			return timeline.Stops{Breakpoints: []timeline.Breakpoint{scene.BreakWhen(free, block, holds)}, Watchpoints: []timeline.Watchpoint{{Range: c.Span()}}}, true
 		}
 	}
 	return timeline.Stops{}, false

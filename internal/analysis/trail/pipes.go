@@ -165,19 +165,21 @@ func flowOf(nr uint64, args linux.Args) *linux.Flow {
 type buffers []linux.Range
 
 func buffersOf(mem linux.Memory, flow *linux.Flow, args linux.Args) (list buffers) {
-	const iovecSize, mostIovecs, iovInMsghdr = 16, 1024, 16
+	const mostIovecs = 1024
+	arch := linux.ArchOf(mem)
+	iovecSize, iovInMsghdr := int(2*arch.Word()), 2*arch.Word()
 	at, n := args[1], args[2]
 	switch flow.Kind {
 	case linux.FlowBuffer:
 		return buffers{linux.Span(linux.Addr(at), n)}
 	case linux.FlowMsghdr:
-		n, _ = source.Word(mem, linux.Addr(at+iovInMsghdr+8))
+		n, _ = source.Word(mem, linux.Addr(at+iovInMsghdr+arch.Word()))
 		at, _ = source.Word(mem, linux.Addr(at+iovInMsghdr))
 	case linux.FlowKernel:
 		return nil
 	}
 	for b := mem.Peek(linux.Addr(at), iovecSize*int(min(n, mostIovecs))); len(b) >= iovecSize; b = b[iovecSize:] {
-		list = append(list, linux.Span(linux.Addr(binary.LittleEndian.Uint64(b)), binary.LittleEndian.Uint64(b[8:])))
+		list = append(list, linux.Span(linux.Addr(arch.Get(b, 0)), arch.Get(b, 1)))
 	}
 	return list
 }

@@ -19,12 +19,12 @@ func ToSource(s *scene.Scene, c insn.Loc, made func() bool) (value uint64, err e
 	f, errMade := newFollower(s, Options{}), lostError("")
 	f.moves = maxMoves - most
 	check := func(*insn.State) error {
-		if !c.Bank.CalleeSaved() && made() { // Any function may save and restore those.
+		if !c.Bank.CalleeSaved(f.Arch()) && made() { // Any function may save and restore those.
 			return errMade
 		}
 		return nil
 	}
-	for err == nil && c.Size == 8 {
+	for err == nil && c.Size == f.Word() {
 		next, _ := f.Inst().Read(c)
 		if !f.Program().Accessible(next) {
 			break
@@ -84,7 +84,7 @@ func Base(s *scene.Scene, sum insn.Terms) insn.Loc {
 	st := s.Inst()
 	valid := func(c insn.Loc) bool {
 		value, _ := st.Read(c)
-		return c.Size == 8 && s.Program().Accessible(value)
+		return c.Size == s.Word() && s.Program().Accessible(value)
 	}
 	switch a, b := valid(sum.A), valid(sum.B) && !sum.Scaled; {
 	case a && !b:
@@ -103,7 +103,7 @@ func (f *follower) beforeLoop(c insn.Loc) (insn.Loc, error) {
 		return insn.Loc{}, nil
 	}
 	var others []linux.Addr
-	clobbers := func(*insn.Inst) bool { return !c.Bank.CalleeSaved() }
+	clobbers := func(*insn.Inst) bool { return !c.Bank.CalleeSaved(f.Arch()) }
 	advancing := []linux.Addr{call.Regs.PC()}
 	for i := 0; i < len(advancing); i++ {
 		for _, pc := range g.LastWriters(advancing[i], c.Bank, clobbers) {

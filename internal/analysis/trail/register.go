@@ -81,7 +81,7 @@ func (f *follower) reverseInFunction(g *insn.Graph, call source.Activation, c in
 		return f.toCall(call, hasValue)
 	}
 	// Calls preserve this register, unless a callee corrupts the copy that it saved, so the result is checked.
-	if c.Bank.CalleeSaved() && !f.InGo(pc) {
+	if c.Bank.CalleeSaved(f.Arch()) && !f.InGo(pc) {
 		if ok, err := f.tryReverseTo(f.BreakAll(g.LastWriters(pc, c.Bank, func(*insn.Inst) bool { return false }), call.CFA), hasValue); ok || err != nil {
 			return ok, err
 		}
@@ -99,9 +99,9 @@ func (f *follower) reverseInFunction(g *insn.Graph, call source.Activation, c in
 
 // toCall goes from a function's entry to the call, if that led straight there.
 func (f *follower) toCall(call source.Activation, hasValue func() bool) (bool, error) {
-	to, _ := source.Word(f.Space(), call.CFA-8)
+	to, _ := source.Word(f.Space(), f.ReturnSlot(call))
 	g := f.Code().GraphAt(linux.Addr(to))
-	if g == nil || call.CFA != call.Regs.SP()+8 {
+	if g == nil || f.ReturnSlot(call) != call.Regs.SP() {
 		return false, nil
 	}
 	i := slices.IndexFunc(g.Preds[linux.Addr(to)], (*insn.Inst).IsCall)
@@ -131,7 +131,7 @@ func (f *follower) toReturn(in *insn.Inst, caller source.Activation, hasValue fu
 	}
 	for _, in := range g.Insts {
 		if in.Shape.Kind == patch.Return {
-			stops = append(stops, scene.BreakIf(in.PC, insn.RSP, uint64(caller.Regs.SP()-8)))
+			stops = append(stops, scene.BreakIf(in.PC, insn.RSP, uint64(caller.Regs.SP())-f.Word()))
 		}
 	}
 	return f.tryReverseTo(stops, func() bool {

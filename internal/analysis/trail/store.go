@@ -47,7 +47,7 @@ func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
 	}
 	st := f.Inst()
 	_, mapped := st.Read(c)
-	if ok && !mapped && st.IsSyscall() && st.Regs.Rax == unix.SYS_MREMAP {
+	if ok && !mapped && st.IsSyscall() && st.Syscall().Call() == unix.SYS_MREMAP {
 		return f.beforeRemap(c)
 	}
 	if !ok || !mapped {
@@ -88,7 +88,7 @@ func (f *follower) addStore(step Step, c insn.Loc, value uint64, partial bool) (
 			return err
 		}
 	}
-	corrupts := isPointer && c.Size == 8 && f.Program().Accessible(old) && !f.Program().Accessible(value)
+	corrupts := isPointer && c.Size == f.Word() && f.Program().Accessible(old) && !f.Program().Accessible(value)
 	f.Protected = f.Protected || corrupts && f.isReturnAddress(c)
 	if corrupts && !f.Protected {
 		if corrupts, err = f.inUse(c, old); err != nil {
@@ -163,7 +163,7 @@ func (f *follower) assigns(c insn.Loc) bool {
 // isSpill reports whether a store only keeps a value in the thread's own frame, as for a local variable or an argument.
 func (f *follower) isSpill(st *insn.State, e insn.Effect) bool {
 	call := f.Innermost()
-	if e.To.Overlaps(insn.Mem(uint64(call.CFA)-8, 8)) {
+	if e.To.Overlaps(insn.Mem(uint64(f.ReturnSlot(call)), f.Word())) {
 		return false
 	}
 	return st.StoresInFrame(call.CFA) || f.InGo(st.PC) && f.Backtrace(f.Stack()).Has("runtime.copystack")

@@ -74,7 +74,7 @@ type follower struct {
 }
 
 func newFollower(s *scene.Scene, o Options) *follower {
-	return &follower{Scene: s, Options: o, changedBy: map[linux.Addr]bool{}, corruptedAt: -1, size: 8}
+	return &follower{Scene: s, Options: o, changedBy: map[linux.Addr]bool{}, corruptedAt: -1, size: s.Word()}
 }
 
 // Follow gives the history of the value that c has now, and blames a step of it. It leaves the scene somewhere
@@ -242,7 +242,7 @@ func (f *follower) accessed(a Access) error {
 	return f.Accessed(a)
 }
 
-func describeCall(st *insn.State) string { return linux.FormatCall(st.Regs.Rax, st.Regs.Args(), nil) }
+func describeCall(st *insn.State) string { return st.Syscall().FormatCall() }
 
 // number shows the value that is being followed.
 func (f *follower) number(v uint64) string {
@@ -255,7 +255,7 @@ func (f *follower) number(v uint64) string {
 // show gives what may be an address in hex, and other numbers in decimal.
 func (f *follower) show(v, size uint64, float bool) string {
 	n := int64(v)
-	if f.Any && size == 4 && int32(v) > -1<<24 {
+	if (f.Any || f.Word() == 4) && size == 4 && int32(v) > -1<<24 {
 		n = int64(int32(v))
 	}
 	switch {
@@ -265,7 +265,7 @@ func (f *follower) show(v, size uint64, float bool) string {
 		return fmt.Sprint(math.Float32frombits(uint32(v)))
 	case f.Any && size == 1 && ' ' <= v && v <= '~':
 		return fmt.Sprintf("%d (%q)", v, rune(v))
-	case -4096 < n && n < 4096, f.Any && -1<<40 < n && n < 1<<40 && (size < 8 || !f.Program().Accessible(v)):
+	case -4096 < n && n < 4096, f.Any && -1<<40 < n && n < 1<<40 && (size != f.Word() || !f.Program().Accessible(v)):
 		return fmt.Sprint(n)
 	}
 	return scene.Hex(v)

@@ -98,6 +98,8 @@ func (a *adapter) instruction(pc linux.Addr) dap.DisassembledInstruction {
 	out.InstructionBytes = fmt.Sprintf("% x", a.d.Space().Peek(pc, max(in.Shape.Len, 1)))
 	if out.InstructionBytes == "f3 0f 1e fa" {
 		out.Instruction = "endbr64"
+	} else if out.InstructionBytes == "f3 0f 1e fb" {
+		out.Instruction = "endbr32"
 	} else if in.Known() {
 		out.Instruction = x86asm.GNUSyntax(in.Inst.Inst, uint64(pc), func(addr uint64) (string, uint64) {
 			symbol, _ := program.SymbolAt(linux.Addr(addr))

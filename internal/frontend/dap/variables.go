@@ -88,8 +88,6 @@ func (a *adapter) stackTrace(_ context.Context, args dap.StackTraceArguments) (a
 	return body, err
 }
 
-var registers = strings.Fields("rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip")
-
 func (a *adapter) scopes(_ context.Context, args dap.ScopesArguments) (any, error) {
 	frame, err := lookUp[debugger.Frame](&a.refs, args.FrameId)
 	if err != nil {
@@ -99,7 +97,7 @@ func (a *adapter) scopes(_ context.Context, args dap.ScopesArguments) (any, erro
 	machine := a.addContainer(0, func(int64, int64) (list []debugger.Variable) {
 		focus := a.d.Focus(frame)
 		focus.Scope.Hex = true
-		for _, name := range registers {
+		for _, name := range focus.Scope.Registers() {
 			v := debugger.Evaluate(focus, "$"+name)
 			v.Name, list = name, append(list, v)
 		}

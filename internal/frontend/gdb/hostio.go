@@ -124,7 +124,7 @@ func (c *connection) fileNamed(name string) trace.FileID {
 		return id
 	}
 	if name == l.interpreter() {
-		return mappingAt(mappings, lookUp(l.Auxv, atBase)).File
+		return mappingAt(mappings, l.auxiliary(atBase)).File
 	}
 	if i := slices.IndexFunc(mappings, func(m replay.Mapping) bool { return m.Name == name }); i >= 0 {
 		return mappings[i].File

@@ -56,7 +56,7 @@ func (l *lineSteps) looping(v visit) bool {
 func (l *lineSteps) exits(mem linux.Memory, line linux.Range, pc linux.Addr) (exits []linux.Addr) {
 	code, looped, seen := mem.Peek(line.Start, int(min(line.Len(), longestLine))), false, false
 	for at := line.Start; at < line.End; {
-		inst, ok := patch.Decode(code[at-line.Start:])
+		inst, ok := patch.For(mem).Decode(code[at-line.Start:])
 		if !ok {
 			return nil
 		}

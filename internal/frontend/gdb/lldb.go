@@ -30,7 +30,8 @@ func (c *connection) lldbName(t *replay.Thread) string {
 }
 
 func (c *connection) processInfo(*fields) string {
-	return fmt.Sprintf("pid:%x;triple:%s;ostype:linux;endian:little;ptrsize:8;", c.Process().Pid, toHex("x86_64-pc-linux-gnu"))
+	triple := [...]string{linux.AMD64: "x86_64", linux.I386: "i386"}[c.arch()] + "-pc-linux-gnu"
+	return fmt.Sprintf("pid:%x;triple:%s;ostype:linux;endian:little;ptrsize:%d;", c.Process().Pid, toHex(triple), c.arch().Word())
 }
 
 // loaderInfo keeps LLDB from taking the library list's main-lm for this address.
@@ -93,12 +94,12 @@ func (c *connection) allocation(f *fields) string {
 func (c *connection) saveRegisters(*fields) string {
 	c.lastSaved++
 	id := fmt.Sprint(c.lastSaved)
-	c.saved[id], c.begun = c.registerValues(c.registers), 1
+	c.saved[id], c.begun = c.registerValues(c.registers()), 1
 	return id
 }
 
 func (c *connection) restoreRegisters(f *fields) string {
 	id := f.text(";")
 	defer delete(c.saved, id)
-	return c.setRegisters(c.registers, c.saved[id])
+	return c.setRegisters(c.registers(), c.saved[id])
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"html"
+	"math"
 	"slices"
 	"strings"
 
@@ -48,21 +49,37 @@ func (l loader) text(a linux.Addr) string {
 	return string(text)
 }
 
-func lookUp(pairs []byte, key uint64) linux.Addr {
-	for ; len(pairs) >= 16 && le.Uint64(pairs) != 0; pairs = pairs[16:] {
-		if le.Uint64(pairs) == key {
-			return linux.Addr(le.Uint64(pairs[8:]))
+// size is that of a word.
+func (l loader) size() linux.Addr { return linux.Addr(l.Arch.Word()) }
+
+// auxiliary looks a key up in the auxiliary vector.
+func (l loader) auxiliary(key uint64) linux.Addr {
+	for pairs := l.Auxv; len(pairs) >= int(2*l.size()) && l.Arch.Get(pairs, 0) != 0; pairs = pairs[2*l.size():] {
+		if l.Arch.Get(pairs, 0) == key {
+			return linux.Addr(l.Arch.Get(pairs, 1))
 		}
 	}
 	return 0
 }
 
+// headers reads n program headers, or returns nil.
+func (l loader) headers(at, n linux.Addr) []elf.Prog64 {
+	wide, narrow := make([]elf.Prog64, n), make([]elf.Prog32, n)
+	stored := [...]any{linux.AMD64: wide, linux.I386: narrow}[l.Arch]
+	if _, err := binary.Decode(l.Peek(at, binary.Size(stored)), le, stored); err != nil {
+		return nil
+	}
+	for i := 0; l.Arch == linux.I386 && i < len(narrow); i++ {
+		h := &narrow[i]
+		wide[i] = elf.Prog64{Type: h.Type, Off: uint64(h.Off), Vaddr: uint64(h.Vaddr), Memsz: uint64(h.Memsz), Align: uint64(h.Align)}
+	}
+	return wide
+}
+
 // segment finds a program header of the executable, and gives it its address in memory.
 func (l loader) segment(kind elf.ProgType) (found elf.Prog64, ok bool) {
-	at, headers := lookUp(l.Auxv, atPhdr), make([]elf.Prog64, min(lookUp(l.Auxv, atPhnum), maxSegments))
-	if _, err := binary.Decode(l.Peek(at, binary.Size(headers)), le, headers); err != nil {
-		return found, false
-	}
+	at := l.auxiliary(atPhdr)
+	headers := l.headers(at, min(l.auxiliary(atPhnum), maxSegments))
 	var bias uint64
 	for _, h := range slices.Backward(headers) {
 		switch {
@@ -88,9 +105,9 @@ func (l loader) interpreter() string {
 // debugSlot locates the executable's pointer to the loader's struct r_debug, or returns 0.
 func (l loader) debugSlot() linux.Addr {
 	dynamic, ok := l.segment(elf.PT_DYNAMIC)
-	for at := linux.Addr(dynamic.Vaddr); ok && l.word(at) != 0 && uint64(at)-dynamic.Vaddr < 16*maxDynamic; at += 16 {
+	for at := linux.Addr(dynamic.Vaddr); ok && l.word(at) != 0 && uint64(at)-dynamic.Vaddr < 16*maxDynamic; at += 2 * l.size() {
 		if l.word(at) == linux.Addr(elf.DT_DEBUG) {
-			return at + 8
+			return at + l.size()
 		}
 	}
 	return 0
@@ -105,7 +122,7 @@ func (l loader) debug() linux.Addr {
 	file := l.sources.File(l.File, l.Exe)
 	if _, dynamic := l.segment(elf.PT_DYNAMIC); dynamic && file.ELF != nil {
 		if symbol, ok := file.Lookup("_r_debug"); ok {
-			return lookUp(l.Auxv, atEntry) + linux.Addr(symbol.Addr-file.ELF.Entry)
+			return l.auxiliary(atEntry) + linux.Addr(symbol.Addr-file.ELF.Entry)
 		}
 	}
 	return 0
@@ -113,8 +130,8 @@ func (l loader) debug() linux.Addr {
 
 // libraries lists the loaded objects, the executable first.
 func (l loader) libraries() (list []library) {
-	for at := l.word(l.debug() + 8); at != 0 && len(list) < maxLibraries; at = l.word(at + 24) {
-		list = append(list, library{at, l.word(at), l.word(at + 16), l.text(l.word(at + 8))})
+	for at := l.word(l.debug() + l.size()); at != 0 && len(list) < maxLibraries; at = l.word(at + 3*l.size()) {
+		list = append(list, library{at, l.word(at), l.word(at + 2*l.size()), l.text(l.word(at + l.size()))})
 	}
 	return list
 }
@@ -197,21 +214,22 @@ func (l loader) tlsBlock(mappings []replay.Mapping, pointer, linkMap linux.Addr)
 			}
 		}
 		for name, descriptor := range linkMapFields(file) {
-			fieldAt[name] = linkMap + l.word(lib.bias+descriptor+4)>>32 // the last of three 32-bit words
+			offset, _ := linux.I386.Load(l, lib.bias+descriptor+8) // the last of three 32-bit words
+			fieldAt[name] = linkMap + linux.Addr(offset)
 		}
 	}
-	if at, ok := fieldAt["l_tls_offset"]; ok && int64(l.word(at)) > 0 {
+	if at, ok := fieldAt["l_tls_offset"]; ok && l.Arch.Signed(uint64(l.word(at))) > 0 {
 		return pointer - l.word(at)
 	}
 	if at, ok := fieldAt["l_tls_modid"]; ok {
 		module = l.word(at)
 	}
-	vector := l.word(pointer + 8)
-	entry, length := vector+16*module, l.word(vector-16)
+	vector := l.word(pointer + l.size())
+	entry, length := vector+2*l.size()*module, l.word(vector-2*l.size())
 	if strings.Contains(l.interpreter(), "musl") {
-		entry, length = vector+8*module, l.word(vector)
+		entry, length = vector+l.size()*module, l.word(vector)
 	}
-	const unallocated = ^linux.Addr(0)
+	unallocated := linux.Addr(l.Arch.Cut(math.MaxUint64))
 	if module == 0 || module > length || l.word(entry) == unallocated {
 		return 0
 	}

@@ -40,7 +40,7 @@ func TestAVX512Layout(t *testing.T) {
 	parts := [8]cpu.Part{cpu.X87: {Offset: 32, Size: 128}, cpu.SSE: {Offset: 160, Size: 256}, cpu.AVX: {Offset: 576, Size: 256},
 		cpu.Opmask: {Offset: 1088, Size: 64}, cpu.ZMMHigh: {Offset: 1152, Size: 512}, cpu.ZMMExtra: {Offset: 1664, Size: 1024}}
 	want := map[string]int{"ymm15h": 816, "k7": 1144, "zmm15h": 1632, "xmm17": 1728, "ymm17h": 1744, "zmm31h": 2656}
-	for _, r := range describeRegisters(0xe7, parts) {
+	for _, r := range describeRegisters(linux.AMD64, 0xe7, parts) {
 		if offset, ok := want[r.name]; ok {
 			xstate := make([]byte, 2688)
 			if r.set(&linux.Regs{}, xstate, bytes.Repeat([]byte{9}, r.size)); bytes.IndexByte(xstate, 9) == offset {

@@ -57,7 +57,7 @@ func (c *connection) insertPoint(f *fields) string {
 	}
 	const longestWatch = 4 << 20 // It is compared after each write.
 	in := c.general
-	in.points[key] = bytecode.Compile(key.Start, conditions)
+	in.points[key] = bytecode.CompileNumbered(cmp.Or(c.Root.Trace.Space(in.symbolsFor), c.Space().Space).Arch, key.Start, conditions)
 	if key.kind >= writeWatch && (key.End > linux.UserEnd || key.Len() > longestWatch || !in.stopsAt(0).CanWatch()) {
 		delete(in.points, key)
 		return replyRefused

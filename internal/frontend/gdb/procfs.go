@@ -100,7 +100,8 @@ func nameOf(s *replay.Space, t *replay.Thread) string {
 	if t.Name != "" {
 		return t.Name
 	}
-	name := path.Base(loader{Space: s}.text(lookUp(s.Auxv, atExecfn)))
+	l := loader{Space: s}
+	name := path.Base(l.text(l.auxiliary(atExecfn)))
 	if name == "." { // The program has overwritten the path.
 		name = path.Base(s.Exe)
 	}

@@ -20,10 +20,16 @@ type register struct {
 	word, offset, stored int
 }
 
-// GDB's numbers for the general registers, which begin every description.
-var generalNames = strings.Fields("rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip eflags cs ss ds es fs gs")
+// generalNames lists the general registers by GDB's numbers. They begin every description.
+var generalNames = [...]string{
+	linux.AMD64: "rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip eflags cs ss ds es fs gs",
+	linux.I386:  "rax rcx rdx rbx rsp rbp rsi rdi rip eflags cs ss ds es fs gs",
+}
 
-const regRbp, regRsp, regRip = 6, 7, 16
+// is reports whether r is one of some general registers, or the 32-bit half of one.
+func (r *register) is(names ...string) bool {
+	return r.word >= 0 && slices.Contains(names, linux.RegNames[r.word])
+}
 
 // Offsets into the XSAVE layout, from Intel's manual, volume 1, 13.4.
 const (
@@ -34,10 +40,15 @@ const (
 )
 
 // describeRegisters lists the registers of a processor with the given XCR0 and layout.
-func describeRegisters(xcr0 uint64, parts [8]cpu.Part) (all []register) {
+func describeRegisters(arch linux.Arch, xcr0 uint64, parts [8]cpu.Part) (all []register) {
 	general := func(feature, name, kind string, size int) {
-		all = append(all, register{feature, name, kind, size, slices.Index(linux.RegNames[:], name), 0, 0})
+		word := slices.Index(linux.RegNames[:], name)
+		if arch == linux.I386 {
+			name = strings.NewReplacer("orig_r", "orig_e", "r", "e").Replace(name)
+		}
+		all = append(all, register{feature, name, kind, size, word, 0, 0})
 	}
+	word, vectors := int(arch.Word()), arch.Registers()
 	saved := func(feature, name, kind string, size, offset, stored int) {
 		all = append(all, register{feature, name, kind, size, -1, offset, stored})
 	}
@@ -46,14 +57,14 @@ func describeRegisters(xcr0 uint64, parts [8]cpu.Part) (all []register) {
 			saved(feature, fmt.Sprintf(format, first+i), kind, size, offset+i*stride, size)
 		}
 	}
-	for n, name := range generalNames {
+	for n, name := range strings.Fields(generalNames[arch]) {
 		switch {
-		case n == regRbp || n == regRsp:
-			general("core", name, "data_ptr", 8)
-		case n == regRip:
-			general("core", name, "code_ptr", 8)
-		case n < regRip:
-			general("core", name, "int64", 8)
+		case name == "rbp" || name == "rsp":
+			general("core", name, "data_ptr", word)
+		case name == "rip":
+			general("core", name, "code_ptr", word)
+		case n < arch.Registers():
+			general("core", name, fmt.Sprint("int", arch.Bits()), word)
 		case name == "eflags":
 			general("core", name, "i386_eflags", 4)
 		default:
@@ -68,22 +79,24 @@ func describeRegisters(xcr0 uint64, parts [8]cpu.Part) (all []register) {
 		{"foseg", 20, 4}, {"fooff", 16, 4}, {"fop", 6, 2}} {
 		saved("core", r.name, "int", 4, r.offset, r.stored)
 	}
-	series("sse", "xmm%d", "vec128", 0, 16, 16, parts[cpu.SSE].Offset, 16)
+	series("sse", "xmm%d", "vec128", 0, vectors, 16, parts[cpu.SSE].Offset, 16)
 	saved("sse", "mxcsr", "int", 4, xsaveMxcsr, 4)
-	general("linux", "orig_rax", "int", 8)
-	general("segments", "fs_base", "int", 8)
-	general("segments", "gs_base", "int", 8)
+	general("linux", "orig_rax", "int", word)
+	if arch == linux.AMD64 {
+		general("segments", "fs_base", "int", 8)
+		general("segments", "gs_base", "int", 8)
+	}
 	has := func(bit int) bool { return xcr0>>bit&1 != 0 && parts[bit].Size > 0 }
 	if has(cpu.AVX) {
-		series("avx", "ymm%dh", "uint128", 0, 16, 16, parts[cpu.AVX].Offset, 16)
+		series("avx", "ymm%dh", "uint128", 0, vectors, 16, parts[cpu.AVX].Offset, 16)
 	}
 	if has(cpu.ZMMExtra) {
-		extra := parts[cpu.ZMMExtra].Offset
-		series("avx512", "xmm%d", "vec128", 16, 16, 16, extra, 64)
-		series("avx512", "ymm%dh", "uint128", 16, 16, 16, extra+16, 64)
+		extra, extras := parts[cpu.ZMMExtra].Offset, 2*vectors-16
+		series("avx512", "xmm%d", "vec128", 16, extras, 16, extra, 64)
+		series("avx512", "ymm%dh", "uint128", 16, extras, 16, extra+16, 64)
 		series("avx512", "k%d", "uint64", 0, 8, 8, parts[cpu.Opmask].Offset, 8)
-		series("avx512", "zmm%dh", "v2ui128", 0, 16, 32, parts[cpu.ZMMHigh].Offset, 32)
-		series("avx512", "zmm%dh", "v2ui128", 16, 16, 32, extra+32, 64)
+		series("avx512", "zmm%dh", "v2ui128", 0, vectors, 32, parts[cpu.ZMMHigh].Offset, 32)
+		series("avx512", "zmm%dh", "v2ui128", 16, extras, 32, extra+32, 64)
 	}
 	return all
 }
@@ -183,7 +196,7 @@ func featureTypes(feature string) string {
 
 // targetDescription returns target.xml and the files that it includes. Delve
 // reads no inline feature, and no include once the xi namespace is declared.
-func targetDescription(registers []register) map[string]string {
+func targetDescription(arch linux.Arch, registers []register) map[string]string {
 	files, includes := map[string]string{}, ""
 	for n, r := range registers {
 		name := r.feature + ".xml"
@@ -204,6 +217,6 @@ func targetDescription(registers []register) map[string]string {
 		files[name] += "</feature>\n"
 	}
 	files["target.xml"] = "<?xml version=\"1.0\"?>\n<!DOCTYPE target SYSTEM \"gdb-target.dtd\">\n<target>\n" +
-		"<architecture>i386:x86-64</architecture>\n<osabi>GNU/Linux</osabi>\n" + includes + "</target>\n"
+		"<architecture>" + [...]string{linux.AMD64: "i386:x86-64", linux.I386: "i386"}[arch] + "</architecture>\n<osabi>GNU/Linux</osabi>\n" + includes + "</target>\n"
 	return files
 }

@@ -17,8 +17,10 @@ import (
 func (c *connection) stopReply(tid trace.Tid, sig unix.Signal, detail string) string {
 	t := c.threadOr(tid)
 	reply := fmt.Sprintf("T%02xthread:%s;%s", c.client.wireSignal(sig), c.threadID(t.Tid), detail)
-	for _, n := range []int{regRbp, regRsp, regRip} {
-		reply += fmt.Sprintf("%02x:%x;", n, c.registers[n].get(&t.Regs, nil))
+	for n, r := range c.registers() {
+		if r.is("rbp", "rsp", "rip") {
+			reply += fmt.Sprintf("%02x:%x;", n, r.get(&t.Regs, nil))
+		}
 	}
 	if c.listThreads {
 		var pcs []string

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/reprise-dev/reprise/internal/diag"
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/session"
 	"github.com/reprise-dev/reprise/internal/trace"
 	"github.com/reprise-dev/reprise/internal/tracee"
@@ -49,9 +50,8 @@ type connection struct {
 
 	client      client
 	offered     map[string]bool // the features in the client's qSupported
-	registers   []register
-	description map[string]string
-	readsXML    bool // GDB can be built without.
+	described   [2][]register   // for each architecture
+	readsXML    bool            // GDB can be built without.
 	listThreads bool
 	ended       bool
 	// lastReply is the latest stop reply, and stoppedThread the thread that it names.
@@ -77,10 +77,12 @@ type connection struct {
 func (srv *Server) converse(ctx context.Context, conn io.ReadWriter) error {
 	root := srv.Root
 	first := newInferior(root.Process(), root, imageOf(root.Trace, root.Space().ID))
-	c := &connection{Server: srv, transport: newTransport(conn), inferior: first, first: first, offered: map[string]bool{},
-		registers: describeRegisters(root.Trace.Header.CPU.XCR0, cpu.Parts())}
+	c := &connection{Server: srv, transport: newTransport(conn), inferior: first, first: first, offered: map[string]bool{}}
+	for arch := range c.described {
+		c.described[arch] = describeRegisters(linux.Arch(arch), root.Trace.Header.CPU.XCR0, cpu.Parts())
+	}
 	c.add(first)
-	c.general, c.description, c.current = first, targetDescription(c.registers), c.threadOr(root.Stop.Tid).Tid
+	c.general, c.current = first, c.threadOr(root.Stop.Tid).Tid
 	defer c.hangUp()
 	packet, more := c.next()
 	for more {
@@ -101,6 +103,13 @@ func (srv *Server) converse(ctx context.Context, conn io.ReadWriter) error {
 	}
 	return nil
 }
+
+// arch is that of the program which the debugger has symbols for.
+func (c *connection) arch() linux.Arch {
+	return cmp.Or(c.Root.Trace.Space(c.symbolsFor), c.Space().Space).Arch
+}
+
+func (c *connection) registers() []register { return c.described[c.arch()] }
 
 func (c *connection) answer(packet string) {
 	reply := c.handle(packet)
@@ -186,7 +195,9 @@ func (c *connection) supported(f *fields) string {
 	}
 	reply += ";exec-events+;fork-events+;vfork-events+;QCatchSyscalls+"
 	if !c.readsXML { // It cannot read the description, and assumes a processor with SSE.
-		c.registers = slices.DeleteFunc(c.registers, func(r register) bool { return strings.HasPrefix(r.feature, "avx") })
+		for arch, all := range c.described {
+			c.described[arch] = slices.DeleteFunc(all, func(r register) bool { return strings.HasPrefix(r.feature, "avx") })
+		}
 		return reply
 	}
 	return reply + ";qXfer:threads:read+"

@@ -35,10 +35,10 @@ func (c *connection) setRegisters(registers []register, values []byte) string {
 		return replyMalformed
 	case bytes.Equal(old, values):
 		return replyOK
-	case registers[0].name == "orig_rax" && c.diversion == nil: // GDB writes it on a restart
+	case registers[0].is("orig_rax") && c.diversion == nil: // GDB writes it on a restart
 		return replyOK
 	// A jump or a return would leave the user in the diversion, where no system call works.
-	case c.begun == 0 && c.threadInCall(0) == nil && slices.ContainsFunc(registers, func(r register) bool { return r.name == "rip" || r.name == "rsp" }):
+	case c.begun == 0 && c.threadInCall(0) == nil && slices.ContainsFunc(registers, func(r register) bool { return r.is("rip", "rsp") }):
 		return replyRefused
 	case !c.divert():
 		return replyRefused
@@ -60,29 +60,29 @@ func (c *connection) setRegisters(registers []register, values []byte) string {
 }
 
 func (c *connection) readRegisters(*fields) string {
-	return hex.EncodeToString(c.registerValues(c.registers))
+	return hex.EncodeToString(c.registerValues(c.registers()))
 }
 
 func (c *connection) writeRegisters(f *fields) string {
 	values := f.hex(";")
 	if !f.bad {
-		return c.setRegisters(c.registers, values)
+		return c.setRegisters(c.registers(), values)
 	}
 	return replyMalformed
 }
 
 func (c *connection) readRegister(f *fields) string {
 	n := f.number(";")
-	if !f.bad && n < uint64(len(c.registers)) {
-		return hex.EncodeToString(c.registerValues(c.registers[n : n+1]))
+	if !f.bad && n < uint64(len(c.registers())) {
+		return hex.EncodeToString(c.registerValues(c.registers()[n : n+1]))
 	}
 	return replyMalformed
 }
 
 func (c *connection) writeRegister(f *fields) string {
 	n, value := f.number("="), f.hex(";")
-	if !f.bad && n < uint64(len(c.registers)) {
-		return c.setRegisters(c.registers[n:n+1], value)
+	if !f.bad && n < uint64(len(c.registers())) {
+		return c.setRegisters(c.registers()[n:n+1], value)
 	}
 	return replyMalformed
 }
@@ -99,7 +99,7 @@ func (c *connection) peek(a linux.Addr, n int) []byte {
 func (c *connection) readMemory(f *fields) string {
 	a, n := linux.Addr(f.number(",")), f.number("")
 	data := c.peek(a, int(min(n, maxPacket)))
-	if c.client == clientGDB && !c.readsXML {
+	if c.client == clientGDB && !c.readsXML && c.arch() == linux.AMD64 {
 		data = c.loader().redirectNames(c.Files, c.Mappings, a, int(min(n, maxPacket)), data)
 	}
 	switch {
@@ -153,7 +153,7 @@ func (c *connection) transfer(f *fields) string {
 	var data []byte
 	switch space := c.view().Space(); object {
 	case "features":
-		data = []byte(c.description[annex])
+		data = []byte(targetDescription(c.arch(), c.registers())[annex])
 		if len(data) == 0 {
 			return replyRefused
 		}
@@ -166,7 +166,7 @@ func (c *connection) transfer(f *fields) string {
 	case "threads":
 		data = c.threadsDocument()
 	case "siginfo":
-		data, c.begun = c.siginfo[:], c.begun+1
+		data, c.begun = new(c.siginfo.Convert(linux.AMD64, c.arch()))[:], c.begun+1
 	default:
 		return replyUnknown
 	}

@@ -215,10 +215,10 @@ func (c *connection) tlsAddress(f *fields) string {
 	if f.bad {
 		return replyMalformed
 	}
-	if t == nil || t.Regs.FsBase == 0 {
+	if t == nil || t.Regs.ThreadPointer() == 0 {
 		return replyRefused
 	}
-	block := loader{c.view().Space(), c.Library}.tlsBlock(c.Mappings(), linux.Addr(t.Regs.FsBase), linkMap)
+	block := loader{c.view().Space(), c.Library}.tlsBlock(c.Mappings(), linux.Addr(t.Regs.ThreadPointer()), linkMap)
 	if block == 0 {
 		return replyRefused
 	}

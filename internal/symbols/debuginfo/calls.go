@@ -48,7 +48,7 @@ func (s *Site) findLoops(entry uint64, ranges [][2]uint64) {
 	jumps, first := map[uint64][]Jump{}, s.Addr
 	for _, r := range ranges {
 		for addr, code := range s.Instructions(r[0], r[1]) {
-			inst, _ := patch.Decode(code) // Instructions has decoded it.
+			inst, _ := patch.In(s.Arch()).Decode(code) // Instructions has decoded it.
 			if inst.Kind != patch.Jump && inst.Kind != patch.Branch || entry <= addr && addr < s.Addr {
 				continue
 			}

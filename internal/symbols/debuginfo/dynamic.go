@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
-	"github.com/go-delve/delve/pkg/dwarf/op"
 
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 )
@@ -71,11 +70,11 @@ func (x *Index) readVtables() {
 	for _, u := range x.Units() {
 		for _, g := range x.namesIn(u).variables {
 			code, _ := g.entry.Val(dwarf.AttrLocation).([]byte)
-			code = direct(u, code)
-			if len(code) != 9 || op.Opcode(code[0]) != op.DW_OP_addr || !strings.HasSuffix(text(g.entry, dwarf.AttrName), "::{vtable}") {
+			code = x.direct(u, code)
+			if !isAddress(code) || !strings.HasSuffix(text(g.entry, dwarf.AttrName), "::{vtable}") {
 				continue
 			}
-			table, addr := x.data().Entry(reference(g.entry, dwarf.AttrType)), le.Uint64(code[1:])
+			table, addr := x.data().Entry(reference(g.entry, dwarf.AttrType)), x.Arch().Get(code[1:], 0)
 			x.tables[addr] = append(x.tables[addr], reference(table, dwarf.AttrContainingType))
 		}
 	}

@@ -2,7 +2,6 @@ package debuginfo
 
 import (
 	"debug/elf"
-	"slices"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 )
@@ -31,28 +30,25 @@ func (x *Index) TLS() (tls TLS) {
 			tls.Size = int64(p.Memsz + -(p.Vaddr+p.Memsz)&(max(p.Align, 1)-1))
 		}
 	}
-	var relocations []byte
-	for _, name := range []string{".rela.dyn", ".rela.plt"} {
-		if section := x.ELF.Section(name); section != nil {
-			relocations = append(relocations, check(section.Data())...)
-		}
-	}
-	const entrySize = 24
-	symbols, _ := x.ELF.DynamicSymbols() // a static executable has none
-	for entry := range slices.Chunk(relocations, entrySize) {
-		slot, kind, n, offset := le.Uint64(entry), elf.R_X86_64(le.Uint32(entry[8:])), le.Uint32(entry[12:]), le.Uint64(entry[16:])
-		if n > 0 && symbols[n-1].Section == elf.SHN_UNDEF {
+	narrow := x.Arch() == linux.I386
+	for _, r := range x.Relocations() {
+		offset := r.Addend
+		if r.Symbol != nil && r.Symbol.Section == elf.SHN_UNDEF {
 			continue
-		} else if n > 0 {
-			offset += symbols[n-1].Value
+		} else if r.Symbol != nil {
+			offset += r.Symbol.Value
 		}
-		switch kind {
-		case elf.R_X86_64_TPOFF64:
-			tls.OffsetSlot, tls.OffsetOf = slot, int64(offset)
-		case elf.R_X86_64_DTPMOD64:
-			tls.ModuleSlot = slot
-		case elf.R_X86_64_TLSDESC:
-			tls.Descriptor, tls.DescriptorOf = slot, int64(offset)
+		switch wide, kind := elf.R_X86_64(r.Kind), elf.R_386(r.Kind); {
+		case !narrow && wide == elf.R_X86_64_TPOFF64:
+			tls.OffsetSlot, tls.OffsetOf = r.Slot, int64(offset)
+		case narrow && kind == elf.R_386_TLS_TPOFF:
+			tls.OffsetSlot, tls.OffsetOf = r.Slot, int64(offset+x.WordAt(r.Slot))
+		case !narrow && wide == elf.R_X86_64_DTPMOD64, narrow && kind == elf.R_386_TLS_DTPMOD32:
+			tls.ModuleSlot = r.Slot
+		case !narrow && wide == elf.R_X86_64_TLSDESC:
+			tls.Descriptor, tls.DescriptorOf = r.Slot, int64(offset)
+		case narrow && kind == elf.R_386_TLS_DESC:
+			tls.Descriptor, tls.DescriptorOf = r.Slot, int64(offset+x.WordAt(r.Slot+4))
 		}
 	}
 	return tls

@@ -98,6 +98,14 @@ func (t *Type) Qualified() string {
 	return cmp.Or(name, t.Name)
 }
 
+// Word is the size of a pointer in the file that the type is from.
+func (t *Type) Word() int64 {
+	if t.index == nil {
+		return 8
+	}
+	return int64(t.index.Arch().Word())
+}
+
 // Align returns what the type's address is a multiple of.
 func (t *Type) Align() int64 {
 	switch {
@@ -115,6 +123,8 @@ func (t *Type) Align() int64 {
 				t.align /= 2
 			}
 		}
+	case t.Word() == 4 && t.Size != 16: // The ABI of i386 aligns even a double so.
+		t.align = min(max(t.Size, 1), 4)
 	case strings.HasPrefix(t.Name, "complex"):
 		t.align = max(t.Size/2, 1)
 	default:
@@ -123,7 +133,7 @@ func (t *Type) Align() int64 {
 	return t.align
 }
 
-// PointerTo returns a pointer type.
+// PointerTo returns a pointer type of 8 bytes, which suits any address that is not itself in memory.
 func PointerTo(t *Type) *Type { return &Type{Kind: Pointer, Size: 8, elem: func() *Type { return t }} }
 
 // ArrayOf returns an array type.
@@ -201,9 +211,9 @@ func (x *Index) readType(e *dwarf.Entry) *Type {
 		encoding, _ := number(e, dwarf.AttrEncoding)
 		t.encode(encoding)
 	case dwarf.TagPointerType, dwarf.TagUnspecifiedType:
-		t.Kind, t.Size = Pointer, 8
+		t.Kind, t.Size = Pointer, t.Word()
 	case dwarf.TagReferenceType, dwarf.TagRvalueReferenceType:
-		t.Kind, t.Size = Reference, 8
+		t.Kind, t.Size = Reference, t.Word()
 	case dwarf.TagSubroutineType:
 		t.Kind = Function
 	case dwarf.TagEnumerationType:
@@ -234,10 +244,11 @@ func (x *Index) definition(declared *Type) *Type {
 			}
 		}
 	}
+	word := declared.Word()
 	// Clang leaves std::string to the library's debug information. Its size is part of the ABI.
-	for prefix, size := range map[string]int64{"std::__cxx11::basic_string<char,": 32, "std::__1::basic_string<char,": 24} {
+	for prefix, size := range map[string]int64{"std::__cxx11::basic_string<char,": 2*word + 16, "std::__1::basic_string<char,": 3 * word} {
 		if strings.HasPrefix(name, prefix) && strings.HasSuffix(name, "allocator<char> >") {
-			declared.Kind, declared.Size, declared.align = Struct, size, 8
+			declared.Kind, declared.Size, declared.align = Struct, size, word
 		}
 	}
 	return declared

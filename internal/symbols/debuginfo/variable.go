@@ -37,7 +37,7 @@ func (v Variable) UnitName() string { return text(v.Unit.Root(), dwarf.AttrName)
 
 // SameAs reports whether two globals of one name are one variable, as when a header defines it.
 func (v Variable) SameAs(other Variable) bool {
-	return v.External() || v.Unit == other.Unit || bytes.Equal(direct(v.Unit, v.Location(0)), direct(other.Unit, other.Location(0)))
+	return v.External() || v.Unit == other.Unit || bytes.Equal(v.direct(v.Unit, v.Location(0)), v.direct(other.Unit, other.Location(0)))
 }
 
 // Constant returns the value of a variable that is nowhere but in the debug information.
@@ -79,7 +79,7 @@ func isStatic(e *dwarf.Entry) bool {
 	}
 	switch first, last := op.Opcode(code[0]), op.Opcode(code[len(code)-1]); first {
 	case op.DW_OP_addr:
-		return len(code) == 9
+		return isAddress(code)
 	case OpAddrx, OpAddrIndex:
 		return last != op.DW_OP_stack_value
 	case op.DW_OP_const8u, op.DW_OP_const4u, OpConstx, OpConstIndex:
@@ -88,13 +88,18 @@ func isStatic(e *dwarf.Entry) bool {
 	return false
 }
 
+// isAddress reports whether an expression is only an address, of either size.
+func isAddress(code []byte) bool {
+	return (len(code) == 5 || len(code) == 9) && op.Opcode(code[0]) == op.DW_OP_addr
+}
+
 // direct replaces an index at the start of a location expression, which holds only in its unit, by the address.
-func direct(u *source.Unit, code []byte) []byte {
+func (x *Index) direct(u *source.Unit, code []byte) []byte {
 	if len(code) == 0 || !slices.Contains([]op.Opcode{OpAddrx, OpConstx, OpAddrIndex, OpConstIndex}, op.Opcode(code[0])) {
 		return code
 	}
 	index, n := binary.Uvarint(code[1:])
-	return append(le.AppendUint64([]byte{byte(op.DW_OP_addr)}, u.Address(index)), code[1+n:]...)
+	return append(x.Arch().Append([]byte{byte(op.DW_OP_addr)}, u.Address(index)), code[1+n:]...)
 }
 
 // Locals lists the variables in scope, innermost first. Those of a Go function that live on the heap are named &x.

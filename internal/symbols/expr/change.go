@@ -96,3 +96,5 @@ func (o overlay) Peek(a linux.Addr, n int) []byte {
 	data := o.contents[min(int(a-o.Start), len(o.contents)):]
 	return data[:min(n, len(data))]
 }
+
+func (o overlay) Architecture() linux.Arch { return linux.ArchOf(o.Memory) }

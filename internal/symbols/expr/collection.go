@@ -77,7 +77,13 @@ func newWalker(s *State) *walker {
 	return w
 }
 
-func (w *walker) word(addr uint64) uint64 { return le.Uint64(w.bytes(addr, 8)) }
+func (w *walker) word(addr uint64) uint64 {
+	arch := linux.ArchOf(w.Mem)
+	return arch.Get(w.bytes(addr, int(arch.Word())), 0)
+}
+
+// element reads one of an array of pointers.
+func (w *walker) element(array, i uint64) uint64 { return w.word(array + i*linux.ArchOf(w.Mem).Word()) }
 
 func (w *walker) bytes(addr uint64, n int) []byte {
 	w.steps++

@@ -21,8 +21,8 @@ func cxxNodes(v value, links int64) (c collection, entry func(node uint64) (key,
 }
 
 // sized refuses a container that a comparator or an allocator with state has made larger.
-func sized(v value, size int64) value {
-	if v.typ.Size != size {
+func sized(v value, words int64) value {
+	if v.typ.Size != words*v.typ.Word() {
 		fail("its layout is not known")
 	}
 	return v
@@ -31,11 +31,12 @@ func sized(v value, size int64) value {
 func cxxTree(v value) collection {
 	var first, count *term
 	var left, right, parent, links uint64
+	word := uint64(v.typ.Word())
 	if v.isLibcxx() {
-		first, count, left, right, parent, links = sized(v, 24).word(0, 8), v.word(16, 8), 0, 8, 16, 25
+		first, count, left, right, parent, links = sized(v, 3).nthWord(0), v.nthWord(2), 0, word, 2*word, 3*word+1
 	} else {
 		first, count = v.get("_M_t._M_impl._M_header._M_left").scalar(), v.get("_M_t._M_impl._M_node_count").scalar()
-		parent, left, right, links = 8, 16, 24, 32
+		parent, left, right, links = word, 2*word, 3*word, 4*word
 	}
 	c, entry := cxxNodes(v, int64(links))
 	c.count, c.walk = count, func(w *walker, yield visit) {
@@ -66,11 +67,11 @@ func linked(first *term, next uint64, entry func(node uint64) (key, elem uint64)
 
 func cxxHashTable(v value) collection {
 	if v.isLibcxx() {
-		c, entry := cxxNodes(sized(v, 40), 16)
-		c.count, c.walk = v.word(24, 8), linked(v.word(16, 8), 0, entry)
+		c, entry := cxxNodes(sized(v, 5), 2*v.typ.Word())
+		c.count, c.walk = v.nthWord(3), linked(v.nthWord(2), 0, entry)
 		return c
 	}
-	c, entry := cxxNodes(v, 8)
+	c, entry := cxxNodes(v, v.typ.Word())
 	c.count, c.walk = v.get("_M_h._M_element_count").scalar(), linked(v.get("_M_h._M_before_begin._M_nxt").scalar(), 0, entry)
 	return c
 }
@@ -78,19 +79,21 @@ func cxxHashTable(v value) collection {
 func cxxList(v value) collection {
 	c := collection{elem: v.argument(0)}
 	after := func(links int64) func(uint64) (uint64, uint64) {
-		return func(node uint64) (key, elem uint64) { return 0, node + uint64(alignUp(links, c.elem.Align())) }
+		return func(node uint64) (key, elem uint64) {
+			return 0, node + uint64(alignUp(links*v.typ.Word(), c.elem.Align()))
+		}
 	}
 	switch {
 	case v.named("forward_list<"):
-		c.walk = linked(sized(v, 8).word(0, 8), 0, after(8))
+		c.walk = linked(sized(v, 1).nthWord(0), 0, after(1))
 		c.count = calling(func(s *State) (n uint64) {
 			c.walk(newWalker(s), func(_, _ uint64) bool { n++; return true })
 			return n
 		})
 	case v.isLibcxx():
-		c.count, c.walk = sized(v, 24).word(16, 8), linked(v.word(8, 8), 8, after(16))
+		c.count, c.walk = sized(v, 3).nthWord(2), linked(v.nthWord(1), uint64(v.typ.Word()), after(2))
 	default:
-		c.count, c.walk = v.get("_M_impl._M_node._M_size").scalar(), linked(v.get("_M_impl._M_node._M_next").scalar(), 0, after(16))
+		c.count, c.walk = v.get("_M_impl._M_node._M_size").scalar(), linked(v.get("_M_impl._M_node._M_next").scalar(), 0, after(2))
 	}
 	return c
 }
@@ -105,25 +108,25 @@ func cxxDeque(v value) collection {
 	var blocks, start *term
 	var perBlock int64
 	if v.isLibcxx() {
-		blocks, start, c.count, perBlock = sized(v, 48).word(8, 8), v.word(32, 8), v.word(40, 8), max(4096/size, 16)
+		blocks, start, c.count, perBlock = sized(v, 6).nthWord(1), v.nthWord(4), v.nthWord(5), max(4096/size, 16)
 	} else {
 		within := func(end string) *term {
 			return apply(bytecode.DivUnsigned, minus(v.get(end+"._M_cur").scalar(), v.get(end+"._M_first").scalar()), signed(size))
 		}
 		blocks, start, perBlock = v.get("_M_impl._M_start._M_node").scalar(), within("_M_impl._M_start"), max(512/size, 1)
-		whole := minus(v.get("_M_impl._M_finish._M_node").scalar(), blocks).shifted(bytecode.RshUnsigned, 3)
+		whole := apply(bytecode.DivUnsigned, minus(v.get("_M_impl._M_finish._M_node").scalar(), blocks), signed(v.typ.Word()))
 		c.count = minus(sum(whole.times(perBlock), within("_M_impl._M_finish")), start)
 	}
 	c.at = func(i *term) value {
 		n := sum(start, i)
-		block := load(sum(blocks, apply(bytecode.DivUnsigned, n, signed(perBlock)).times(8)), 8)
+		block := load(sum(blocks, apply(bytecode.DivUnsigned, n, signed(perBlock)).times(v.typ.Word())), v.typ.Word())
 		return stored(c.elem, sum(block, apply(bytecode.RemUnsigned, n, signed(perBlock)).times(size)))
 	}
 	return c
 }
 
 func cxxBits(v value) collection {
-	data, count := v.word(0, 8), v.word(8, 8)
+	data, count := v.nthWord(0), v.nthWord(1)
 	if !v.isLibcxx() {
 		data = v.get("_M_impl._M_start._M_p").scalar()
 		count = sum(minus(v.get("_M_impl._M_finish._M_p").scalar(), data).times(8), v.get("_M_impl._M_finish._M_offset").scalar())

@@ -52,7 +52,7 @@ func slots(w *walker, group uint64, keys, elems column, used func(control byte) 
 }
 
 func goMap(v value) collection {
-	c := collection{key: v.argument(0), elem: v.argument(1), count: both(v.scalar(), load(v.scalar(), 8))}
+	c := collection{key: v.argument(0), elem: v.argument(1), count: both(v.scalar(), load(v.scalar(), v.typ.Word()))}
 	if _, old := v.deref().path("buckets"); old {
 		c.walk = goBuckets(v.deref(), c)
 	} else {
@@ -76,7 +76,7 @@ func goTables(m value, c collection) func(*walker, visit) {
 			slots(w, start, keys, elems, used, yield)
 		}
 		for i, last := uint64(0), uint64(0); i < n; i++ {
-			at := w.word(start + 8*i)
+			at := w.element(start, i)
 			for j, mask := uint64(0), w.word(at+maskAt); at != last && j <= mask; j++ {
 				if !slots(w, w.word(at+groupsAt)+j*uint64(group.Size), keys, elems, used, yield) {
 					return

@@ -65,7 +65,7 @@ func rustTree(v value) collection {
 		}
 		for i, n := uint64(0), uint64(le.Uint16(w.bytes(node+length, 2))); ; i++ {
 			switch {
-			case height > 0 && !descend(w, w.word(node+uint64(leaf.Size)+8*i), height-1, yield):
+			case height > 0 && !descend(w, w.element(node+uint64(leaf.Size), i), height-1, yield):
 				return false
 			case i == n:
 				return true

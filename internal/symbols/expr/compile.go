@@ -37,17 +37,20 @@ func untyped(size int64) *debuginfo.Type {
 var sizedInteger = pattern.Lazy(`^(u|i|uint|int)(8|16|32|64)(?:_t)?$`)
 
 // builtin returns a type that can be named without debug information, or nil.
-func builtin(name string) *debuginfo.Type {
+func builtin(name string, word int64) *debuginfo.Type {
 	if m := sizedInteger().FindStringSubmatch(name); m != nil {
 		bits, _ := strconv.ParseInt(m[2], 10, 8) // the pattern has checked it
 		return integer(bits/8, m[1][0] == 'i')
 	}
-	if t := map[string]*debuginfo.Type{"bool": boolType, "char": charType, "float": floatType, "double": doubleType, "void": voidType, "size_t": integer(8, false)}[name]; t != nil {
+	if t := map[string]*debuginfo.Type{"bool": boolType, "char": charType, "float": floatType, "double": doubleType, "void": voidType, "size_t": integer(word, false)}[name]; t != nil {
 		return t
 	}
 	size, words := int64(4), strings.Fields(name)
-	for _, word := range words {
-		n, ok := map[string]int64{"char": 1, "short": 2, "long": 8, "int": size, "signed": size, "unsigned": size}[word]
+	if strings.Contains(name, "long long") {
+		word = 8
+	}
+	for _, part := range words {
+		n, ok := map[string]int64{"char": 1, "short": 2, "long": word, "int": size, "signed": size, "unsigned": size}[part]
 		size = n
 		if !ok {
 			return nil

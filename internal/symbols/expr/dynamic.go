@@ -56,24 +56,26 @@ func (s *Scope) actual(state *State, v value) value {
 	if data, vtable, counted, ok := v.traitObject(); ok {
 		t, addr := known(state.eval(vtable.scalar())), data.scalar()
 		if counted {
-			addr = addr.plus(alignUp(rustCounts, t.Align()))
+			addr = addr.plus(alignUp(rustCounts*v.typ.Word(), t.Align()))
 		}
 		return value{typ: t, addr: addr, variable: true}
 	}
 	// These are from internal/abi. The flag is in Type.Kind_ up to Go 1.25, and then in Type.TFlag.
-	const typeInTable, flags, direct = 8, 20, 1<<5 | 1<<5<<24
-	descriptor := state.eval(v.word(0, 8))
+	const direct = 1<<5 | 1<<5<<24
+	word := v.typ.Word()
+	typeInTable, flags := uint64(word), uint64(2*word+4)
+	descriptor := state.eval(v.nthWord(0))
 	if descriptor == 0 {
 		return value{}
 	}
 	if _, hasMethods := v.path("tab"); hasMethods {
-		descriptor = state.eval(load(constant(descriptor+typeInTable), 8))
+		descriptor = state.eval(load(constant(descriptor+typeInTable), word))
 	}
 	t := known(descriptor)
 	if state.eval(load(constant(descriptor+flags), 4))&direct != 0 {
-		return v.at(8, t)
+		return v.at(word, t)
 	}
-	return value{typ: t, addr: v.word(8, 8), variable: true}
+	return value{typ: t, addr: v.nthWord(1), variable: true}
 }
 
 // dynamic shows a value under the name of its type. Where that is not known, the caller shows the pointers.
@@ -98,11 +100,12 @@ func (r reader) mostDerived(v value) (whole value, ok bool) {
 	if v.addr == nil || !hasVtable(v.typ, 0) {
 		return v, false
 	}
-	const offsetToTop = -16
+	word := v.typ.Word()
 	_ = attempt(func() { // An object that is not constructed shows as it was declared.
-		vtable := r.eval(load(v.addr, 8))
+		vtable := r.eval(v.nthWord(0))
 		if t := r.scope.typeAt(vtable); t != nil && t.Qualified() != v.typ.Qualified() {
-			whole, ok = v.at(int64(r.eval(load(constant(vtable).plus(offsetToTop), 8))), t), true
+			toTop := load(constant(vtable).plus(-2*word), word).extend(8*word, true)
+			whole, ok = v.at(int64(r.eval(toTop)), t), true
 		}
 	})
 	return whole, ok

@@ -56,6 +56,17 @@ type Scope struct {
 	keeper *keeper // is set for such an expression
 }
 
+func (s *Scope) arch() linux.Arch { return s.Modules[0].Arch() }
+
+func (s *Scope) word() int64 { return int64(s.arch().Word()) }
+
+// pointerTo is the type of a pointer in the program's memory.
+func (s *Scope) pointerTo(t *debuginfo.Type) *debuginfo.Type {
+	p := debuginfo.PointerTo(t)
+	p.Size = s.word()
+	return p
+}
+
 func (s *Scope) guard(do func()) (err error) {
 	file := s.Modules[0].File
 	if s.Module != nil {
@@ -152,7 +163,7 @@ func (v *Value) Addressable() error {
 }
 
 // PerThread reports whether an addressable value is thread-local.
-func (v *Value) PerThread() bool { return v.addr.uses(bytecode.ThreadPointer) }
+func (v *Value) PerThread() bool { return v.addr.uses(v.scope.threadPointer().op) }
 
 // Size is the value's size in bytes.
 func (v *Value) Size() int64 {
@@ -177,12 +188,12 @@ func (v *Value) Resized(size int64) *Value {
 	return &out
 }
 
-// Pointee returns what a computed address, such as 0x4010 or &x, leads to. With no type, that is 8 bytes.
+// Pointee returns what a computed address, such as 0x4010 or &x, leads to. With no type, that is a word.
 func (v *Value) Pointee() (*Value, bool) {
 	if v.variable || v.typ.Kind != debuginfo.Pointer && v.typ.Kind != debuginfo.Integer {
 		return nil, false
 	}
-	target := &Value{scope: v.scope, value: value{typ: untyped(8), addr: v.scalar(), variable: true, local: v.local}}
+	target := &Value{scope: v.scope, value: value{typ: untyped(v.scope.word()), addr: v.scalar(), variable: true, local: v.local}}
 	if v.typ.Kind == debuginfo.Pointer {
 		_ = v.scope.guard(func() { // with damage, it stays untyped
 			if t := v.typ.Elem(); t.Size > 0 {

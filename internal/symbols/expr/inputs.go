@@ -21,7 +21,7 @@ func (v *Value) Inputs(state *State) (list []insn.Loc, err error) {
 		switch t.op {
 		case bytecode.Reg:
 			if t.k < regRip {
-				list = append(list, insn.Reg(banks[t.k]).Part(offset, min(size, 8-offset)))
+				list = append(list, insn.Loc{Bank: banks[t.k], Start: offset, Size: min(size, uint64(v.scope.word())-offset)})
 			}
 		case bytecode.Lane:
 			list = append(list, insn.Loc{Bank: insn.Vector + insn.Bank(t.k/2), Start: t.k%2*8 + offset, Size: min(size, 8-offset)})
@@ -85,7 +85,7 @@ func (v *Value) IsPointer() bool {
 func (v *Value) Address(state *State) (addr linux.Addr, err error) {
 	err = v.scope.guard(func() {
 		switch {
-		case v.IsPointer(), v.typ.Kind == debuginfo.Integer && (v.addr == nil || v.typ.Size == 8):
+		case v.IsPointer(), v.typ.Kind == debuginfo.Integer && (v.addr == nil || v.typ.Size == v.scope.word()):
 			addr = linux.Addr(state.eval(v.number()))
 		case v.addr != nil:
 			addr = linux.Addr(state.eval(v.addr))

@@ -2,9 +2,6 @@ package expr
 
 import (
 	"slices"
-
-	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
-	"github.com/reprise-dev/reprise/internal/x86/bytecode"
 )
 
 // Result is the name of what a function returns.
@@ -89,11 +86,11 @@ func (s *Scope) goroutine() value {
 		if !m.IsGo() || x.TypeNamed("runtime.g") == nil {
 			continue
 		}
-		slot := (&term{op: bytecode.ThreadPointer}).plus(-8)
+		slot := s.threadPointer().plus(-s.word())
 		if symbol, ok := x.ThreadLocal("runtime.tlsg"); ok {
 			slot = s.threadBlock(m).plus(int64(symbol.Value))
 		}
-		g := stored(debuginfo.PointerTo(x.TypeNamed("runtime.g")), slot)
+		g := stored(s.pointerTo(x.TypeNamed("runtime.g")), slot)
 		current := g.member("m").member("curg")
 		return number(longType, both(g.scalar(), both(current.scalar(), current.member("goid").scalar())))
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/op"
 	"github.com/go-delve/delve/pkg/dwarf/regnum"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
@@ -46,6 +47,13 @@ func (s *Scope) variable(m *source.Module, v debuginfo.Variable) value {
 		out.parts = partsOf(data)
 		return out.referent()
 	}
+	const st0 = 11 // of i386
+	if s.arch() == linux.I386 && len(code) == 1 && out.typ.Kind == debuginfo.Float {
+		if n := int(code[0]) - int(op.DW_OP_reg0) - st0; 0 <= n && n < 8 {
+			out.parts, out.local = x87Register(n, out.typ), true
+			return out
+		}
+	}
 	l := &locator{Scope: s, module: m, unit: v.Unit, code: bytes.NewBuffer(code)}
 	// What needs a value from the function's entry, or an operation that we lack, cannot be recovered.
 	if attempt(func() { out.addr, out.parts = l.run() }) != nil || len(code) == 0 {
@@ -69,7 +77,7 @@ func (l *locator) run() (addr *term, parts []part) {
 		}
 		size, piece := int64(l.unsigned()), value{parts: l.pieces}
 		if l.pieces == nil && len(l.stack) > 0 {
-			piece.addr = l.pop()
+			piece.addr = l.popUnsigned()
 		}
 		if size < 0 || size > largestPiece {
 			fail("too large")
@@ -82,7 +90,7 @@ func (l *locator) run() (addr *term, parts []part) {
 	if parts != nil || l.pieces != nil {
 		return nil, append(parts, l.pieces...)
 	}
-	return l.pop(), nil
+	return l.popUnsigned(), nil
 }
 
 func (l *locator) push(t ...*term) { l.stack = append(l.stack, t...) }
@@ -94,10 +102,14 @@ func (l *locator) pick(depth int) *term {
 	return l.stack[len(l.stack)-1-depth]
 }
 
-func (l *locator) pop() *term {
+// An entry of the stack is as wide as an address, and a term may have anything above that.
+func (l *locator) pop() *term         { return l.popExtended(true) }
+func (l *locator) popUnsigned() *term { return l.popExtended(false) }
+
+func (l *locator) popExtended(sign bool) *term {
 	top := l.pick(0)
 	l.stack = l.stack[:len(l.stack)-1]
-	return top
+	return top.extend(8*l.word(), sign)
 }
 
 func (l *locator) unsigned() uint64 {
@@ -113,7 +125,10 @@ func (l *locator) signed() int64 {
 func (l *locator) fixed(size int) *term { return partsOf(l.code.Next(size))[0].bits }
 
 // dwarfRegister returns the contents of a register, by its DWARF number.
-func (l *locator) dwarfRegister(n uint64) []part {
+func (l *locator) dwarfRegister(n uint64) []part { return l.renumbered(source.Renumber(l.arch(), n)) }
+
+// renumbered is dwarfRegister for the numbers of x86-64.
+func (l *locator) renumbered(n uint64) []part {
 	order := [...]string{"rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"}
 	l.inFrame = true
 	switch {
@@ -140,7 +155,8 @@ func (l *locator) step(opcode op.Opcode) {
 		n := opcode - op.DW_OP_const1u
 		l.push(l.fixed(1<<(n/2)).extend(8<<(n/2), n%2 == 1))
 	case dwarfOperators[opcode] != 0:
-		b, a := l.pop(), l.pop()
+		sign := opcode != op.DW_OP_shr && opcode != op.DW_OP_mod
+		b, a := l.popExtended(sign), l.popExtended(sign)
 		l.push(apply(dwarfOperators[opcode], a, b))
 	case !l.place(opcode):
 		l.compute(opcode)
@@ -151,7 +167,7 @@ func (l *locator) step(opcode op.Opcode) {
 func (l *locator) place(opcode op.Opcode) bool {
 	switch opcode {
 	case op.DW_OP_addr:
-		if addr := l.fixed(8); addr.k > 1 {
+		if addr := l.fixed(int(l.word())); addr.k > 1 {
 			l.push(addr.plus(int64(l.module.Bias)))
 		} else {
 			fail("the linker dropped it")
@@ -188,9 +204,9 @@ func (l *locator) compute(opcode op.Opcode) {
 	switch opcode {
 	case op.DW_OP_nop, opGNUUninit:
 	case op.DW_OP_deref:
-		l.push(load(l.pop(), 8))
+		l.push(load(l.popUnsigned(), l.word()))
 	case op.DW_OP_deref_size:
-		l.push(load(l.pop(), min(int64(l.fixed(1).k), 8)))
+		l.push(load(l.popUnsigned(), min(int64(l.fixed(1).k), 8)))
 	case op.DW_OP_plus_uconst:
 		l.push(l.pop().plus(int64(l.unsigned())))
 	case op.DW_OP_dup:
@@ -256,5 +272,5 @@ func (l *locator) cfa() *term {
 	case rules.CFA.Rule == frame.RuleExpression:
 		return l.inner(rules.CFA.Expression)
 	}
-	return l.dwarfRegister(rules.CFA.Reg)[0].bits.plus(rules.CFA.Offset)
+	return l.renumbered(rules.CFA.Reg)[0].bits.plus(rules.CFA.Offset)
 }

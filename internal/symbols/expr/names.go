@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
@@ -22,7 +23,9 @@ func (u *Unknown) Error() string {
 	where, home := "", exe
 	_ = s.guard(func() { // A damaged file only gives fewer suggestions.
 		if s.Site != nil {
-			where, home = " in "+s.Site.Function, s.Site.Index
+			if where = " in " + s.Site.Function; !s.ExecutableFirst || len(s.Site.Units()) > 0 {
+				home = s.Site.Index
+			}
 			for _, v := range s.locals() {
 				candidates = append(candidates, strings.TrimPrefix(v.Name, "&"))
 			}
@@ -46,7 +49,7 @@ func (u *Unknown) Error() string {
 	case home.Missing() != "":
 		return fmt.Sprintf("there is no variable %q%s (%s)", u.Name, where, home.Missing())
 	case len(home.Units()) == 0:
-		return fmt.Sprintf("there is no symbol %q%s (%s; registers such as $rdi work without)", u.Name, debuginfo.Suggest(u.Name, candidates), home.HowToGetMore())
+		return fmt.Sprintf("there is no symbol %q%s (%s; registers such as $%s work without)", u.Name, debuginfo.Suggest(u.Name, candidates), home.HowToGetMore(), s.registerNames()[5])
 	}
 	return fmt.Sprintf("there is no variable %q%s%s", u.Name, where, debuginfo.Suggest(u.Name, candidates))
 }
@@ -88,20 +91,33 @@ func (s *Scope) resolve(name string) value {
 	return v
 }
 
+// registerNames is as long as the list of x86-64, with gaps for those that the program lacks.
+func (s *Scope) registerNames() []string {
+	if s.arch() == linux.I386 {
+		return []string{"eax", "ebx", "ecx", "edx", "esi", "edi", "ebp", "esp", regRip: "eip"}
+	}
+	return registerNames[:]
+}
+
+// Registers lists the names that can follow a dollar sign.
+func (s *Scope) Registers() []string { return strings.Fields(strings.Join(s.registerNames(), " ")) }
+
 func (s *Scope) register(name string) value {
-	n := slices.Index(registerNames[:], strings.NewReplacer("pc", "rip").Replace(name))
-	if name == "sp" {
-		n = slices.Index(registerNames[:], "rsp")
+	const regRbp, regRsp = 6, 7
+	names := s.registerNames()
+	n, isAlias := map[string]int{"pc": regRip, "sp": regRsp}[name]
+	if !isAlias {
+		n = slices.Index(names, name)
 	}
 	switch {
-	case n < 0:
-		fail("there is no register $%s; there are $%s", name, strings.Join(registerNames[:], ", $"))
+	case n < 0 || name == "":
+		fail("there is no register $%s; there are $%s", name, strings.Join(s.Registers(), ", $"))
 	case s.Site == nil:
 		fail("a register has a value only at some location; add --at")
-	case n == regRip || registerNames[n] == "rsp" || registerNames[n] == "rbp":
-		return number(debuginfo.PointerTo(voidType), &term{op: bytecode.Reg, k: uint64(n)})
+	case n == regRip || n == regRsp || n == regRbp:
+		return number(s.pointerTo(voidType), &term{op: bytecode.Reg, k: uint64(n)})
 	}
-	return number(longType, &term{op: bytecode.Reg, k: uint64(n)})
+	return number(integer(s.word(), true), &term{op: bytecode.Reg, k: uint64(n)})
 }
 
 func (s *Scope) locals() []debuginfo.Variable {
@@ -215,12 +231,12 @@ func (s *Scope) globalIn(m *source.Module, units []*source.Unit, name, function 
 
 func (s *Scope) typeNamed(name string) *debuginfo.Type {
 	if elem, ok := strings.CutSuffix(name, "*"); ok {
-		return debuginfo.PointerTo(s.typeNamed(elem))
+		return s.pointerTo(s.typeNamed(elem))
 	}
 	name = strings.Join(slices.DeleteFunc(strings.Fields(name), func(word string) bool {
 		return slices.Contains([]string{"const", "volatile", "struct", "class", "union", "enum"}, word)
 	}), " ")
-	if t := builtin(name); t != nil {
+	if t := builtin(name, s.word()); t != nil {
 		return t
 	}
 	for _, m := range s.modulesWithDWARF() {

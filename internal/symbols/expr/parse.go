@@ -146,7 +146,7 @@ func (p *parser) unary() *node {
 		return &node{op: op, args: []*node{p.unary()}}
 	}
 	if m := castSyntax().FindStringSubmatch(p.rest); m != nil && !p.python && nameSyntax().MatchString(m[1]) && m[3] != "" &&
-		(strings.Contains(m[2], "*") || strings.Contains(m[1], " ") || builtin(m[1]) != nil && strings.Contains("-*&", m[3]) || fieldSyntax().MatchString(m[3]) || m[3] == "(" || m[3] == "$") {
+		(strings.Contains(m[2], "*") || strings.Contains(m[1], " ") || builtin(m[1], 8) != nil && strings.Contains("-*&", m[3]) || fieldSyntax().MatchString(m[3]) || m[3] == "(" || m[3] == "$") {
 		p.rest = p.rest[len(m[0])-len(m[3]):]
 		return &node{op: nodeCast, text: m[1] + strings.Repeat("*", strings.Count(m[2], "*")), args: []*node{p.unary()}}
 	}

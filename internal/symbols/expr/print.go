@@ -104,18 +104,11 @@ func (p *printer) printComplex(v value) {
 func (p *printer) printWide(v value) {
 	low, high := p.eval(v.word(0, 8)), p.eval(v.word(8, min(v.typ.Size-8, 8)))
 	if v.typ.Kind == debuginfo.Float {
-		const bias, sign = 16383 + 63, 1 << 15
 		if !strings.Contains(v.typ.Name, "long double") {
 			p.printf("0x%016x%016x", high, low)
 			return
 		}
-		x := math.Ldexp(float64(low), int(high&(sign-1))-bias)
-		if high&(sign-1) == sign-1 && low<<1 != 0 {
-			x = math.NaN()
-		} else if high&sign != 0 {
-			x = -x
-		}
-		p.printNumber(doubleType, math.Float64bits(x))
+		p.printNumber(doubleType, math.Float64bits(extended(low, high)))
 		return
 	}
 	n := new(big.Int).SetUint64(high)

@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 	"github.com/reprise-dev/reprise/internal/x86/bytecode"
+	"github.com/reprise-dev/reprise/internal/x86/cpu"
 )
 
 // leaf is a number or a pointer within a type.
@@ -94,16 +97,18 @@ var ErrNoResult = errors.New("it returns nothing")
 // result is what the site's function has returned, in the state just after it has.
 func (s *Scope) result() value {
 	if s.Site.Frame == nil {
-		return number(longType, registerNamed("rax"))
+		return number(integer(s.word(), true), registerNamed("rax"))
 	}
 	arguments, results := s.Site.Signature()
 	switch language := s.Site.Language(); {
 	case len(results) == 0:
 		panic(failure{ErrNoResult})
 	case language == debuginfo.LanguageGo:
-		return goResults(arguments, results)
+		return goResults(s.arch(), arguments, results)
 	case s.Site.MayDropResult():
 		return value{typ: results[0], variable: true}
+	case s.arch() == linux.I386:
+		return result386(results[0], language).referent()
 	case results[0].Size > 16 || results[0].InMemory():
 		return stored(results[0], registerNamed("rax"))
 	case language == debuginfo.LanguageRust:
@@ -120,11 +125,7 @@ func systemResult(t *debuginfo.Type) value {
 		if t.Kind == debuginfo.Float && !strings.Contains(t.Name, "long double") {
 			return value{typ: t, parts: xmm0}
 		}
-		const st0 = 32 // in the area that fxsave writes
-		saved := func(offset int) part {
-			return part{8, calling(func(s *State) uint64 { return le.Uint64(s.xstate()[offset:]) })}
-		}
-		return value{typ: t, parts: []part{saved(st0), saved(st0 + 8)}}
+		return value{typ: t, parts: x87Register(0, t)}
 	}
 	if slices.ContainsFunc(list, func(l leaf) bool { return l.offset%l.size != 0 }) && !hasBitFields(t) {
 		return stored(t, registerNamed("rax"))
@@ -137,6 +138,50 @@ func systemResult(t *debuginfo.Type) value {
 		return value{typ: t, parts: xmm0}
 	}
 	return value{typ: t, parts: (&registers{integers: []string{"rax", "rdx"}}).assemble(words, t.Size)}
+}
+
+// result386 follows the System V ABI of i386, in which every struct is returned in memory.
+func result386(t *debuginfo.Type, language int64) value {
+	const inUse = 4 // the x87's tags, in the area that fxsave writes
+	switch {
+	case t.Kind == debuginfo.Array, t.Kind == debuginfo.Struct && language == debuginfo.LanguageRust, t.Kind == debuginfo.Integer && t.Size > 8:
+		fail("where 32-bit code leaves %s is not known", describe(t))
+	case t.Kind == debuginfo.Float && t.Size <= 8: // An optimiser may use xmm0 for a function that is local.
+		stacked := calling(func(s *State) uint64 { return uint64(s.xstate()[inUse]) })
+		return number(t, choose(stacked, x87Register(0, t)[0].bits, &term{op: bytecode.Lane}))
+	case t.Kind == debuginfo.Float && t.Size == 12:
+		return value{typ: t, parts: x87Register(0, t)}
+	case t.Kind == debuginfo.Struct || t.Size > 8:
+		return stored(t, registerNamed("rax"))
+	}
+	return value{typ: t, parts: []part{{4, registerNamed("rax")}, {4, registerNamed("rdx")}}}
+}
+
+// x87Register is st(n), rounded to a type.
+func x87Register(n int, t *debuginfo.Type) []part {
+	saved := func(s *State, offset int) uint64 {
+		return le.Uint64(s.xstate()[cpu.Parts()[cpu.X87].Offset+16*n+offset:])
+	}
+	rounded := calling(func(s *State) uint64 { return math.Float64bits(extended(saved(s, 0), saved(s, 8))) })
+	switch t.Size {
+	case 4:
+		return []part{{8, apply(bytecode.SingleOfFloat, rounded)}}
+	case 8:
+		return []part{{8, rounded}}
+	}
+	return []part{{8, calling(func(s *State) uint64 { return saved(s, 0) })}, {8, calling(func(s *State) uint64 { return saved(s, 8) })}}
+}
+
+// extended rounds a long double.
+func extended(low, high uint64) float64 {
+	const bias, sign = 16383 + 63, 1 << 15
+	x := math.Ldexp(float64(low), int(high&(sign-1))-bias)
+	if high&(sign-1) == sign-1 && low<<1 != 0 {
+		return math.NaN()
+	} else if high&sign != 0 {
+		return -x
+	}
+	return x
 }
 
 func hasBitFields(t *debuginfo.Type) bool {
@@ -166,7 +211,8 @@ func rustResult(t *debuginfo.Type) value {
 }
 
 // goResults follows Go's internal ABI. A value whose numbers do not all get registers is on the stack, after the arguments that are.
-func goResults(arguments, results []*debuginfo.Type) value {
+// On i386 all are.
+func goResults(arch linux.Arch, arguments, results []*debuginfo.Type) value {
 	const floatRegisters = 15
 	stack := int64(0)
 	assign := func(types []*debuginfo.Type) (values []value) {
@@ -174,14 +220,14 @@ func goResults(arguments, results []*debuginfo.Type) value {
 		for _, t := range types {
 			list := leaves(t, 0, 0)
 			integers := len(slices.DeleteFunc(slices.Clone(list), func(l leaf) bool { return l.float }))
-			if integers <= len(r.integers) && len(list)-integers <= floatRegisters-int(r.floats) && !slices.ContainsFunc(list, func(l leaf) bool { return l.array }) {
+			if arch == linux.AMD64 && integers <= len(r.integers) && len(list)-integers <= floatRegisters-int(r.floats) && !slices.ContainsFunc(list, func(l leaf) bool { return l.array }) {
 				values = append(values, value{typ: t, parts: r.assemble(list, t.Size)})
 				continue
 			}
 			stack = alignUp(stack, t.Align())
 			values, stack = append(values, stored(t, registerNamed("rsp").plus(stack))), stack+t.Size
 		}
-		stack = alignUp(stack, 8)
+		stack = alignUp(stack, int64(arch.Word()))
 		return values
 	}
 	assign(arguments)

@@ -49,7 +49,7 @@ func (v value) sequence() (s sequence, ok bool) {
 	case v.standard("Rc<", "Arc<") && v.typ.Argument(0) != nil:
 		if s, ok = pair("ptr.pointer.data_ptr", "ptr.pointer.length", false); ok {
 			s.elem, s.text = v.typ.Argument(0), v.named("Rc<str,", "Arc<str,", "Rc<str>", "Arc<str>")
-			s.data = s.data.plus(alignUp(rustCounts, s.elem.Align()))
+			s.data = s.data.plus(alignUp(rustCounts*v.typ.Word(), s.elem.Align()))
 		}
 	case v.named("Vec<") && v.typ.Argument(0) != nil:
 		s, ok = pair("buf", "len", false)
@@ -60,15 +60,15 @@ func (v value) sequence() (s sequence, ok bool) {
 		if v.addr != nil {
 			short = v.addr.plus(1)
 		}
-		length := choose(long, v.word(8, 8), v.word(0, 1).extend(8, false).shifted(bytecode.RshUnsigned, 1))
-		return sequence{choose(long, v.word(16, 8), short), length, charType, true}, true
-	case v.standard("basic_string<char,") && v.typ.Size == 32: // Clang may leave out its fields, or their types.
-		return sequence{v.word(0, 8), v.word(8, 8), charType, true}, true
+		length := choose(long, v.nthWord(1), v.word(0, 1).extend(8, false).shifted(bytecode.RshUnsigned, 1))
+		return sequence{choose(long, v.nthWord(2), short), length, charType, true}, true
+	case v.standard("basic_string<char,") && v.typ.Size == 2*v.typ.Word()+16: // Clang may leave out its fields, or their types.
+		return sequence{v.nthWord(0), v.nthWord(1), charType, true}, true
 	case v.named("basic_string<"):
 		return pair("_M_dataplus._M_p", "_M_string_length", true)
 	case v.named("basic_string_view<"):
 		if v.isLibcxx() && v.typ.Argument(0) != nil {
-			return sequence{v.word(0, 8), v.word(8, 8), v.typ.Argument(0), v.typ.Argument(0).Size == 1}, true
+			return sequence{v.nthWord(0), v.nthWord(1), v.typ.Argument(0), v.typ.Argument(0).Size == 1}, true
 		}
 		return pair("_M_str", "_M_len", true)
 	case v.named("span<"):

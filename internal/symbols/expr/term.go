@@ -140,10 +140,10 @@ func (s *State) eval(t *term) uint64 {
 	case bytecode.Const64:
 		return t.k
 	case bytecode.Reg:
-		r := s.Regs
+		r := s.Regs.Visible()
 		return [...]uint64{r.Rax, r.Rbx, r.Rcx, r.Rdx, r.Rsi, r.Rdi, r.Rbp, r.Rsp, r.R8, r.R9, r.R10, r.R11, r.R12, r.R13, r.R14, r.R15, r.Rip}[t.k]
-	case bytecode.ThreadPointer:
-		return s.Regs.FsBase
+	case bytecode.ThreadPointer, bytecode.ThreadPointer32:
+		return s.Regs.ThreadPointer()
 	case bytecode.Lane:
 		return le.Uint64(s.xstate()[cpu.Parts()[cpu.SSE].Offset+8*int(t.k):])
 	}

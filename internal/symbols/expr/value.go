@@ -79,6 +79,12 @@ func (v value) word(offset, size int64) *term {
 	return optimisedOut
 }
 
+// nthWord reads the value as an array of pointers.
+func (v value) nthWord(n int64) *term {
+	size := v.typ.Word()
+	return v.word(n*size, size).extend(8*size, false)
+}
+
 // at returns what is at an offset within v.
 func (v value) at(offset int64, t *debuginfo.Type) value {
 	out := value{typ: t, variable: v.variable, local: v.local}
@@ -106,7 +112,7 @@ func (v value) field(f debuginfo.Field) value {
 // referent looks through a C++ reference.
 func (v value) referent() value {
 	if v.typ.Kind == debuginfo.Reference {
-		return value{typ: v.typ.Elem(), addr: v.word(0, 8), variable: true}
+		return value{typ: v.typ.Elem(), addr: v.nthWord(0), variable: true}
 	}
 	return v
 }
@@ -147,7 +153,7 @@ func (v value) scalar() *term {
 	case t.Kind == debuginfo.Array && v.addr != nil, t.Kind == debuginfo.Function && v.addr != nil:
 		return v.addr
 	case t.GoKind == reflect.Interface || t.GoKind == reflect.Slice: // to compare with nil
-		return v.word(0, 8)
+		return v.nthWord(0)
 	case t.Kind == debuginfo.Opaque || t.Kind > debuginfo.Reference || t.Size > 8 || t.Size == 0 || t.Kind == debuginfo.Float && t.Size < 4:
 		fail("%s cannot be used as a number", describe(t))
 	case v.bits > 0:

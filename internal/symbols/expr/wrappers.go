@@ -8,8 +8,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/debuginfo"
 )
 
-// rustCounts is the size of the two counts that come before the value of an Rc or an Arc.
-const rustCounts = 16
+// rustCounts is the number of words that come before the value of an Rc or an Arc.
+const rustCounts = 2
 
 func alignUp(n, align int64) int64 { return (n + align - 1) / align * align }
 
@@ -132,8 +132,8 @@ func (v value) tuple() (parts []value) {
 		return nil
 	}
 	for {
-		holder, ok := v.base(0, fmt.Sprintf("_Head_base<%d,", len(parts)), fmt.Sprintf("_Head_base<%dUL,", len(parts)),
-			fmt.Sprintf("__tuple_leaf<%d,", len(parts)), fmt.Sprintf("__tuple_leaf<%dUL,", len(parts)))
+		holder, ok := v.base(0, fmt.Sprintf("_Head_base<%d,", len(parts)), fmt.Sprintf("_Head_base<%dU", len(parts)),
+			fmt.Sprintf("__tuple_leaf<%d,", len(parts)), fmt.Sprintf("__tuple_leaf<%dU", len(parts)))
 		if !ok || len(holder.typ.Fields) == 0 {
 			return parts
 		}

@@ -56,6 +56,7 @@ type part struct {
 type header struct {
 	start, entry, definition dwarf.Offset
 	version                  uint16
+	addressSize              int
 	wide                     bool   // Offsets have 64 bits.
 	id                       uint64 // is a type's signature, or what ties a split unit to its skeleton
 	unit                     *Unit
@@ -175,7 +176,11 @@ func (p *part) readHeaders(info []byte, start int, oldTypes bool) {
 		if h.version >= 5 {
 			kind = c.fixed(1)
 		}
-		c.take(1 + h.offsetSize())
+		if sizes := c.take(1 + h.offsetSize()); h.version >= 5 { // the other is the offset of its abbreviations
+			h.addressSize = int(sizes[0])
+		} else {
+			h.addressSize = int(sizes[h.offsetSize()])
+		}
 		rest := c
 		if oldTypes || kind == typeUnit || kind == splitType {
 			h.id, h.definition = c.fixed(8), h.start+dwarf.Offset(c.fixed(h.offsetSize()))

@@ -64,7 +64,11 @@ func (u *Unit) addresses() []byte {
 }
 
 // Address resolves the operand of DW_OP_addrx.
-func (u *Unit) Address(index uint64) uint64 { return le.Uint64(u.addresses()[8*index:]) }
+func (u *Unit) Address(index uint64) uint64 {
+	return u.address(new(cursor(u.addresses()[uint64(u.header.addressSize)*index:])))
+}
+
+func (u *Unit) address(c *cursor) uint64 { return c.fixed(u.header.addressSize) }
 
 // Expression resolves an attribute that is a location expression or a list of them. It is empty if none holds at pc.
 func (u *Unit) Expression(attribute any, pc uint64) []byte {
@@ -103,10 +107,10 @@ func (h header) listsHeader() int { return 2*h.offsetSize() + 4 }
 // findInPairs reads a location list of DWARF 4.
 func (u *Unit) findInPairs(c cursor, pc uint64) []byte {
 	for base := u.base(); ; {
-		switch start, end := c.fixed(8), c.fixed(8); {
+		switch start, end := u.address(&c), u.address(&c); {
 		case start == 0 && end == 0:
 			return nil
-		case start == 1<<64-1:
+		case start == 1<<(8*u.header.addressSize)-1:
 			base = end
 		default:
 			if code := c.take(int(c.fixed(2))); base+start <= pc && pc < base+end {
@@ -134,7 +138,7 @@ func (u *Unit) findInList(c cursor, pc uint64, gnu bool) (otherwise []byte) {
 			base = u.Address(c.variable())
 			continue
 		case baseAddress:
-			base = c.fixed(8)
+			base = u.address(&c)
 			continue
 		case views:
 			_, _ = c.variable(), c.variable()
@@ -150,9 +154,9 @@ func (u *Unit) findInList(c cursor, pc uint64, gnu bool) (otherwise []byte) {
 		case offsets:
 			start, end = base+c.variable(), base+c.variable()
 		case addresses:
-			start, end = c.fixed(8), c.fixed(8)
+			start, end = u.address(&c), u.address(&c)
 		case addressAndLength:
-			start = c.fixed(8)
+			start = u.address(&c)
 			end = start + c.variable()
 		default:
 			panic(fmt.Errorf("a location list has an entry of the unknown kind %d", kind))

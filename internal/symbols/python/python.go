@@ -101,7 +101,9 @@ func Recognise(f *elf.File) *Build {
 	b.dispatcher = sync.OnceValues(b.findDispatcher)
 	var known bool
 	b.layout, known = layouts[b.minor]
-	if !known {
+	if f.Class == elf.ELFCLASS32 {
+		b.Err = errors.New("a 32-bit CPython is not read by its own lines; record with a 64-bit one")
+	} else if !known {
 		b.Err = errors.New("only CPython 3.11 to 3.13 is read by its own lines; record with one of those")
 	} else if defined["_Py_DecRefShared"].Value != 0 {
 		b.Err = errors.New("a free-threaded CPython is not read by its own lines; record with the usual build")

@@ -2,6 +2,7 @@ package source
 
 import (
 	"iter"
+	"math"
 
 	"github.com/go-delve/delve/pkg/dwarf/op"
 	"github.com/go-delve/delve/pkg/dwarf/regnum"
@@ -10,18 +11,37 @@ import (
 	"github.com/reprise-dev/reprise/internal/symbols/python"
 )
 
-// Registers are the general registers and the PC, by DWARF number. A caller has only some.
+// Registers are the general registers and the PC, by the DWARF numbers of x86-64 in any code. A caller has only some.
 type Registers struct {
 	values [regnum.AMD64_Rip + 1]uint64
 	known  uint32
+	thread uint64 // the thread pointer
 }
 
 // DWARFNumbers gives the number that DWARF has for each general register, in the order of encodings.
 var DWARFNumbers = [16]uint64{0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15}
 
+// Renumber turns a DWARF number of some architecture into that of x86-64. One that has no counterpart gets a number that nothing has.
+func Renumber(arch linux.Arch, n uint64) uint64 {
+	const eip, xmm0 = 8, 21
+	switch {
+	case arch == linux.AMD64:
+		return n
+	case n < eip:
+		return DWARFNumbers[n]
+	case n == eip:
+		return rip
+	case xmm0 <= n && n < xmm0+8:
+		return regnum.AMD64_XMM0 + n - xmm0
+	}
+	return math.MaxUint32
+}
+
 // RegistersOf converts a thread's registers.
-func RegistersOf(r *linux.Regs) Registers {
+func RegistersOf(regs *linux.Regs) Registers {
+	r := regs.Visible()
 	return Registers{
+		thread: r.ThreadPointer(),
 		values: [...]uint64{r.Rax, r.Rdx, r.Rcx, r.Rbx, r.Rsi, r.Rdi, r.Rbp, r.Rsp, r.R8, r.R9, r.R10, r.R11, r.R12, r.R13, r.R14, r.R15, r.Rip},
 		known:  1<<(regnum.AMD64_Rip+1) - 1,
 	}
@@ -47,15 +67,15 @@ func (r *Registers) PC() linux.Addr { return linux.Addr(r.values[regnum.AMD64_Ri
 // SP is the stack pointer.
 func (r *Registers) SP() linux.Addr { return linux.Addr(r.values[regnum.AMD64_Rsp]) }
 
-// DWARF gives the registers to Delve's evaluator. Those that are not known are nil there.
-func (r *Registers) DWARF(bias uint64) *op.DwarfRegisters {
+// DWARF gives the registers to Delve's evaluator, for the expressions of a module. Those that are not known are nil there.
+func (r *Registers) DWARF(m *Module) *op.DwarfRegisters {
 	list := make([]*op.DwarfRegister, len(r.values))
 	for i := range list {
-		if value, ok := r.Get(uint64(i)); ok {
+		if value, ok := r.Get(Renumber(m.Arch(), uint64(i))); ok {
 			list[i] = op.DwarfRegisterFromUint64(value)
 		}
 	}
-	return op.NewDwarfRegisters(bias, list, le, regnum.AMD64_Rip, regnum.AMD64_Rsp, regnum.AMD64_Rbp, 0)
+	return op.NewDwarfRegisters(m.Bias, list, le, regnum.AMD64_Rip, regnum.AMD64_Rsp, regnum.AMD64_Rbp, 0)
 }
 
 // Activation is a call in progress, with the functions inlined in it.
@@ -87,6 +107,7 @@ func (p *Program) Activations(mem linux.Memory, regs Registers) iter.Seq[Activat
 		var calls interpreted
 		for a, switches := (Activation{Regs: regs, At: regs.PC()}), 0; ; {
 			caller, ok := p.unwind(mem, &a)
+			caller.Regs.thread = regs.thread
 			calls.attach(p.ModuleAt(a.At), mem, &a)
 			if ok && caller.Regs.SP() <= a.Regs.SP() {
 				switches++

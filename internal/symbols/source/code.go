@@ -21,7 +21,7 @@ func (f *File) Instructions(start, end uint64) iter.Seq2[uint64, []byte] {
 	}
 	return func(yield func(uint64, []byte) bool) {
 		for at := 0; at < len(code); {
-			inst, ok := patch.Decode(code[at:])
+			inst, ok := patch.In(f.Arch()).Decode(code[at:])
 			if !ok || !yield(start+uint64(at), code[at:at+inst.Len]) {
 				return
 			}

@@ -19,6 +19,7 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/joined"
 	"github.com/reprise-dev/reprise/internal/symbols/python"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -51,6 +52,7 @@ type File struct {
 	rules   map[uint64]*frame.FrameContext
 	python  lazy[*python.Build]
 	goTable lazy[*gosym.Table]
+	goData  lazy[[]byte]
 	frames  [2]lazy[frame.FrameDescriptionEntries] // .eh_frame and .debug_frame
 }
 
@@ -147,6 +149,14 @@ func (f *File) DebugSection(name string) (data []byte, err error) {
 		return err
 	})
 	return data, err
+}
+
+// Arch is the architecture of the file's code.
+func (f *File) Arch() linux.Arch {
+	if f.ELF != nil && f.ELF.Machine == elf.EM_386 {
+		return linux.I386
+	}
+	return linux.AMD64
 }
 
 // HasSection reports whether the file has a section of some name.

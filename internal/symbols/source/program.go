@@ -20,13 +20,8 @@ import (
 	"github.com/reprise-dev/reprise/internal/trace"
 )
 
-// Word reads eight bytes.
-func Word(mem linux.Memory, a linux.Addr) (uint64, bool) {
-	if data := mem.Peek(a, 8); len(data) == 8 {
-		return le.Uint64(data), true
-	}
-	return 0, false
-}
+// Word reads a pointer.
+func Word(mem linux.Memory, a linux.Addr) (uint64, bool) { return linux.ArchOf(mem).Load(mem, a) }
 
 // Library holds a trace's files, so that each is parsed once.
 type Library struct {
@@ -85,11 +80,12 @@ type Module struct {
 type Program struct {
 	Modules  []*Module // by address
 	Mappings []replay.Mapping
+	Arch     linux.Arch
 }
 
 // Program describes a space with the given mappings. It is cheap.
 func (l *Library) Program(mappings []replay.Mapping, mem linux.Memory) *Program {
-	p := &Program{Mappings: mappings}
+	p := &Program{Mappings: mappings, Arch: linux.ArchOf(mem)}
 	for _, m := range mappings {
 		switch {
 		case m.Prot&unix.PROT_EXEC == 0 || p.ModuleAt(m.Start) != nil:
@@ -189,6 +185,20 @@ func (p *Program) Entry(pc linux.Addr) linux.Addr {
 		return r.Start
 	}
 	return pc
+}
+
+// OffsetTable returns the address from which 32-bit code at pc reaches its module's data, or 0.
+func (p *Program) OffsetTable(pc linux.Addr) (table linux.Addr) {
+	if m := p.ModuleAt(pc); m != nil && m.Arch() == linux.I386 {
+		m.Try(func() {
+			if values, _ := m.ELF.DynValue(elf.DT_PLTGOT); len(values) > 0 {
+				table = linux.Addr(values[0] + m.Bias)
+			} else if symbol, ok := m.Lookup("_GLOBAL_OFFSET_TABLE_"); ok {
+				table = linux.Addr(symbol.Addr + m.Bias)
+			}
+		})
+	}
+	return table
 }
 
 // SymbolAt returns the symbol that covers a, with its address in the process.

@@ -13,6 +13,7 @@ import (
 
 var pushable = map[x86asm.Arg]uint64{
 	x86asm.RBX: regnum.AMD64_Rbx, x86asm.RBP: rbp,
+	x86asm.EBX: regnum.AMD64_Rbx, x86asm.EBP: rbp, x86asm.ESI: regnum.AMD64_Rsi, x86asm.EDI: regnum.AMD64_Rdi,
 	x86asm.R12: regnum.AMD64_R12, x86asm.R13: regnum.AMD64_R13, x86asm.R14: regnum.AMD64_R14, x86asm.R15: regnum.AMD64_R15,
 }
 
@@ -29,20 +30,20 @@ func (p *Program) deduceRules(mem linux.Memory, pc linux.Addr) *frame.FrameConte
 		depth int64
 		saved map[uint64]frame.DWRule
 	}
-	body := linux.Span(linux.Addr(s.Addr), s.Size)
+	body, word := linux.Span(linux.Addr(s.Addr), s.Size), int64(p.Arch.Word())
 	code, seen := mem.Peek(body.Start, int(s.Size)), map[linux.Addr]bool{}
-	for todo := []path{{body.Start, 8, map[uint64]frame.DWRule{rip: {Rule: frame.RuleOffset, Offset: -8}}}}; len(todo) > 0; todo = todo[1:] {
+	for todo := []path{{body.Start, word, map[uint64]frame.DWRule{rip: {Rule: frame.RuleOffset, Offset: -word}}}}; len(todo) > 0; todo = todo[1:] {
 		for w := todo[0]; !seen[w.at] && uint64(w.at-body.Start) < uint64(len(code)); {
 			seen[w.at] = true
-			shape, ok := patch.Decode(code[w.at-body.Start:])
+			shape, ok := patch.In(p.Arch).Decode(code[w.at-body.Start:])
 			if !ok {
 				break
 			}
 			if linux.Span(w.at, uint64(shape.Len)).Contains(pc) {
 				return &frame.FrameContext{CFA: frame.DWRule{Rule: frame.RuleCFA, Reg: rsp, Offset: w.depth}, Regs: w.saved}
 			}
-			inst, _ := x86asm.Decode(code[w.at-body.Start:], 64) // No instruction that x86asm lacks changes rsp.
-			grown, known := growth(&inst)
+			inst, _ := x86asm.Decode(code[w.at-body.Start:], p.Arch.Bits()) // No instruction that x86asm lacks changes rsp.
+			grown, known := growth(&inst, word)
 			if !known {
 				break
 			}
@@ -64,14 +65,14 @@ func (p *Program) deduceRules(mem linux.Memory, pc linux.Addr) *frame.FrameConte
 }
 
 // growth is how many bytes an instruction adds to the stack.
-func growth(inst *x86asm.Inst) (bytes int64, known bool) {
+func growth(inst *x86asm.Inst, word int64) (bytes int64, known bool) {
 	n, constant := inst.Args[1].(x86asm.Imm)
 	switch {
 	case inst.Op == x86asm.PUSH:
-		return 8, true
+		return word, true
 	case inst.Op == x86asm.POP:
-		return -8, true
-	case inst.Args[0] != x86asm.RSP:
+		return -word, true
+	case inst.Args[0] != x86asm.RSP && inst.Args[0] != x86asm.ESP:
 		return 0, inst.Op != x86asm.LEAVE
 	case inst.Op == x86asm.SUB:
 		return int64(n), constant

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"strings"
@@ -18,11 +17,14 @@ const (
 	rbp = regnum.AMD64_Rbp
 	rsp = regnum.AMD64_Rsp
 	rip = regnum.AMD64_Rip
-
-	calleeSaved = 1<<regnum.AMD64_Rbx | 1<<rbp | 1<<regnum.AMD64_R12 | 1<<regnum.AMD64_R13 | 1<<regnum.AMD64_R14 | 1<<regnum.AMD64_R15
 )
 
-// Rules returns the unwind rules for the instruction at pc, or nil.
+var calleeSaved = [...]uint32{
+	linux.AMD64: 1<<regnum.AMD64_Rbx | 1<<rbp | 1<<regnum.AMD64_R12 | 1<<regnum.AMD64_R13 | 1<<regnum.AMD64_R14 | 1<<regnum.AMD64_R15,
+	linux.I386:  1<<regnum.AMD64_Rbx | 1<<rbp | 1<<regnum.AMD64_Rsi | 1<<regnum.AMD64_Rdi,
+}
+
+// Rules returns the unwind rules for the instruction at pc, or nil. Outside expressions, they number registers as Registers does.
 func (f *File) Rules(pc uint64) *frame.FrameContext {
 	rules, known := f.rules[pc]
 	if known {
@@ -31,10 +33,25 @@ func (f *File) Rules(pc uint64) *frame.FrameContext {
 	if entry := f.frameEntry(pc); entry != nil {
 		f.Try(func() { // An opcode that Delve lacks is not damage.
 			rules, _ = entry.EstablishFrame(pc)
+			renumberRules(f.Arch(), rules)
 		})
+		f.rules[pc] = rules
+	} else if rules = f.goRules(pc); rules != nil {
 		f.rules[pc] = rules
 	}
 	return rules
+}
+
+func renumberRules(arch linux.Arch, rules *frame.FrameContext) {
+	if rules == nil || arch == linux.AMD64 {
+		return
+	}
+	own := rules.Regs
+	rules.CFA.Reg, rules.Regs = Renumber(arch, rules.CFA.Reg), map[uint64]frame.DWRule{}
+	for n, rule := range own {
+		rule.Reg = Renumber(arch, rule.Reg)
+		rules.Regs[Renumber(arch, n)] = rule
+	}
 }
 
 func (f *File) frameEntry(pc uint64) *frame.FrameDescriptionEntry {
@@ -50,21 +67,22 @@ func (f *File) readEHFrame() (frame.FrameDescriptionEntries, error) {
 	if s == nil {
 		return nil, nil
 	}
-	entries, err := frame.Parse(sectionData(f.ELF, s.Name), le, 0, 8, s.Addr)
+	entries, err := frame.Parse(sectionData(f.ELF, s.Name), le, 0, int(f.Arch().Word()), s.Addr)
 	return entries.Append(nil), err // Append sorts the entries.
 }
 
 func (f *File) readDebugFrame() (frame.FrameDescriptionEntries, error) {
 	data, _ := f.DebugSection("frame") // Err reports damage
-	entries, err := frame.Parse(data, le, 0, 8, 0)
+	entries, err := frame.Parse(data, le, 0, int(f.Arch().Word()), 0)
 	return entries.Append(nil), err
 }
 
 // unwind completes a, and returns its caller if it has one.
 func (p *Program) unwind(mem linux.Memory, a *Activation) (caller Activation, ok bool) {
-	if isSigreturn(mem.Peek(a.Regs.PC(), 9)) {
-		return interrupted(mem, a)
+	if context := signalContext(mem, a.Regs.PC()); context != nil {
+		return context.interrupted(mem, a)
 	}
+	word := linux.Addr(p.Arch.Word())
 	var rules *frame.FrameContext
 	var goFunction string
 	m := p.ModuleAt(a.At)
@@ -75,7 +93,7 @@ func (p *Program) unwind(mem linux.Memory, a *Activation) (caller Activation, ok
 		// Deduced rules count only if they lead to a return address.
 		rules = p.deduceRules(mem, a.At)
 		if rules != nil {
-			if to, _ := Word(mem, a.Regs.SP()+linux.Addr(rules.CFA.Offset)-8); !p.followsCall(mem, linux.Addr(to)) {
+			if to, _ := Word(mem, a.Regs.SP()+linux.Addr(rules.CFA.Offset)-word); !p.followsCall(mem, linux.Addr(to)) {
 				rules = nil
 			}
 		}
@@ -85,20 +103,23 @@ func (p *Program) unwind(mem linux.Memory, a *Activation) (caller Activation, ok
 	case "runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.mcall", "runtime.morestack", "runtime.clone":
 		return caller, false
 	case "runtime.systemstack", "runtime.asmcgocall", "runtime.nanotime1", "time.now":
-		if !innermost {
+		if !innermost && p.Arch == linux.AMD64 {
 			rules = nil // they have changed stacks, and only the frame pointer leads back
 		}
 	}
+	if goFunction != "" && !innermost && p.Arch == linux.I386 {
+		rules = p.acrossGoStacks(mem, a, goFunction, rules)
+	}
 	switch top, _ := Word(mem, a.Regs.SP()); {
 	case rules != nil:
-		caller.Regs, ok = byRules(mem, a, rules, m.Bias)
+		caller.Regs, ok = byRules(mem, a, rules, m)
 		if ok && goFunction != "" {
 			goRegisters(mem, a, &caller.Regs)
 		}
 	case innermost && p.followsCall(mem, linux.Addr(top)):
 		// A call to where no code is, a linker's stub, or a function that has no frame yet.
-		a.CFA, caller.Regs, ok = a.Regs.SP()+8, a.Regs, true
-		caller.Regs.known &= calleeSaved
+		a.CFA, caller.Regs, ok = a.Regs.SP()+word, a.Regs, true
+		caller.Regs.known &= calleeSaved[p.Arch]
 		caller.Regs.Set(rsp, uint64(a.CFA))
 		caller.Regs.Set(rip, top)
 	case !p.Executable(a.At):
@@ -130,14 +151,16 @@ func (f *File) GoFunction(pc uint64) string {
 // goRegisters corrects a caller's registers: Go preserves only rbp, and its rules leave that out.
 func goRegisters(mem linux.Memory, a *Activation, caller *Registers) {
 	caller.known &= 1<<rsp | 1<<rip | 1<<rbp
-	if saved, ok := Word(mem, a.CFA-16); ok && a.CFA-16 >= a.Regs.SP() {
+	if linux.ArchOf(mem) == linux.I386 { // It has no frame pointer there.
+		caller.known &^= 1 << rbp
+	} else if saved, ok := Word(mem, a.CFA-16); ok && a.CFA-16 >= a.Regs.SP() {
 		caller.Set(rbp, saved)
 	}
 }
 
-func byRules(mem linux.Memory, a *Activation, rules *frame.FrameContext, bias uint64) (caller Registers, ok bool) {
+func byRules(mem linux.Memory, a *Activation, rules *frame.FrameContext, m *Module) (caller Registers, ok bool) {
 	evaluate := func(code []byte) (uint64, bool) {
-		regs := a.Regs.DWARF(bias)
+		regs := a.Regs.DWARF(m)
 		regs.CFA = int64(a.CFA)
 		return execute(mem, regs, code)
 	}
@@ -151,7 +174,7 @@ func byRules(mem linux.Memory, a *Activation, rules *frame.FrameContext, bias ui
 		return caller, false
 	}
 	a.CFA, caller = linux.Addr(cfa), a.Regs
-	caller.known &= calleeSaved
+	caller.known &= calleeSaved[m.Arch()]
 	caller.Set(rsp, cfa)
 	for number, rule := range rules.Regs {
 		value, known := cfa+uint64(rule.Offset), true
@@ -173,34 +196,35 @@ func byRules(mem linux.Memory, a *Activation, rules *frame.FrameContext, bias ui
 		}
 	}
 	if _, ok = caller.Get(rip); !ok && rules.Regs[rip].Rule != frame.RuleUndefined {
-		a.Lost = fmt.Sprintf("the stack cannot be read at %v", a.CFA-8)
+		a.Lost = fmt.Sprintf("the stack cannot be read at %v", a.CFA-linux.Addr(m.Arch().Word()))
 	}
 	return caller, ok
 }
 
 func execute(mem linux.Memory, regs *op.DwarfRegisters, code []byte) (value uint64, ok bool) {
 	defer func() { _ = recover() }() // the evaluator divides without looking
-	result, _, err := op.ExecuteStackProgram(*regs, code, 8, func(buf []byte, addr uint64) (int, error) {
-		if n := copy(buf, mem.Peek(linux.Addr(addr), len(buf))); n < len(buf) {
+	arch := linux.ArchOf(mem)
+	result, _, err := op.ExecuteStackProgram(*regs, code, int(arch.Word()), func(buf []byte, addr uint64) (int, error) {
+		if n := copy(buf, mem.Peek(linux.Addr(arch.Cut(addr)), len(buf))); n < len(buf) {
 			return n, io.ErrUnexpectedEOF
 		}
 		return len(buf), nil
 	})
-	return uint64(result), err == nil
+	return arch.Cut(uint64(result)), err == nil
 }
 
 // byFramePointer unwinds code that has no rules, if what rbp points to looks like a frame.
 func (p *Program) byFramePointer(mem linux.Memory, a *Activation, isGo bool) (caller Registers, ok bool) {
 	base, known := a.Regs.Get(rbp)
 	saved, _ := Word(mem, linux.Addr(base))
-	to, _ := Word(mem, linux.Addr(base)+8)
+	to, _ := Word(mem, linux.Addr(base+p.Arch.Word()))
 	// Go makes up calls, so that its return addresses need not follow one.
-	plausible := p.followsCall(mem, linux.Addr(to)) || isGo && p.Executable(linux.Addr(to)) || isSigreturn(mem.Peek(linux.Addr(to), 9))
+	plausible := p.followsCall(mem, linux.Addr(to)) || isGo && p.Executable(linux.Addr(to)) || signalContext(mem, linux.Addr(to)) != nil
 	if !known || !plausible {
 		a.Lost = "its code has no unwind information"
 		return caller, false
 	}
-	a.CFA = linux.Addr(base) + 16
+	a.CFA = linux.Addr(base + 2*p.Arch.Word())
 	caller.Set(rbp, saved)
 	caller.Set(rsp, uint64(a.CFA))
 	caller.Set(rip, to)
@@ -211,31 +235,9 @@ func (p *Program) byFramePointer(mem linux.Memory, a *Activation, isGo bool) (ca
 func (p *Program) followsCall(mem linux.Memory, a linux.Addr) bool {
 	const longestCall = 8
 	for n := 2; n <= longestCall && p.Executable(a); n++ {
-		if inst, ok := patch.Decode(mem.Peek(a-linux.Addr(n), n)); ok && inst.Len == n && (inst.Kind == patch.Call || inst.Kind == patch.CallIndirect) {
+		if inst, ok := patch.In(p.Arch).Decode(mem.Peek(a-linux.Addr(n), n)); ok && inst.Len == n && (inst.Kind == patch.Call || inst.Kind == patch.CallIndirect) {
 			return true
 		}
 	}
 	return false
-}
-
-// isSigreturn recognises "mov $SYS_rt_sigreturn, %rax; syscall", to which handlers return.
-func isSigreturn(code []byte) bool {
-	return bytes.HasPrefix(code, []byte("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05")) || bytes.HasPrefix(code, []byte("\xb8\x0f\x00\x00\x00\x0f\x05"))
-}
-
-// interrupted reads the ucontext_t that the kernel left on the stack.
-func interrupted(mem linux.Memory, a *Activation) (caller Activation, ok bool) {
-	const gregs = 40 // offsetof(ucontext_t, uc_mcontext)
-	order := []uint64{8, 9, 10, 11, 12, 13, 14, 15, regnum.AMD64_Rdi, regnum.AMD64_Rsi, rbp, regnum.AMD64_Rbx, regnum.AMD64_Rdx, regnum.AMD64_Rax, regnum.AMD64_Rcx, rsp, rip}
-	a.Signal, a.At = true, a.Regs.PC()
-	saved := mem.Peek(a.Regs.SP()+gregs, 8*len(order))
-	if len(saved) < 8*len(order) {
-		a.Lost = fmt.Sprintf("the stack cannot be read at %v", a.Regs.SP())
-		return caller, false
-	}
-	for i, number := range order {
-		caller.Regs.Set(number, le.Uint64(saved[8*i:]))
-	}
-	a.CFA, caller.At = caller.Regs.SP(), caller.Regs.PC()
-	return caller, true
 }

@@ -28,9 +28,10 @@ var machineNumbers = [16]int{0, 3, 1, 2, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 1
 // compiler turns bytecode into machine code. It accepts only forward jumps, so
 // the code ends, and the stack's depth is known at every instruction.
 type compiler struct {
-	pc    linux.Addr
-	code  []byte
-	depth int // -1 where nothing falls through
+	pc        linux.Addr
+	numbering linux.Arch
+	code      []byte
+	depth     int // -1 where nothing falls through
 	// pending holds the values on top of the stack that are not in memory yet. Only the lowest can be in rax.
 	pending []func(reg int)
 	bad     bool
@@ -46,11 +47,17 @@ type label struct {
 // Compile returns a body for probe.Condition that passes if any of
 // the expressions holds at pc. It returns nil, which always passes and so
 // leaves the decision to the caller, for anything that it cannot compile.
+// Registers have the numbers of x86-64, in any code.
 func Compile(pc linux.Addr, expressions [][]byte) []byte {
+	return CompileNumbered(linux.AMD64, pc, expressions)
+}
+
+// CompileNumbered is Compile for expressions that number registers as GDB does for some architecture.
+func CompileNumbered(arch linux.Arch, pc linux.Addr, expressions [][]byte) []byte {
 	if n := len(slices.Concat(expressions...)); n == 0 || n > maxBytecode {
 		return nil
 	}
-	c := &compiler{pc: pc}
+	c := &compiler{pc: pc, numbering: arch}
 	for _, e := range expressions {
 		c.expression(e)
 		if c.bad {
@@ -131,6 +138,10 @@ func (c *compiler) instruction(op Op, operand uint64, end *label) {
 		c.flush()
 		c.emit("\x64\x48\x8b\x04\x25\x00\x00\x00\x00") // mov %fs:0, %rax
 		c.pushRax()
+	case ThreadPointer32:
+		c.flush()
+		c.emit("\x65\x8b\x04\x25\x00\x00\x00\x00") // mov %gs:0, %eax
+		c.pushRax()
 	default:
 		c.arithmetic(op)
 	}
@@ -158,6 +169,14 @@ func (c *compiler) constant(value uint64) {
 }
 
 func (c *compiler) register(n uint64) {
+	const regEip = 8 // Those before it are in the order of encodings.
+	switch {
+	case c.numbering == linux.AMD64:
+	case n < regEip:
+		n = uint64(slices.Index(machineNumbers[:], int(n)))
+	default:
+		n += regRip - regEip
+	}
 	switch {
 	case n == regRip:
 		c.constant(uint64(c.pc))

@@ -54,8 +54,9 @@ const (
 
 // Our own instructions. Those for floating point work on the bits of doubles.
 const (
-	Lane          Op = 0x80 + iota // pushes a half of an XMM register: the operand is twice its number, plus 1 for the upper
-	ThreadPointer                  // pushes the word at %fs:0
+	Lane            Op = 0x80 + iota // pushes a half of an XMM register: the operand is twice its number, plus 1 for the upper
+	ThreadPointer                    // pushes the word at %fs:0
+	ThreadPointer32                  // pushes the four bytes at %gs:0
 	FloatAdd
 	FloatSub
 	FloatMul

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/reprise-dev/reprise/internal/linux"
 )
 
 // Terms are the inputs of a sum. Either may be nowhere.
@@ -46,13 +48,14 @@ func (in *Inst) MakesIndex(e Effect) bool {
 	mem, _ := in.Args[1].(x86asm.Mem)
 	counts := in.Op == x86asm.INC || in.Op == x86asm.ADD && in.Args[1] == x86asm.Imm(1)
 	scales := in.Op == x86asm.SHL || in.Op == x86asm.IMUL || in.Op == x86asm.LEA && mem.Base == 0
-	return counts || scales || e.To.Size < 8 && (e.From.Bank != Nowhere || e.Computed)
+	return counts || scales || e.To.Size < in.Arch.Word() && (e.From.Bank != Nowhere || e.Computed)
 }
 
 // Extends reports whether effect e sets the whole of its register, as all but a narrow mov do.
 func (in *Inst) Extends(e Effect) bool { return e.To.Size >= 4 || in.Op != x86asm.MOV }
 
-// LoadsFixedAddress reports whether the instruction is a lea relative to rip.
-func (in *Inst) LoadsFixedAddress() bool {
-	return in.Op == x86asm.LEA && in.Args[1].(x86asm.Mem).Base == x86asm.RIP
+// LoadsFixedAddress reports whether the instruction is a lea relative to rip, or in 32-bit code to the global offset table.
+func (st *State) LoadsFixedAddress(fs Functions) bool {
+	m, _ := st.Args[1].(x86asm.Mem)
+	return st.Op == x86asm.LEA && (m.Base == x86asm.RIP || m.Index == 0 && st.Value(m.Base) != 0 && linux.Addr(st.Value(m.Base)) == fs.OffsetTable(st.PC))
 }

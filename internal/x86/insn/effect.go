@@ -38,8 +38,7 @@ func (st *State) EffectOn(c Loc) (Effect, bool) {
 // effects lists what the instruction writes. Where two overlap, the first holds.
 func (st *State) effects() []Effect {
 	to, from := st.Operand(0), st.Operand(1)
-	top := Loc{Memory, st.Regs.Rsp, 8}
-	below := Loc{Memory, st.Regs.Rsp - 8, 8}
+	top, below := st.OnStack(0), st.OnStack(-1)
 	switch name := st.name(); {
 	case st.isString():
 		return st.stringEffects(to, from)
@@ -50,7 +49,7 @@ func (st *State) effects() []Effect {
 	case st.Op == x86asm.POP:
 		return []Effect{{To: to, From: top}}
 	case st.Op == x86asm.LEAVE:
-		return []Effect{{To: Reg(RBP), From: Loc{Memory, st.Regs.Rbp, 8}}, {To: Reg(RSP), Computed: true}}
+		return []Effect{{To: st.Reg(RBP), From: Loc{Memory, st.Regs.Rbp, top.Size}}, {To: st.Reg(RSP), Computed: true}}
 	case st.Op == x86asm.XCHG:
 		return []Effect{{To: to, From: from}, {To: from, From: to}}
 	case st.Op == x86asm.CMPXCHG:
@@ -60,7 +59,7 @@ func (st *State) effects() []Effect {
 		}
 		return []Effect{{To: to, From: from}}
 	case st.Op == x86asm.CDQE:
-		return copies(Reg(RAX), Loc{RAX, 0, 4})
+		return copies(st.Reg(RAX), Loc{RAX, 0, 4})
 	case hasPrefix(name, "CMOV") && !st.holds():
 		return nil
 	case hasPrefix(name, "CMOV"), st.Op == x86asm.MOV, st.Op == x86asm.MOVZX, st.Op == x86asm.MOVSX, st.Op == x86asm.MOVSXD, st.Op == x86asm.MOVNTI:
@@ -76,7 +75,7 @@ func (st *State) effects() []Effect {
 		list = append(list, Effect{To: to, Computed: true})
 	}
 	for _, b := range st.implicit() {
-		list = append(list, Effect{To: Reg(b), Computed: true})
+		list = append(list, Effect{To: st.Reg(b), Computed: true})
 	}
 	return list
 }
@@ -107,13 +106,13 @@ func (st *State) stringEffects(to, from Loc) []Effect {
 		}
 		return c.Part(0, size)
 	}
-	list := []Effect{{To: grow(to), From: from}, {To: Reg(RDI), Computed: true}}
+	list := []Effect{{To: grow(to), From: from}, {To: st.Reg(RDI), Computed: true}}
 	if from.Bank == Memory {
 		list[0].From = grow(from)
-		list = append(list, Effect{To: Reg(RSI), Computed: true})
+		list = append(list, Effect{To: st.Reg(RSI), Computed: true})
 	}
 	if st.Shape.Kind == patch.Rep {
-		list = append(list, Effect{To: Reg(RCX), Computed: true})
+		list = append(list, Effect{To: st.Reg(RCX), Computed: true})
 	}
 	return list
 }

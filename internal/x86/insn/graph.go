@@ -16,6 +16,8 @@ type Functions interface {
 	Entry(pc linux.Addr) linux.Addr
 	// Extent returns the contiguous part of a function that holds pc.
 	Extent(pc linux.Addr) (linux.Range, bool)
+	// OffsetTable returns the global offset table of 32-bit code at pc, or 0.
+	OffsetTable(pc linux.Addr) linux.Addr
 }
 
 // Code is the machine code of a process.
@@ -23,6 +25,9 @@ type Code struct {
 	linux.Memory
 	Functions
 }
+
+// Architecture is for linux.ArchOf.
+func (c Code) Architecture() linux.Arch { return linux.ArchOf(c.Memory) }
 
 // Graph is the flow of control within a function, and the pieces of code that it jumps to.
 type Graph struct {
@@ -45,7 +50,7 @@ func (c Code) GraphAt(pc linux.Addr) *Graph {
 		}
 		g.starts[r.Start] = true
 		for at, code := r.Start, c.Peek(r.Start, int(r.Len())); len(code) > 0; {
-			in, ok := decode(code, at)
+			in, ok := Decode(c.Architecture(), code, at)
 			if !ok {
 				break
 			}
@@ -140,8 +145,8 @@ func (c Code) Preserves(call *Inst, b Bank, depth int) bool {
 
 // ResolvePLT returns where an entry of the procedure linkage table leads, and any other address as it is.
 func (c Code) ResolvePLT(pc linux.Addr) linux.Addr {
-	if in := c.stubAt(pc); in.slot() != 0 {
-		to, _ := Mem(uint64(in.slot()), 8).Load(c)
+	if in := c.stubAt(pc); c.slot(&in) != 0 {
+		to, _ := in.Arch.Load(c, c.slot(&in))
 		return linux.Addr(to)
 	}
 	return pc
@@ -157,9 +162,18 @@ func (c Code) stubAt(pc linux.Addr) Inst {
 }
 
 // slot is the fixed address from which a jump takes its destination, or 0.
-func (in *Inst) slot() linux.Addr {
-	if mem, _ := in.Args[0].(x86asm.Mem); in.Op == x86asm.JMP && mem.Base == x86asm.RIP {
+func (c Code) slot(in *Inst) linux.Addr {
+	const push, nop = 0x68, 0x66
+	switch mem, inMemory := in.Args[0].(x86asm.Mem); {
+	case in.Op != x86asm.JMP || !inMemory || mem.Index != 0:
+	case mem.Base == x86asm.RIP:
 		return in.Next() + linux.Addr(int32(mem.Disp))
+	case mem.Base == 0 && in.Arch == linux.I386:
+		return linux.Addr(uint32(mem.Disp))
+	case mem.Base == x86asm.EBX && in.Arch == linux.I386: // Only in a stub is that sure to be the table's address.
+		if next := c.Peek(in.Next(), 1); len(next) == 1 && (next[0] == push || next[0] == nop) && c.OffsetTable(in.PC) != 0 {
+			return c.OffsetTable(in.PC) + linux.Addr(int32(mem.Disp))
+		}
 	}
 	return 0
 }

@@ -33,13 +33,13 @@ func TestEffects(t *testing.T) {
 		on   Loc
 		want Effect
 	}{
-		{"mov -8(%rax,%rcx,8), %rdx", "\x48\x8b\x54\xc8\xf8", Reg(RDX), Effect{To: Reg(RDX), From: Mem(0x5010, 8)}},
-		{"push %rbx", "\x53", Mem(0x7ff8, 8), Effect{To: Mem(0x7ff8, 8), From: Reg(RBX)}},
+		{"mov -8(%rax,%rcx,8), %rdx", "\x48\x8b\x54\xc8\xf8", Loc{RDX, 0, 8}, Effect{To: Loc{RDX, 0, 8}, From: Mem(0x5010, 8)}},
+		{"push %rbx", "\x53", Mem(0x7ff8, 8), Effect{To: Mem(0x7ff8, 8), From: Loc{RBX, 0, 8}}},
 		{"rep movsq", "\xf3\x48\xa5", Mem(0x7010, 8), Effect{To: Mem(0x7000, 24), From: Mem(0x6000, 24)}},
-		{"add %rcx, %rax", "\x48\x01\xc8", Reg(RAX), Effect{To: Reg(RAX), Computed: true}},
+		{"add %rcx, %rax", "\x48\x01\xc8", Loc{RAX, 0, 8}, Effect{To: Loc{RAX, 0, 8}, Computed: true}},
 		{"movhps (%rax), %xmm1", "\x0f\x16\x08", Loc{Vector + 1, 8, 8}, Effect{To: Loc{Vector + 1, 8, 8}, From: Mem(0x5000, 8)}},
-		{"cmp %rcx, %rax", "\x48\x39\xc8", Reg(RAX), Effect{}},
-		{"cmove %rcx, %rax, not taken", "\x48\x0f\x44\xc1", Reg(RAX), Effect{}},
+		{"cmp %rcx, %rax", "\x48\x39\xc8", Loc{RAX, 0, 8}, Effect{}},
+		{"cmove %rcx, %rax, not taken", "\x48\x0f\x44\xc1", Loc{RAX, 0, 8}, Effect{}},
 	} {
 		if got, _ := StateOf(c.code, &regs, nil).EffectOn(c.on); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", c.name, got, c.want)
@@ -57,3 +57,5 @@ func TestLastWriters(t *testing.T) {
 		}
 	}
 }
+
+func (function) OffsetTable(linux.Addr) linux.Addr { return 0 }

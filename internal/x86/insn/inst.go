@@ -1,4 +1,4 @@
-// Package insn says what x86-64 instructions do: which bytes they read and
+// Package insn says what x86 instructions do: which bytes they read and
 // write, where their results come from, and how control flows among them.
 // It only reads registers and memory, and knows nothing of traces or replay.
 package insn
@@ -20,31 +20,34 @@ var le = binary.LittleEndian
 // and flow. Op is 0 for the few that x86asm lacks.
 type Inst struct {
 	x86asm.Inst
+	Arch  linux.Arch
 	PC    linux.Addr
 	Shape patch.Inst
 }
 
 func decodeAt(mem linux.Memory, pc linux.Addr) Inst {
-	in, _ := decode(mem.Peek(pc, patch.MaxLen), pc) // Bytes that are no instruction give one that is not Known.
+	in, _ := Decode(linux.ArchOf(mem), mem.Peek(pc, patch.MaxLen), pc) // Bytes that are no instruction give one that is not Known.
 	return in
 }
 
-func decode(code []byte, pc linux.Addr) (in Inst, ok bool) {
-	in.Shape, ok = patch.Decode(code)
+// Decode decodes the instruction that code begins with, and reports whether there is one.
+func Decode(arch linux.Arch, code []byte, pc linux.Addr) (in Inst, ok bool) {
+	in.Arch = arch
+	in.Shape, ok = patch.In(arch).Decode(code)
 	if !ok {
 		return in, false
 	}
 	in.PC, code = pc, code[:in.Shape.Len]
-	if string(code) == "\xf3\x0f\x1e\xfa" { // endbr64
+	if string(code) == "\xf3\x0f\x1e\xfa" || string(code) == "\xf3\x0f\x1e\xfb" { // endbr64, endbr32
 		in.Op = x86asm.NOP
 		return in, true
 	}
 	// The padding is for x86asm's VEX decoder, which takes a ModRM byte even where there is none.
-	inst, err := x86asm.Decode(append(slices.Clip(code), 0), 64)
+	inst, err := x86asm.Decode(append(slices.Clip(code), 0), arch.Bits())
 	if err == nil && (inst.Len == len(code) || inst.Op == x86asm.VZEROUPPER) {
 		in.Inst = inst
 	}
-	if slices.Contains([]byte{0xc4, 0xc5, 0x62}, code[0]) {
+	if arch == linux.AMD64 && slices.Contains([]byte{0xc4, 0xc5, 0x62}, code[0]) {
 		for i, arg := range in.Args {
 			// x86asm also leaves out the base of an operand that is relative to rip.
 			if m, isMem := arg.(x86asm.Mem); isMem && m.Base == 0 && m.Scale == 0 {
@@ -70,15 +73,25 @@ func (in *Inst) String() string {
 func (in *Inst) Known() bool { return in.Op != 0 }
 
 // IsSyscall reports whether the instruction makes a system call.
-func (in *Inst) IsSyscall() bool { return in.Op == x86asm.SYSCALL }
+func (in *Inst) IsSyscall() bool {
+	return in.Op == x86asm.SYSCALL || in.Op == x86asm.INT && in.Args[0] == x86asm.Imm(0x80)
+}
+
+// Reg is all of a general register.
+func (in *Inst) Reg(b Bank) Loc { return Loc{b, 0, in.Arch.Word()} }
+
+// IsThreadLocal reports whether an operand lies in the thread's own storage.
+func (in *Inst) IsThreadLocal(m x86asm.Mem) bool {
+	return m.Segment == [...]x86asm.Reg{linux.AMD64: x86asm.FS, linux.I386: x86asm.GS}[in.Arch]
+}
 
 // IsDivision reports whether the instruction divides integers. Its operand is then the divisor.
 func (in *Inst) IsDivision() bool { return in.Op == x86asm.DIV || in.Op == x86asm.IDIV }
 
-// ReadsCanary reports whether the instruction reads the stack protector's canary, at %fs:0x28.
+// ReadsCanary reports whether the instruction reads the stack protector's canary, which is the sixth word of the thread's storage.
 func (in *Inst) ReadsCanary() bool {
 	mem, _ := in.Args[1].(x86asm.Mem)
-	return mem.Segment == x86asm.FS && mem.Disp == 0x28
+	return in.IsThreadLocal(mem) && uint64(mem.Disp) == 5*in.Arch.Word()
 }
 
 // IsCall reports whether the instruction is a call, direct or not.
@@ -106,7 +119,10 @@ func (in *Inst) writesFirst() bool {
 	case x86asm.IMUL:
 		return in.Args[1] != nil
 	}
-	return !hasPrefix(in.name(), "UCOMIS", "COMIS", "PTEST", "FLD", "FILD", "CMPSB", "CMPSW", "CMPSQ", "PCMPISTR", "PCMPESTR")
+	if _, inMemory := in.Args[0].(x86asm.Mem); inMemory && hasPrefix(in.name(), "F") { // the x87's arithmetic names only its input
+		return hasPrefix(in.name(), "FST", "FIST", "FBSTP", "FNS", "FXSAVE")
+	}
+	return !hasPrefix(in.name(), "UCOMIS", "COMIS", "PTEST", "FLD", "CMPSB", "CMPSW", "CMPSQ", "PCMPISTR", "PCMPESTR")
 }
 
 // implicit lists the registers that an instruction writes without naming them first.
@@ -114,6 +130,8 @@ func (in *Inst) implicit() []Bank {
 	switch name := in.name(); {
 	case in.Op == x86asm.SYSCALL:
 		return []Bank{RAX, RCX, RAX + 11}
+	case in.IsSyscall():
+		return []Bank{RAX}
 	case in.Op == x86asm.CPUID:
 		return []Bank{RAX, RBX, RCX, RDX}
 	case in.Op == x86asm.LEAVE:

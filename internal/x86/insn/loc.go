@@ -54,14 +54,19 @@ func (c Loc) Within(o Loc) Loc {
 	return Loc{c.Bank, start, min(c.Start+c.Size, o.Start+o.Size) - start}
 }
 
-// Reg is all of a general register.
-func Reg(b Bank) Loc { return Loc{b, 0, 8} }
+// BankOf returns the register that an operand is a part of, or Nowhere.
+func BankOf(arg x86asm.Arg) Bank {
+	r, _ := arg.(x86asm.Reg)
+	return registerLoc(r).Bank
+}
 
 // Number is a general register's number in instruction encodings.
 func (b Bank) Number() int { return int(b - RAX) }
 
 // CalleeSaved reports whether the System V ABI has functions preserve a register.
-func (b Bank) CalleeSaved() bool { return b == RBX || b == RBP || b == RSP || R12 <= b && b < Vector }
+func (b Bank) CalleeSaved(arch linux.Arch) bool {
+	return b == RBX || b == RBP || b == RSP || R12 <= b && b < Vector || arch == linux.I386 && (b == RSI || b == RDI)
+}
 
 func registerLoc(r x86asm.Reg) Loc {
 	for _, group := range []struct {

@@ -14,8 +14,8 @@ func (c Code) Reach(entry linux.Addr, links map[linux.Addr]linux.Addr) *Graph {
 	g := &Graph{Insts: map[linux.Addr]*Inst{}, Preds: map[linux.Addr][]*Inst{}, starts: map[linux.Addr]bool{entry: true}}
 	for todo := []linux.Addr{entry}; len(todo) > 0; todo = todo[1:] {
 		at := todo[0]
-		if stub := c.stubAt(at); stub.slot() != 0 {
-			if to := links[stub.slot()]; to != 0 && g.Insts[stub.PC] == nil {
+		if stub := c.stubAt(at); c.slot(&stub) != 0 {
+			if to := links[c.slot(&stub)]; to != 0 && g.Insts[stub.PC] == nil {
 				g.add(&stub)
 				todo = append(todo, to)
 			}
@@ -29,7 +29,7 @@ func (c Code) Reach(entry linux.Addr, links map[linux.Addr]linux.Addr) *Graph {
 			at = r.Start
 		}
 		for g.Insts[at] == nil && len(g.Insts) < most {
-			in, ok := decode(c.Peek(at, patch.MaxLen), at)
+			in, ok := Decode(c.Architecture(), c.Peek(at, patch.MaxLen), at)
 			if !ok {
 				break
 			}
@@ -38,7 +38,7 @@ func (c Code) Reach(entry linux.Addr, links map[linux.Addr]linux.Addr) *Graph {
 			if kind == patch.Jump || kind == patch.Branch {
 				todo = append(todo, in.Shape.Target(at))
 			}
-			if to := links[in.slot()]; to != 0 {
+			if to := links[c.slot(&in)]; to != 0 {
 				todo = append(todo, to)
 			}
 			at = in.Next()
@@ -57,9 +57,9 @@ func (g *Graph) Epilogue(ret *Inst) (at linux.Addr, depth uint64) {
 		in := g.Preds[at][0]
 		n, immediate := in.Args[1].(x86asm.Imm)
 		switch {
-		case in.Op == x86asm.POP && in.Args[0] != x86asm.RAX:
-			depth += 8
-		case in.Op == x86asm.ADD && in.Args[0] == x86asm.RSP && immediate:
+		case in.Op == x86asm.POP && BankOf(in.Args[0]) != RAX:
+			depth += in.Arch.Word()
+		case in.Op == x86asm.ADD && BankOf(in.Args[0]) == RSP && immediate:
 			depth += uint64(n)
 		default:
 			return at, depth

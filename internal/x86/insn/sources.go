@@ -97,7 +97,7 @@ func (in *Inst) Advances(b Bank) bool {
 	to, _ := in.Args[0].(x86asm.Reg)
 	mem, _ := in.Args[1].(x86asm.Mem)
 	_, immediate := in.Args[1].(x86asm.Imm)
-	return registerLoc(to) == Reg(b) && (in.Op == x86asm.INC || in.Op == x86asm.DEC ||
+	return registerLoc(to) == in.Reg(b) && (in.Op == x86asm.INC || in.Op == x86asm.DEC ||
 		immediate && (in.Op == x86asm.ADD || in.Op == x86asm.SUB) || in.Op == x86asm.LEA && mem.Base == to && mem.Index == 0)
 }
 

@@ -18,7 +18,40 @@ type State struct {
 
 // StateOf decodes a thread's next instruction. xstate gives its vector registers, in the XSAVE layout.
 func StateOf(mem linux.Memory, regs *linux.Regs, xstate func() ([]byte, error)) *State {
-	return &State{decodeAt(mem, regs.PC()), *regs, mem, xstate}
+	in, _ := Decode(regs.Arch(), mem.Peek(regs.PC(), patch.MaxLen), regs.PC()) // Bytes that are no instruction give one that is not Known.
+	return &State{in, regs.Visible(), mem, xstate}
+}
+
+// OnStack is a word of the stack, counting from the top one.
+func (st *State) OnStack(i int) Loc {
+	return Mem(st.Regs.Rsp+uint64(i)*st.Arch.Word(), st.Arch.Word())
+}
+
+// Argument is one of the first three of a C function, at its entry.
+func (st *State) Argument(i int) Loc {
+	if st.Arch == linux.I386 {
+		return st.OnStack(1 + i)
+	}
+	return st.Reg([...]Bank{RDI, RSI, RDX}[i])
+}
+
+// Passed is Argument at the instruction that calls the function.
+func (st *State) Passed(i int) Loc {
+	if st.Arch == linux.I386 {
+		return st.OnStack(i)
+	}
+	return st.Argument(i)
+}
+
+// Syscall returns the registers with which the kernel is about to be entered, at an instruction for which IsSyscall holds.
+func (st *State) Syscall() *linux.Regs {
+	entry := st.Regs
+	entry.OrigRax = entry.Rax
+	if st.Op == x86asm.INT {
+		entry.OrigRax = linux.I386.Mark(linux.I386.Cut(entry.Rax))
+	}
+	entry.Unpack(st.mem)
+	return &entry
 }
 
 // Load returns the value of up to eight bytes of memory.
@@ -88,7 +121,7 @@ func (st *State) address(m x86asm.Mem) uint64 {
 	case x86asm.GS:
 		a += st.Regs.GsBase
 	}
-	return a
+	return st.Arch.Cut(a)
 }
 
 // Operand returns the bytes that an operand names. An immediate is nowhere.
@@ -134,7 +167,7 @@ func satisfies(regs *linux.Regs, opcode byte) bool {
 func (st *State) Target() Loc {
 	switch st.Shape.Kind {
 	case patch.Return:
-		return Loc{Memory, st.Regs.Rsp, 8}
+		return st.OnStack(0)
 	case patch.CallIndirect, patch.JumpIndirect:
 		return st.Operand(0)
 	}
@@ -155,13 +188,17 @@ func (st *State) Accesses() (list []Access) {
 			list = append(list, Access{st.Operand(i), mem, i == 0 && st.writesFirst()})
 		}
 	}
+	sp, bp := x86asm.RSP, x86asm.RBP
+	if st.Arch == linux.I386 {
+		sp, bp = x86asm.ESP, x86asm.EBP
+	}
 	switch st.Op {
 	case x86asm.PUSH, x86asm.CALL:
-		list = append(list, Access{Loc{Memory, st.Regs.Rsp - 8, 8}, x86asm.Mem{Base: x86asm.RSP}, true})
+		list = append(list, Access{st.OnStack(-1), x86asm.Mem{Base: sp}, true})
 	case x86asm.POP, x86asm.RET:
-		list = append(list, Access{Loc{Memory, st.Regs.Rsp, 8}, x86asm.Mem{Base: x86asm.RSP}, false})
+		list = append(list, Access{st.OnStack(0), x86asm.Mem{Base: sp}, false})
 	case x86asm.LEAVE:
-		list = append(list, Access{Loc{Memory, st.Regs.Rbp, 8}, x86asm.Mem{Base: x86asm.RBP}, false})
+		list = append(list, Access{Mem(st.Regs.Rbp, st.Arch.Word()), x86asm.Mem{Base: bp}, false})
 	}
 	return list
 }
@@ -175,8 +212,10 @@ func (a Access) Fixed() bool { return a.Index == 0 && (a.Base == 0 || a.Base == 
 // StoresInFrame reports whether the instruction's destination is in the stack frame that has the given CFA.
 func (st *State) StoresInFrame(cfa linux.Addr) bool {
 	mem, _ := st.Args[0].(x86asm.Mem)
-	hasFramePointer := st.Regs.Rsp <= st.Regs.Rbp && st.Regs.Rbp+16 == uint64(cfa)
-	return st.Op == x86asm.PUSH || st.Op == x86asm.CALL || mem.Index == 0 && (mem.Base == x86asm.RSP || mem.Base == x86asm.RBP && hasFramePointer)
+	const realigned = 32 // A 32-bit main aligns its stack before it makes its frame.
+	base, below := BankOf(mem.Base), uint64(cfa)-st.Regs.Rbp
+	hasFramePointer := st.Regs.Rsp <= st.Regs.Rbp && (below == 16 || st.Arch == linux.I386 && below <= realigned)
+	return st.Op == x86asm.PUSH || st.Op == x86asm.CALL || mem.Index == 0 && (base == RSP || base == RBP && hasFramePointer)
 }
 
 // FrameCanary finds the frame's copy of the stack protector's canary, at an instruction for which ReadsCanary holds.

@@ -31,13 +31,10 @@ var (
 	tests = []x86asm.Op{x86asm.CMP, x86asm.TEST, x86asm.PUSH, x86asm.CALL, x86asm.MUL, x86asm.IMUL, x86asm.DIV, x86asm.IDIV, x86asm.FLD}
 )
 
-// Decode decodes the instruction that code begins with, and reports whether there is one.
-func Decode(code []byte, pc linux.Addr) (Inst, bool) { return decode(code, pc) }
-
 // Use reports false if the instruction has no memory operand, or may leave some of it untouched, as masked and repeated ones do.
 func (in *Inst) Use() (u Use, ok bool) {
 	u.Index = slices.IndexFunc(in.Args[:], func(arg x86asm.Arg) bool { _, ok := arg.(x86asm.Mem); return ok })
-	if u.Index < 0 || in.MemBytes == 0 || in.AddrSize != 64 && in.AddrSize != 0 || in.Op == x86asm.LEA || in.isString() {
+	if u.Index < 0 || in.MemBytes == 0 || in.AddrSize != in.Arch.Bits() && in.AddrSize != 0 || in.Op == x86asm.LEA || in.isString() {
 		return u, false
 	}
 	if slices.ContainsFunc(in.Args[:], isMask) {
