@@ -21,7 +21,7 @@ func ringSandbox(t *testing.T) *testkit.Sandbox {
 
 // fio writes blocks in a random order, and checks what it reads back.
 func TestFio(t *testing.T) {
-	job := strings.Fields("fio --name=job --size=1M --rw=randwrite --verify=crc32c --iodepth=16 --direct=1 --clocksource=clock_gettime")
+	job := strings.Fields("fio --name=job --size=1M --rw=randwrite --verify=crc32c --iodepth=16 --clocksource=clock_gettime")
 	for name, c := range map[string]struct{ recorder, job string }{
 		"io_uring":            {"", "--ioengine=io_uring"},
 		"io_uring-traced":     {"-n", "--ioengine=io_uring"},
@@ -31,7 +31,12 @@ func TestFio(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			testkit.Need(t, "fio")
-			roundTrip(t, ringSandbox(t), `(?s)err= 0.*read: IOPS.*write: IOPS`, slices.Concat(strings.Fields(c.recorder), job, strings.Fields(c.job))...)
+			box := ringSandbox(t)
+			command := slices.Concat(strings.Fields(c.recorder), job, strings.Fields(c.job))
+			if box.Run("dd", "if=/dev/zero", "of=direct", "bs=4096", "count=1", "oflag=direct").Status == 0 { // only then do requests take time
+				command = append(command, "--direct=1")
+			}
+			roundTrip(t, box, `(?s)err= 0.*read: IOPS.*write: IOPS`, command...)
 		})
 	}
 }

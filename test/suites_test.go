@@ -79,6 +79,7 @@ const unsafeStressors = `apparmor bad-ioctl bigheap binderfs cpu-online dev efiv
 
 // refusedStressors need something that reprise refuses. Each has the words for it in docs/system-calls.md.
 var refusedStressors = map[string]string{
+	"io-uring":    "Some flags and operations look unsupported",
 	"remap":       "`remap_file_pages` | 216 | ENOSYS",
 	"rseq":        "`rseq` | 334 | ENOSYS",
 	"userfaultfd": "`userfaultfd` | 323 | ENOSYS",

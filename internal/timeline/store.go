@@ -81,6 +81,7 @@ func (s *sweep) afterRun(e *trace.Event, fired uint8) error {
 		if call != nil && overwrites(call.Writes, st.Range) {
 			write.Event, write.Kind, write.Call = s.m.Completed(), trace.KindSyscall, &call.Syscall
 			write.Position = s.after(s.m, write.Event, 0)
+			write.noteCompletion(call.Writes, st.Range)
 		}
 		if err := s.report(st, write, true); err != nil {
 			return err
@@ -94,6 +95,7 @@ func (s *sweep) afterEvent(e *trace.Event) error {
 	ours := e.Space == s.process.Spaces[s.program]
 	for _, st := range s.watched {
 		write := Write{Position: s.latest, Tid: e.Tid, Event: e.Seq, Kind: e.Kind, Call: e.Syscall}
+		write.noteCompletion(e.Ops, st.Range)
 		if !ours {
 			write.Kind, write.Call = trace.KindMemory, nil
 		} else if slices.ContainsFunc(s.Threads(), func(t *replay.Thread) bool { return t.Tid == e.Tid }) {
@@ -109,6 +111,13 @@ func (s *sweep) afterEvent(e *trace.Event) error {
 		}
 	}
 	return nil
+}
+
+// noteCompletion keeps a call from being blamed for what an asynchronous request has written.
+func (w *Write) noteCompletion(ops []trace.Op, r linux.Range) {
+	if slices.ContainsFunc(ops, func(op trace.Op) bool { return op.CompletesIn(r) }) {
+		w.Kind, w.Call = trace.KindPause, nil
+	}
 }
 
 func overwrites(ops []trace.Op, r linux.Range) bool {

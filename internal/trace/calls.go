@@ -19,8 +19,9 @@ const (
 
 // The kinds of part in an agent's record.
 const (
-	PartWrite  = 0 // memory that the call wrote
-	PartString = 1 // the value of a string argument, without its NUL
+	PartWrite     = 0 // memory that the call wrote
+	PartString    = 1 // the value of a string argument, without its NUL
+	PartCompleted = 2 // memory that an asynchronous request wrote
 )
 
 // The fixed sizes in an agent's record.
@@ -70,6 +71,8 @@ func ParseCall(b []byte) (Call, error) {
 		switch kind {
 		case PartWrite:
 			c.Writes = append(c.Writes, Op{Kind: OpWrite, Addr: addr, Data: b[:n:n]})
+		case PartCompleted:
+			c.Writes = append(c.Writes, Completed(addr, b[:n:n]))
 		case PartString:
 			c.Strings = append(c.Strings, string(b[:n]))
 		default:

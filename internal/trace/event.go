@@ -135,7 +135,7 @@ type OpKind uint8
 
 // The effects, and the fields of Op that each uses.
 const (
-	OpWrite       OpKind = iota // Addr, Data
+	OpWrite       OpKind = iota // Addr, Data; see Completed
 	OpMap                       // Addr, Len, Prot, Name; anonymous, or File at Offset, or shared Object at Offset, privately if To is MapPrivate
 	OpUnmap                     // Addr, Len
 	OpProtect                   // Addr, Len, Prot
@@ -152,6 +152,19 @@ const (
 	OpSegment                   // Data, a struct user_desc, is passed to the function Prot of modify_ldt
 	OpThreadAreas               // Data, a tracee.ThreadAreas, becomes the thread's
 )
+
+// byRequest is the Prot of an OpWrite that Completed has made.
+const byRequest = 1
+
+// Completed is the effect by which an asynchronous request writes data. The call whose event has it may be unrelated.
+func Completed(at linux.Addr, data []byte) Op {
+	return Op{Kind: OpWrite, Addr: at, Data: data, Prot: byRequest}
+}
+
+// CompletesIn reports whether op is such an effect, on a part of r.
+func (op *Op) CompletesIn(r linux.Range) bool {
+	return op.Kind == OpWrite && op.Prot == byRequest && linux.Span(op.Addr, uint64(len(op.Data))).Overlaps(r)
+}
 
 // MapPrivate, as the To of an OpMap of an object, makes the mapping copy-on-write.
 const MapPrivate = 1

@@ -11,6 +11,8 @@ func TestWatchingWhatARingReads(t *testing.T) {
 	}
 	for _, mode := range []string{"--wait", "-n"} {
 		b.record(mode, "./ring")
+		expect(t, b.Must("reprise", "writes", "word").Stdout, "the kernel: word: 0 -> 1", "the kernel: word: 1 -> 2", "the kernel: word: 2 -> 3")
+		expect(t, b.Must("reprise", "why", "word").Stdout, "An asynchronous request wrote 3 to word")
 		b.gdb("", `
 			(gdb) tbreak 20
 			(gdb) continue

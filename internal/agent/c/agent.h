@@ -57,9 +57,11 @@ struct record {
 	u64 args[];
 };
 
+enum { PART_WRITE, PART_STRING, PART_COMPLETED };
+
 struct part {
 	u64 addr;
-	u32 len, is_string;
+	u32 len, kind;
 };
 
 #define control ((struct control *)CONTROL)

@@ -137,10 +137,10 @@ static void add_output(struct record *r, const struct out *o, const u64 *args, u
 	if (!args[o->arg] || (result < 0 && !o->always))
 		return;
 	if (o->kind == SIZED && args[o->len])
-		add_part(r, args[o->len], 4, 0);
+		add_part(r, args[o->len], 4, PART_WRITE);
 	n = written(o, args, n, result);
 	if (n)
-		add_part(r, args[o->arg], n, 0);
+		add_part(r, args[o->arg], n, PART_WRITE);
 }
 
 /* Returns what stands for this version of a file if the trace has a copy of it, or else 0. */
@@ -306,7 +306,7 @@ struct record *record_syscall(u64 nr, const u64 *args)
 				n++;
 			if (control->exposed && n >= 4 && !__builtin_memcmp((const char *)s + n - 4, "maps", 4))
 				return 0;
-			add_part(r, args[i], n, 1);
+			add_part(r, args[i], n, PART_STRING);
 		}
 	if (rule->frees >= 0)
 		forget_descriptor(args[rule->frees]);

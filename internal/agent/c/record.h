@@ -65,10 +65,10 @@ static inline struct record *begin(u16 nr, const u64 *args, u8 nargs)
 	return r;
 }
 
-static inline void add_part(struct record *r, u64 addr, u64 len, u32 is_string)
+static inline void add_part(struct record *r, u64 addr, u64 len, u32 kind)
 {
 	struct part *p = (struct part *)((u8 *)r + r->size);
-	*p = (struct part){addr, len, is_string};
+	*p = (struct part){addr, len, kind};
 	if (len & 7)
 		((u64 *)(p + 1))[len / 8] = 0;
 	copy(p + 1, (void *)addr, len);

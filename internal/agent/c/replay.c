@@ -29,7 +29,7 @@ static const void *write_parts(const struct record *r)
 {
 	const struct part *p = (const struct part *)(r->args + r->nargs);
 	for (int i = 0; i < r->nparts; i++) {
-		if (!p->is_string)
+		if (p->kind != PART_STRING)
 			copy((void *)p->addr, p + 1, p->len);
 		p = (const struct part *)((const u8 *)(p + 1) + padded(p->len));
 	}

@@ -225,7 +225,7 @@ static int deliver(struct record *record, u64 user, u64 live, u64 len)
 	if (!has_room(record, len) || own_call(SYS_MADVISE, user & -4096ul, user % 4096 + len, MADV_POPULATE_WRITE))
 		return 0;
 	copy((void *)user, (void *)live, len);
-	add_part(record, user, len, 0);
+	add_part(record, user, len, PART_COMPLETED);
 	return 1;
 }
 
@@ -269,7 +269,7 @@ static u32 show_up_to(struct ring *r, struct record *record, u32 tail)
 	for (u32 count; from != end; from += count) {
 		u32 place = from & (r->cq_entries - 1);
 		count = end - from < r->cq_entries - place ? end - from : r->cq_entries - place;
-		add_part(record, r->views[CQ_VIEW].start + r->completions + (u64)place * r->completion_size, count * r->completion_size, 0);
+		add_part(record, r->views[CQ_VIEW].start + r->completions + (u64)place * r->completion_size, count * r->completion_size, PART_COMPLETED);
 	}
 	return end;
 }
@@ -295,7 +295,7 @@ void show_completions(struct record *record)
 			if (now[i] != r->words[i].shown) {
 				volatile u32 *word = seen(r, i < CQ_OVERFLOW ? SQ_VIEW : CQ_VIEW, r->words[i].offset);
 				*word = r->words[i].shown = now[i];
-				add_part(record, (u64)word, sizeof *word, 0);
+				add_part(record, (u64)word, sizeof *word, PART_COMPLETED);
 			}
 	}
 }

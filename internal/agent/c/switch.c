@@ -43,7 +43,7 @@ static void record_resume(struct thread *t)
 			for (u64 i = 0; i < o->len; i++)
 				if (((u8 *)o->live)[i] != ((u8 *)o->old)[i])
 					((volatile u8 *)o->user)[i] = ((u8 *)o->live)[i];
-		add_part(r, o->user, o->len, 0);
+		add_part(r, o->user, o->len, PART_WRITE);
 	}
 	if (t->rule && control->rings)
 		show_completions(r);

@@ -6,9 +6,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/analysis/scene"
+	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/symbols/source"
 	"github.com/reprise-dev/reprise/internal/timeline"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/trace/steps"
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 )
 
@@ -59,6 +61,12 @@ func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
 	if byInstruction && f.isSpill(st, e) && !f.assigns(c) {
 		return f.stored(st, c, e, value)
 	}
+	if !byInstruction && f.byRequest(c) {
+		step.Kind = ByCall
+		step.Summary = fmt.Sprintf("An asynchronous request wrote %s to %s, and had completed when thread %d came here.",
+			f.number(value), scene.Label(step.Address, name), f.Stop.Tid)
+		return insn.Loc{}, f.add(step)
+	}
 	if !byInstruction && !st.IsSyscall() && st.Known() {
 		return insn.Loc{}, lostError(fmt.Sprintf("%s was written by the delivery of a signal, or by another process", scene.Label(step.Address, name)))
 	}
@@ -77,6 +85,32 @@ func (f *follower) throughMemory(c insn.Loc) (insn.Loc, error) {
 		return insn.Loc{}, f.beforeReceipt(c, value)
 	}
 	return f.stored(f.Inst(), c, e, value)
+}
+
+// byRequest reports whether the write of c that is about to be made is that of a request to io_uring or AIO.
+func (f *follower) byRequest(c insn.Loc) bool {
+	points := 0
+	for step, err := range steps.All(f.Trace, f.Event()+1) {
+		if err != nil {
+			break
+		}
+		e := step.Event
+		if e.Seq <= f.Event() || e.Space != f.Space().ID {
+			continue
+		}
+		if step.ByAgent || e.Point != trace.Here {
+			points++
+		}
+		if points > 1 { // the program has run on
+			break
+		}
+		for _, op := range e.Ops {
+			if op.Kind == trace.OpWrite && linux.Span(op.Addr, uint64(len(op.Data))).Overlaps(c.Span()) {
+				return op.CompletesIn(c.Span())
+			}
+		}
+	}
+	return false
 }
 
 // addStore makes a step of the store, or the system call, that is about to leave a value in c.

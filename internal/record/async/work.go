@@ -55,7 +55,7 @@ func (a *Common) deliver(ops []trace.Op, w *Work, result int64) ([]trace.Op, int
 		a.Mirror(w.Space).Filled += uint64(len(data))
 		stored := mem.Store(p.Start, data)
 		if stored > 0 {
-			ops = append(ops, trace.Op{Kind: trace.OpWrite, Addr: p.Start, Data: data[:stored]})
+			ops = append(ops, trace.Completed(p.Start, data[:stored]))
 		}
 		faulted = faulted || stored < len(data)
 	}

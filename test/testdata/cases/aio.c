@@ -21,7 +21,8 @@ static int begin(void)
 		CHECK(getrandom(noise + at, 256, 0) == 256);
 	int fd = create("file", 0);
 	CHECK(write(fd, noise, sizeof noise) == sizeof noise);
-	fcntl(fd, F_SETFL, O_DIRECT);
+	if (!fcntl(fd, F_SETFL, O_DIRECT) && pread(fd, got, PAGE, PAGE) < 0)
+		CHECK(!fcntl(fd, F_SETFL, 0));
 	return fd;
 }
 

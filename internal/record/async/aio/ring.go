@@ -71,7 +71,7 @@ func (ctx *context) catchUp(t *proc.Task, ops []trace.Op) (_ []trace.Op, err err
 	mem := ctx.space.Mem
 	put := func(offset linux.Addr, data []byte) {
 		if n := mem.Store(ctx.view+offset, data); n > 0 {
-			ops = append(ops, trace.Op{Kind: trace.OpWrite, Addr: ctx.view + offset, Data: data[:n]})
+			ops = append(ops, trace.Completed(ctx.view+offset, data[:n]))
 		}
 	}
 	at := ctx.tail

@@ -122,7 +122,7 @@ func (r *ring) Show(t *proc.Task, ops []trace.Op) (_ []trace.Op, err error) {
 		if last := len(changes) - 1; last >= 0 && at&(r.CQEntries-1) != 0 {
 			changes[last].Data = append(changes[last].Data, c...)
 		} else {
-			changes = append(changes, trace.Op{Addr: r.views[agent.CQView].Start + linux.Addr(r.completionOffset(at)), Data: c})
+			changes = append(changes, trace.Completed(r.views[agent.CQView].Start+linux.Addr(r.completionOffset(at)), c))
 		}
 	}
 	for i, value := range now {
@@ -131,11 +131,10 @@ func (r *ring) Show(t *proc.Task, ops []trace.Op) (_ []trace.Op, err error) {
 			view = r.views[agent.CQView]
 		}
 		if w := &r.Words[i]; w.Shown != value {
-			w.Shown, changes = value, append(changes, trace.Op{Addr: view.Start + linux.Addr(w.Offset), Data: le.AppendUint32(nil, value)})
+			w.Shown, changes = value, append(changes, trace.Completed(view.Start+linux.Addr(w.Offset), le.AppendUint32(nil, value)))
 		}
 	}
 	for _, op := range changes {
-		op.Kind = trace.OpWrite
 		if err := r.space.Mem.Write(op.Addr, op.Data); err != nil {
 			return ops, err
 		}
