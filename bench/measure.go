@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,10 @@ type outcome struct {
 	stdout, stderr []byte
 }
 
-func (f *folder) run(argv ...string) (outcome, error) {
+func (f *folder) run(argv ...string) (outcome, error) { return f.runBeside("", argv...) }
+
+// runBeside also runs a shell command, if that is not empty, whose CPU time does not count.
+func (f *folder) runBeside(client string, argv ...string) (_ outcome, err error) {
 	if err := os.RemoveAll(filepath.Join(f.dir, "out")); err != nil {
 		return outcome{}, err
 	}
@@ -35,6 +39,19 @@ func (f *folder) run(argv ...string) (outcome, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = f.dir, f.env, &stdout, &stderr
+	if client != "" {
+		other := exec.CommandContext(ctx, "sh", "-c", client)
+		other.Dir, other.Env, other.Stderr = f.dir, f.env, os.Stderr
+		if err := other.Start(); err != nil {
+			return outcome{}, err
+		}
+		defer func() {
+			if err != nil {
+				cancel()
+			}
+			err = cmp.Or(err, other.Wait())
+		}()
+	}
 	began := time.Now()
 	if err := cmd.Run(); err != nil {
 		return outcome{}, fmt.Errorf("%s: %w: %.200s", argv[0], err, stderr.Bytes())
@@ -73,11 +90,11 @@ func (f *folder) roundTrip(w workload, r recorder) (sample, error) {
 	if w.oneCore {
 		unrecorded = append([]string{"taskset", "-c", "0"}, command...)
 	}
-	native, err := f.run(unrecorded...)
+	native, err := f.runBeside(w.client, unrecorded...)
 	if err != nil {
 		return sample{}, err
 	}
-	recorded, err := f.run(slices.Concat([]string{r.program, "record", "-o", trace}, r.flags, command)...)
+	recorded, err := f.runBeside(w.client, slices.Concat([]string{r.program, "record", "-o", trace}, r.flags, command)...)
 	if err != nil {
 		return sample{}, err
 	}

@@ -15,6 +15,8 @@ var programs embed.FS
 // Both can read $SCALE and $GOROOT. Whatever the second creates goes under out.
 type workload struct {
 	name, prepare, run string
+	// client, if set, runs beside it, and is never recorded.
+	client string
 	// onRequest leaves it out unless it is named.
 	onRequest bool
 	// oneCore compares it with a native run on one core.
@@ -34,8 +36,9 @@ var workloads = []workload{
 		run: `here=$PWD; cd $GOROOT/src/compress/flate; exec $here/flate.test -test.short -test.count=$((2*SCALE))`},
 	{name: "race", prepare: buildThreads, run: `exec ./threads 1 1 $((10000000*SCALE))`},
 	inC("connections", `16 $((4000*SCALE))`),
-	inC("ringecho", `16 $((10000*SCALE))`, "-luring"),
-	{name: "multishot", prepare: `gcc -O2 programs/ringecho.c -luring -o program`, run: `exec ./program 16 $((10000*SCALE)) multishot`},
+	{name: "ringecho", prepare: buildEcho, run: "exec ./echo server" + echoes, client: "exec ./echo client" + echoes},
+	{name: "ringecho-multishot", prepare: buildEcho, run: "exec ./echo server" + echoes + " multishot", client: "exec ./echo client" + echoes},
+	{name: "ringecho-both", prepare: buildEcho, run: "exec ./echo both" + echoes},
 	{name: "fio-uring", prepare: fioFile, run: fio + "io_uring"},
 	{name: "fio-aio", prepare: fioFile, run: fio + "libaio"},
 	{name: "goweb", prepare: `go build -o web programs/web.go`, run: `exec ./web $((3000*SCALE))`},
@@ -55,6 +58,8 @@ var workloads = []workload{
 
 const (
 	buildThreads = `gcc -O2 -pthread programs/threads.c -o threads`
+	buildEcho    = `gcc -O2 programs/ringecho.c -luring -o echo`
+	echoes       = ` 16 $((10000*SCALE))`
 	fioFile      = `head -c 64M /dev/urandom >in`
 	fio          = `exec fio --name=read --filename=in --thread --rw=randread --direct=1 --iodepth=32 --clocksource=clock_gettime --loops=$SCALE --ioengine=`
 	tarOfGo      = `tar cf - -C $GOROOT src | head -c 40000000 >in`
@@ -62,7 +67,7 @@ const (
 
 // inC is the workload that runs the C program of its name.
 func inC(name, args string, flags ...string) workload {
-	return workload{name: name, prepare: fmt.Sprintf("gcc -O2 -pthread programs/%s.c %s -o program", name, strings.Join(flags, " ")), run: "exec ./program " + args}
+	return workload{name: name, prepare: fmt.Sprintf("gcc -O2 -pthread %s programs/%s.c -o program", strings.Join(flags, " "), name), run: "exec ./program " + args}
 }
 
 // populate writes the files that the workloads share.

@@ -45,7 +45,7 @@ func TestEchoServerOnLiburing(t *testing.T) {
 	box := ringSandbox(t)
 	box.NeedLibrary("liburing.so")
 	server := testkit.Compile(t, "../bench/programs/ringecho.c", "-luring")
-	for _, args := range [][]string{{server, "8", "100"}, {server, "8", "100", "multishot"}} {
+	for _, args := range [][]string{{server, "both", "8", "100"}, {server, "both", "8", "100", "multishot"}} {
 		expect(t, box.Must(args[0], args[1:]...).Stdout, laps)
 		for _, mode := range []string{"--wait", "-n", "--chaos", "--snapshots=5ms"} {
 			roundTrip(t, box, laps, append([]string{mode}, args...)...)

@@ -1,5 +1,8 @@
-/* An echo server on liburing. Its child opens argv[1] connections on loopback, and makes argv[2] requests on each.
- * With a third argument, the server receives by multishot requests, into a ring of provided buffers. */
+/* An echo server on liburing, and a client that opens some connections on loopback and makes requests on each.
+ *
+ *     ringecho both|server|client CONNECTIONS REQUESTS [multishot]
+ *
+ * A server alone leaves its address in the file "out". With multishot it receives into a ring of provided buffers. */
 #include <err.h>
 #include <liburing.h>
 #include <netinet/in.h>
@@ -94,21 +97,30 @@ static void ask(const struct sockaddr_in *server, int connections, long requests
 
 int main(int argc, char **argv)
 {
-	int connections = atoi(argv[1]), listener = socket(AF_INET, SOCK_STREAM, 0), status;
+	int connections = atoi(argv[2]), listener = socket(AF_INET, SOCK_STREAM, 0), status;
 	struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
 	socklen_t size = sizeof address;
 	if (connections > BUFFERS / 2)
 		errx(1, "too many connections");
+	if (!strcmp(argv[1], "client")) {
+		for (int fd; (fd = open("out", O_RDONLY)) < 0 || read(fd, &address, size) != size; close(fd))
+			usleep(500);
+		ask(&address, connections, atol(argv[3]));
+		return 0;
+	}
 	if (bind(listener, (void *)&address, size) || listen(listener, connections) || getsockname(listener, (void *)&address, &size))
 		err(1, "listen");
-	if (!fork()) {
+	int alone = !strcmp(argv[1], "server");
+	if (alone && write(creat("out", 0600), &address, size) != size)
+		err(1, "out");
+	if (!alone && !fork()) {
 		close(listener);
-		ask(&address, connections, atol(argv[2]));
+		ask(&address, connections, atol(argv[3]));
 		return 0;
 	}
 	if ((errno = -io_uring_queue_init(256, &ring, 0)))
 		err(1, "io_uring_queue_init");
-	if (argc > 3) {
+	if (argc > 4) {
 		static struct io_uring_buf entries[BUFFERS] __attribute__((aligned(4096)));
 		provided = (void *)entries;
 		if ((errno = -io_uring_register_buf_ring(&ring, &(struct io_uring_buf_reg){(__u64)entries, BUFFERS}, 0)))
@@ -117,5 +129,5 @@ int main(int argc, char **argv)
 			provide(i);
 	}
 	printf("laps %lx\n", serve(listener, connections));
-	return wait(&status) < 0 || status;
+	return !alone && (wait(&status) < 0 || status);
 }

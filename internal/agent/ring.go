@@ -34,9 +34,12 @@ type Ring struct {
 	Careful bool // only the recorder may submit and complete
 	Drains  bool // a request has waited for all before it
 	Counts  bool // a timeout has counted completions
+	// KnowsWritable is cleared whenever the mappings may change.
+	KnowsWritable bool
 
 	Operations [len(linux.RingOperations)]ringRule
 	Groups     [8]Group
+	_          [256]uint64 // pages that the agent has found writable
 	Windows    [256]Window
 	Registered [1 << 14]linux.Range
 	Slots      [1 << 18]RingSlot
@@ -44,7 +47,7 @@ type Ring struct {
 }
 
 // RingSize is the size of a Ring.
-const RingSize = 0x1641b90
+const RingSize = 0x1642398
 
 var _ [RingSize]byte = [unsafe.Sizeof(Ring{})]byte{}
 

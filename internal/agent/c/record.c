@@ -186,6 +186,7 @@ static struct record *defer(const struct rule *rule, u64 nr, const u64 *args)
 	if (nr == SYS_MMAP && (args[3] & MAP_ANONYMOUS ? args[2] & PROT_EXEC : !(extra[3] = stamp(args[4], args[2] & PROT_EXEC))))
 		return 0;
 	read_bases(extra + 1);
+	forget_writable();
 	long result = call_unless_stopped(nr, args);
 	if (result < 0) /* the tracer repeats it, and sees how far it got */
 		return 0;

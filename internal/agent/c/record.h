@@ -51,6 +51,8 @@ int sync_rings(void);
 enum entry { NEEDS_RECORDER, WILL_NOT_WAIT, MAY_WAIT } submit_requests(const u64 *args);
 /* Gives the program what has completed, as further outputs of a call. */
 void show_completions(struct record *record);
+/* Is called before the mappings change. */
+void forget_writable(void);
 /* Returns whether a range holds memory that sync_rings reads. */
 int holds_ring(u64 start, u64 len);
 

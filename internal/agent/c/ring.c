@@ -219,10 +219,31 @@ static int has_room(const struct record *record, u64 len)
 	return record->nparts < MOST_PARTS && control->used + record->size + len + RESERVED_BYTES <= BUFFER_SIZE;
 }
 
-/* The call has been made, so a fault would come too late to decline it. The kernel is asked first. */
-static int deliver(struct record *record, u64 user, u64 live, u64 len)
+void forget_writable(void)
 {
-	if (!has_room(record, len) || own_call(SYS_MADVISE, user & -4096ul, user % 4096 + len, MADV_POPULATE_WRITE))
+	for (struct ring *r = control->rings; r; r = r->next)
+		r->knows_writable = 0;
+}
+
+/* The call has been made, so a fault would come too late to decline it. The kernel is asked first, once for each page. */
+static int is_writable(struct ring *r, u64 start, u64 len)
+{
+	u64 first = start / 4096, end = (start + len + 4095) / 4096, page = first;
+	for (u32 i = 0; i < NUM_WRITABLE && !r->knows_writable; i++)
+		((volatile u64 *)r->writable)[i] = -1;
+	r->knows_writable = 1;
+	while (page < end && r->writable[page % NUM_WRITABLE] == page)
+		page++;
+	if (page < end && own_call(SYS_MADVISE, first * 4096, (end - first) * 4096, MADV_POPULATE_WRITE))
+		return 0;
+	for (; page < end; page++)
+		r->writable[page % NUM_WRITABLE] = page;
+	return 1;
+}
+
+static int deliver(struct ring *r, struct record *record, u64 user, u64 live, u64 len)
+{
+	if (!has_room(record, len) || !is_writable(r, user, len))
 		return 0;
 	copy((void *)user, (void *)live, len);
 	add_part(record, user, len, PART_COMPLETED);
@@ -244,7 +265,7 @@ static int show_completion(struct ring *r, struct record *record, u32 at)
 			forget_descriptor(s->len);
 		if (s->kind == SLOT_GROUP && c->flags & HAS_BUFFER)
 			b = &r->provided[s->group][c->flags >> 16];
-		if (c->result > 0 && !deliver(record, b->user, b->live, (u32)c->result < b->len ? (u32)c->result : b->len))
+		if (c->result > 0 && !deliver(r, record, b->user, b->live, (u32)c->result < b->len ? (u32)c->result : b->len))
 			return 0;
 		b->lent = 0;
 		r->filled += c->result > 0 ? c->result : 0;

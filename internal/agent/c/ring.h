@@ -4,7 +4,7 @@ enum { SQ_VIEW, CQ_VIEW, REQUESTS_VIEW, NUM_VIEWS };
 enum { SQ_HEAD, SQ_FLAGS, SQ_DROPPED, CQ_OVERFLOW, CQ_TAIL, NUM_WORDS };
 enum { SLOT_UNUSED, SLOT_BUFFER, SLOT_GROUP, SLOT_CLOSE };
 enum { OP_PLAIN = 1, OP_SENDS, OP_RECEIVES, OP_RECEIVES_FIXED, OP_ACCEPTS, OP_PROVIDES, OP_CLOSES, OP_TIMES };
-enum { MOST_FILLED = 64 << 20 };
+enum { MOST_FILLED = 64 << 20, NUM_WRITABLE = 256 };
 enum { NUM_OPERATIONS = 64, NUM_GROUPS = 8, NUM_REGISTERED = 1 << 14, NUM_SLOTS = 1 << 18, NUM_PROVIDED = 1 << 16 };
 
 struct word {
@@ -48,15 +48,16 @@ struct ring {
 	struct word words[NUM_WORDS];
 	u32 tid, index;
 	u32 free, nslots, nwindows, ngroups;
-	u8 mapped, careful, drains, counts;
+	u8 mapped, careful, drains, counts, knows_writable;
 	struct ring_rule operations[NUM_OPERATIONS];
 	struct group groups[NUM_GROUPS];
+	u64 writable[NUM_WRITABLE];
 	struct window windows[256];
 	struct range registered[NUM_REGISTERED];
 	struct slot slots[NUM_SLOTS];
 	struct provided provided[NUM_GROUPS][NUM_PROVIDED];
 };
-_Static_assert(sizeof(struct ring) == 0x1641b90, "ring.go");
+_Static_assert(sizeof(struct ring) == 0x1642398, "ring.go");
 
 /* These three are from <linux/io_uring.h>. */
 struct request {

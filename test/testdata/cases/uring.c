@@ -90,6 +90,14 @@ CASE(ring_bad_requests)
 		SQ(r, array)[(*SQ(r, tail) - 1) & 7] = 99;
 		CHECK(submit(r) == 0 && *SQ(r, dropped) == lap + 1 && !ready(r));
 	}
+	for (int way = 0; way < 4; way++) { /* a buffer that was good */
+		char *page = map(PAGE, MAP_PRIVATE, -1);
+		for (int lap = 0; lap < 2; lap++)
+			ASK(r, READ, 1, .fd = fd, BYTES(page, 8)), EXPECT(r, 1, 8);
+		CHECK(way % 2 ? !munmap(page, PAGE) : !mprotect(page, PAGE, PROT_READ));
+		ASK(r, READ, 2, .fd = fd, BYTES(page, 8));
+		CHECK(await(r, 1) == 1 && take(r).res == -EFAULT);
+	}
 	CHECK(syscall(SYS_io_uring_enter, fd, 0, 0, 0, 0, 0) < 0 && errno == EOPNOTSUPP);
 	CHECK(syscall(SYS_io_uring_setup, 1, 8) < 0 && errno == EFAULT);
 	CHECK(syscall(SYS_io_uring_setup, 0, &(struct io_uring_params){}) < 0 && errno == EINVAL);

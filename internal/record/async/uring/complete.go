@@ -46,7 +46,7 @@ func (r *ring) Sync(t *proc.Task) error {
 	r.shareWindows()
 	if r.space == r.owner {
 		r.common.Mirror(r.space).Filled += r.Filled
-		r.Filled = 0
+		r.Filled, r.KnowsWritable = 0, false
 	}
 	// A process may have hundreds of rings, most of which have nothing to be taken.
 	if r.kernel.word(r.CQHead).Load() == r.Words[agent.CQTail].Shown && r.eventfd < 0 && r.space != r.owner {

@@ -31,7 +31,7 @@ func (r *ring) setViews(now views) {
 	}
 	r.views = now
 	if r.space == r.owner {
-		r.Views, r.Mapped = now, r.isMapped()
+		r.Views, r.Mapped, r.KnowsWritable = now, r.isMapped(), false
 	}
 	if r.viewers == 0 {
 		r.kernel.close()
