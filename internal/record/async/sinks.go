@@ -48,6 +48,7 @@ func (a *Common) Identify(t *proc.Task, fd int32) *File {
 	}
 	if _, flags := t.Tid.FdInfo(fd); flags&unix.O_ACCMODE != unix.O_RDONLY {
 		f.handle, f.appends = hold(t.Tid.FdPath(fd)), flags&unix.O_APPEND != 0
+		a.Mappings.StopDeferring(&st) // we must learn of it if the file is mapped
 	}
 	return f
 }

@@ -67,8 +67,8 @@ func (k *Tracker) patchCode(t *proc.Task, e *trace.Event, op trace.Op, stamp age
 	return t.Space.Agent.KnowSiteless(&k.copies.known, stamp)
 }
 
-// stopDeferring has the agents leave to us the private mappings of a file that is about to change.
-func (k *Tracker) stopDeferring(st *unix.Stat_t) {
+// StopDeferring has the agents leave to us the private mappings of a file that is about to change.
+func (k *Tracker) StopDeferring(st *unix.Stat_t) {
 	if stamp := agent.StampOf(st); k.copies.byStamp[stamp].id != "" {
 		// Changing a low bit gives a stamp that no file has, and that takes the same slot in the table.
 		for s := range k.table.Spaces {

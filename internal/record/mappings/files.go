@@ -49,7 +49,7 @@ func (k *Tracker) prepareFileMapping(t *proc.Task, fd int32, prot uint32, shared
 	known := k.files[proc.InodeOf(&f.stat)]
 	writable := shared && tracee.Reach(f.path, func() error { return unix.Lstat(f.path, &link) }) == nil && link.Mode&unix.S_IWUSR != 0
 	if writable {
-		k.stopDeferring(&f.stat)
+		k.StopDeferring(&f.stat)
 	}
 	if known != nil && known.object != 0 && k.latestIsSharedBy(known, t) {
 		f.shares = true // t has met the other views already, and there may be thousands

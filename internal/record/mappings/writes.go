@@ -26,7 +26,7 @@ func (k *Tracker) PrepareWrite(t *proc.Task, c *proc.Call, path string, st *unix
 		}
 	}
 	views := k.viewsOf(inode)
-	k.stopDeferring(st)
+	k.StopDeferring(st)
 	if len(views) == 0 {
 		k.noteUnmappedWrite(st)
 		return nil
@@ -45,7 +45,7 @@ func (k *Tracker) PrepareWrite(t *proc.Task, c *proc.Call, path string, st *unix
 
 // ExpectChange is for a mapped file that the kernel is to change at some later time. The error may postpone t's call.
 func (k *Tracker) ExpectChange(t *proc.Task, st *unix.Stat_t) error {
-	k.stopDeferring(st)
+	k.StopDeferring(st)
 	return exclude(t, k.viewsOf(proc.InodeOf(st)))
 }
 
