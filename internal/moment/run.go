@@ -2,6 +2,7 @@ package moment
 
 import (
 	"bytes"
+	"slices"
 	"time"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -165,8 +166,9 @@ func (n *naming) reachAnchor(hurry bool) ([]byte, error) {
 			for _, offset := range span.Interior {
 				notEntered = notEntered && !entered[pc+linux.Addr(offset)]
 			}
-			if fits && stable && inst.Len >= patch.JmpLen || notEntered && (hurry || steps >= enoughSteps) && (stable || entered[pc]) ||
-				patch.Movable(inst) && steps >= 4*enoughSteps {
+			short := notEntered && (hurry || steps >= enoughSteps) && (stable || entered[pc]) &&
+				(steps >= 3*enoughSteps || !n.branchesInto(pc, span))
+			if fits && stable && inst.Len >= patch.JmpLen || short || patch.Movable(inst) && steps >= 4*enoughSteps {
 				return code[:size], nil
 			}
 		}
@@ -177,4 +179,16 @@ func (n *naming) reachAnchor(hurry bool) ([]byte, error) {
 			entered[n.regs.PC()] = true
 		}
 	}
+}
+
+// branchesInto reports whether a branch nearby, which these few steps may not have taken, seems to lead into the span at pc.
+// Replay would have to stop at every visit to such a place.
+func (n *naming) branchesInto(pc linux.Addr, span patch.Span) bool {
+	const reach = 512
+	for _, start := range []linux.Addr{pc - reach, pc.PageDown()} { // the page before may be missing
+		if code := n.Mem.Peek(start, int(pc-start)+reach); len(code) > 0 {
+			return slices.ContainsFunc(span.Interior, func(offset int) bool { return patch.MayBranchTo(code, int(pc-start)+offset) })
+		}
+	}
+	return false
 }

@@ -255,3 +255,21 @@ func (m Mode) Displaced(code []byte) (s Span, ok bool) {
 	}
 	return s, true
 }
+
+// MayBranchTo reports whether any bytes of code read as a direct jump or branch to the given offset in it.
+// It does not know where instructions begin, so it can take data for a branch.
+func MayBranchTo(code []byte, target int) bool {
+	for i, op := range code {
+		switch rest := code[i+1:]; {
+		case op&0xf0 == 0x70 || op&0xfc == 0xe0 || op == 0xeb:
+			if len(rest) >= 1 && i+2+int(int8(rest[0])) == target {
+				return true
+			}
+		case op == 0xe9 || op&0xf0 == 0x80 && i > 0 && code[i-1] == 0x0f:
+			if len(rest) >= 4 && i+5+int(int32(le.Uint32(rest))) == target {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -103,3 +103,23 @@ func TestMovedCallsRun(t *testing.T) {
 		}
 	}
 }
+
+func TestBranchesAreFoundWithoutDecoding(t *testing.T) {
+	code := []byte{
+		0x74, 0x0d, // je 15
+		0x0f, 0x85, 0x09, 0, 0, 0, // jne 17
+		0xe9, 0xf5, 0xff, 0xff, 0xff, // jmp 2
+		0x31, 0xc1, 0x85, 0xc9, 0x90,
+		0xeb, 0xec, // jmp 0
+		0xe9, 0, // cut short
+	}
+	var targets []int
+	for offset := range code {
+		if MayBranchTo(code, offset) {
+			targets = append(targets, offset)
+		}
+	}
+	if want := []int{0, 2, 15, 17}; !slices.Equal(targets, want) {
+		t.Errorf("the targets are %v, want %v", targets, want)
+	}
+}
