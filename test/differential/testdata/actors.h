@@ -73,4 +73,4 @@ OPERATION(again) { me.at = -1; }
 /* sleep MICROSECONDS */
 OPERATION(sleep) { doze(NUMBER(0)); }
 
-OPERATION(clock) { varies("%ld in %d", now(), gettid()); }
+OPERATION(clock) { varies("%lld in %d", now(), gettid()); }

@@ -57,7 +57,7 @@ static __thread struct actor {
 	timer_t timer;
 	int most_ticks; /* of the timer, or 0 */
 	volatile int handled;
-	volatile uint64_t values; /* a hash of those that signals have brought */
+	volatile unsigned long values; /* a hash of those that signals have brought */
 	size_t used;
 	char text[PIPE_BUF];
 } me;
@@ -75,14 +75,14 @@ static __thread struct actor {
 
 static uint64_t mix(uint64_t hash, uint64_t value) { return (hash ^ value) * 0x100000001b3 + 1; }
 
-static long now(void)
+static long long now(void)
 {
 	struct timespec t;
 	clock_gettime(CLOCK_MONOTONIC, &t);
-	return t.tv_sec * 1000000000 + t.tv_nsec;
+	return t.tv_sec * 1000000000LL + t.tv_nsec;
 }
 
-static struct timespec microseconds(long us) { return (struct timespec){us / 1000000, us % 1000000 * 1000}; }
+static struct timespec microseconds(long long us) { return (struct timespec){us / 1000000, us % 1000000 * 1000}; }
 
 static void doze(long us)
 {

@@ -2,7 +2,11 @@
 
 enum { AREA_PAGES = 6 };
 
+#ifdef __i386__
+static char *page_of(long actor, long page) { return (char *)0x20000000 + (actor << 22) + page * PAGE; }
+#else
 static char *page_of(long actor, long page) { return (char *)0x100000000000 + (actor << 32) + page * PAGE; }
+#endif
 
 #define PAGES page_of(me.id, NUMBER(0)), NUMBER(1) * PAGE
 
@@ -116,7 +120,7 @@ OPERATION(walk)
 	while (n--) {
 		char *end = found[n].end;
 		for (char *at = found[n].start; at < end && at < found[n].start + 64 * PAGE; at += 64)
-			__asm__ volatile("notq %0; notq %0" : "+m"(*(long *)at));
+			__asm__ volatile("not%z0 %0; not%z0 %0" : "+m"(*(long *)at));
 		getppid();
 	}
 	certain("done");

@@ -13,7 +13,7 @@ OPERATION(limit)
 OPERATION(reserve)
 {
 	long result = RESULT(mmap(0, NUMBER(0) << 20, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-	certain("%ld", result < 0 ? result : munmap((void *)result, NUMBER(0) << 20));
+	certain("%ld", result % PAGE ? result : munmap((void *)result, NUMBER(0) << 20));
 }
 
 OPERATION(lock_all) { certain("%ld", RESULT(mlockall(MCL_CURRENT | MCL_ONFAULT))); }

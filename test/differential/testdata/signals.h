@@ -45,7 +45,7 @@ OPERATION(quiet)
 }
 
 /* Does some microseconds of work, in one kind of register or instruction. */
-static uint64_t work(const struct line *line)
+static unsigned long work(const struct line *line)
 {
 	static __thread char area[2][8192];
 	volatile uint64_t seed = 12345;
@@ -78,7 +78,7 @@ static uint64_t work(const struct line *line)
 /* compute integers|doubles|x87|strings SIGNALS: repeats a computation, with no call, until that many have been handled. */
 OPERATION(compute)
 {
-	uint64_t first = work(line), rounds = 0, wrong = 0;
+	unsigned long first = work(line), rounds = 0, wrong = 0;
 	for (long signals = NUMBER(1); me.handled < signals; rounds++)
 		wrong += work(line) != first;
 	certain("%lx, %ld wrong", first, wrong), varies("%ld", rounds);

@@ -12,12 +12,12 @@ struct slot {
 	sem_t semaphore;
 	int spinlock, words[2];
 	volatile long count, racy, item;
-	volatile uint64_t order;
+	volatile unsigned long order;
 	char buffer[1024] __attribute__((aligned(8)));
 };
 
 static struct slot private_slots[MOST_SLOTS];
-#define shared_slots ((struct slot *)0x200000000000)
+#define shared_slots ((struct slot *)(sizeof(long) == 8 ? 0x200000000000 : 0x30000000))
 
 /* sharing: makes the file that holds the shared slots. A process maps it when it first needs one. */
 OPERATION(sharing)
@@ -85,7 +85,7 @@ OPERATION(barriers)
 OPERATION(race)
 {
 	struct slot *s = meet(line);
-	uint64_t seen = 0;
+	unsigned long seen = 0;
 	for (long left = NUMBER(2), between = NUMBER(3); left > 0; left -= between) {
 		for (long i = 0; i < between; i++)
 			seen = mix(seen, s->racy++);

@@ -70,7 +70,8 @@ OPERATION(receive)
 {
 	long size = NUMBER(3), room = size + NUMBER(4), calls = 0;
 	int fd = read_end(NUMBER(0));
-	uint64_t *data = allocate(room + 16), hash = 0, scratch[128];
+	uint64_t *data = allocate(room + 16), scratch[128];
+	unsigned long hash = 0;
 	memset(data, 0x5a, size + 16);
 	for (long done = 0, n; done < size; done += n, calls++) {
 		if (!IS(2, "some") && !IS(2, "all"))
@@ -109,7 +110,8 @@ OPERATION(neighbour_store)
 /* wait CALL MILLISECONDS: waits for something that never comes. */
 OPERATION(wait)
 {
-	long ms = NUMBER(1), began = now(), result;
+	long long ms = NUMBER(1), began = now();
+	long result;
 	struct timespec limit = microseconds(ms * 1000), end = microseconds(began / 1000 + 1 + ms * 1000);
 	int idle[2], word = 0;
 	uint64_t scratch[128];
