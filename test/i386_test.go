@@ -78,3 +78,10 @@ func TestRingsLookUnsupportedTo32BitPrograms(t *testing.T) {
 	roundTrip(t, testkit.New(t), `^io_uring_setup: Function not implemented\nio_setup: Function not implemented\n$`,
 		testkit.Compile32(t, "testdata/programs/widths.c"), "rings")
 }
+
+func TestRecordingWarnsOfJumpsBetweenWidths(t *testing.T) {
+	t.Parallel()
+	testkit.Needs32(t)
+	r := testkit.New(t).Must("reprise", "record", testkit.Compile(t, "testdata/programs/farjump.c", "-no-pie", "-fno-pie"))
+	expect(t, r.Stdout+r.Stderr, `^back\nreprise: the program jumps between 32-bit and 64-bit code`)
+}

@@ -111,6 +111,9 @@ func (r *recorder) preempt(t *proc.Task) error {
 
 // stopAtMoment records the moment to which name takes t, or else handles the stop that came first.
 func (r *recorder) stopAtMoment(t *proc.Task, name func() (*trace.Moment, error)) error {
+	if t.Regs.Arch() != t.Space.Arch {
+		r.warn("the program jumps between 32-bit and 64-bit code; replay may diverge")
+	}
 	if err := r.counters.Ask(t); err != nil { // a loop that a counter covers whole has no place for a moment
 		return err
 	}

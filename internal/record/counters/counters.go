@@ -351,7 +351,7 @@ func (p *Planter) OnFault(t *proc.Task, info *tracee.Siginfo) (*trace.Event, err
 
 // AtMoment considers a counter where t has just been stopped at a moment, which had this cost. It adds its effects to e.
 func (p *Planter) AtMoment(t *proc.Task, e *trace.Event, cost time.Duration) error {
-	if p.kinds == None || t.Space.Arch == linux.I386 {
+	if p.kinds == None || t.Space.Arch == linux.I386 || t.Regs.Arch() == linux.I386 {
 		return nil
 	}
 	sp := p.of(t.Space)
