@@ -66,7 +66,9 @@ func (o *replayOptions) debugInDelve(cmd *cobra.Command, t *trace.Trace, afterDa
 	if err != nil {
 		return err
 	}
-	if p := choice.Program; p != nil && isStrippedGo(t, p) {
+	if p := choice.Program; p != nil && p.Arch == linux.I386 {
+		return exitError{statusBadChoice, fmt.Errorf("%s is a 32-bit program, which Delve cannot debug in a replay; use GDB", p.Exe)}
+	} else if p != nil && isStrippedGo(t, p) {
 		notify(cmd.ErrOrStderr(), "%s has no debug information, which Delve needs; %s", p.Exe, source.GoRemedy)
 	}
 	const flagsVariable = "DELVE_RR_REPLAY_FLAGS"

@@ -129,7 +129,7 @@ func (o *dumpOptions) validate() error {
 
 func isSyscallName(name string) bool {
 	for nr := range uint64(1024) {
-		if linux.CallName(nr) == name {
+		if linux.CallName(nr) == name || linux.CallName(linux.FirstOf386+nr) == name {
 			return true
 		}
 	}

@@ -34,7 +34,7 @@ func like(name string) difference           { return difference{of: name} }
 
 func (d difference) like(name string) difference { d.of = name; return d }
 
-// Sizes of the structures that differ. TestSizesMatchHeaders checks those that the headers have.
+// Sizes of the structures that differ. TestSecondTableMatchesHeaders checks those that the headers have.
 const (
 	sizeLong32      = 4
 	sizeFlock32     = 16

@@ -18,8 +18,8 @@ import (
 
 func (r *recorder) beginCall(t *proc.Task) *proc.Call {
 	c := t.BeginCall()
-	if c.Row != proc.UnknownCall && c.Nr < linux.NumCalls {
-		r.Stats.Traced[c.Nr]++
+	if c.Row != proc.UnknownCall {
+		r.Stats.noteTraced(uint64(c.Nr))
 	}
 	return c
 }

@@ -233,3 +233,11 @@ func TestForbiddenNamespacesAreExplained(t *testing.T) {
 	r := b.Run("unshare", "--user", testkit.Reprise(t), "dlv", "dap")
 	expectStatus(t, r, 1, "sysctl kernel.perf_event_paranoid=1")
 }
+
+func TestDelveIsRefusedFor32BitPrograms(t *testing.T) {
+	b := newBox(t)
+	b.Must("reprise", "record", testkit.Compile32(t, "testdata/bank.go"))
+	if r := b.Run("reprise", "replay", "-d", "dlv"); r.Status != 2 || !strings.Contains(r.Stderr, "is a 32-bit program") {
+		t.Error(r)
+	}
+}

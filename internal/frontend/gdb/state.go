@@ -19,6 +19,7 @@ func (c *connection) registerValues(registers []register) (values []byte) {
 		xstate, _ = c.view().Space().Xstate(t) // On failure the registers read as zero, and the next move reports the error.
 	}
 	regs := t.Regs
+	regs.OrigRax = regs.Number()
 	if c.Stop.Reason == timeline.AtCall && c.Stop.Tid == t.Tid && c.diversion == nil { // as the kernel shows them, also before one of the agent's calls
 		noCall := -int64(unix.ENOSYS)
 		regs.OrigRax, regs.Rax = uint64(c.Stop.Call), uint64(noCall)

@@ -29,7 +29,7 @@ var (
 		trace.OpRemap: "remap", trace.OpAdvise: "advise", trace.OpObject: "object",
 		trace.OpObjectWrite: "object_write", trace.OpSpawn: "spawn", trace.OpOutput: "output",
 		trace.OpStubs: "stubs", trace.OpPatch: "patch", trace.OpCloned: "cloned", trace.OpName: "name",
-		trace.OpSegment: "segment",
+		trace.OpSegment: "segment", trace.OpThreadAreas: "thread_areas",
 	}
 )
 
