@@ -6,7 +6,6 @@ package sharing
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"time"
@@ -22,8 +21,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/x86/insn"
 	"github.com/reprise-dev/reprise/internal/x86/patch"
 )
-
-var le = binary.LittleEndian
 
 // Site is an instruction that touches memory outside its frame, or a call in the program's own code.
 type Site struct {
