@@ -14,7 +14,7 @@ import (
 
 var (
 	runs     = flag.Int("n", 3, "measured runs of each workload")
-	only     = flag.String("only", "", "the `workloads` to run, separated by commas; heap runs only if named")
+	only     = flag.String("only", "", "the `workloads` to run, separated by commas; heap and the 32-bit ones run only if named")
 	scale    = flag.Int("scale", 1, "make each workload this many times as long")
 	variants = flag.Bool("off", false, "also record with each optimisation turned off")
 	parallel = flag.Bool("parallel", false, "also record with --parallel=auto")

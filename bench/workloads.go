@@ -32,8 +32,7 @@ var workloads = []workload{
 	{name: "python", run: `exec /usr/bin/python3 programs/words.py $((150*SCALE))`},
 	{name: "gzip", prepare: tarOfGo, run: `exec gzip -c $(yes in | head -$SCALE) >out`},
 	{name: "node", run: `exec node programs/words.js $((50*SCALE))`},
-	{name: "gotest", prepare: `go test -c -o flate.test compress/flate`,
-		run: `here=$PWD; cd $GOROOT/src/compress/flate; exec $here/flate.test -test.short -test.count=$((2*SCALE))`},
+	{name: "gotest", prepare: `go test -c -o flate.test compress/flate`, run: flateTest},
 	{name: "race", prepare: buildThreads, run: `exec ./threads 1 1 $((10000000*SCALE))`},
 	inC("connections", `16 $((4000*SCALE))`),
 	{name: "ringecho", prepare: buildEcho, run: "exec ./echo server" + echoes, client: "exec ./echo client" + echoes},
@@ -53,6 +52,9 @@ var workloads = []workload{
 	inC("crowd", `5000 $SCALE`),
 	inC("stamps", `$((20000000*SCALE))`),
 	{name: "true", run: `exec /bin/true`},
+	i386("syscalls32", "calls", `$((30000*SCALE))`),
+	i386("queue32", "queue", `$((200000*SCALE))`),
+	{name: "gotest32", prepare: `GOARCH=386 go test -c -o flate.test compress/flate`, run: flateTest, onRequest: true},
 	{name: "heap", prepare: buildThreads, run: `exec ./threads 4096 10240 $((3000*SCALE))`, onRequest: true, oneCore: true},
 }
 
@@ -60,6 +62,7 @@ const (
 	buildThreads = `gcc -O2 -pthread programs/threads.c -o threads`
 	buildEcho    = `gcc -O2 programs/ringecho.c -luring -o echo`
 	echoes       = ` 16 $((10000*SCALE))`
+	flateTest    = `here=$PWD; cd $GOROOT/src/compress/flate; exec $here/flate.test -test.short -test.count=$((2*SCALE))`
 	fioFile      = `head -c 64M /dev/urandom >in`
 	fio          = `exec fio --name=read --filename=in --thread --rw=randread --direct=1 --iodepth=32 --clocksource=clock_gettime --loops=$SCALE --ioengine=`
 	tarOfGo      = `tar cf - -C $GOROOT src | head -c 40000000 >in`
@@ -68,6 +71,13 @@ const (
 // inC is the workload that runs the C program of its name.
 func inC(name, args string, flags ...string) workload {
 	return workload{name: name, prepare: fmt.Sprintf("gcc -O2 -pthread %s programs/%s.c -o program", strings.Join(flags, " "), name), run: "exec ./program " + args}
+}
+
+// i386 is a workload that runs a C program as a 32-bit one.
+func i386(name, program, args string) workload {
+	w := inC(program, args, "-m32")
+	w.name, w.onRequest = name, true
+	return w
 }
 
 // populate writes the files that the workloads share.
