@@ -1,6 +1,7 @@
 package test
 
 import (
+	"cmp"
 	"flag"
 	"testing"
 
@@ -9,8 +10,11 @@ import (
 
 var all32 = flag.Bool("all32", false, "run the cases as 32-bit programs in every mode")
 
-// only64 lists the cases that are about 64-bit code, and why.
+// only64 lists the cases, or whole files of them, that are about 64-bit code, and why.
 var only64 = map[string]string{
+	"aio.c":   "a 32-bit program is refused AIO",
+	"uring.c": "a 32-bit program is refused io_uring",
+
 	"code_within_a_large_heap":         "it maps 6 GB, so that nothing is within a jump's reach",
 	"code_within_a_reservation":        "it maps 6 GB, so that nothing is within a jump's reach",
 	"counter_deep_in_a_sparse_mapping": "it maps 4 TB",
@@ -26,7 +30,7 @@ func TestCases32(t *testing.T) {
 		modes = append(modes, "--no-userfaultfd --checksum")
 	}
 	eachCase(t, func(t *testing.T, subject, name string) {
-		if reason, excepted := only64[name]; excepted {
+		if reason := cmp.Or(only64[name], only64[subject+".c"]); reason != "" {
 			t.Skip(reason)
 		}
 		roundTripCase(t, testkit.Compile32(t, "testdata/cases/"+subject+".c"), name, modes...)
