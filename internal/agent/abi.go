@@ -64,13 +64,8 @@ const (
 	bufferSize = 0x100000 - 0x100
 )
 
-// The memory that only a recorded process with threads has: a slot for each, and then their scratch.
-const (
-	ThreadsSize = 32 << 20
-	threadSize  = 2048
-	// MaxThreads is how many threads of a space can pass the turn. Any others stop for each switch.
-	MaxThreads = 6144
-)
+// MaxThreads is how many threads of a space can pass the turn. Any others stop for each switch.
+const MaxThreads = 6144
 
 // Hidden is the protection of our data in a recorded process. The processor can read whatever it can
 // write, but a program that goes through /proc/self/maps leaves alone what it is told that it cannot read.
@@ -101,6 +96,12 @@ var (
 	entryTable     = Base + 0x150
 	leaveTest      = Base + 0x1c0
 	leaveEnd       = Base + 0x210
+
+	landing   = Base + 0x52
+	hold      = Base + 0x57
+	holdInt80 = Base + 0x72
+	nap       = Base + 0x79
+	parkEnd   = Base + 0x270
 )
 
 // Offsets into struct control.

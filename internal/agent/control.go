@@ -19,6 +19,7 @@ type Control struct {
 	Mem *tracee.Memory
 	// Threads is where the threads' slots lie, or 0.
 	Threads linux.Addr
+	slots   SlotSize
 }
 
 func (c Control) setFlag(offset linux.Addr, on bool) error {

@@ -43,7 +43,7 @@ func Place(base linux.Addr) error {
 	for _, a := range []*linux.Addr{&Base, &tables, &known, &watched, &fds, &VectorImage, &ProbeData, &Work, &Strings, &control, &buffer,
 		&Stubs, &StubsEnd, &counters, &Scratch, &ScratchEnd, &turn, &End, &Region.Start, &Region.End, &ClockData, &ClockCode, &ClockEnd, &codeList,
 		&CallOne, &CallList, &UntracedEnd, &Trap, &Trapped, &callTest, &callReturned, &recallTest, &recallReturned, &recalled,
-		&finishFutex, &int80, &entries, &entryTable, &leaveTest, &leaveEnd} {
+		&finishFutex, &int80, &entries, &entryTable, &leaveTest, &leaveEnd, &landing, &hold, &holdInt80, &nap, &parkEnd} {
 		*a += shift
 	}
 	Code = codeFor(base)

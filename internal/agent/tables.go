@@ -32,6 +32,8 @@ type Tables []byte
 type Limits struct {
 	LongestFileRead uint32 // 0 means as long as fits
 	TraceOpens      bool
+	// Detachable has the tracer see each change to a signal's action or to the mask, and gives rdtsc its real value.
+	Detachable bool
 }
 
 // offIndex locates the rule numbers in struct tables.
@@ -51,12 +53,16 @@ func NewTables(leaves []trace.Leaf, limits Limits) Tables {
 	out := make([]byte, offIndex+2*linux.NumCalls)
 	le.PutUint32(out[16:], cmp.Or(limits.LongestFileRead, bufferSize))
 	if canDefer() {
-		le.PutUint32(out[20:], 1)
+		out[20] = 1
+	}
+	if limits.Detachable {
+		out[21] = 1
 	}
 	var cases []byte
 	for nr := range uint64(linux.NumCalls) {
 		row := linux.Row(nr)
-		if row == nil || limits.TraceOpens && (nr == unix.SYS_OPEN || nr == unix.SYS_OPENAT) {
+		if row == nil || limits.TraceOpens && (nr == unix.SYS_OPEN || nr == unix.SYS_OPENAT) ||
+			limits.Detachable && (nr == unix.SYS_RT_SIGACTION || nr == unix.SYS_RT_SIGPROCMASK) {
 			continue
 		}
 		r := ruleFor(row)

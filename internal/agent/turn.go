@@ -29,12 +29,22 @@ const (
 	offWaited, offOutputs, outputSize, mostOutputs = 16, 24, 32, 6
 )
 
-func (c Control) slot(s Slot) linux.Addr { return c.Threads + linux.Addr(s)*threadSize }
+// SlotSize is the logarithm of the size of a slot, which ends in its thread's stack.
+type SlotSize uint8
 
-// SetThreads gives the agent ThreadsSize bytes of zeros, without which no thread can have a slot.
-func (c *Control) SetThreads(at linux.Addr) error {
-	c.Threads = at
-	return c.Mem.Write(turn+offStates+MaxThreads, le.AppendUint64(le.AppendUint64(nil, uint64(at)), uint64(c.slot(MaxThreads))))
+// The usual size, and one whose stack also holds the frames of the signals that come once the tracer has gone.
+const SmallSlots, LargeSlots SlotSize = 11, 14
+
+// Memory is what a recorded process with threads needs: a slot for each, and then their scratch.
+func (size SlotSize) Memory() uint64 { return MaxThreads<<size + 20<<20 }
+
+func (c Control) slot(s Slot) linux.Addr { return c.Threads + linux.Addr(s)<<c.slots }
+
+// SetThreads gives the agent size.Memory() bytes of zeros, without which no thread can have a slot.
+func (c *Control) SetThreads(at linux.Addr, size SlotSize) error {
+	c.Threads, c.slots = at, size
+	fields := linux.AMD64.Append(nil, uint64(at), uint64(c.slot(MaxThreads)), uint64(at)+size.Memory(), uint64(size))
+	return c.Mem.Write(turn+offStates+MaxThreads, fields)
 }
 
 // Want says whether the recorder wants the turn.

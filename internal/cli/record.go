@@ -12,11 +12,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/cli/launch"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record"
+	"github.com/reprise-dev/reprise/internal/record/attach"
 	"github.com/reprise-dev/reprise/internal/record/parallel"
 	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/signals"
@@ -44,6 +46,7 @@ type recordOptions struct {
 	lowAddresses        bool
 	noFaulting          bool
 	printStats          bool
+	tied                bool
 }
 
 func newRecordCommand() *cobra.Command {
@@ -79,6 +82,7 @@ func newRecordCommand() *cobra.Command {
 	f.BoolVar(&o.portable, "portable", false, "show the program only x86-64-v3, so that the trace replays on other processors")
 	f.StringVar(&o.keep, "keep", "all", "which traces to keep: `all`, or failed")
 	f.Var(timeLimit(&o.killAfter), "kill-after", "kill the program after this `long`, such as 90s")
+	f.BoolVar(&o.tied, "tied", false, "with --last or --max-size, have the program end if reprise does, which makes traced calls cheaper")
 	o.launch.addFlags(cmd)
 	o.addWindowFlags(cmd)
 	return cmd
@@ -88,6 +92,8 @@ func (o *recordOptions) check(cmd *cobra.Command, args []string) error {
 	mode, known := parallelModes[o.parallel]
 	o.Parallel = mode
 	switch seeded := cmd.Flags().Changed("seed"); {
+	case len(args) == 0 && cmd.Flags().Changed("print-trace-dir"):
+		return fmt.Errorf(`name a program to record, or use "reprise attach %d" for a running process`, o.launch.pathFd)
 	case len(args) == 0:
 		return errors.New("name a program to record")
 	case cmd.Flags().Changed("num-cores") && (o.Cores < 1 || o.Cores > processor.MostCores):
@@ -126,9 +132,17 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	o.Started = o.launch.announcing(out.Dir(), o.Started, o.Warn)
-	stopSaves := o.openWindow(out, stderr)
+	var program int
+	started := o.Started
+	o.Started = func(pid int) { program = pid; started(pid) }
+	stopSaves, detaching := o.openWindow(out, stderr), o.offerDetach(out, o.canOutlive())
 	result, err := record.Run(o.Options, out.Writer)
 	stopSaves()
+	if len(result.Left) > 0 || program != 0 && o.Detach != nil && !result.Ended {
+		detaching.finish(out, &result, err)
+		return awaitProgram(program, &result)
+	}
+	detaching.close()
 	if failure, ok := errors.AsType[record.StartError](err); ok {
 		out.Discard()
 		return cannotStart(args[0], failure.Err)
@@ -151,10 +165,31 @@ func (o *recordOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if o.printStats {
 		printStats(stderr, &result.Stats)
 	}
-	if result.Status.Signaled() {
-		signals.Die(result.Status.Signal())
+	return endAs(result.Status)
+}
+
+func endAs(status unix.WaitStatus) error {
+	if status.Signaled() {
+		signals.Die(status.Signal())
 	}
-	return exitError{status: linux.ShellStatus(syscall.WaitStatus(result.Status))}
+	return exitError{status: linux.ShellStatus(syscall.WaitStatus(status))}
+}
+
+// canOutlive reports whether the program is to run on if a flight recorder dies. Some options need the recorder for good.
+func (o *recordOptions) canOutlive() bool {
+	return o.Window != nil && !o.tied && !o.Chaos && o.Cores == 0 && o.Parallel == parallel.Off && tracee.CanDispatch() && !attach.UsesVsyscall(o.Path)
+}
+
+// awaitProgram stands in for a program that is no longer recorded, until that ends.
+func awaitProgram(pid int, result *record.Result) error {
+	for !result.Ended {
+		_, err := unix.Wait4(pid, &result.Status, 0, nil)
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return exitError{statusRecorder, fmt.Errorf("cannot wait for the program: %w", err)}
+		}
+		result.Ended = err == nil
+	}
+	return endAs(result.Status)
 }
 
 func recordingFailed(out *store.Recording, cause error) error {
@@ -178,8 +213,12 @@ func (o *recordOptions) processor(stderr io.Writer) trace.CPU {
 
 func (o *recordOptions) createTrace() (*store.Recording, error) {
 	dir, _ := os.Getwd()
+	if o.Attach != nil {
+		dir, o.lowAddresses = o.Attach.Dir, o.Attach.Base == agent.LowBase
+	}
 	header := trace.Header{Version: version(), Argv: o.Argv, Dir: dir, Started: time.Now().UnixNano(),
-		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed, Confined: tracee.Confined(), Window: o.Window != nil}
+		CPU: o.CPU, Agent: agent.Code, Checksum: o.Checksum, Chaos: o.Chaos, Seed: o.Seed, Confined: tracee.Confined(), Window: o.Window != nil,
+		Attached: o.Attach != nil}
 	if o.lowAddresses || agent.Collides(o.Path) {
 		if err := agent.Place(agent.LowBase); err != nil {
 			return nil, err

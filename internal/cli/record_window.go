@@ -93,7 +93,7 @@ func (o *recordOptions) openWindow(out *store.Recording, stderr io.Writer) (stop
 		notify(stderr, "%s; the window is saved in %s", what, dir)
 		o.window.retire(out, stderr)
 	}
-	server, err := flight.Listen(out.Dir())
+	server, err := flight.Listen(out.Dir(), flight.Saving)
 	if err != nil {
 		notify(stderr, `"reprise save" will not work: %v`, err)
 		return func() {}

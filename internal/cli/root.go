@@ -80,7 +80,7 @@ func addCommands(root *cobra.Command) {
 		newManualCommand(), newMaskCommand(), newPackCommand(), newPsCommand(), newRecordCommand(),
 		newReplayCommand(), newRmCommand(), newSaveCommand(), newViewCommand(), newWritesCommand())
 	root.AddCommand(newHeapCommand(), newPrintCommand(), newWhyCommand())
-	root.AddCommand(newDiffCommand(), newNoteTestCommand())
+	root.AddCommand(newAttachCommand(), newDetachCommand(), newRescuerCommand(), newDiffCommand(), newNoteTestCommand())
 }
 
 func beforeCommand(cmd *cobra.Command, _ []string) error {

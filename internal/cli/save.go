@@ -17,19 +17,20 @@ func newSaveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "save [flags] PID",
 		Short: "Save a flight recorder's window while its program goes on",
-		Long: "Save what \"record --last\" or \"--max-size\" holds now as a trace of its own, and print its path.\n" +
+		Long: "Save what \"attach\", \"record --last\" or \"--max-size\" holds now as a trace of its own, and print its path.\n" +
 			"PID is the recorder's, or that of any process that it records.",
 		Args: atMostArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return usageError(cmd, errors.New("name the process to save"))
-			}
-			pid, err := strconv.ParseUint(args[0], 10, 31)
+			pid, err := processID(cmd, args, "save")
 			if err != nil {
-				return usageError(cmd, fmt.Errorf("%q is not a process id", args[0]))
+				return err
 			}
-			dir, err := flight.Save(int(pid))
-			if err != nil {
+			dir, err := flight.Ask(pid, flight.Saving)
+			if _, refused := errors.AsType[flight.Refusal](err); refused {
+				return fmt.Errorf("cannot save the window: %w", err)
+			} else if errors.Is(err, flight.ErrNoRecorder) {
+				return fmt.Errorf(`process %d is not under a flight recorder; start it with "reprise record --last 30s", or use "reprise attach"`, pid)
+			} else if err != nil {
 				return err
 			}
 			if to != "" {
@@ -46,4 +47,16 @@ func newSaveCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&to, "output-trace-dir", "o", "", "move it to this new `folder`, on the same file system")
 	return cmd
+}
+
+// processID parses the one argument of a command that does something to a process.
+func processID(cmd *cobra.Command, args []string, verb string) (int, error) {
+	if len(args) == 0 {
+		return 0, usageError(cmd, errors.New("name the process to "+verb))
+	}
+	pid, err := strconv.ParseUint(args[0], 10, 31)
+	if err != nil {
+		return 0, usageError(cmd, fmt.Errorf("%q is not a process id", args[0]))
+	}
+	return int(pid), nil
 }

@@ -1,6 +1,9 @@
 package linux
 
-import "syscall"
+import (
+	"syscall"
+	"time"
+)
 
 // Call is one row of the system call table.
 type Call struct {
@@ -45,6 +48,29 @@ type Call struct {
 
 // HasTimeout reports whether Timeout is in use.
 func (c *Call) HasTimeout() bool { return c.Timespec || c.Block == BlockEpoll || c.Block == BlockPoll }
+
+// TimeoutIn reads the relative timeout of a call with these arguments, and reports whether there is one that can run out.
+func (c *Call) TimeoutIn(mem Memory, args Args) (time.Duration, bool) {
+	const mostSeconds = 1 << 32 // beyond this, nanoseconds overflow and nobody waits
+	if !c.Timespec {
+		millis := int32(args[c.Timeout])
+		return time.Duration(millis) * time.Millisecond, c.HasTimeout() && millis > 0
+	}
+	fields := c.TimeFields()
+	b := mem.Peek(Addr(args[c.Timeout]), int(2*fields.Word()))
+	if uint64(len(b)) < 2*fields.Word() || fields.Get(b, 0) >= mostSeconds {
+		return 0, false
+	}
+	return time.Duration(fields.Get(b, 0))*time.Second + time.Duration(c.Arch.Cut(fields.Get(b, 1))), true
+}
+
+// TimeoutOf returns the timespec for a timeout, or else the argument, which is never shorter.
+func (c *Call) TimeoutOf(d time.Duration) (timespec []byte, millis uint64) {
+	if d = max(d, 0); c.Timespec {
+		return c.TimeFields().Append(nil, uint64(d/time.Second), uint64(d%time.Second)), 0
+	}
+	return nil, uint64((d + time.Millisecond - 1) / time.Millisecond)
+}
 
 // TimeFields is the architecture whose words make up the call's timespec.
 func (c *Call) TimeFields() Arch {

@@ -87,6 +87,18 @@ func (n *Namer) Name(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) (*trace
 	return n.undisturbed(t, (&naming{n, t, pid, regs}).name)
 }
 
+// Begin is for a process that has run before the recording. It spares the first moment the pages that were written then.
+func (n *Namer) Begin(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) error {
+	return t.WithSignalsBlocked(func() error {
+		s, err := (&naming{n, t, pid, regs}).startScan()
+		if err == nil {
+			s.written()
+			s.pagemap.Close()
+		}
+		return err
+	})
+}
+
 // undisturbed calls name with asynchronous signals blocked, and clears the debug registers afterwards.
 func (n *Namer) undisturbed(t *tracee.Thread, name func() (*trace.Moment, error)) (m *trace.Moment, err error) {
 	mask, err := t.Blocked()

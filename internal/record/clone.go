@@ -11,22 +11,11 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-// cloneFlags returns the flags of clone, or those that fork or vfork stand for.
-func cloneFlags(c *proc.Call) uint64 {
-	switch c.Nr {
-	case unix.SYS_FORK:
-		return 0
-	case unix.SYS_VFORK:
-		return unix.CLONE_VM | unix.CLONE_VFORK
-	}
-	return c.Args[0]
-}
-
 func (r *recorder) prepareClone(t *proc.Task, c *proc.Call) error {
 	if c.Nr == unix.SYS_CLONE {
 		t.Regs.SetArg(0, c.Args[0]&^unix.CLONE_UNTRACED)
 	}
-	if cloneFlags(c)&unix.CLONE_VFORK != 0 {
+	if proc.CloneFlags(c.Nr, c.Args)&unix.CLONE_VFORK != 0 {
 		c.OnSuccess(func(*trace.Event) error {
 			r.ptrace.ReportVforkDone(t, uint64(c.Result))
 			return nil
@@ -58,7 +47,7 @@ func (r *recorder) onSpawn(t *proc.Task) error {
 	if err != nil {
 		return err
 	}
-	flags := cloneFlags(t.Call)
+	flags := proc.CloneFlags(t.Call.Nr, t.Call.Args)
 	child, err := r.recordBirth(t, tracee.Tid(msg), flags)
 	if !proc.Tolerable(err) {
 		return err
@@ -144,13 +133,22 @@ func (r *recorder) recordBirth(t *proc.Task, tid tracee.Tid, flags uint64) (*pro
 	if err := r.join(child, home); err != nil {
 		return child, err
 	}
-	if flags&unix.CLONE_THREAD != 0 && !r.NoAgent && !r.NoHandoff && !r.Chaos {
-		if err := handoff.MakeRoom(child); err != nil {
-			return child, err
-		}
+	if err := r.failsafe.Born(child, t); err != nil {
+		return child, err
+	}
+	if err := r.makeRoomForHandoff(child); err != nil {
+		return child, err
 	}
 	if r.ending {
 		r.kill(p)
 	}
 	return child, child.Park(&child.Regs)
+}
+
+// makeRoomForHandoff lets the threads of t's process pass the turn, unless t is its first.
+func (r *recorder) makeRoomForHandoff(t *proc.Task) error {
+	if t.Tid == t.Process.Tgid || r.NoAgent || r.NoHandoff || r.Chaos {
+		return nil
+	}
+	return handoff.MakeRoom(t)
 }

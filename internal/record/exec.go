@@ -47,6 +47,7 @@ func (r *recorder) onExec(pid tracee.Tid) error {
 		return err
 	}
 	if t.Tid != pid {
+		r.failsafe.ForgetTask(t)
 		delete(r.table.Tasks, t.Tid)
 		r.tracer.Forget(t.Tid)
 		t.Thread, r.table.Tasks[pid] = thread, t
@@ -68,7 +69,7 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 	if err := t.LoadRegs(); err != nil {
 		return err
 	}
-	t.Regs.Rax = 0 // exec has yet to return, and will change nothing else
+	t.Regs.Rax, t.Regs.OrigRax = 0, tracee.NoCall // exec has yet to return, and will change nothing else
 	maps, err := t.Tid.Mappings()
 	if err != nil {
 		return err
@@ -82,6 +83,9 @@ func (r *recorder) beginProgram(t *proc.Task, parent trace.SpaceID) error {
 	e := &trace.Event{Kind: trace.KindExec, After: &t.Regs}
 	s.Exe, _ = tracee.Readlink(t.Tid.Path("exe"))
 	if err = cmp.Or(r.processor.NarrowAuxv(t), r.installAgent(t, e, maps)); err == nil {
+		err = r.failsafe.Guard([]*proc.Task{t}, false)
+	}
+	if err == nil {
 		err = r.mappings.CaptureImage(t, e, maps)
 	}
 	if err != nil {
@@ -112,11 +116,7 @@ func (r *recorder) installAgent(t *proc.Task, e *trace.Event, maps []tracee.Mapp
 	}
 	needed := len(calls)
 	calls = append(calls, r.sites.FirstStubArea(t.Space, maps)...)
-	var results []uint64
-	err := t.WithSignalsBlocked(func() (err error) {
-		results, err = t.Space.Agent.Boot(t.Thread, &t.Regs, r.password, calls)
-		return err
-	})
+	results, err := r.boot(t, maps, calls)
 	if err != nil {
 		return err
 	}
@@ -134,10 +134,21 @@ func (r *recorder) installAgent(t *proc.Task, e *trace.Event, maps []tracee.Mapp
 	return t.Space.Agent.Install(r.agentTables)
 }
 
+func (r *recorder) boot(t *proc.Task, maps []tracee.Mapping, calls []agent.Call) (results []uint64, err error) {
+	if r.failsafe != nil {
+		return r.failsafe.Boot(t, maps, calls)
+	}
+	err = t.WithSignalsBlocked(func() (err error) {
+		results, err = t.Space.Agent.Boot(t.Thread, &t.Regs, r.password, calls)
+		return err
+	})
+	return results, err
+}
+
 // checkPrivileges warns of a program that has not been given the privileges that its file asks for.
 func (r *recorder) checkPrivileges(t *proc.Task) {
 	var st unix.Stat_t
-	if tracee.Stat(t.Tid.Path("exe"), &st) == nil && (st.Mode&unix.S_ISUID != 0 && int(st.Uid) != os.Geteuid() ||
+	if (r.failsafe == nil || os.Geteuid() != 0) && tracee.Stat(t.Tid.Path("exe"), &st) == nil && (st.Mode&unix.S_ISUID != 0 && int(st.Uid) != os.Geteuid() ||
 		st.Mode&unix.S_ISGID != 0 && int(st.Gid) != os.Getegid()) {
 		r.warn("%s is setuid or setgid, which has no effect in a recording; it runs without those privileges", t.Space.Exe)
 	}

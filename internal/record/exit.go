@@ -143,12 +143,13 @@ func (r *recorder) onExited(t *proc.Task, status unix.WaitStatus) error {
 	}
 	delete(r.table.Processes, p.Tgid)
 	r.snapshots.ForgetProcess(p)
+	r.failsafe.ForgetProcess(p)
 	if r.flight != nil {
 		r.flight.NoteEnd(p)
 	}
 	if p == r.root {
-		r.Status = status
-		r.ending = !r.Wait
+		r.Status, r.Ended = status, true
+		r.ending = !r.Wait && r.Attach == nil
 		if r.ending {
 			r.endSurvivors()
 		}

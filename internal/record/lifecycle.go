@@ -28,6 +28,7 @@ func (r *recorder) forgetTask(t *proc.Task) {
 	r.processor.Forget(t)
 	r.seccomp.Forget(t)
 	r.snapshots.ForgetTask(t)
+	r.failsafe.ForgetTask(t)
 }
 
 // newSpace makes the space that t has just come to live in, alone in its domain. forkOf is nil after an exec.
@@ -38,7 +39,7 @@ func (r *recorder) newSpace(t *proc.Task, parent trace.SpaceID, forkOf *proc.Spa
 	}
 	r.lastSpace++
 	s := &proc.Space{Mem: mem, Agent: agent.Control{Mem: mem}, Scratch: outputs.Scratch{Mem: mem},
-		Namer: moment.Namer{Mem: mem, Untracked: r.Untracked}, LastRunner: t.Process}
+		Namer: moment.Namer{Mem: mem, Untracked: r.Untracked}, LastRunner: t.Process, BeforePatch: func(...trace.Op) {}}
 	s.ID, s.Pid, s.Parent, s.First = r.lastSpace, t.Process.Pid, parent, r.journal.Seq()+1
 	s.Domain = &proc.Domain{Domain: r.scheduler.NewDomain(), Spaces: []*proc.Space{s}}
 	r.table.Spaces[s] = true
@@ -73,6 +74,7 @@ func (r *recorder) forgetSpace(s *proc.Space) {
 	r.rings.Forget(s)
 	r.aio.Forget(s)
 	r.snapshots.ForgetSpace(s)
+	r.failsafe.ForgetSpace(s)
 }
 
 // join moves t into s.

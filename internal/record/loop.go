@@ -16,7 +16,7 @@ const commitInterval = 400 * time.Millisecond
 
 func (r *recorder) loop() error {
 	nextCommit := tracee.Now() + commitInterval
-	for len(r.table.Processes) > 0 {
+	for len(r.table.Processes) > 0 && !(detacher{r}).ready() {
 		stop, err := r.tracer.Wait(min(r.scheduler.Deadline(), nextCommit, r.journal.Deadline(), r.handoffs.Deadline(),
 			r.processor.Deadline(), r.snapshots.Deadline(), r.transfers.Deadline(), r.parallel.Deadline(), r.async.Deadline()))
 		timedOut := errors.Is(err, tracee.ErrTimeout)
@@ -52,9 +52,9 @@ func (r *recorder) loop() error {
 			err = r.parallel.Tend(now)
 		}
 		if proc.Tolerable(err) {
-			err = r.snapshots.Tend(now, r.ending)
+			err = r.snapshots.Tend(now, r.ending || detacher{r}.due())
 		}
-		if err := cmp.Or(proc.IgnoreDeath(err), r.scheduler.Err(), r.out.MustStop()); err != nil {
+		if err := cmp.Or(proc.IgnoreDeath(err), r.scheduler.Err(), r.out.MustStop(), r.failsafe.Err()); err != nil {
 			return err
 		}
 	}

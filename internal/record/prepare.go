@@ -30,6 +30,9 @@ func (r *recorder) prepare(t *proc.Task, c *proc.Call) error {
 	if err := r.async.BeforeCall(t); err != nil {
 		return err
 	}
+	if err := r.failsafe.Prepare(t, c); err != nil {
+		return err
+	}
 	if c.Nr == unix.SYS_WAIT4 { // it has no role, since the agent may record it
 		return r.prepareWait(t, c)
 	}

@@ -9,7 +9,9 @@ package record
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,7 +21,9 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/async"
 	"github.com/reprise-dev/reprise/internal/record/async/aio"
 	"github.com/reprise-dev/reprise/internal/record/async/uring"
+	"github.com/reprise-dev/reprise/internal/record/attach"
 	"github.com/reprise-dev/reprise/internal/record/counters"
+	"github.com/reprise-dev/reprise/internal/record/failsafe"
 	"github.com/reprise-dev/reprise/internal/record/flight"
 	"github.com/reprise-dev/reprise/internal/record/futex"
 	"github.com/reprise-dev/reprise/internal/record/handoff"
@@ -29,6 +33,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/processor"
 	"github.com/reprise-dev/reprise/internal/record/ptrace"
+	"github.com/reprise-dev/reprise/internal/record/rescue"
 	"github.com/reprise-dev/reprise/internal/record/sched"
 	"github.com/reprise-dev/reprise/internal/record/search"
 	"github.com/reprise-dev/reprise/internal/record/seccomp"
@@ -64,6 +69,13 @@ type Options struct {
 	ForkAbove     uint64        // see snapshot.Taker
 	Window        *flight.Window
 
+	// Detach, if it is set, lets the processes outlive the recording, which ends when it does. That needs a Window.
+	Detach context.Context
+	// Doomed is then told if one of them no longer can.
+	Doomed func(why string)
+	// Attach, if it is set, is recorded in place of a new program.
+	Attach *attach.Target
+
 	// Started is called with the first process's id.
 	Started func(pid int)
 	// Warn tells the user of something that the recording survives.
@@ -73,12 +85,15 @@ type Options struct {
 // Result is how a recording ended.
 type Result struct {
 	Status unix.WaitStatus // of the first process
-	Stats  Stats
+	// Ended is set if Status is known, and Left lists the processes that run on.
+	Ended bool
+	Left  []tracee.Tid
+	Stats Stats
 	// Unsaved is set if a process of a flight recording crashed, and its window was not saved separately.
 	Unsaved bool
 }
 
-// StartError means that the program never ran.
+// StartError means that the program never ran, or was never attached to.
 type StartError struct{ Err error }
 
 func (e StartError) Error() string { return e.Err.Error() }
@@ -112,6 +127,7 @@ type recorder struct {
 	ptrace    *ptrace.Emulator
 	snapshots *snapshot.Taker
 	flight    *flight.Recorder // nil unless there is a window
+	failsafe  *failsafe.Keeper // nil unless the processes can be let go
 	search    *search.Search   // nil without chaos
 
 	roles       proc.Roles
@@ -129,21 +145,38 @@ type recorder struct {
 
 // Run records a program to out. It takes over the calling goroutine's thread for good.
 func Run(opts Options, out *trace.Writer) (Result, error) {
+	if opts.Detach != nil {
+		return runDetachable(opts, out)
+	}
+	return run(opts, out, nil)
+}
+
+func run(opts Options, out *trace.Writer, rescuer *rescue.Rescuer) (Result, error) {
 	tracer, err := tracee.NewTracer()
 	if err != nil {
 		return Result{}, StartError{err}
 	}
-	defer tracer.Close()
 	r := &recorder{Options: opts, tracer: tracer, out: out, table: proc.NewTable(), journal: journal.New(out),
 		password: tracee.NewPassword(), reflinks: out.CanClone(), strangers: map[tracee.Tid]tracee.Stop{}, warned: map[string]bool{}}
-	if err := r.connectParts(); err != nil {
+	if err := r.connectParts(rescuer); err != nil {
 		return Result{}, StartError{err}
 	}
-	if err := r.start(); err != nil {
-		return Result{}, StartError{err}
+	if rescuer != nil {
+		defer context.AfterFunc(r.Detach, tracer.Wake)()
 	}
-	err = r.loop()
+	started := r.start()
+	if started == nil {
+		r.Started(int(r.root.Tgid))
+		err = r.loop()
+	} else {
+		err = StartError{started}
+	}
 	r.snapshots.Close(r.flight != nil && !out.Replayable())
+	if r.Attach != nil || rescuer != nil && started == nil && len(r.table.Processes) > 0 && !r.ending {
+		err = cmp.Or(err, detacher{r}.letGo())
+	} else {
+		tracer.Close()
+	}
 	r.Stats.Stops, r.Stats.AgentCalls, r.Stats.Snapshots = tracer.Stops, r.journal.AgentCalls, r.snapshots.Count
 	r.Stats.Switches, r.Stats.Counters = r.handoffs.Switches, r.counters.Planted
 	r.Stats.Parallel, r.Stats.Moments = r.parallel.Stats, r.Stats.Moments+r.parallel.Stats.Moments
@@ -151,7 +184,7 @@ func Run(opts Options, out *trace.Writer) (Result, error) {
 	return r.Result, err
 }
 
-func (r *recorder) connectParts() (err error) {
+func (r *recorder) connectParts(rescuer *rescue.Rescuer) (err error) {
 	var chaos *sched.Chaos
 	if r.Chaos {
 		chaos = sched.NewChaos(r.Seed, r.Plan.Order, tracee.Now())
@@ -164,13 +197,22 @@ func (r *recorder) connectParts() (err error) {
 	}
 	r.sites = sites.New(r.out, r.journal, r.processor, r.NoAgent)
 	r.mappings = mappings.New(r.table, r.out, r.journal, r.sites, r.processor, r.warn)
-	r.streams = stdio.Find(r.mappings.Watch)
+	owner := tracee.Tid(os.Getpid())
+	if r.Attach != nil {
+		owner, r.sites.Attached = r.Attach.Pid, true
+	}
+	r.streams = stdio.Find(owner, r.mappings.Watch)
 	r.async = async.New(async.Parts{Journal: r.journal, Mappings: r.mappings, Streams: r.streams, Warn: r.warn, Absent: r.NoAsyncIO})
 	r.rings, r.aio = uring.New(r.async), aio.New(r.async)
 	r.handoffs = handoff.New(r.journal, r.processor.Gather)
 	r.futexes, r.fairness = futex.New(r.journal), futex.NewFairness()
 	r.ptrace = ptrace.New(r.table, r.journal, r.warn)
-	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered)
+	r.seccomp = seccomp.New(r.journal, r.ptrace.ReportFiltered, rescuer != nil)
+	if rescuer != nil {
+		r.failsafe = failsafe.New(failsafe.Parts{Ledger: rescuer.Ledger, Rescuer: rescuer.Pid, Tracer: r.tracer, Table: r.table,
+			Moved: func(t *proc.Task) (uint64, bool) { return r.transfers.Moved(t) }, Sandbox: r.seccomp.Of, Doomed: r.Doomed})
+	}
+	r.processor.RealTSC, r.processor.NotePin, r.journal.Emitted = rescuer != nil, r.failsafe.NotePin, r.failsafe.Emitted
 	r.connectCounters()
 	r.connectParallel()
 	r.connectSnapshots()
@@ -184,6 +226,7 @@ func (r *recorder) connectParts() (err error) {
 		e.Xstate = r.processor.NarrowState(t, e.Xstate)
 		s.ImplyExec(e.Ops)
 		r.sites.Observe(s, e)
+		r.failsafe.Observe(s, e)
 		r.parallel.Observe(t, e)
 		r.snapshots.Observe(t, s, e)
 		if r.Chaos {
@@ -193,7 +236,7 @@ func (r *recorder) connectParts() (err error) {
 			r.warn("the program replaced memory that reprise had mapped for a blocked call, whose results may be wrong")
 		}
 	}
-	limits := agent.Limits{TraceOpens: r.Cores > 0}
+	limits := agent.Limits{TraceOpens: r.Cores > 0, Detachable: rescuer != nil}
 	if r.reflinks {
 		limits.LongestFileRead = mappings.LeastCloned - 1
 	}
@@ -241,7 +284,7 @@ func (r *recorder) connectParallel() {
 
 func (r *recorder) connectSnapshots() {
 	r.snapshots = snapshot.NewTaker(snapshot.Parts{Out: r.out, Journal: r.journal, Tracer: r.tracer,
-		Processor: r.processor, Mappings: r.mappings, Traced: r.ptrace.IsTarget, Recall: r.handoffs.Recall})
+		Processor: r.processor, Mappings: r.mappings, Traced: r.ptrace.IsTarget, Recall: r.handoffs.Recall, NoteForks: r.failsafe.NoteForks})
 	r.snapshots.Every, r.snapshots.ForkAbove = r.SnapshotEvery, r.ForkAbove
 	switch {
 	case r.Window != nil:
@@ -267,21 +310,20 @@ func (r *recorder) beginSegment() error {
 }
 
 func (r *recorder) start() error {
-	inherited := tracee.Inheritance()
-	thread, err := r.tracer.Start(&tracee.Launch{
-		Path: r.Path, Argv: r.Argv, Env: r.Env, Inherited: inherited,
-		Filter: r.password.Admit(tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd})),
-	})
+	if r.Attach != nil {
+		return adoptTarget(r)
+	}
+	launch := &tracee.Launch{Path: r.Path, Argv: r.Argv, Env: r.Env, Inherited: tracee.Inheritance()}
+	if r.failsafe == nil {
+		launch.Filter = r.password.Admit(tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd}))
+	}
+	thread, err := r.tracer.Start(launch)
 	if err != nil {
 		return err
 	}
 	r.root = r.table.AddProcess(thread.Tid, nil, r.journal.Seq()+1)
-	r.root.Inherit(inherited.Ignored)
-	if err := r.beginProgram(r.newTask(thread, r.root, nil), 0); err != nil {
-		return err
-	}
-	r.Started(int(thread.Tid))
-	return nil
+	r.root.Inherit(launch.Inherited.Ignored)
+	return r.beginProgram(r.newTask(thread, r.root, nil), 0)
 }
 
 // warn gives each message once.

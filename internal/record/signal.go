@@ -153,6 +153,10 @@ func (r *recorder) ignore(t *proc.Task) error {
 func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, caught bool) error {
 	r.Stats.Signals++
 	t.CancelRetry()
+	caught, err := r.failsafe.BeforeDelivery(t, info, caught)
+	if err != nil {
+		return err
+	}
 	e.Siginfo, e.Fatal = info[:], !caught
 	if err := errors.Join(t.SetSiginfo(info), t.UnmaskTimers()); err != nil {
 		return err
@@ -190,6 +194,9 @@ func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, c
 	}
 	if stop.IsTrap() {
 		t.Regs.Eflags &^= linux.FlagTrap
+		if err := r.failsafe.AfterDelivery(t, info.Signal()); err != nil {
+			return err
+		}
 		state, size, header := frameState(t)
 		if err := r.processor.NarrowFrame(t, state, size, header); err != nil {
 			return err
@@ -257,7 +264,7 @@ func (r *recorder) onGroupStop(t *proc.Task, sig unix.Signal) error {
 	}
 	// The shell waits for us, so we stop with the program. Its SIGCONT goes to the whole job.
 	// Whoever sends SIGSTOP may continue the program alone, unless it answers Ctrl-Z.
-	if t.Tid == r.root.Tgid && (sig != unix.SIGSTOP || r.suspending) {
+	if t.Tid == r.root.Tgid && r.Attach == nil && (sig != unix.SIGSTOP || r.suspending) {
 		r.suspending = false
 		return unix.Kill(os.Getpid(), unix.SIGSTOP)
 	}

@@ -281,7 +281,7 @@ func (r *recorder) postpone(t *proc.Task, why proc.Postponement) error {
 			return err
 		}
 		t.Space.Domain.Promote(t)
-	case proc.ForStream:
+	case proc.ForStream, proc.ForDetach:
 		return giveUpTurn(t, sched.Postponed)
 	}
 	return r.enqueue(t)

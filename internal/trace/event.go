@@ -211,6 +211,8 @@ type Header struct {
 	Confined  bool   // it was recorded under an outer seccomp filter, such as a container's
 	// Window is set if a flight recorder made it, so that it may lack the start of the run.
 	Window bool
+	// Attached is set for a window of a process that was already running. It can begin only at a snapshot.
+	Attached bool
 }
 
 // CPU describes the recording machine's processor.

@@ -36,6 +36,14 @@ func (w *Writer) Save(requested bool) func() (string, error) {
 	}
 }
 
+// Leave is Close for a window whose program runs on. The window is then like one that was saved.
+func (w *Writer) Leave() error {
+	if err := w.Abort(); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(w.dir, savedName), nil, 0o600)
+}
+
 // copyWindow links the files that will not change, and copies the first size bytes of the last segment.
 func (w *Writer) copyWindow(to string, size int64) error {
 	last, err := w.linkWindow(to)

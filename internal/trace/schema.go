@@ -205,6 +205,7 @@ func (c coder) header(h *Header) {
 	c.flag(10, &h.Confined)
 	c.flag(11, &h.Window)
 	num(c, 12, &h.AgentBase)
+	c.flag(20, &h.Attached)
 	c.end()
 }
 

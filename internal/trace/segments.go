@@ -28,7 +28,7 @@ func (t *Trace) joinSegments() error {
 		if err != nil {
 			return err
 		}
-		if seq == 0 || origin != nil && origin.End() <= l.last {
+		if seq == 0 && !t.Header.Attached || origin != nil && origin.End() <= l.last {
 			run, t.Origin, t.First = []*chunkFile{l}, origin, seq+1
 		}
 	}

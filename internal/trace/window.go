@@ -157,7 +157,7 @@ func (w *Writer) KeepOnly(limits Limits, rename func(temp string, requested bool
 	w.Cache = "" // the cache's links would keep dropped files on disk
 	w.refs.add(w.refs.newHolder(""), EventsName, w.sink.offset)
 	w.openSegment(w.Err() != nil)
-	w.window.last().start = true
+	w.window.last().start = !w.late
 	go w.window.expire(w.window.stop)
 }
 

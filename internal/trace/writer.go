@@ -20,6 +20,7 @@ type Writer struct {
 
 	dir   string
 	lock  *os.File
+	late  bool // it begins with a snapshot
 	known map[blob.Key]FileID
 
 	room      room // unused in a window
@@ -46,7 +47,7 @@ func Create(dir string, h Header) (*Writer, error) {
 	}
 	// The lock only informs ls and rm, so a file system without locks will do.
 	_ = unix.Flock(int(f.Fd()), unix.LOCK_EX)
-	w := &Writer{chunkWriter: newChunkWriter(f, nil), dir: dir, lock: f,
+	w := &Writer{chunkWriter: newChunkWriter(f, nil), dir: dir, lock: f, late: h.Attached,
 		refs: refCounts{dir: dir, files: map[string]*countedFile{}}, known: map[blob.Key]FileID{}}
 	w.put(metadata{header: &h})
 	w.Commit()

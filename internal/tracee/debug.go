@@ -84,3 +84,6 @@ func (t *Thread) FiredDebugRegs() (uint8, error) {
 	}
 	return uint8(status & 15), t.command(unix.PTRACE_POKEUSR, debugRegister(6), 0)
 }
+
+// ClearDebugRegs disables the debug registers, whichever tracer has set them.
+func (t *Thread) ClearDebugRegs() error { return t.command(unix.PTRACE_POKEUSR, debugRegister(7), 0) }

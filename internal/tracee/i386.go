@@ -42,7 +42,7 @@ func (t *Thread) setMarkedRegs(r linux.Regs) error {
 }
 
 // Entering64 reports whether the thread stands at an entry from which the kernel can make only a call of x86-64.
-func (t *Thread) Entering64() bool { return t.Entering() && !t.entrance.int80 }
+func (t *Thread) Entering64() bool { return t.Entering() && !t.entrance.int80 && !t.Dispatches() }
 
 // ThreadAreas holds a thread's three entries of the global descriptor table, each as a struct user_desc.
 type ThreadAreas [3 * threadAreaSize]byte

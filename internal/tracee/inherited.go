@@ -22,7 +22,7 @@ type Inherited struct {
 type startState struct {
 	known   bool // false in a build with cgo
 	blocked Sigset
-	actions [64]sigaction
+	actions [64]Sigaction
 	flags   [3]int64 // of the standard descriptors, or an error
 }
 
@@ -36,7 +36,7 @@ func Inheritance() Inherited {
 		_, _ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, 0, uintptr(unsafe.Pointer(&in.Blocked)), 8)
 	}
 	for i, action := range atStart.actions {
-		if action.handler == sigIgnore {
+		if action.Handler == SigIgnore {
 			in.Ignored |= 1 << i
 		}
 	}

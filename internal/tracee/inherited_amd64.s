@@ -37,7 +37,7 @@ action:
 	INCL DI
 	MOVL $13, AX // rt_sigaction
 	SYSCALL
-	ADDQ $sigaction__size, DX
+	ADDQ $Sigaction__size, DX
 	CMPL DI, $64
 	JLT  action
 

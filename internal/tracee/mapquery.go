@@ -2,7 +2,9 @@ package tracee
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -53,6 +55,32 @@ func MappedInode(path string) (Inode, error) {
 		return Inode{}, cmp.Or(err, error(unix.ENOENT))
 	}
 	return maps[0].Inode, nil
+}
+
+// FindMapped returns a path by which we can open the regular file behind one of the thread's mappings, or "".
+func (tid Tid) FindMapped(m Mapping) (path string, st unix.Stat_t) {
+	root, _ := Readlink(tid.Path("root"))
+	paths := []string{tid.Path(fmt.Sprintf("map_files/%x-%x", uint64(m.Start), uint64(m.End))), // only with privileges
+		tid.Path("root") + strings.TrimPrefix(m.Name, strings.TrimSuffix(root, "/")), m.Name, tid.Path("exe")}
+	isIt := func(path string) bool {
+		if Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+			return false
+		}
+		shown, err := MappedInode(path)
+		return err == nil && shown == m.Inode
+	}
+	if i := slices.IndexFunc(paths, isIt); i >= 0 {
+		return paths[i], st
+	}
+	if !strings.HasPrefix(m.Name, "/dev/zero") && !strings.HasPrefix(m.Name, "/SYSV") { // those never have a descriptor
+		fds, _ := tid.List("fd")
+		for _, fd := range fds {
+			if name, _ := Readlink(tid.FdPath(int32(fd))); name == m.Name && isIt(tid.FdPath(int32(fd))) {
+				return tid.FdPath(int32(fd)), st
+			}
+		}
+	}
+	return "", unix.Stat_t{}
 }
 
 func (tid Tid) queryMappings(r linux.Range) (maps []Mapping, ok bool) {

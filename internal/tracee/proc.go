@@ -3,6 +3,7 @@ package tracee
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -176,6 +177,26 @@ type Mapping struct {
 	Offset uint64
 	Inode  Inode
 	Name   string
+	flags  string // the VmFlags of smaps
+}
+
+// Has reports whether a mapping that Smaps has listed has a flag, such as "wf"; see proc_pid_smaps(5).
+func (m *Mapping) Has(flag string) bool { return strings.Contains(m.flags, " "+flag) }
+
+// Smaps is Mappings, with their flags. The kernel walks the page tables for it.
+func (tid Tid) Smaps() (maps []Mapping, err error) {
+	text, err := tid.Read("smaps")
+	for line := range strings.Lines(string(text)) {
+		if name, _, _ := strings.Cut(line, " "); !strings.HasSuffix(name, ":") {
+			maps = append(maps, ParseMapping(line))
+		} else if name == "VmFlags:" {
+			maps[len(maps)-1].flags = line[len(name):]
+		}
+	}
+	if err == nil && len(maps) == 0 {
+		err = ErrGone
+	}
+	return maps, err
 }
 
 // Mappings lists the thread's address space.
@@ -228,4 +249,54 @@ func (tid Tid) ThreadTime() time.Duration {
 	first, _, _ := strings.Cut(string(text), " ")
 	nanos, _ := strconv.ParseInt(first, 10, 64)
 	return time.Duration(nanos)
+}
+
+// VDSO finds the vDSO among a process's mappings.
+func VDSO(maps []Mapping) linux.Range {
+	if i := slices.IndexFunc(maps, func(m Mapping) bool { return m.Name == "[vdso]" }); i >= 0 {
+		return maps[i].Range
+	}
+	return linux.Range{}
+}
+
+// List returns the numbers in one of the thread's folders in /proc, such as "task" or "fd", in order.
+func (tid Tid) List(folder string) (numbers []int, err error) {
+	err = tid.AsOwner(func() error {
+		numbers, err = numbersIn(tid.Path(folder))
+		return err
+	})
+	return numbers, tid.Check(err)
+}
+
+func numbersIn(folder string) (numbers []int, err error) {
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		if n, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, err
+}
+
+// Processes lists all that /proc shows.
+func Processes() (pids []Tid) {
+	numbers, _ := numbersIn("/proc") // without it, nothing has got this far
+	for _, n := range numbers {
+		pids = append(pids, Tid(n))
+	}
+	return pids
+}
+
+// Children lists the living children of some processes.
+func Children(parents ...Tid) (children []Tid) {
+	for _, pid := range Processes() {
+		text, _ := readFile(pid.Path("stat"))
+		if fields := statFields(text); fields != nil && fields[3] != "Z" {
+			if parent, _ := strconv.Atoi(fields[4]); slices.Contains(parents, Tid(parent)) {
+				children = append(children, pid)
+			}
+		}
+	}
+	return children
 }

@@ -37,12 +37,13 @@ func (r *recentThreads) add(tid Tid) {
 }
 
 // poll returns a thread that has stopped, or 0 if it finds none soon.
-func (r *recentThreads) poll(threads int, now, deadline time.Duration) (Tid, unix.WaitStatus) {
+func (r *recentThreads) poll(tr *Tracer, now, deadline time.Duration) (Tid, unix.WaitStatus) {
+	threads := len(tr.threads)
 	if threads < manyThreads {
 		return 0, 0
 	}
 	if now >= r.sweepAt {
-		tid, status, _ := wait4(anyThread, unix.WNOHANG)
+		tid, status, _ := tr.next(anyThread, unix.WNOHANG)
 		if tid > 0 && !slices.Contains(r.tids[:], tid) {
 			r.backlog++
 			return tid, status
@@ -60,7 +61,7 @@ func (r *recentThreads) poll(threads int, now, deadline time.Duration) (Tid, uni
 			if recent == 0 {
 				break
 			}
-			if tid, status, _ := wait4(recent, unix.WNOHANG); tid > 0 {
+			if tid, status, _ := tr.next(recent, unix.WNOHANG); tid > 0 {
 				return tid, status
 			}
 		}
@@ -83,7 +84,7 @@ func (tr *Tracer) rollCall() {
 	}
 	tr.recent.backlog = 0
 	for tid := range tr.threads {
-		if got, status, _ := wait4(tid, unix.WNOHANG); got > 0 {
+		if got, status, _ := tr.next(tid, unix.WNOHANG); got > 0 {
 			tr.early = append(tr.early, tr.note(got, status))
 		}
 	}

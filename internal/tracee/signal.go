@@ -117,36 +117,32 @@ func (t *Thread) Send(pid Tid, sig unix.Signal, ticket uint64) error {
 	}))
 }
 
-// sigaction is the kernel's struct sigaction.
-type sigaction struct {
-	handler, flags, restorer uint64
-	mask                     Sigset
-}
-
-const (
-	sigIgnore = 1
-	saNoStop  = 1 // SA_NOCLDSTOP
-	saRestart = 0x10000000
-)
-
-// editAction changes the flags of one of our own handlers.
-func editAction(sig unix.Signal, set, clear uint64) {
-	var a sigaction
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&a)), 8, 0, 0)
-	a.flags = a.flags&^clear | set
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&a)), 0, 8, 0, 0)
-}
-
 // FaultPending reports whether the thread has raised a signal that it has not yet stopped for.
 func (t *Thread) FaultPending() (bool, error) {
+	queue, err := t.peekSignals(0)
+	return slices.ContainsFunc(queue, func(s Siginfo) bool { return s.IsFault() }), err
+}
+
+// Queued lists the signals that are pending for this thread alone.
+func (t *Thread) Queued() (all []Siginfo, err error) {
+	for {
+		more, err := t.peekSignals(len(all))
+		if len(more) == 0 {
+			return all, err
+		}
+		all = append(all, more...)
+	}
+}
+
+func (t *Thread) peekSignals(first int) ([]Siginfo, error) {
 	var queue [8]Siginfo
-	args := [4]int32{3: int32(len(queue))} // struct ptrace_peeksiginfo_args
+	args := [4]int32{0: int32(first), 3: int32(len(queue))} // struct ptrace_peeksiginfo_args
 	n, _, e := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.Tid),
 		uintptr(unsafe.Pointer(&args)), uintptr(unsafe.Pointer(&queue)), 0, 0)
 	if e != 0 {
-		return false, t.ptraceError(unix.PTRACE_PEEKSIGINFO, e)
+		return nil, t.ptraceError(unix.PTRACE_PEEKSIGINFO, e)
 	}
-	return slices.ContainsFunc(queue[:n], func(s Siginfo) bool { return s.IsFault() }), nil
+	return queue[:n], nil
 }
 
 // StatusSet returns a set of signals from the text of /proc/tid/status.

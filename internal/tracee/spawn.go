@@ -16,7 +16,7 @@ import (
 type Launch struct {
 	Path       string
 	Argv, Env  []string
-	Filter     []unix.SockFilter
+	Filter     []unix.SockFilter // none, for a tracer that goes on to use dispatch
 	Inherited  Inherited
 	Input      int  // becomes descriptor 0
 	OwnSession bool // keeps the terminal's signals away
@@ -69,7 +69,7 @@ type childPlan struct {
 	filter     unix.SockFprog
 	gate       [2]int
 	pids       []*[len(pidRoom) + 1]byte // in env, to be filled in
-	action     sigaction
+	action     Sigaction
 	everything Sigset
 	previous   Sigset
 }
@@ -78,6 +78,7 @@ type childPlan struct {
 const (
 	failedCounter = 125
 	failedFilter  = 126
+	failedExec    = 128 // plus the errno
 )
 
 //go:nosplit
@@ -101,8 +102,8 @@ func (p *childPlan) fork() (uintptr, syscall.Errno) {
 	}
 	for sig := uintptr(1); sig <= 64; sig++ {
 		_, _ = raw(unix.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&p.action)), 8)
-		if ignored := uint64(p.launch.Inherited.Ignored >> (sig - 1) & 1); p.action.handler > sigIgnore || ignored != 0 {
-			p.action = sigaction{handler: ignored * sigIgnore}
+		if ignored := uint64(p.launch.Inherited.Ignored >> (sig - 1) & 1); p.action.Handler > SigIgnore || ignored != 0 {
+			p.action = Sigaction{Handler: ignored * SigIgnore}
 			_, _ = raw(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&p.action)), 0, 8)
 		}
 	}
@@ -128,14 +129,16 @@ func (p *childPlan) fork() (uintptr, syscall.Errno) {
 	if _, e = raw(unix.SYS_PRCTL, unix.PR_SET_TSC, unix.PR_TSC_SIGSEGV, 0, 0); e != 0 {
 		_, _ = raw(unix.SYS_EXIT_GROUP, failedCounter, 0, 0, 0)
 	}
-	_, _ = raw(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
 	_, _ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.launch.Inherited.Blocked)), 0, 8)
-	if _, e = raw(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&p.filter)), 0); e != 0 {
-		_, _ = raw(unix.SYS_EXIT_GROUP, failedFilter, 0, 0, 0)
+	if p.filter.Len > 0 {
+		_, _ = raw(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0)
+		if _, e = raw(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW, uintptr(unsafe.Pointer(&p.filter)), 0); e != 0 {
+			_, _ = raw(unix.SYS_EXIT_GROUP, failedFilter, 0, 0, 0)
+		}
 	}
-	_, _ = raw(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.path)), uintptr(unsafe.Pointer(&p.argv[0])), uintptr(unsafe.Pointer(&p.env[0])), 0)
+	_, e = raw(unix.SYS_EXECVE, uintptr(unsafe.Pointer(p.path)), uintptr(unsafe.Pointer(&p.argv[0])), uintptr(unsafe.Pointer(&p.env[0])), 0)
 	for {
-		_, _ = raw(unix.SYS_EXIT_GROUP, 127, 0, 0, 0)
+		_, _ = raw(unix.SYS_EXIT_GROUP, failedExec+uintptr(e), 0, 0, 0)
 	}
 }
 
@@ -168,13 +171,16 @@ const options = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACESECCOMP | unix.P
 
 // SkipExitingStop lets a stopped thread, and those that it starts, end with no Exiting stop.
 func (t *Thread) SkipExitingStop() error {
+	if t.Dispatches() { // its exit status would be lost if we died first
+		return t.command(unix.PTRACE_SETOPTIONS, 0, options&^(unix.PTRACE_O_TRACEEXIT|unix.PTRACE_O_EXITKILL))
+	}
 	return t.command(unix.PTRACE_SETOPTIONS, 0, options&^unix.PTRACE_O_TRACEEXIT)
 }
 
 // Start runs a program, with rdtsc trapped, up to the Execed stop.
 func (tr *Tracer) Start(l *Launch) (t *Thread, err error) {
 	p := &childPlan{launch: l, everything: ^Sigset(0),
-		filter: unix.SockFprog{Len: uint16(len(l.Filter)), Filter: &l.Filter[0]}}
+		filter: unix.SockFprog{Len: uint16(len(l.Filter)), Filter: unsafe.SliceData(l.Filter)}}
 	var errs [3]error
 	p.path, errs[0] = syscall.BytePtrFromString(l.Path)
 	p.argv, errs[1] = syscall.SlicePtrFromStrings(l.Argv)
@@ -224,11 +230,13 @@ func (t *Thread) awaitExec() error {
 		case Signalled:
 			err = t.Continue(stop.Signal)
 		case Exited:
-			switch stop.Status.ExitStatus() {
-			case failedCounter:
+			switch status := stop.Status.ExitStatus(); {
+			case status == failedCounter:
 				return ErrNoCounterTrap
-			case failedFilter:
+			case status == failedFilter:
 				return ErrNoFilters
+			case status > failedExec: // with no filter, the call has not stopped
+				return ExecError{syscall.Errno(status - failedExec)}
 			}
 			return errors.New("the program was killed before it started")
 		default:

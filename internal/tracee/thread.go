@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"runtime"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +40,7 @@ type Thread struct {
 	last     StopKind // the latest stop that the kernel has reported
 	debug    [NumDebugRegs]DebugReg
 	entrance entrance
+	dispatch *dispatched // nil unless Dispatch has been called
 
 	rights      Rights
 	rightsKnown bool
@@ -57,6 +59,9 @@ func (t *Thread) command(req int, addr, data uintptr) error {
 
 func (t *Thread) resume(req int, sig unix.Signal) error {
 	t.tracer.recent.add(t.Tid)
+	if t.Dispatches() {
+		return t.resumeDispatched(req, sig)
+	}
 	return t.command(req, 0, uintptr(sig))
 }
 
@@ -77,8 +82,8 @@ func (t *Thread) Interrupt() error { return t.command(unix.PTRACE_INTERRUPT, 0, 
 
 // Step runs one instruction, or enters the handler of sig, and waits for the next stop.
 func (t *Thread) Step(sig unix.Signal) (Stop, error) {
-	for skipping := t.last == CallEntered; ; sig = 0 {
-		if err := t.command(unix.PTRACE_SINGLESTEP, 0, uintptr(sig)); err != nil {
+	for skipping := t.last == CallEntered && !t.Dispatches(); ; sig = 0 {
+		if err := t.resume(unix.PTRACE_SINGLESTEP, sig); err != nil {
 			return Stop{}, err
 		}
 		switch stop, err := t.Wait(); {
@@ -93,8 +98,13 @@ func (t *Thread) Step(sig unix.Signal) (Stop, error) {
 
 // Regs reads the general registers.
 func (t *Thread) Regs(r *linux.Regs) error {
+	if t.Gated() {
+		*r = t.dispatch.regs
+		return nil
+	}
 	err := t.request(unix.PTRACE_GETREGS, 0, unsafe.Pointer(r))
 	if err == nil {
+		t.dispatch.leaveLanding(r, t.tracer.gates.Landing)
 		t.markCall(r)
 	}
 	return err
@@ -102,6 +112,15 @@ func (t *Thread) Regs(r *linux.Regs) error {
 
 // SetRegs writes the general registers.
 func (t *Thread) SetRegs(r *linux.Regs) error {
+	if t.Gated() {
+		t.dispatch.regs = *r
+		return nil
+	}
+	return t.loadRegs(r)
+}
+
+// loadRegs gives the kernel the registers.
+func (t *Thread) loadRegs(r *linux.Regs) error {
 	if r.CallArch() == linux.I386 {
 		return t.setMarkedRegs(*r)
 	}
@@ -159,13 +178,27 @@ func (t *Thread) SetSiginfo(info *Siginfo) error {
 }
 
 // Blocked reads the signal mask.
-func (t *Thread) Blocked() (set Sigset, err error) {
+func (t *Thread) Blocked() (Sigset, error) {
+	if t.Dispatches() {
+		return t.dispatch.mask, nil
+	}
+	return t.kernelMask()
+}
+
+func (t *Thread) kernelMask() (set Sigset, err error) {
 	err = t.request(unix.PTRACE_GETSIGMASK, 8, unsafe.Pointer(&set))
 	return set, err
 }
 
 // Block sets the signal mask.
 func (t *Thread) Block(set Sigset) error {
+	if t.Dispatches() {
+		t.dispatch.mask, set = set, set&^Traps
+	}
+	return t.setKernelMask(set)
+}
+
+func (t *Thread) setKernelMask(set Sigset) error {
 	return t.request(unix.PTRACE_SETSIGMASK, 8, unsafe.Pointer(&set))
 }
 
@@ -197,4 +230,54 @@ func (t *Thread) Message() (msg uint64, err error) {
 		return 0, ErrGone
 	}
 	return msg, err
+}
+
+// Tie gives a stopped thread the options of one that we have started. Only if tied is set does its process end when we do.
+func (t *Thread) Tie(tied bool) error {
+	if tied {
+		return t.command(unix.PTRACE_SETOPTIONS, 0, options)
+	}
+	// With nobody to stop for, a filter's SECCOMP_RET_TRACE fails the call, as it does natively.
+	return t.command(unix.PTRACE_SETOPTIONS, 0, options&^(unix.PTRACE_O_EXITKILL|unix.PTRACE_O_TRACESECCOMP))
+}
+
+// WaitUntil returns the thread's next stop, or ErrTimeout.
+func (t *Thread) WaitUntil(deadline time.Duration) (Stop, error) { return t.wait(deadline, false) }
+
+// Detach lets a stopped thread run on untraced, and delivers sig as Continue does.
+func (t *Thread) Detach(sig unix.Signal) error {
+	t.tracer.Forget(t.Tid)
+	return t.command(unix.PTRACE_DETACH, 0, uintptr(sig))
+}
+
+// Rseq is struct ptrace_rseq_configuration: where a thread has registered its restartable sequences.
+type Rseq struct {
+	Area                  linux.Addr // 0 if it has not
+	Size, Signature, _, _ uint32
+}
+
+// Rseq reads the thread's registration.
+func (t *Thread) Rseq() (r Rseq, err error) {
+	err = t.request(unix.PTRACE_GET_RSEQ_CONFIGURATION, unsafe.Sizeof(r), unsafe.Pointer(&r))
+	return r, err
+}
+
+// Args are those of the call to rseq that makes the registration, or with flags of 1 undoes it.
+func (r Rseq) Args(flags uint64) linux.Args {
+	return linux.Args{uint64(r.Area), uint64(r.Size), flags, uint64(r.Signature)}
+}
+
+// Filters reads the stopped thread's seccomp filters. That needs CAP_SYS_ADMIN.
+func (t *Thread) Filters() (filters []linux.Filter, err error) {
+	const instruction = 8
+	for {
+		code := make([]byte, instruction*unix.BPF_MAXINSNS)
+		n, _, e := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_SECCOMP_GET_FILTER, uintptr(t.Tid), uintptr(len(filters)), uintptr(unsafe.Pointer(&code[0])), 0, 0)
+		if e == unix.ENOENT {
+			return filters, nil
+		} else if e != 0 {
+			return nil, t.ptraceError(unix.PTRACE_SECCOMP_GET_FILTER, e)
+		}
+		filters = append(filters, code[:instruction*n])
+	}
 }

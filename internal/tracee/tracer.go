@@ -40,6 +40,8 @@ type Tracer struct {
 	woken        atomic.Bool
 	xstateSize   int
 	rightsOffset int
+	gates        Gates
+	keep         func(*Thread) // nil unless UseDispatch has been called
 	// Stops counts the stops so far.
 	Stops uint64
 }
@@ -48,10 +50,10 @@ type Tracer struct {
 // for good: when the goroutine ends, the kernel kills every tracee left.
 func NewTracer() (*Tracer, error) {
 	runtime.LockOSThread()
-	editAction(alarmSignal, 0, saRestart)
+	editAction(alarmSignal, 0, SaRestart)
 	// We wait without telling Go's scheduler, whose monitor would otherwise poll
 	// every 20 µs. So it needs spare processors, and its signal must end a wait.
-	editAction(unix.SIGURG, 0, saRestart)
+	editAction(unix.SIGURG, 0, SaRestart)
 	spareProcessors.Do(func() { runtime.GOMAXPROCS(2*runtime.NumCPU() + 1) })
 	editAction(unix.SIGCHLD, saNoStop, 0)
 	tr := &Tracer{threads: map[Tid]*Thread{}, armed: Never}
@@ -69,7 +71,9 @@ func NewTracer() (*Tracer, error) {
 
 // Close kills and reaps every thread that is left.
 func (tr *Tracer) Close() {
+	tr.keep = nil
 	for tid, t := range tr.threads {
+		t.dispatch = nil
 		_ = tid.Signal(unix.SIGKILL)
 		_ = t.Continue(0) // a second SIGKILL does not end an Exiting stop
 	}
@@ -119,6 +123,14 @@ func wait4(tid Tid, options int) (_ Tid, status unix.WaitStatus, _ unix.Errno) {
 	return Tid(got), status, e
 }
 
+// next is wait4, by way of intercept under dispatch.
+func (tr *Tracer) next(tid Tid, options int) (Tid, unix.WaitStatus, unix.Errno) {
+	if tr.keep != nil {
+		return tr.intercept(tid, options)
+	}
+	return wait4(tid, options)
+}
+
 func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 	for {
 		now := Now()
@@ -131,13 +143,13 @@ func (tr *Tracer) collect(deadline time.Duration, wakeable bool) (Stop, error) {
 			return Stop{}, ErrTimeout
 		}
 		var e unix.Errno
-		tid, status := tr.recent.poll(len(tr.threads), now, deadline)
+		tid, status := tr.recent.poll(tr, now, deadline)
 		if tid == 0 {
 			options := 0
 			if deadline <= now {
 				options = unix.WNOHANG
 			}
-			tid, status, e = wait4(anyThread, options)
+			tid, status, e = tr.next(anyThread, options)
 			tr.recent.found(tid)
 		}
 		switch {
@@ -160,7 +172,7 @@ func (tr *Tracer) note(tid Tid, status unix.WaitStatus) Stop {
 	if stop.Kind == GroupStopped && t.RunsStopped {
 		stop.Kind, stop.Signal = Interrupted, unix.SIGTRAP
 	}
-	t.last, t.entrance.unseen = stop.Kind, stop.Kind == CallEntered
+	t.last, t.entrance.unseen = stop.Kind, stop.Kind == CallEntered && !t.Dispatches()
 	if stop.Kind == Exited {
 		delete(tr.threads, stop.Tid)
 	}

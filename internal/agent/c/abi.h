@@ -13,9 +13,8 @@
 #define BUFFER (CONTROL + 0x100)
 #define BUFFER_SIZE (0x100000 - 0x100)
 #define TURN (BASE + 0x240000)
-#define THREADS_SIZE (32 << 20)
 #define NUM_THREADS 6144
-#define THREAD_SIZE 2048
+#define LEAST_SLOT 2048
 
 /* Offsets into struct control. */
 #define C_USED 0
@@ -35,6 +34,9 @@
 #define KIND_RDTSC 0xff01
 #define KIND_RDTSCP 0xff02
 #define KIND_COUNTER 0xff03
+
+#define PARKED_AFTER_CALL 1
+#define PARKED_BY_SIGNAL 2
 
 /* What call_unless_stopped returns in place of making the call: -ERESTARTSYS. */
 #define ABANDONED (-512)

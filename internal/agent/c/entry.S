@@ -28,6 +28,14 @@
 	jnz 1b
 	jmp trap
 
+/* Under syscall user dispatch, the tracer has a traced call return to 0x52, and leaves a stopped thread at 0x57. */
+	.org 0x50
+	syscall
+	jmp landed
+	.org 0x57
+	syscall
+	jmp held
+
 /* long own_call(nr, a, b, c): a call of the agent's own, which no signal need end. A fourth argument is 0. */
 	.org 0x60
 	.globl own_call
@@ -39,6 +47,15 @@ own_call:
 	xor %r10d, %r10d
 	syscall
 	ret
+
+/* The same for a call of i386. */
+	.org 0x72
+	int $0x80
+	jmp held
+	.org 0x79
+nap:
+	syscall
+	jmp abandoned
 
 /* long call_unless_stopped(nr, args): the program's call. A tracer that finds a
  * thread between the test and the call moves it back to the test. */
@@ -144,6 +161,34 @@ leave:
 	mov CONTROL + C_RSP, %rsp
 	jmp *CONTROL + C_TARGET
 	.org 0x210
+
+/* A thread comes here only once its tracer has gone, and waits for the rescuer. r12 says why, and r13 holds a call's
+ * result. The first of these stands in for every signal handler. None uses the stack. */
+signalled:
+	mov $PARKED_BY_SIGNAL, %r12d
+	jmp park
+landed:
+	mov $PARKED_AFTER_CALL, %r12d
+	mov %rax, %r13
+	jmp park
+held:
+	xor %r12d, %r12d
+park:
+	mov $128, %eax /* rt_sigtimedwait for no signal; nanosleep would replace the kernel's note of how to restart a call */
+	mov $patience + 8, %edi
+	xor %esi, %esi
+	mov $patience, %edx
+	mov $8, %r10d
+	jmp nap
+abandoned: /* if no rescuer has come, a supervisor can do more with an end than with a hang */
+	cmp $-4, %rax
+	je park
+	mov $231, %eax /* exit_group */
+	mov $70, %edi
+	jmp nap
+patience:
+	.quad 30, 0
+	.org 0x270
 
 finish_traced_futex:
 	mov $STACK_TOP, %esp

@@ -14,7 +14,8 @@ struct leaf {
 /* Offsets are from TABLES. */
 struct tables {
 	u32 rules, cases, leaves, nleaves, longest_file_read;
-	u16 reads_bases, times_sockets;
+	u8 reads_bases, real_tsc;
+	u16 times_sockets;
 	u16 index[512];
 };
 
@@ -335,12 +336,26 @@ struct record *record_syscall(u64 nr, const u64 *args)
 	return commit(r, result);
 }
 
+/* A process that may leave the recording must not see its counter jump, so the trap is lifted for one read. */
+static u64 read_tsc(void)
+{
+	enum { SYS_PRCTL = 157, PR_GET_TSC = 25, PR_SET_TSC, PR_TSC_ENABLE = 1 };
+	u32 mode = 0;
+	own_call(SYS_PRCTL, PR_GET_TSC, (u64)&mode, 0);
+	if (mode == PR_TSC_ENABLE)
+		return __builtin_ia32_rdtsc();
+	own_call(SYS_PRCTL, PR_SET_TSC, PR_TSC_ENABLE, 0);
+	u64 count = __builtin_ia32_rdtsc();
+	own_call(SYS_PRCTL, PR_SET_TSC, mode, 0);
+	return count;
+}
+
 struct record *record_instruction(u16 kind, u64 *args)
 {
 	if (control->used + MAX_HEADERS > BUFFER_SIZE)
 		return 0;
 	if (kind != KIND_CPUID)
-		return commit(begin(kind, args, 0), monotonic_time());
+		return commit(begin(kind, args, 0), tables->real_tsc ? read_tsc() : monotonic_time());
 	const struct leaf *l = table(leaf, leaves);
 	for (u32 i = 0; i < tables->nleaves; i++)
 		if (l[i].leaf == args[0] && (l[i].subleaf == args[1] || l[i].subleaf == ~0u)) {

@@ -8,7 +8,8 @@
 
 enum { SYS_CLOCK_NANOSLEEP = 230 };
 
-_Static_assert(sizeof(struct thread) + 1024 <= THREAD_SIZE, "a thread's stack is too small");
+_Static_assert(sizeof(struct thread) + 1024 <= LEAST_SLOT, "a thread's stack is too small");
+_Static_assert(__builtin_offsetof(struct thread, frame) == 216 && __builtin_offsetof(struct thread, rule) == 504, "park.go");
 _Static_assert(sizeof *turn <= END - TURN, "abi.h");
 
 /* The recorder reads the buffer only when it finds a switch there. */
@@ -90,7 +91,7 @@ static int redirect_outputs(struct thread *t)
 		u64 size = 4096;
 		while (size < need)
 			size *= 2;
-		if (turn->pool + size > turn->threads + THREADS_SIZE)
+		if (turn->pool + size > turn->end)
 			return 0;
 		t->scratch = turn->pool;
 		t->scratch_size = size;
@@ -179,7 +180,7 @@ static struct thread *switchable(void)
 __attribute__((noreturn)) static void switch_from(struct thread *t)
 {
 	record_leave(t);
-	run_on_stack(t, run_without_turn, (u64)t + THREAD_SIZE);
+	run_on_stack(t, run_without_turn, (u64)t + (1 << turn->slot_bits));
 }
 
 int block(const struct rule *rule, u64 nr, const u64 *args)

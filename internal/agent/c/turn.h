@@ -21,7 +21,8 @@ struct turn {
 	u32 count;   /* of threads */
 	u32 give_way; /* the current thread is to pass it on after this call */
 	volatile u8 states[NUM_THREADS];
-	u64 threads, pool, tickets; /* where the slots begin, and the scratch memory that none has taken yet */
+	u64 threads, pool, end; /* where the slots begin, and the scratch memory that none has taken yet */
+	u64 slot_bits, tickets; /* a slot, which ends in its thread's stack, has 1 << slot_bits bytes */
 };
 
 /* An output of a call, waiting in scratch memory. If old is set, only the bytes that differ from it were written. */
@@ -51,8 +52,8 @@ struct thread {
 
 #define turn ((struct turn *)TURN)
 
-static inline struct thread *thread_at(u32 i) { return (struct thread *)(turn->threads + (u64)i * THREAD_SIZE); }
-static inline u32 index_of(const struct thread *t) { return ((u64)t - turn->threads) / THREAD_SIZE; }
+static inline struct thread *thread_at(u32 i) { return (struct thread *)(turn->threads + ((u64)i << turn->slot_bits)); }
+static inline u32 index_of(const struct thread *t) { return ((u64)t - turn->threads) >> turn->slot_bits; }
 static inline volatile u8 *state_of(const struct thread *t) { return &turn->states[index_of(t)]; }
 static inline int is_interrupted(long result) { return result == -4 || (result <= -512 && result >= -516); }
 

@@ -59,6 +59,8 @@ func Run() *Report {
 		"preempting a thread hashes all resident pages, which is slower in large programs (needs Linux 6.7, and Docker denies it)")
 	r.prefer("PAGEMAP_SCAN", tracee.CanScanPages(), "resident pages are listed in one call",
 		"/proc/PID/pagemap is read instead, which is slower for large mappings (needs Linux 6.7)")
+	r.prefer("detaching", tracee.CanDispatch(), "attach works, and a flight recorder's program outlives reprise",
+		"attach is refused, and a flight recorder's program ends if reprise does (needs Linux "+tracee.OldestDispatch+")")
 	_, hasKeys := cpu.KeysOffset()
 	r.prefer("protection keys", hasKeys, "threads that work on their own data can be recorded in parallel",
 		"the threads of a process are recorded one at a time")

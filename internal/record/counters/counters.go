@@ -190,6 +190,7 @@ func (p *Planter) plant(t *proc.Task, e *trace.Event, at place) error {
 	*c = counter{op, at, sp.open()}
 	e.Ops, sp.planted, sp.Counting = append(e.Ops, op), max(sp.planted, i+1), true
 	p.Planted++
+	sp.BeforePatch(op)
 	return errors.Join(sp.Mem.Write(stubAt, stub), sp.Mem.Write(op.Addr, op.Data), sp.Agent.PlaceCounter(i, sp.planted, c.covered(), pages))
 }
 

@@ -13,12 +13,20 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
-// Another process can ask a flight recorder to save its window. The recorder listens on a
-// socket in its trace's folder, which only its user can enter. To connect is to ask.
+// Another process can ask a flight recorder to save its window, or to detach. For each, the recorder
+// listens on a socket in its trace's folder, which only its user can enter. To connect is to ask.
+
+// Request is the name of such a socket.
+type Request string
+
+// The requests.
+const Saving, Detaching Request = "control", "detach"
 
 // socketIn names the socket by a descriptor of the folder. That is short enough for a socket's
 // address, and works from another mount namespace.
-func socketIn(pid tracee.Tid, fd string) string { return pid.Path("fd/" + fd + "/control") }
+func (r Request) socketIn(pid tracee.Tid, fd string) string {
+	return pid.Path("fd/" + fd + "/" + string(r))
+}
 
 type reply struct{ Dir, Error string }
 
@@ -34,12 +42,12 @@ type Server struct {
 }
 
 // Listen starts a server in a trace's folder.
-func Listen(path string) (*Server, error) {
+func Listen(path string, request Request) (*Server, error) {
 	dir, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("unix", socketIn(tracee.Tid(os.Getpid()), strconv.Itoa(int(dir.Fd()))))
+	listener, err := net.Listen("unix", request.socketIn(tracee.Tid(os.Getpid()), strconv.Itoa(int(dir.Fd()))))
 	if err != nil {
 		_ = dir.Close()
 		return nil, err
@@ -87,8 +95,16 @@ func (s *Server) Close() {
 	_ = s.dir.Close()
 }
 
-// Save has the flight recorder that is, or records, process pid save its window, and returns the new trace's folder.
-func Save(pid int) (string, error) {
+// ErrNoRecorder means that no recorder takes the request for a process.
+var ErrNoRecorder = errors.New("no recorder listens")
+
+// Refusal is a recorder's reason for failing a request.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+// Ask puts a request to the recorder that is, or records, process pid, and returns the folder of the trace that results.
+func Ask(pid int, request Request) (string, error) {
 	recorder := tracee.Tid(pid)
 	status, err := recorder.Read("status")
 	if err != nil {
@@ -99,15 +115,14 @@ func Save(pid int) (string, error) {
 	}
 	fds, err := os.ReadDir(recorder.Path("fd"))
 	if errors.Is(err, fs.ErrPermission) {
-		return "", fmt.Errorf("process %d is another user's; run this as that user, or as root", pid)
+		return "", fmt.Errorf("process %d is another user's, or its recorder is; run this as that user, or as root", pid)
 	}
-	notOne := fmt.Errorf(`process %d is not under a flight recorder; start it with "reprise record --last 30s"`, pid)
 	for _, fd := range fds {
 		// Some other program's socket may have the same name.
 		if _, err := os.Stat(recorder.Path("fd/" + fd.Name() + "/events")); err != nil {
 			continue
 		}
-		conn, err := net.Dial("unix", socketIn(recorder, fd.Name()))
+		conn, err := net.Dial("unix", request.socketIn(recorder, fd.Name()))
 		if err != nil {
 			continue
 		}
@@ -117,9 +132,9 @@ func Save(pid int) (string, error) {
 			return "", fmt.Errorf(`the recording of process %d ended first; "reprise ls" shows what it kept`, pid)
 		}
 		if r.Error != "" {
-			return "", fmt.Errorf("cannot save the window: %s", r.Error)
+			return "", Refusal(r.Error)
 		}
 		return r.Dir, nil
 	}
-	return "", notOne
+	return "", ErrNoRecorder
 }

@@ -4,6 +4,7 @@ package flight
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -57,6 +58,7 @@ type Recorder struct {
 	unpreserve   func()       // lets the window move past that crash
 	unsaved      atomic.Int32 // crashes that no saved window holds
 	justSaved    bool
+	needsFirst   bool // there is nothing to replay until a snapshot has been taken
 
 	suspended  bool          // events are being lost
 	announced  bool          // the suspension
@@ -68,11 +70,18 @@ type Recorder struct {
 // Start begins the first segment.
 func (f *Recorder) Start() { f.segmentBegan, f.complained = tracee.Now(), map[string]time.Duration{} }
 
+// StartLate has a snapshot taken before anything runs.
+func (f *Recorder) StartLate() { f.needsFirst = true }
+
 // Unsaved reports whether a process crashed, and its window was not saved separately.
 func (f *Recorder) Unsaved() bool { return f.unsaved.Load() > 0 }
 
 // Plan starts a save or a snapshot, if one is due.
 func (f *Recorder) Plan(now, due time.Duration) (*snapshot.Round, time.Duration) {
+	if f.needsFirst {
+		f.needsFirst = false
+		return &snapshot.Round{Grace: windowGrace}, now
+	}
 	if !f.suspended && f.Out.Err() != nil {
 		f.suspend(now)
 	}
@@ -121,6 +130,9 @@ func (f *Recorder) planSnapshot(now, due time.Duration) (*snapshot.Round, time.D
 		return nil, max(due, f.retryAt)
 	}
 	length := cmp.Or(every, max(min(cmp.Or(f.Last/2, longestSegment), longestSegment), f.Last/mostSegments))
+	if f.Limits == (trace.Limits{}) && every == 0 { // nothing is dropped, so each segment is as long as all before it
+		length = max(longestSegment, f.segmentBegan)
+	}
 	if end := f.segmentBegan + length; now < end && !urgent {
 		return nil, end
 	}
@@ -162,7 +174,7 @@ func (f *Recorder) Ended(err error) {
 		f.suspended, f.announced, f.retry = false, false, 0
 	case f.Out.Err() != nil:
 		f.suspend(now)
-	case !tracee.Gone(err): // the window goes on from an earlier snapshot
+	case !tracee.Gone(err) && !errors.Is(err, context.Canceled): // the window goes on from an earlier snapshot
 		f.retry = min(2*f.retry+time.Second, longestRetry)
 		f.retryAt = now + f.retry
 		f.complain("cannot store a snapshot: %v", err)

@@ -79,22 +79,25 @@ func (f *Follower) Fork(s, parent *proc.Space) {
 // MakeRoom maps the memory in which threads pass the turn, when the first new one, t, is born.
 // Under a limit on memory they do without, so that the program has all of its allowance.
 func MakeRoom(t *proc.Task) error {
-	s := t.Space
+	s, size := t.Space, agent.SmallSlots
+	if t.Dispatches() {
+		size = agent.LargeSlots
+	}
 	if s.Agent.Threads != 0 || s.Arch == linux.I386 || !agent.CanSwitch() || limited(t, unix.RLIMIT_AS) || limited(t, unix.RLIMIT_DATA) {
 		return nil
 	}
-	at, err := s.Scratch.Reserve(t, agent.ThreadsSize)
+	at, err := s.Scratch.Reserve(t, size.Memory())
 	if agent.Refused(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return s.Agent.SetThreads(at)
+	return s.Agent.SetThreads(at, size)
 }
 
 // limited reports whether t's limit on a kind of memory is low enough for ours to matter.
 func limited(t *proc.Task, resource int) bool {
-	return t.Tid.SoftLimit(resource) < 64*agent.ThreadsSize
+	return t.Tid.SoftLimit(resource) < 64*agent.SmallSlots.Memory()
 }
 
 // Forget drops a space that has ended.

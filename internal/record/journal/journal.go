@@ -21,6 +21,8 @@ type Journal struct {
 	Deferred func(t *proc.Task, c *proc.Call, file agent.Stamp, e *trace.Event) error
 	// Observe sees each event just before it is written, and may change it.
 	Observe func(t *proc.Task, s *proc.Space, e *trace.Event)
+	// Emitted is told of each event that Emit has written.
+	Emitted func(t *proc.Task, e *trace.Event)
 	// RestartCounts is called at each point of a space that has counters.
 	RestartCounts func(s *proc.Space) error
 	// AgentCalls counts the calls that needed no stop.
@@ -85,6 +87,7 @@ func (j *Journal) Emit(t *proc.Task, e *trace.Event) (err error) {
 		}
 	}
 	j.Append(s, t, e)
+	j.Emitted(t, e)
 	return nil
 }
 

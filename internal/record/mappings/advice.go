@@ -1,8 +1,6 @@
 package mappings
 
 import (
-	"strings"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/agent"
@@ -32,13 +30,9 @@ func advisedUpTo(t *proc.Task, r linux.Range, advice uint32) (linux.Addr, error)
 
 // wiped returns the effects that zero the mappings of tid that have MADV_WIPEONFORK.
 func wiped(tid tracee.Tid) (ops []trace.Op) {
-	text, _ := tid.Read("smaps")
-	var m tracee.Mapping
-	for line := range strings.Lines(string(text)) {
-		name, rest, _ := strings.Cut(line, " ")
-		if !strings.HasSuffix(name, ":") {
-			m = tracee.ParseMapping(line)
-		} else if name == "VmFlags:" && strings.Contains(rest, " wf") {
+	maps, _ := tid.Smaps() // a death shows up as a stop
+	for _, m := range maps {
+		if m.Has("wf") {
 			ops = append(ops, proc.RangeOp(trace.OpMap, m.Range, m.Prot))
 		}
 	}

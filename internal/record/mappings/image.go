@@ -12,15 +12,20 @@ import (
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
+// begin starts to follow a space that has just got its agent.
+func (k *Tracker) begin(s *proc.Space, brk linux.Addr) (*layout, error) {
+	k.spaces[s] = &layout{brk: brk, bounds: map[*mappedFile]linux.Range{}}
+	return k.spaces[s], cmp.Or(s.Agent.WatchAll(&k.watched.now), s.Agent.KnowAll(&k.copies.known))
+}
+
 // CaptureImage starts to follow t's new space, and adds to e the effects that build what exec made there.
 func (k *Tracker) CaptureImage(t *proc.Task, e *trace.Event, maps []tracee.Mapping) error {
-	s, l := t.Space, &layout{bounds: map[*mappedFile]linux.Range{}}
-	k.spaces[s] = l
-	brk, err := t.Tid.HeapStart()
-	if err := cmp.Or(err, s.Agent.WatchAll(&k.watched.now), s.Agent.KnowAll(&k.copies.known)); err != nil {
+	s := t.Space
+	brk, unread := t.Tid.HeapStart()
+	l, err := k.begin(s, brk)
+	if err := cmp.Or(unread, err); err != nil {
 		return err
 	}
-	l.brk = brk
 	for _, m := range maps {
 		op := proc.RangeOp(trace.OpMap, m.Range, m.Prot)
 		op.Name = m.Name

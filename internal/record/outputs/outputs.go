@@ -49,10 +49,13 @@ type Set struct {
 	spare    linux.Range // the rest of the last piece of scratch
 	outputs  []output
 	moved    []buffer // to scratch memory
+	payload  []buffer // those that a transfer fills, in order
 	buffers  []linux.Range
 	ops      []trace.Op
 	data     []byte // of ops, unless it is large
 	faulted  bool
+	// recovered holds, by the program's addresses, the buffers of a call that another process has redirected.
+	recovered map[linux.Addr][]buffer
 }
 
 // output is one thing that the call may write.
@@ -70,7 +73,7 @@ const mostKept = 1 << 10
 
 // Reset empties o, but keeps its memory.
 func (o *Set) Reset() {
-	*o = Set{scratch: o.scratch[:0], outputs: o.outputs[:0], moved: o.moved[:0], buffers: o.buffers[:0], ops: o.ops[:0], data: o.data[:0]}
+	*o = Set{scratch: o.scratch[:0], outputs: o.outputs[:0], moved: o.moved[:0], payload: o.payload[:0], buffers: o.buffers[:0], ops: o.ops[:0], data: o.data[:0]}
 }
 
 // peek is Memory.Peek, into o's own room if it fits.
@@ -130,6 +133,9 @@ func (o *Set) note(user linux.Addr, size uint64) buffer {
 // place chooses where the kernel finds a buffer. contents, unless nil, is what it must find there.
 func (o *Set) place(user linux.Addr, size uint64, contents []byte) buffer {
 	b := o.note(user, size)
+	if o.recovered != nil {
+		return o.recover(b)
+	}
 	if !o.redirect || o.err != nil || user == 0 || size == 0 || contents != nil && uint64(len(contents)) < size {
 		return b // a bad pointer is the kernel's to refuse
 	}
@@ -158,6 +164,17 @@ func (o *Set) Preload(writes []trace.Op) (err error) {
 	return err
 }
 
+// Resume is Preload for an earlier attempt that has put n bytes of data in the program's own buffers.
+func (o *Set) Resume(n uint64) (err error) {
+	for _, b := range o.payload {
+		if part := min(n, b.size); part > 0 && b.live != b.user {
+			err = errors.Join(err, o.mem.Write(b.live, o.mem.Peek(b.user, int(part))))
+		}
+		n -= min(n, b.size)
+	}
+	return err
+}
+
 // Lend puts an input of our own in scratch memory until the call ends.
 func (o *Set) Lend(contents []byte) (linux.Addr, error) {
 	at, err := o.pool.take(o.thread, uint64(len(contents)), o.arch)
@@ -169,11 +186,14 @@ func (o *Set) Lend(contents []byte) (linux.Addr, error) {
 }
 
 // placeData is place, for a buffer of which the kernel writes as much as the result says.
-func (o *Set) placeData(user linux.Addr, size uint64) buffer {
+func (o *Set) placeData(user linux.Addr, size uint64) (b buffer) {
 	if o.discards {
-		return o.placeInOut(user, size)
+		b = o.placeInOut(user, size)
+	} else {
+		b = o.place(user, size, nil)
 	}
-	return o.place(user, size, nil)
+	o.payload = append(o.payload, b)
+	return b
 }
 
 // placeInOut is place, for a buffer that the kernel also reads or may leave alone.
@@ -184,7 +204,12 @@ func (o *Set) placeInOut(user linux.Addr, size uint64) buffer {
 	}
 	if contents := o.peek(user, size); len(contents) > 0 {
 		b = o.place(user, size, contents)
-		b.old = contents
+		if o.recovered == nil {
+			b.old = contents
+		}
+		if last := len(o.moved) - 1; last >= 0 && o.moved[last].live == b.live {
+			o.moved[last] = b
+		}
 	}
 	return b
 }

@@ -39,6 +39,24 @@ func (p *Process) Inherit(ignored tracee.Sigset) {
 	}
 }
 
+// NoteStandIn is told whether the kernel now has a handler of ours for a signal that the program does not catch.
+func (p *Process) NoteStandIn(sig unix.Signal, standsIn, ignored bool) {
+	bit := tracee.Signals(sig)
+	p.standIns, p.ignoredTraps = p.standIns&^bit, p.ignoredTraps&^bit
+	if standsIn {
+		p.standIns |= bit
+	}
+	if standsIn && ignored {
+		p.ignoredTraps |= bit
+	}
+}
+
+// Handlers returns the signals that the program catches, and those that it ignores.
+func (t *Task) Handlers() (caught, ignored tracee.Sigset, err error) {
+	caught, ignored, err = t.Thread.Handlers()
+	return caught &^ t.Process.standIns, ignored | caught&t.Process.ignoredTraps, err
+}
+
 // WatchMask is told that t begins a program. If that has inherited one of those signals as blocked, all its changes to
 // its mask are traced from now on: with no handler to lose, nothing else would show that a trap has unblocked the signal.
 func (t *Task) WatchMask() error {

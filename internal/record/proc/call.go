@@ -118,6 +118,7 @@ const (
 	ForMerge  Postponement = iota // the threads of a newly merged domain must stop first
 	ForStream                     // another task is writing to the same stdout or stderr
 	ForTracer                     // a tracer within the recording must see the call first
+	ForDetach                     // it is not to begin until the process has been let go
 	ForTurn                       // its task has come to it while running ahead
 )
 
@@ -125,6 +126,17 @@ func (Postponement) Error() string { return "postponed" }
 
 // RepeatCall has t make the call that is ending again.
 func (t *Task) RepeatCall(c *Call) { t.Regs.Rip, t.Regs.Rax = c.Entry.Rip-SyscallLen, c.Entry.Number() }
+
+// CloneFlags returns the flags of clone, or those that fork or vfork stand for.
+func CloneFlags(nr uint32, args linux.Args) uint64 {
+	switch nr {
+	case unix.SYS_FORK:
+		return 0
+	case unix.SYS_VFORK:
+		return unix.CLONE_VM | unix.CLONE_VFORK
+	}
+	return args[0]
+}
 
 // UnknownCall is the row of a call that the table lacks.
 var UnknownCall = &linux.Call{Refuse: unix.ENOSYS}

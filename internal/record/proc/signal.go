@@ -33,10 +33,31 @@ type pendingSignals struct {
 const longestStorm = 3
 
 // AddPendingSignal keeps a signal until ReleaseSignals.
-func (t *Task) AddPendingSignal(info tracee.Siginfo) { t.signals.list = append(t.signals.list, info) }
+func (t *Task) AddPendingSignal(info tracee.Siginfo) {
+	t.signals.list = append(t.signals.list, info)
+	t.NoteSignal(&tracee.Siginfo{})
+}
 
 // HasPendingSignal reports whether a signal waits for t to reach a point.
 func (t *Task) HasPendingSignal() bool { return len(t.signals.list) > 0 }
+
+// HeldSignal is one that we have taken from the kernel. A stand-in with its ticket has been given back if Sent is set, and otherwise will be.
+type HeldSignal struct {
+	Ticket uint64
+	Info   tracee.Siginfo
+	Sent   bool
+}
+
+// AppendHeldSignals adds t's to a list.
+func (t *Task) AppendHeldSignals(list []HeldSignal) []HeldSignal {
+	for ticket, info := range t.signals.tickets {
+		list = append(list, HeldSignal{ticket, info, true})
+	}
+	for i, info := range t.signals.list {
+		list = append(list, HeldSignal{t.signals.ticket + 1 + uint64(i), info, false})
+	}
+	return list
+}
 
 // CancelPendingStops does to the pending signals what SIGCONT does.
 func (t *Task) CancelPendingStops() {
@@ -47,13 +68,13 @@ func (t *Task) CancelPendingStops() {
 func (t *Task) ReleaseSignals() error {
 	s := &t.signals
 	for _, info := range s.list {
+		s.ticket++
 		if StopSignals.Has(info.Signal()) && t.ContinuePending() {
 			continue
 		}
 		if s.tickets == nil {
 			s.tickets = map[uint64]tracee.Siginfo{}
 		}
-		s.ticket++
 		s.tickets[s.ticket] = info
 		if err := t.Send(t.Process.Tgid, info.Signal(), s.ticket); err != nil {
 			return err
@@ -91,6 +112,7 @@ func (t *Task) Redeem(info *tracee.Siginfo, ticket uint64) {
 	if original, ours := t.signals.tickets[ticket]; ours {
 		*info = original
 		delete(t.signals.tickets, ticket)
+		t.NoteSignal(info)
 	}
 }
 
@@ -109,6 +131,7 @@ func (t *Task) KeepOrder(info *tracee.Siginfo) {
 		case earlier.Signal() != sig:
 		case queued:
 			tickets[ticket], *info = *info, earlier
+			t.NoteSignal(info)
 		default: // the program has discarded it
 			delete(tickets, ticket)
 		}

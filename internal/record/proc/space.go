@@ -40,6 +40,9 @@ type Space struct {
 	// ReadImpliesExec is set if its personality makes all readable memory executable, and HasThreadAreas once a thread has set one.
 	ReadImpliesExec, HasThreadAreas bool
 
+	// BeforePatch is told of effects, among which are patches, before they are written.
+	BeforePatch func(ops ...trace.Op)
+
 	mixed bool // its tasks belong to several processes
 }
 

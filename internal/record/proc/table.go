@@ -29,7 +29,7 @@ func (table *Table) AddProcess(pid tracee.Tid, parent *Process, first trace.Seq)
 	p.Pid, p.First = trace.Tid(pid), first
 	if parent != nil {
 		p.Parent, p.Argv, p.actions = parent.Pid, parent.Argv, maps.Clone(parent.actions)
-		p.watchesMask = parent.watchesMask
+		p.watchesMask, p.standIns, p.ignoredTraps = parent.watchesMask, parent.standIns, parent.ignoredTraps
 	}
 	table.Processes[pid] = p
 	return p

@@ -59,9 +59,11 @@ type Process struct {
 	// JobStop is the signal of its last group stop, until SIGCONT is taken.
 	JobStop unix.Signal
 	// actions holds the program's handlers for the signals that our own traps raise.
-	actions     map[unix.Signal][]byte
-	watchesMask bool          // see WatchMask
-	dropped     time.Duration // when one of its threads last took a signal that it ignores
+	actions map[unix.Signal][]byte
+	// standIns are the signals that the kernel has a handler of ours for, though the program has none. It ignores those in ignoredTraps.
+	standIns, ignoredTraps tracee.Sigset
+	watchesMask            bool          // see WatchMask
+	dropped                time.Duration // when one of its threads last took a signal that it ignores
 }
 
 // Kill ends the process. It is our tracee, so the id is still its own.

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/outputs"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
@@ -72,23 +73,22 @@ func (t *Task) ShortenRetry(c *Call) {
 		c.Began, c.retried, c.Woken = t.Previous.Began, true, true
 	}
 	t.retrying = false
-	if !c.retried || !c.Row.HasTimeout() {
+	if !c.retried {
 		return
 	}
-	const mostSeconds = 1 << 32 // beyond this, nanoseconds overflow and nobody waits
-	waited, live := tracee.Now()-c.Began, t.Regs.Args()
-	timeout, fields := &live[c.Row.Timeout], c.Row.TimeFields()
-	size := int(2 * fields.Word())
-	if !c.Row.Timespec {
-		if millis := int64(int32(*timeout)); millis > 0 {
-			*timeout = uint64(max(millis-waited.Milliseconds(), 0))
-		}
-	} else if b := t.Space.Mem.Peek(linux.Addr(*timeout), size); len(b) == size && fields.Get(b, 0) < mostSeconds {
-		left := max(time.Duration(fields.Get(b, 0))*time.Second+time.Duration(c.Row.Arch.Cut(fields.Get(b, 1)))-waited, 0)
-		b = fields.Append(nil, uint64(left/time.Second), uint64(left%time.Second))
-		if at, err := c.Outputs.Lend(b); err == nil {
-			*timeout = uint64(at)
-		}
+	timeout, ok := c.Row.TimeoutIn(t.Space.Mem, t.Regs.Args())
+	if !ok {
+		return
 	}
-	t.Regs.SetArgs(live)
+	if timespec, millis := c.Row.TimeoutOf(timeout - (tracee.Now() - c.Began)); timespec == nil {
+		t.Regs.SetArg(c.Row.Timeout, millis)
+	} else if at, err := c.Outputs.Lend(timespec); err == nil {
+		t.Regs.SetArg(c.Row.Timeout, uint64(at))
+	}
+}
+
+// AssumeWaited has t's next call count as a second attempt at one that has waited so long before we came.
+func (t *Task) AssumeWaited(nr uint32, waited time.Duration) {
+	t.Previous, t.retrying = &Call{Row: UnknownCall, Outputs: &outputs.Set{}, Began: tracee.Now() - waited}, true
+	t.Previous.Nr = nr
 }

@@ -64,6 +64,7 @@ func (m *Model) NoteGeneratedCode(t *proc.Task, prot uint32) error {
 	only.Set(core)
 	for _, member := range s.Tasks {
 		m.affinities[member] = affinity{cmp.Or(m.affinities[member].believed, &allowed), &allowed}
+		m.NotePin(member, m.affinities[member].believed, &only)
 		_ = setAffinity(member.Tid, &only) // fails only for a dying thread
 	}
 	s.Core = core + 1
@@ -83,6 +84,7 @@ func (m *Model) Unpin(t *proc.Task) {
 	}
 	_ = setAffinity(t.Tid, a.unpinned) // or it stays where it is
 	m.affinities[t] = affinity{believed: a.believed}
+	m.NotePin(t, nil, nil)
 }
 
 func setAffinity(tid tracee.Tid, set *unix.CPUSet) error {

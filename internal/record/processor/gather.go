@@ -41,6 +41,7 @@ func (m *Model) Gather(t *proc.Task) {
 	var masks gathered
 	if core >= 0 && unix.SchedGetaffinity(int(t.Tid), &masks.own) == nil && masks.own.IsSet(core) {
 		masks.only.Set(core)
+		m.NotePin(t, &masks.own, &masks.only)
 		_ = setAffinity(t.Tid, &masks.only) // or it stays where it is
 	}
 	g.before[t] = masks
@@ -73,7 +74,7 @@ func (m *Model) Deadline() time.Duration {
 // Scatter undoes every Gather.
 func (m *Model) Scatter() {
 	for t, masks := range m.gathering.before {
-		masks.release(t)
+		m.release(t, &masks)
 	}
 	m.gathering = gathering{}
 }
@@ -85,17 +86,18 @@ func (m *Model) scatterFor(c *proc.Call) {
 }
 
 // release gives t its own mask back, unless something outside the recording has given it another.
-func (masks *gathered) release(t *proc.Task) {
+func (m *Model) release(t *proc.Task, masks *gathered) {
 	var now unix.CPUSet
 	if unix.SchedGetaffinity(int(t.Tid), &now) == nil && now == masks.only {
 		_ = setAffinity(t.Tid, &masks.own) // fails only for a dying thread
 	}
+	m.NotePin(t, nil, nil)
 }
 
 // BeforeClone lets t go, since its child would inherit its mask.
 func (m *Model) BeforeClone(t *proc.Task) {
 	if masks, ok := m.gathering.before[t]; ok {
-		masks.release(t)
+		m.release(t, &masks)
 		delete(m.gathering.before, t)
 	}
 }

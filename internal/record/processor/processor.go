@@ -23,6 +23,11 @@ var le = binary.LittleEndian
 
 // Model is the processor as the program sees it.
 type Model struct {
+	// RealTSC has rdtsc give the processor's own count, as the agent then does.
+	RealTSC bool
+	// NotePin is told before a task is kept on one core, and with nil masks when that has ended.
+	NotePin func(t *proc.Task, own, pinned *unix.CPUSet)
+
 	cpu   trace.CPU
 	table *proc.Table
 	out   *trace.Writer
@@ -96,10 +101,13 @@ func (m *Model) emulate(t *proc.Task, inst patch.Inst) *trace.Syscall {
 		call.Result = int64(regs.Rbx<<32 | regs.Rax)
 		return call
 	case patch.Rdtsc, patch.Rdtscp:
-		// The agent cannot read the real counter, so both of us count nanoseconds.
+		// Reading the real counter is slow for the agent, so both of us usually count nanoseconds.
 		var now unix.Timespec
 		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
 		call := &trace.Syscall{Nr: trace.NrRDTSC, Result: now.Nano()}
+		if m.RealTSC {
+			call.Result = int64(cpu.TimeStamp())
+		}
 		regs.Rax, regs.Rdx = uint64(uint32(call.Result)), uint64(call.Result>>32)
 		if inst.Kind == patch.Rdtscp {
 			call.Nr, regs.Rcx = trace.NrRDTSCP, 0

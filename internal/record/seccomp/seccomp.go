@@ -26,6 +26,8 @@ type Sandboxes struct {
 	tasks  map[*proc.Task]sandbox
 	// inherited says that we were started with no_new_privs, which our filter needs in any case.
 	inherited bool
+	// unfiltered says that we have no filter, so that the kernel knows the truth about both.
+	unfiltered bool
 }
 
 type sandbox struct {
@@ -35,9 +37,22 @@ type sandbox struct {
 }
 
 // New returns the state of a recording that has no filter yet.
-func New(j *journal.Journal, traced func(t *proc.Task, data uint32) error) *Sandboxes {
+func New(j *journal.Journal, traced func(t *proc.Task, data uint32) error, unfiltered bool) *Sandboxes {
 	set, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
-	return &Sandboxes{j, traced, map[*proc.Task]sandbox{}, set == 1}
+	return &Sandboxes{j, traced, map[*proc.Task]sandbox{}, set == 1 || unfiltered, unfiltered}
+}
+
+// Of returns what the recorder enforces for t.
+func (all *Sandboxes) Of(t *proc.Task) (filters []linux.Filter, strict bool) {
+	return all.tasks[t].filters, all.tasks[t].strict
+}
+
+// Verdict returns the harshest of the filters' verdicts on a call by the instruction that ends at pc.
+func Verdict(filters []linux.Filter, pc linux.Addr, nr uint64, args linux.Args) uint32 {
+	entry := linux.Regs{Rip: uint64(pc), OrigRax: nr}
+	entry.SetArgs(args)
+	verdict, _ := sandbox{filters: filters}.judge(linux.SeccompData(&entry))
+	return verdict & unix.SECCOMP_RET_ACTION_FULL
 }
 
 // Roles handles the calls that install filters.
@@ -103,7 +118,7 @@ func (all *Sandboxes) prepareConfinement(t *proc.Task, c *proc.Call) error {
 			all.tasks[t] = s
 			return nil
 		})
-	case option == unix.PR_GET_SECCOMP && !s.active() && !tracee.Confined(),
+	case option == unix.PR_GET_SECCOMP && !s.active() && !tracee.Confined() && !all.unfiltered,
 		option == unix.PR_GET_NO_NEW_PRIVS && !s.noNewPrivs && !all.inherited && c.Args[1]|c.Args[2]|c.Args[3]|c.Args[4] == 0:
 		return proc.Answer(0)
 	}

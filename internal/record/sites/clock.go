@@ -57,10 +57,11 @@ func (p *Patcher) AllowTSC(t *proc.Task, calls []byte, used uint32) error {
 		}
 	}
 	patches, sure := p.tscReads(s, maps)
-	moves, movable := moveClockData(maps, s.VDSO.Start)
+	moves, movable := moveClockData(maps, s.VDSO.Start, t.Dispatches())
 	if !sure || !movable || len(code) > agent.MostCodeRanges {
 		return nil
 	}
+	s.BeforePatch(patches...)
 	for _, op := range patches {
 		if err := s.Mem.Write(op.Addr, op.Data); err != nil {
 			return err
@@ -201,7 +202,8 @@ func isOurs(s *proc.Space, r linux.Range) bool {
 }
 
 // moveClockData returns the calls that put the vDSO's data below the agent's copy of its code, unless it is there.
-func moveClockData(maps []tracee.Mapping, vdso linux.Addr) (moves []agent.Call, ok bool) {
+// If it may have to go back, they also keep its place free.
+func moveClockData(maps []tracee.Mapping, vdso linux.Addr, keepPlace bool) (moves []agent.Call, ok bool) {
 	for _, m := range maps {
 		if !strings.HasPrefix(m.Name, "[vvar") {
 			continue
@@ -212,8 +214,25 @@ func moveClockData(maps []tracee.Mapping, vdso linux.Addr) (moves []agent.Call, 
 		if m.End > vdso || vdso-m.Start > agent.ClockCode-agent.ClockData {
 			return nil, false
 		}
-		moves = append(moves, agent.Call{Nr: unix.SYS_MREMAP, Args: linux.Args{uint64(m.Start), m.Len(), m.Len(),
-			unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED, uint64(agent.ClockCode - (vdso - m.Start))}})
+		moves = append(moves, move(m.Range, agent.ClockCode-(vdso-m.Start)))
+		if keepPlace {
+			moves = append(moves, agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(m.Start), m.Len(), unix.PROT_NONE,
+				unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED, ^uint64(0)}})
+		}
 	}
 	return moves, ok
+}
+
+// ReturnClockData returns the calls that undo moveClockData.
+func ReturnClockData(maps []tracee.Mapping, vdso linux.Addr) (moves []agent.Call) {
+	for _, m := range maps {
+		if strings.HasPrefix(m.Name, "[vvar") && agent.Region.Contains(m.Start) {
+			moves = append(moves, move(m.Range, vdso-(agent.ClockCode-m.Start)))
+		}
+	}
+	return moves
+}
+
+func move(r linux.Range, to linux.Addr) agent.Call {
+	return agent.Call{Nr: unix.SYS_MREMAP, Args: linux.Args{uint64(r.Start), r.Len(), r.Len(), unix.MREMAP_MAYMOVE | unix.MREMAP_FIXED, uint64(to)}}
 }

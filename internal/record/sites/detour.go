@@ -38,6 +38,10 @@ func (p *Patcher) patchSites(t *proc.Task, e *trace.Event, mapping trace.Op, sit
 			continue
 		}
 		at := mapping.Addr + linux.Addr(site.Offset-mapping.Offset)
+		spared, noDetour := ours.mustSpare(t.Space, site, at)
+		if spared {
+			continue
+		}
 		if code := p.processor.Replacement(site); code != nil {
 			kept := len(site.Code) - len(code)
 			patches = append(patches, trace.Op{Kind: trace.OpPatch, Addr: at + linux.Addr(kept), Data: code, Old: site.Code[kept:]})
@@ -45,7 +49,7 @@ func (p *Patcher) patchSites(t *proc.Task, e *trace.Event, mapping trace.Op, sit
 		if site.Trampoline == patch.Saves {
 			ours.detours = append(ours.detours, linux.Span(at, uint64(len(site.Code))))
 		}
-		if !p.detours(site) {
+		if noDetour || !p.detours(site) {
 			continue
 		}
 		area, err := p.stubAreaNear(t, at, e)
@@ -78,6 +82,7 @@ func (p *Patcher) patchSites(t *proc.Task, e *trace.Event, mapping trace.Op, sit
 	}
 	first := len(e.Ops)
 	e.Ops = append(append(slices.Grow(e.Ops, len(stubs)+len(patches)), stubs...), patches...)
+	t.Space.BeforePatch(patches...)
 	writer := t.Space.Mem.Batch()
 	for _, op := range e.Ops[first:] {
 		writer.Write(op.Addr, op.Data)

@@ -23,6 +23,8 @@ var le = binary.LittleEndian
 type Patcher struct {
 	// BeforePatch stops the tasks of a domain that run without its turn.
 	BeforePatch func(*proc.Domain) error
+	// Attached says that the programs may have used the real vDSO already.
+	Attached bool
 
 	out       *trace.Writer
 	journal   *journal.Journal
@@ -40,6 +42,8 @@ type patched struct {
 	code    []code
 	stubs   []stubArea
 	detours []linux.Range
+	// busy, while a running process is being patched, is where its threads will go on.
+	busy []linux.Addr
 	clockState
 }
 
@@ -52,9 +56,24 @@ func New(out *trace.Writer, j *journal.Journal, model *processor.Model, noAgent 
 func (p *Patcher) Born(s, parent *proc.Space) {
 	ours := &patched{stubs: []stubArea{{linux.Range{Start: agent.Stubs, End: agent.StubsEnd}, agent.Stubs}}}
 	if from := p.spaces[parent]; from != nil {
-		*ours = patched{slices.Clone(from.code), slices.Clone(from.stubs), slices.Clone(from.detours), clockState{lent: from.lent}}
+		*ours = patched{slices.Clone(from.code), slices.Clone(from.stubs), slices.Clone(from.detours), nil, clockState{lent: from.lent}}
 	}
 	p.spaces[s], s.Namer.Ours = ours, ours.overlaps
+}
+
+// Avoid has the patches of s spare the code at which its threads, or their signal frames, will go on. nil ends that.
+func (p *Patcher) Avoid(s *proc.Space, busy []linux.Addr) { p.spaces[s].busy = busy }
+
+// mustSpare reports whether a site in a running process has been rewritten, or has a thread amid what a patch replaces.
+func (ours *patched) mustSpare(s *proc.Space, site *patch.Site, at linux.Addr) (all, detour bool) {
+	if ours.busy == nil {
+		return false, false
+	}
+	amid := func(n int) bool {
+		return slices.ContainsFunc(ours.busy, func(pc linux.Addr) bool { return at < pc && pc < at+linux.Addr(n) })
+	}
+	rewritten := !bytes.Equal(s.Mem.Peek(at, len(site.Code)), site.Code)
+	return rewritten || site.Trampoline == patch.Saves && amid(len(site.Code)), amid(site.Cover)
 }
 
 // Forget drops a space that has ended.

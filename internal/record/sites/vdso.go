@@ -39,7 +39,7 @@ func (p *Patcher) ReplaceVDSO(t *proc.Task, e *trace.Event, op trace.Op) (err er
 		ours = &p.vdso386
 	}
 	if *ours == nil {
-		*ours, err = newVDSO(t.Space.Mem.Peek(op.Addr, int(op.Len)))
+		*ours, err = newVDSO(t.Space.Mem.Peek(op.Addr, int(op.Len)), p.Attached)
 		if err != nil {
 			return err
 		}
@@ -52,7 +52,15 @@ func (p *Patcher) ReplaceVDSO(t *proc.Task, e *trace.Event, op trace.Op) (err er
 	return p.patchSites(t, e, op, v.sites)
 }
 
-func newVDSO(image []byte) (*vdso, error) {
+// The vDSO's getrandom fails, so that a new program does without it. One that has been using it gets the system call.
+const (
+	noGetrandom = "\x48\xc7\xc0\xda\xff\xff\xff\xc3" // mov $-ENOSYS, %rax; ret
+	// Only the query for its parameters fails, which has -1 for its fifth argument.
+	plainGetrandom = "\x6a\xda\x58\x49\xff\xc0\x74\x07" + // push $-ENOSYS; pop %rax; inc %r8; jz to the ret
+		"\xb8\x3e\x01\x00\x00\x0f\x05\xc3" // mov $SYS_getrandom, %eax; syscall; ret
+)
+
+func newVDSO(image []byte, attached bool) (*vdso, error) {
 	f, err := elf.NewFile(bytes.NewReader(image))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the kernel's vDSO: %w", err)
@@ -72,8 +80,12 @@ func newVDSO(image []byte) (*vdso, error) {
 			copy(image[sym.Value:], code)
 			clearUnwindRules(image, f.Section(".eh_frame"), sym.Value)
 			v.sites = append(v.sites, patch.Site{Offset: sym.Value, Code: code[:7], At: 5, Cover: 5, Kind: patch.Syscall, Nr: nr})
+		} else if sym.Name == "__vdso_getrandom" && attached {
+			copy(image[sym.Value:], plainGetrandom)
+			clearUnwindRules(image, f.Section(".eh_frame"), sym.Value)
+			v.sites = append(v.sites, patch.Site{Offset: sym.Value + 8, Code: []byte(plainGetrandom[8:15]), At: 5, Cover: 5, Kind: patch.Syscall, Nr: unix.SYS_GETRANDOM})
 		} else if sym.Name == "__vdso_getrandom" {
-			copy(image[sym.Value:], []byte{0x48, 0xc7, 0xc0, 0xda, 0xff, 0xff, 0xff, 0xc3}) // mov $-ENOSYS, %rax; ret
+			copy(image[sym.Value:], noGetrandom)
 		}
 	}
 	return v, nil

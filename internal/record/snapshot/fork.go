@@ -33,8 +33,13 @@ func (k *Taker) NeverFork(p *proc.Process) { k.forks.visible[p] = true }
 func (k *Taker) injectable(t *proc.Task, regs *linux.Regs) bool {
 	// An effect may set the registers for a restart, which would go wrong once our call has moved the thread to another kind of stop.
 	stopped := t.PendingStop.Kind == tracee.CallReturned && len(t.Call.Effects) == 0 || t.PendingStop.Kind == 0 && t.Call == nil ||
-		t.PendingStop.Kind == tracee.CallEntered && t.InAgent()
+		t.PendingStop.Kind == tracee.CallEntered && (t.InAgent() || foundInCall(t))
 	return stopped && !k.parts.Traced(t) && t.Thread.Regs(regs) == nil && !proc.WasInterrupted(int64(regs.Rax))
+}
+
+// foundInCall reports whether t stands at the entry to the call that it was in when we attached.
+func foundInCall(t *proc.Task) bool {
+	return t.Dispatches() && t.PendingStop.Kind == tracee.CallEntered && t.Call == nil && !t.InAgent()
 }
 
 // forksInPlace reports whether t's next child would be an ordinary one, and not perhaps the first of a pid namespace.
@@ -89,6 +94,10 @@ func (k *Taker) fork(t *proc.Task, regs *linux.Regs) (*tracee.Thread, error) {
 		call.SetArgs(linux.Args{unix.CLONE_FILES})
 		if tid, err = t.RunOurs(&call); tid != 0 {
 			k.forks.live[tid] = fork{t.Process, call.R13}
+			k.tellForks(t.Process)
+		}
+		if foundInCall(t) {
+			return cmp.Or(err, t.SetRegs(regs))
 		}
 		return cmp.Or(err, t.Park(regs))
 	})
@@ -96,10 +105,20 @@ func (k *Taker) fork(t *proc.Task, regs *linux.Regs) (*tracee.Thread, error) {
 		return nil, err
 	}
 	child := k.parts.Tracer.Thread(tid)
-	if child.Expect(tracee.Interrupted) != nil {
+	if child.Expect(tracee.Interrupted) != nil || child.Tie(true) != nil {
 		return nil, nil //nolint:nilerr // job control or a kill came first, and the process itself is read
 	}
 	return child, nil
+}
+
+func (k *Taker) tellForks(p *proc.Process) {
+	ids := slices.Clone(k.forks.dead[p])
+	for _, f := range k.forks.live {
+		if f.parent == p {
+			ids = append(ids, f.id)
+		}
+	}
+	k.parts.NoteForks(p, ids)
 }
 
 func (f *forks) kill() {
@@ -138,5 +157,6 @@ func (k *Taker) ReapForks(t *proc.Task) error {
 			return err
 		}
 	}
+	k.tellForks(t.Process)
 	return nil
 }

@@ -64,6 +64,8 @@ type Parts struct {
 	Traced func(*proc.Task) bool
 	// Recall makes sure that a task which is blocked within the agent stops before it runs the program again.
 	Recall func(*proc.Task) error
+	// NoteForks is told which forks a process has yet to reap, whenever there is another or it has reaped some.
+	NoteForks func(p *proc.Process, ids []uint64)
 }
 
 // Taker takes the snapshots of one recording.
@@ -227,6 +229,14 @@ func (k *Taker) unpause(round *Round) error {
 	}
 	round.paused = slices.DeleteFunc(round.paused, func(s *proc.Space) bool { return !s.Domain.Paused() })
 	return nil
+}
+
+// WindDown reports whether no round and no fork is left. It cuts a snapshot short, unless finish is set.
+func (k *Taker) WindDown(finish bool) (over bool) {
+	if k.round != nil && k.round.done != nil && !finish {
+		k.round.cancel()
+	}
+	return k.round == nil && len(k.forks.live) == 0
 }
 
 // Close ends the round when the recording ends. It waits for the snapshot only if finish is set.

@@ -2,7 +2,6 @@
 package stdio
 
 import (
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +20,7 @@ type Streams []*stream
 // stream is one such file. One task writes to it at a time, so that the trace has the file's order.
 type stream struct {
 	inode   tracee.Inode
-	owner   int // our own process
+	owner   tracee.Tid // the process that has fds
 	fds     []int32
 	null    bool // other descriptors for it mean nothing
 	writer  *proc.Task
@@ -34,16 +33,16 @@ type stream struct {
 	echo   func(*trace.Event) // capturePrinted, bound once so that a write allocates nothing
 }
 
-// Find looks at our own descriptors, and calls watch with the inode number of each file.
-func Find(watch func(ino uint64)) (all Streams) {
+// Find looks at the descriptors of a process, which is ours unless we attach, and calls watch with the inode number of each file.
+func Find(owner tracee.Tid, watch func(ino uint64)) (all Streams) {
 	for fd := int32(1); fd <= 2; fd++ {
 		var st unix.Stat_t
-		if unix.Fstat(int(fd), &st) != nil {
+		if owner.StatFd(fd, &st) != nil {
 			continue
 		}
 		if len(all) == 0 || all[0].inode != proc.InodeOf(&st) {
 			const nullDevice = 0x103
-			s := &stream{inode: proc.InodeOf(&st), owner: os.Getpid(), null: st.Mode&unix.S_IFMT == unix.S_IFCHR && st.Rdev == nullDevice}
+			s := &stream{inode: proc.InodeOf(&st), owner: owner, null: st.Mode&unix.S_IFMT == unix.S_IFCHR && st.Rdev == nullDevice}
 			all, s.echo = append(all, s), s.capturePrinted
 			watch(st.Ino)
 		}

@@ -73,6 +73,16 @@ func (k *Keeper) timeSockets(t *proc.Task) error {
 	return t.Space.Agent.TimeSockets()
 }
 
+// Moved says what the attempts at t's call have transferred so far, and whether the present one only waits.
+func (k *Keeper) Moved(t *proc.Task) (n uint64, polling bool) {
+	if p := k.calls[t]; p != nil && p.resumed && !p.peeks() {
+		return p.done, p.polling
+	} else if p != nil && p.resumed {
+		return p.done, true
+	}
+	return 0, false
+}
+
 // Forget drops the call of a task that is leaving its space.
 func (k *Keeper) Forget(t *proc.Task) { delete(k.calls, t) }
 

@@ -12,6 +12,10 @@ import (
 )
 
 func cpuid(leaf, subleaf uint32) (eax, ebx, ecx, edx uint32)
+
+// TimeStamp reads the time-stamp counter.
+func TimeStamp() uint64
+
 func xgetbv() uint32
 
 // SegmentLimit runs lsl.

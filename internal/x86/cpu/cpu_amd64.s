@@ -11,6 +11,14 @@ TEXT ·cpuid(SB), NOSPLIT, $0-24
 	MOVL DX, edx+20(FP)
 	RET
 
+// func TimeStamp() uint64
+TEXT ·TimeStamp(SB), NOSPLIT, $0-8
+	RDTSC
+	SHLQ $32, DX
+	ORQ  DX, AX
+	MOVQ AX, ret+0(FP)
+	RET
+
 // func xgetbv() uint32
 TEXT ·xgetbv(SB), NOSPLIT, $0-4
 	XORL CX, CX
