@@ -25,11 +25,14 @@ var only64 = map[string]string{
 }
 
 func TestCases32(t *testing.T) {
-	modes := []string{"--wait"}
-	if *all32 {
-		modes = append(modes, "--no-userfaultfd --checksum")
-	}
 	eachCase(t, func(t *testing.T, subject, name string) {
+		modes := []string{"--wait"}
+		if *all32 {
+			modes = append(modes, "--no-userfaultfd --checksum")
+		}
+		if *all32 || subject == "signals" { // a flight recorder stops calls in another way, which returns from handlers can evade
+			modes = append(modes, "--wait --last=1h")
+		}
 		if reason := cmp.Or(only64[name], only64[subject+".c"]); reason != "" {
 			t.Skip(reason)
 		}

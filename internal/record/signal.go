@@ -194,7 +194,7 @@ func (r *recorder) deliver(t *proc.Task, info *tracee.Siginfo, e *trace.Event, c
 	}
 	if stop.IsTrap() {
 		t.Regs.Eflags &^= linux.FlagTrap
-		if err := r.failsafe.AfterDelivery(t, info.Signal()); err != nil {
+		if err := errors.Join(r.failsafe.AfterDelivery(t, info.Signal()), t.DivertSigreturn()); err != nil {
 			return err
 		}
 		state, size, header := frameState(t)

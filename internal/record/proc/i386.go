@@ -17,6 +17,30 @@ import (
 // That vDSO is also the way into the kernel for the program's own calls.
 const VDSOReturn386 = "\x89\xd3\xc3"
 
+// Syscall user dispatch lets the two calls of sigreturn in the 32-bit vDSO pass unseen, so that vDSO ends with a copy of each.
+// Unwinders know them by these exact bytes.
+const (
+	sigreturn386   = "\x58\xb8\x77\x00\x00\x00\xcd\x80" // pop %eax; mov $119, %eax; int $0x80
+	rtSigreturn386 = "\xb8\xad\x00\x00\x00\xcd\x80"     // mov $173, %eax; int $0x80
+	VDSOEnd386     = sigreturn386 + rtSigreturn386 + "\x90"
+)
+
+// DivertSigreturn has a handler that t has just entered return to one of those copies, if dispatch would miss its return.
+func (t *Task) DivertSigreturn() error {
+	s, top := t.Space, linux.Addr(t.Regs.Rsp)
+	if !t.Dispatches() || s.Arch != linux.I386 {
+		return nil
+	}
+	if restorer, _ := linux.I386.Load(s.Mem, top); !s.VDSO.Contains(linux.Addr(restorer)) {
+		return nil
+	}
+	own := uint64(s.VDSO.End) - uint64(len(VDSOEnd386))
+	if t.Regs.Rdx != 0 { // the handler is given a siginfo
+		own += uint64(len(sigreturn386))
+	}
+	return s.Mem.Write(top, linux.I386.Append(nil, own))
+}
+
 // NoteArch is told that t begins a program in a new space.
 func (t *Task) NoteArch() {
 	s := t.Space

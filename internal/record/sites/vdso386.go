@@ -2,6 +2,7 @@ package sites
 
 import (
 	"debug/elf"
+	"errors"
 	"fmt"
 
 	"github.com/reprise-dev/reprise/internal/linux"
@@ -20,7 +21,11 @@ const int80 = "\xcd\x80"
 
 // rewrite386 replaces each function of the 32-bit vDSO by its system call.
 func rewrite386(image []byte, symbols []elf.Symbol, frames *elf.Section) error {
-	spare := uint64(len(image)) // the padding that ends the image is used from the top down
+	spare := uint64(len(image) - len(proc.VDSOEnd386)) // the padding that ends the image is used from the top down
+	if !cpu.Blank(image[spare:]) {
+		return errors.New("the kernel's 32-bit vDSO has no room at its end")
+	}
+	copy(image[spare:], proc.VDSOEnd386)
 	for _, sym := range symbols {
 		nr, isCall := vdsoCalls386[sym.Name]
 		var code []byte
