@@ -30,7 +30,7 @@ func TestCases32(t *testing.T) {
 		if *all32 {
 			modes = append(modes, "--no-userfaultfd --checksum")
 		}
-		if *all32 || subject == "signals" { // a flight recorder stops calls in another way, which returns from handlers can evade
+		if subject == "signals" || subject == "int80" { // a flight recorder stops calls in another way, which returns from handlers can evade
 			modes = append(modes, "--wait --last=1h")
 		}
 		if reason := cmp.Or(only64[name], only64[subject+".c"]); reason != "" {

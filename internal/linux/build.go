@@ -25,13 +25,14 @@ func tracedCase(out ...Out) *Call  { return traced("", "", out...) }
 func fastCase(out ...Out) *Call    { return fast("", "", out...) }
 func invalidCase(why string) *Call { return tracedCase().refuse(syscall.EINVAL, why) }
 
-func (c *Call) blocks(b Block) *Call { c.Block = b; return c }
-func (c *Call) waits() *Call         { return c.blocks(BlockAlways) }
-func (c *Call) rarelyWaits() *Call   { return c.blocks(BlockRarely) }
-func (c *Call) reads() *Call         { return c.blocks(BlockRead) }
-func (c *Call) role(r Role) *Call    { c.Role = r; return c }
-func (c *Call) sets(arg int) *Call   { c.Setting = arg; return c }
-func (c *Call) note(s string) *Call  { c.Note = s; return c }
+func (c *Call) blocks(b Block) *Call   { c.Block = b; return c }
+func (c *Call) waits() *Call           { return c.blocks(BlockAlways) }
+func (c *Call) rarelyWaits() *Call     { return c.blocks(BlockRarely) }
+func (c *Call) reads() *Call           { return c.blocks(BlockRead) }
+func (c *Call) role(r Role) *Call      { c.Role = r; return c }
+func (c *Call) masks(m WaitMask) *Call { c.Mask = &m; return c }
+func (c *Call) sets(arg int) *Call     { c.Setting = arg; return c }
+func (c *Call) note(s string) *Call    { c.Note = s; return c }
 
 func (c *Call) polls(b Block, timeout int) *Call { c.Timeout = timeout; return c.blocks(b) }
 func (c *Call) waitsFor(timespec int) *Call      { c.Timespec = true; return c.polls(BlockAlways, timespec) }

@@ -19,6 +19,8 @@ type Call struct {
 	// BlockEpoll and BlockPoll, and as a pointer if Timespec is set.
 	Timeout  int
 	Timespec bool
+	// Mask is set if the call can wait under a signal mask of its own.
+	Mask *WaitMask
 	// Sink is set if the call writes to, or resizes, the file behind a descriptor.
 	Sink *Sink
 	// Flow is set if a wake-up can cut the call short.
@@ -135,6 +137,12 @@ const (
 // Memory reads a traced process. It returns the readable prefix of the range.
 type Memory interface {
 	Peek(a Addr, n int) []byte
+}
+
+// WaitMask says that a call has such a mask if an argument is not 0, or, if Indirect, the word that it points to.
+type WaitMask struct {
+	Arg              int
+	Indirect, Always bool
 }
 
 // Sink describes a call that changes a file.

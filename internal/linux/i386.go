@@ -178,7 +178,7 @@ func ownRows() map[string]*Call {
 		"sigaction":       traced("", "dpp", fixed(2, sizeOldSigaction)).mux(0, trapActions(fixed(2, sizeOldSigaction))),
 		"sigprocmask":     traced("", "dpp", fixed(2, sizeInt)),
 		"sigpending":      traced("", "p", fixed(0, sizeInt)),
-		"sigsuspend":      traced("", "ddx").waits(),
+		"sigsuspend":      traced("", "ddx").waits().masks(WaitMask{Always: true}),
 		"sgetmask":        traced("", ""),
 		"ssetmask":        traced("", "x"),
 		"set_thread_area": traced("", "p", fixed(0, sizeInt)).role(RoleThreadArea),

@@ -17,7 +17,7 @@ var signalCalls = rows{
 	unix.SYS_RT_SIGRETURN:   traced("rt_sigreturn", "").role(RoleSigreturn),
 
 	unix.SYS_PAUSE:           traced("pause", "").waits(),
-	unix.SYS_RT_SIGSUSPEND:   traced("rt_sigsuspend", "pu").waits(),
+	unix.SYS_RT_SIGSUSPEND:   traced("rt_sigsuspend", "pu").waits().masks(WaitMask{Always: true}),
 	unix.SYS_RT_SIGTIMEDWAIT: traced("rt_sigtimedwait", "pppu", fixed(1, sizeSiginfo)).waitsFor(2),
 	unix.SYS_RESTART_SYSCALL: traced("restart_syscall", "").waits(),
 

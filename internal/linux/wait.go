@@ -6,18 +6,18 @@ import "golang.org/x/sys/unix"
 // of a blocking row: such outputs are moved, and a futex is known by its address.
 var waitCalls = rows{
 	unix.SYS_POLL:     fast("poll", "pdd", pollFds).polls(BlockPoll, 2),
-	unix.SYS_PPOLL:    traced("ppoll", "pdppu", pollFds, fixed(2, sizeTime).always()).waits(),
+	unix.SYS_PPOLL:    traced("ppoll", "pdppu", pollFds, fixed(2, sizeTime).always()).waits().masks(WaitMask{Arg: 3}),
 	unix.SYS_SELECT:   traced("select", "dpppp", selectOutputs...).waits(),
-	unix.SYS_PSELECT6: traced("pselect6", "dppppp", selectOutputs...).waits(),
+	unix.SYS_PSELECT6: traced("pselect6", "dppppp", selectOutputs...).waits().masks(WaitMask{Arg: 5, Indirect: true}),
 
 	unix.SYS_EPOLL_CREATE:  fast("epoll_create", "d"),
 	unix.SYS_EPOLL_CREATE1: fast("epoll_create1", "x"),
 	unix.SYS_EPOLL_CTL:     fast("epoll_ctl", "fdfp"),
 	unix.SYS_EPOLL_WAIT:    fast("epoll_wait", "fpdd", epollEvents).polls(BlockEpoll, 3),
 	// A temporary signal mask lasts until delivery, which only the recorder can follow.
-	unix.SYS_EPOLL_PWAIT: traced("epoll_pwait", "fpddpu", epollEvents).polls(BlockEpoll, 3).
+	unix.SYS_EPOLL_PWAIT: traced("epoll_pwait", "fpddpu", epollEvents).polls(BlockEpoll, 3).masks(WaitMask{Arg: 4}).
 		mux(4, cases{0: fastCase(epollEvents).polls(BlockEpoll, 3)}),
-	unix.SYS_EPOLL_PWAIT2: traced("epoll_pwait2", "fpdppu", epollEvents).waitsFor(3),
+	unix.SYS_EPOLL_PWAIT2: traced("epoll_pwait2", "fpdppu", epollEvents).waitsFor(3).masks(WaitMask{Arg: 4}),
 
 	unix.SYS_FUTEX: absent("futex", "pxdppx", "Unknown operations are refused.").
 		muxBits(1, ^uint32(futexPrivate|futexClockRealtime), futexCases),

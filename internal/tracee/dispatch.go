@@ -66,8 +66,10 @@ type dispatched struct {
 
 	held    bool
 	calling bool
-	raw     bool // its stops are those of runToCall
-	on      bool // the kernel has been told to dispatch
+	// ownMask says that the latest call waits under a mask of its own, and underOwnMask that it is still in force.
+	ownMask, underOwnMask bool
+	raw                   bool // its stops are those of runToCall
+	on                    bool // the kernel has been told to dispatch
 	// request is the last resume.
 	request    int
 	delivering bool
@@ -245,7 +247,11 @@ func (t *Thread) onStop(status unix.WaitStatus) (shown unix.WaitStatus, reported
 		d.owedStop = d.owedStop || stop.Kind == GroupStopped
 		return status, false
 	}
-	if stop.Kind == Signalled && !info.IsFault() && (d.mask & Traps).Has(stop.Signal) {
+	if !d.delivering || !stop.IsTrap() {
+		d.underOwnMask = d.ownMask && int64(d.regs.OrigRax) >= 0 && d.regs.Rip == d.entry.Rip &&
+			(linux.IsRestart(int64(d.regs.Rax)) || int64(d.regs.Rax) == -int64(unix.EINTR))
+	}
+	if stop.Kind == Signalled && !info.IsFault() && (d.mask & Traps).Has(stop.Signal) && !d.underOwnMask {
 		d.Withheld |= Signals(stop.Signal)
 		t.tracer.keep(t)
 		return status, false
@@ -347,7 +353,11 @@ func (t *Thread) enterHandler() {
 		at = linux.Addr(d.regs.Rsp) + 8 + 80 // sigframe_ia32.sc.oldmask
 	}
 	t.EditSavedMask(at, d.mask&Traps, 0)
-	t.takeMask(d.mask & Traps)
+	if d.underOwnMask { // the handler inherits that one, which the kernel knows whole
+		t.takeMask(0)
+	} else {
+		t.takeMask(d.mask & Traps)
+	}
 }
 
 // ContextMask is the offset of uc_sigmask in a ucontext_t, at which the stack pointer stands in a sigreturn.

@@ -69,15 +69,28 @@ func (t *Thread) callSeesMask() bool {
 	case unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_EXECVE, unix.SYS_EXECVEAT, unix.SYS_RT_SIGPENDING, unix.SYS_RT_SIGTIMEDWAIT:
 		return true
 	default:
-		return entry.CallArch() == linux.I386
+		return entry.CallArch() == linux.I386 && !t.dispatch.ownMask
 	}
+}
+
+// waitsUnderOwnMask reports whether the call in regs replaces the mask until it returns, or until a handler is entered.
+func (t *Thread) waitsUnderOwnMask(regs *linux.Regs) bool {
+	row := regs.Row()
+	if row == nil || row.Mask == nil {
+		return false
+	}
+	arg := regs.Args()[row.Mask.Arg]
+	if row.Mask.Indirect && arg != 0 {
+		arg = row.Arch.Cut(uint64(t.savedMask(linux.Addr(arg))))
+	}
+	return row.Mask.Always || arg != 0
 }
 
 // beginCall has the kernel make the call in a held thread's registers. It stops when that returns.
 func (t *Thread) beginCall() error {
 	d, gates := t.dispatch, &t.tracer.gates
 	call, gate, mask := d.regs, gates.Hold, d.mask&^Traps
-	d.entry = call
+	d.entry, d.ownMask = call, t.waitsUnderOwnMask(&call)
 	if call.CallArch() == linux.I386 {
 		gate = gates.HoldInt80
 	} else {
@@ -92,6 +105,8 @@ func (t *Thread) beginCall() error {
 	}
 	if t.callSeesMask() {
 		mask = d.mask
+	}
+	if t.callSeesMask() || d.ownMask {
 		if err := t.giveBack(d.Withheld); err != nil {
 			return err
 		}

@@ -116,7 +116,7 @@ func (k *Keeper) BeforeDelivery(t *proc.Task, info *tracee.Siginfo, caught bool)
 		return caught, nil
 	}
 	mask, _ := t.Blocked()
-	if caught && !mask.Has(sig) { // a fault that is blocked is fatal, and the kernel does not know that this one is
+	if caught && (!mask.Has(sig) || !info.IsFault()) { // a fault that is blocked is fatal, and the kernel does not know that this one is
 		return true, nil
 	}
 	if err := cmp.Or(setAction(t, sig, tracee.Sigaction{}), t.Block(mask&^tracee.Signals(sig))); err != nil {

@@ -107,6 +107,26 @@ CASE(temporary_masks)
 	CHECK(signals == 4 && blocked(SIGALRM));
 }
 
+static void count_unless_masked(int sig, siginfo_t *info, void *context) { signals += !blocked(SIGILL); }
+
+/* reprise keeps SIGSEGV unblocked for its own traps, in a process that can outlive it. */
+CASE(temporary_masks_while_all_is_blocked)
+{
+	sigset_t none, all;
+	sigemptyset(&none), sigfillset(&all);
+	on(SIGUSR1, count_unless_masked, 0), on(SIGSEGV, count_unless_masked, 0), sigprocmask(SIG_BLOCK, &all, 0);
+	for (int sig = SIGUSR1; sig <= SIGSEGV; sig++) {
+		struct timespec brief = {0, 100000};
+		signals = 0, raise(sig);
+		CHECK(!ppoll(0, 0, &brief, &all) && !ppoll(0, 0, &brief, 0) && !pselect(0, 0, 0, 0, &brief, 0) && !signals);
+		CHECK(sigsuspend(&none) == -1 && signals == 1);
+		CHECK(!raise(sig) && ppoll(0, 0, 0, &none) == -1 && signals == 2);
+		CHECK(!raise(sig) && pselect(0, 0, 0, 0, 0, &none) == -1 && signals == 3);
+		CHECK(!raise(sig) && epoll_pwait(epoll_create1(0), &(struct epoll_event){0}, 1, -1, &none) == -1 && signals == 4);
+		CHECK(blocked(SIGUSR1) && blocked(SIGSEGV));
+	}
+}
+
 CASE(signals_taken_without_a_handler)
 {
 	sigset_t set;
