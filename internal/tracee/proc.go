@@ -300,3 +300,13 @@ func Children(parents ...Tid) (children []Tid) {
 	}
 	return children
 }
+
+// DescendsFrom reports whether a process is below another one.
+func (tid Tid) DescendsFrom(ancestor Tid) bool {
+	fields, err := tid.Stat()
+	if err != nil {
+		return false
+	}
+	parent, _ := strconv.Atoi(fields[4])
+	return Tid(parent) == ancestor || Tid(parent).DescendsFrom(ancestor)
+}

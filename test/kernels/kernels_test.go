@@ -26,11 +26,14 @@ var (
 
 // Each case is recorded once, with the fast paths on.
 const (
-	shortSet = `TestFilesOfAnImage|TestServerDropsItsUser|TestCases/./^(racing_threads|spawn|stack_overflow_on_an_alternate_stack)$/wait`
-	fullSet  = `TestFilesOfAnImage|TestServerDropsItsUser|TestDoctorMakesARoundTrip|TestCases/././wait`
+	shortSet = `TestLettingGo|TestFilesOfAnImage|TestServerDropsItsUser|TestCases/./^(racing_threads|spawn|stack_overflow_on_an_alternate_stack)$/wait`
+	fullSet  = `TestLettingGo|TestFilesOfAnImage|TestServerDropsItsUser|TestDoctorMakesARoundTrip|TestCases/././wait`
 	// These fail under QEMU even when they are not recorded, for its debug registers, int1 and x87 tags.
 	skipped = `TestCases/./^(debug_registers|own_debug_traps|x87_environment)$`
 )
+
+// scopes gives Yama's setting for each kernel. 1 is Ubuntu's default, and would hide that 6.1 refuses attach for its age.
+var scopes = map[string]string{"6.1": "0", "6.12": "1"}
 
 // tools are the programs that those tests run.
 var tools = []string{"sh", "cat", "date", "grep", "setpriv"}
@@ -132,7 +135,7 @@ func TestKernels(t *testing.T) {
 			cmd := box.Command("qemu-system-x86_64", "-accel", "tcg", "-icount", shift+",sleep=off", "-cpu", "max", "-m", "3G",
 				"-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
 				"-kernel", box.Copy(filepath.Join(kernels, version, "vmlinuz")), "-initrd", box.Write("image", common.String()+own.String()),
-				"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0")
+				"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0 sysctl.kernel.yama.ptrace_scope="+scopes[version])
 			cmd.SysProcAttr.Pdeathsig = unix.SIGKILL
 			var console strings.Builder
 			cmd.Stdout = io.MultiWriter(&console, t.Output())

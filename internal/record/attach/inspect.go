@@ -162,6 +162,8 @@ func errForbidden(owner int) error {
 	switch scope := strings.TrimSpace(string(text)); {
 	case scope == "3":
 		return errors.New("kernel.yama.ptrace_scope=3 forbids all tracing, until the machine is restarted with a lower value")
+	case os.Geteuid() == 0 && (scope == "1" || scope == "2"):
+		return fmt.Errorf("Yama forbids that without CAP_SYS_PTRACE, with kernel.yama.ptrace_scope=%s; in a container, use --cap-add=SYS_PTRACE", scope) //nolint:staticcheck // a name
 	case os.Geteuid() == 0:
 		return errors.New("that is not permitted; in a container, use --cap-add=SYS_PTRACE")
 	case owner != os.Getuid():

@@ -117,6 +117,9 @@ func (k *Keeper) Guard(threads []*proc.Task, running bool) error {
 	if !running {
 		ledger.Rseqs.Put(k.Ledger, first.Tid, nil)
 		k.putSandbox(first)
+	}
+	// Yama lets us at any other process only for a reason that holds for the rescuer too.
+	if !running || first.Process.Tgid.DescendsFrom(tracee.Tid(os.Getpid())) {
 		if err := k.admitRescuer(first); err != nil {
 			return err
 		}
