@@ -61,6 +61,14 @@ func TestWhatAsynchronousIOLacks(t *testing.T) {
 	expect(t, recorded.Stderr, `^reprise: .*SKIP_SUCCESS.*\nreprise: .*twice.*\nreprise: .*EOPNOTSUPP.*--no-async-io\n$`)
 }
 
+func TestRecordingWarnsOfUnseenWritesToMappedFiles(t *testing.T) {
+	box, program := ringSandbox(t), testkit.Compile(t, "testdata/programs/rings.c")
+	for _, mode := range []string{"--wait", "-n"} {
+		expect(t, roundTrip(t, box, passed, mode, program, "unseen_writes").Stderr,
+			`^reprise: .*SKIP_SUCCESS.*\nreprise: .*another io_uring.*\nreprise: .*cannot find.*\nreprise: .*before the request completes\n$`)
+	}
+}
+
 func TestCopiesOfBuffersAreFreed(t *testing.T) {
 	box, program := ringSandbox(t), testkit.Compile(t, "testdata/programs/rings.c")
 	expect(t, box.Must(program, "streams").Stdout, passed)

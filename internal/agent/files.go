@@ -10,11 +10,12 @@ type Watched [1 << 16 / 8]byte
 // MemoryFiles is the inode number under which the agent looks up every /proc/pid/mem and /proc/pid/comm.
 const MemoryFiles = 0
 
-func watchBit(inode uint64) uint64 { return inode%65535 + 1 }
+// WatchBit returns the place of a file in a Watched, which other files share.
+func WatchBit(inode uint64) uint64 { return inode%65535 + 1 }
 
 // Add puts a file in the set, and reports whether that changed the set.
 func (w *Watched) Add(inode uint64) bool {
-	bit := watchBit(inode)
+	bit := WatchBit(inode)
 	old := w[bit/8]
 	w[bit/8] |= 1 << (bit % 8)
 	return w[bit/8] != old
@@ -22,13 +23,13 @@ func (w *Watched) Add(inode uint64) bool {
 
 // Has reports whether writes to a file are stopped.
 func (w *Watched) Has(inode uint64) bool {
-	bit := watchBit(inode)
+	bit := WatchBit(inode)
 	return w[bit/8]>>(bit%8)&1 != 0
 }
 
 // Watch updates the agent's copy of w after inode was added.
 func (c Control) Watch(w *Watched, inode uint64) error {
-	i := watchBit(inode) / 8
+	i := WatchBit(inode) / 8
 	return c.Mem.Write(watched+linux.Addr(i), w[i:i+1])
 }
 

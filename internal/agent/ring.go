@@ -36,6 +36,8 @@ type Ring struct {
 	Counts  bool // a timeout has counted completions
 	// KnowsWritable is cleared whenever the mappings may change.
 	KnowsWritable bool
+	// HoldsFiles is set once a registered file is one that could be written and mapped.
+	HoldsFiles bool
 
 	Operations [len(linux.RingOperations)]ringRule
 	Groups     [8]Group
@@ -100,7 +102,7 @@ type RingSlot struct {
 	Token      uint64 // the user data that the kernel has
 	UserData   uint64
 	User, Live linux.Addr
-	Len        uint32 // or a descriptor; or in an unused slot the next, plus one
+	Len        uint32 // or what Kind says; or in an unused slot the next, plus one
 	Kind       SlotKind
 	Group      uint8
 }
@@ -110,11 +112,13 @@ type SlotKind uint8
 
 // The kinds of slot.
 const (
-	SlotUnused   SlotKind = iota
-	SlotBuffer            // copying as many bytes as the result says
-	SlotGroup             // the same, for the provided buffer that the completion names
-	SlotClose             // forgetting a descriptor
-	SlotRecorder          // something that only the recorder knows
+	SlotUnused          SlotKind = iota
+	SlotBuffer                   // copying as many bytes as the result says
+	SlotGroup                    // the same, for the provided buffer that the completion names
+	SlotClose                    // forgetting a descriptor
+	SlotWrite                    // nothing, unless the file is mapped meanwhile; User is the offset, and Len the file's WatchBit
+	SlotWriteRegistered          // the same, but Len is the index of a registered file
+	SlotRecorder                 // something that only the recorder knows
 )
 
 // ringRule tells the agent how to submit an operation. It leaves a request with any of these bits to the recorder.
@@ -130,10 +134,12 @@ const (
 	ringSends
 	ringReceives
 	ringReceivesFixed
-	ringAccepts
+	ringAccepts // if its address is 0
 	ringProvides
 	ringCloses
 	ringTimes
+	ringWrites
+	ringOpens
 )
 
 // LearnOperations tells the agent which requests it may submit.
@@ -150,12 +156,17 @@ func ringRuleFor(op *linux.Operation) ringRule {
 	row, _ := op.Call(&linux.Request{})
 	switch {
 	case row == nil:
-		rule.kind = map[linux.Use]uint16{linux.UseNone: ringPlain, linux.UseProvide: ringProvides, linux.UseClose: ringCloses, linux.UseTimeout: ringTimes}[op.Use]
+		rule.kind = map[linux.Use]uint16{linux.UseNone: ringPlain, linux.UseProvide: ringProvides, linux.UseClose: ringCloses,
+			linux.UseTimeout: ringTimes, linux.UseMessage: ringAccepts}[op.Use]
 		return rule
 	case row.Sink != nil:
-		if row.Sink.Kind <= linux.SinkMsghdr {
+		if row.Sink.Kind <= linux.SinkIovec && row.Sink.Offset != 0 {
+			rule.kind = ringWrites
+		} else if row.Sink.Kind <= linux.SinkMsghdr {
 			rule.kind = ringSends
 		}
+	case op.Use == linux.UseOpen:
+		rule.kind = ringOpens
 	case len(row.Out) == 0:
 		rule.kind = ringPlain
 	case row.Out[0].Kind == linux.Sized:

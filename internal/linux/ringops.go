@@ -38,7 +38,9 @@ const (
 	UseClose       // frees a descriptor
 	UseFiles       // changes the registered files
 	UseTimeout     // may end a wait for completions early
-	UseOpenHow     // may truncate, by flags that are in memory
+	UseOpen        // may make a registered file
+	UseOpenHow     // likewise, and may truncate, by flags that are in memory
+	UseMessage     // passes a registered file to another ring, unless its address is 0
 )
 
 // Bits of ioprio in requests on sockets.
@@ -72,7 +74,7 @@ var RingOperations = [64]Operation{
 	RingLinkTimeout: {Name: "LINK_TIMEOUT"},
 	16:              {Name: "CONNECT"},
 	17:              {Name: "FALLOCATE", Nr: unix.SYS_FALLOCATE, Fields: "floa"},
-	18:              {Name: "OPENAT", Nr: unix.SYS_OPENAT, Fields: "faxl", Installs: true},
+	18:              {Name: "OPENAT", Nr: unix.SYS_OPENAT, Fields: "faxl", Use: UseOpen, Installs: true},
 	19:              {Name: "CLOSE", Use: UseClose, Installs: true},
 	20:              {Name: "FILES_UPDATE", Use: UseFiles},
 	21:              {Name: "STATX", Nr: unix.SYS_STATX, Fields: "faxlo"},
@@ -93,7 +95,7 @@ var RingOperations = [64]Operation{
 	37:              {Name: "MKDIRAT"},
 	38:              {Name: "SYMLINKAT"},
 	39:              {Name: "LINKAT"},
-	40:              {Name: "MSG_RING"},
+	40:              {Name: "MSG_RING", Use: UseMessage},
 	41:              {Name: "FSETXATTR"},
 	42:              {Name: "SETXATTR"},
 	43:              {Name: "FGETXATTR", Nr: unix.SYS_FGETXATTR, Fields: "faol"},

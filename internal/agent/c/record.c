@@ -66,9 +66,15 @@ static u16 sink_bit(const struct rule *rule, const u64 *args)
 	return own_call(SYS_FSTATAT, rule->sink ? args[0] : (u64)AT_FDCWD, args[rule->sink], (u64)st) ? 0 : watch_bit(st);
 }
 
-static int is_set(u16 bit) { return watched[bit / 8] >> bit % 8 & 1; }
+int is_set(u16 bit) { return watched[bit / 8] >> bit % 8 & 1; }
 
 int is_watched(u32 fd) { return is_set(classify(fd)); }
+
+u16 mappable_bit(u32 fd)
+{
+	u32 class = classify(fd);
+	return class & FD_PROMPT ? class : 0;
+}
 
 void forget_descriptor(u32 fd)
 {

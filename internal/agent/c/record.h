@@ -35,6 +35,9 @@ u64 bytes_to_move(const struct rule *rule, u64 nr, const u64 *args);
 int may_have_hidden_timeout(const struct rule *rule, u64 nr, const u64 *args);
 /* Returns whether writes to a descriptor must stop for the tracer. */
 int is_watched(u32 fd);
+/* Returns the bit of WATCHED for a file that could be mapped, or else 0. */
+u16 mappable_bit(u32 fd);
+int is_set(u16 bit);
 void forget_descriptor(u32 fd);
 /* Has the thread pass the turn on after this call, and returns whether it can. */
 int yield(void);

@@ -7,7 +7,7 @@
 enum { SYS_FSTAT = 5, SYS_MADVISE = 28, SYS_GETTID = 186, MADV_POPULATE_WRITE = 23 };
 enum { FIXED_FILE = 1, DRAIN = 2, LINKS = 4 | 8, BUFFER_SELECT = 32, SKIP_SUCCESS = 64 };
 enum { GETEVENTS = 1, REGISTERED_RING = 16, KNOWN_ENTER_FLAGS = 63 };
-enum { HAS_BUFFER = 1, MORE = 2, OPCODE_READ = 22 };
+enum { HAS_BUFFER = 1, MORE = 2, OPCODE_READ = 22, O_ACCMODE = 3 };
 /* A record keeps this much room for the completions themselves, and for the ring's words. */
 enum { MOST_COMPLETIONS = 512, RESERVED_BYTES = 32 * MOST_COMPLETIONS + 512, MOST_PARTS = 255 - 2 - NUM_WORDS };
 
@@ -131,6 +131,29 @@ static int give_slot(struct ring *r, struct request *q, struct slot *s)
 	return 1;
 }
 
+static void free_slot(struct ring *r, struct slot *s)
+{
+	*s = (struct slot){.len = r->free};
+	r->free = s - r->slots + 1;
+}
+
+/* Gives a write to a file a slot, by which the recorder finds it if that file is mapped before it completes. */
+static int track_write(struct ring *r, struct request *q)
+{
+	int registered = q->flags & FIXED_FILE;
+	u32 file = registered ? q->fd : mappable_bit(q->fd);
+	if (registered ? !r->holds_files : !file)
+		return 1;
+	if (!give_slot(r, q, &(struct slot){.user = q->offset, .len = file, .kind = SLOT_WRITE + registered}))
+		return 0;
+	/* Another process may have mapped it since we looked. */
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	if (!r->careful && (registered || !is_set(file)))
+		return 1;
+	free_slot(r, slot_of(r, q->user_data));
+	return 0;
+}
+
 /* Gives a request that receives data a slot, and the mirror of its buffer. */
 static int track(struct ring *r, struct request *q)
 {
@@ -163,7 +186,11 @@ static int translate(struct ring *r, struct request *q, int after_read)
 	r->drains |= !!(q->flags & DRAIN);
 	switch (rule->kind) {
 	case OP_SENDS:
-		return !after_read && !r->drains && !(q->flags & BUFFER_SELECT) && (q->flags & FIXED_FILE || !is_watched(q->fd));
+	case OP_WRITES:
+		return !after_read && !r->drains && !(q->flags & BUFFER_SELECT) && (q->flags & FIXED_FILE || !is_watched(q->fd)) &&
+		       (rule->kind == OP_SENDS || track_write(r, q));
+	case OP_OPENS:
+		return !q->file_index || !(q->op_flags & O_ACCMODE);
 	case OP_RECEIVES_FIXED:
 		if (q->flags & BUFFER_SELECT || !is_registered(r, q))
 			return 0;
@@ -206,7 +233,8 @@ enum entry submit_requests(const u64 *args)
 		copy(q, (void *)(r->views[REQUESTS_VIEW].start + (u64)index * r->request_size), r->request_size);
 		if (!translate(r, q, after_read))
 			return NEEDS_RECORDER;
-		after_read = q->flags & LINKS && (after_read || slot_of(r, q->user_data));
+		const struct slot *s = slot_of(r, q->user_data);
+		after_read = q->flags & LINKS && (after_read || (s && s->kind < SLOT_WRITE));
 		if (r->sq_array)
 			real(r, r->sq_array)[place] = place;
 		__asm__ volatile("" : : : "memory");
@@ -259,21 +287,20 @@ static int show_completion(struct ring *r, struct record *record, u32 at)
 	struct slot *s = slot_of(r, user_data);
 	if (s) {
 		struct provided own = {s->user, s->live, s->len, 0}, *b = &own;
-		if (s->kind > SLOT_CLOSE)
+		if (s->kind >= SLOT_RECORDER || (s->kind == SLOT_WRITE && is_set(s->len)))
 			return 0;
 		if (s->kind == SLOT_CLOSE)
 			forget_descriptor(s->len);
 		if (s->kind == SLOT_GROUP && c->flags & HAS_BUFFER)
 			b = &r->provided[s->group][c->flags >> 16];
-		if (c->result > 0 && !deliver(r, record, b->user, b->live, (u32)c->result < b->len ? (u32)c->result : b->len))
+		u32 received = c->result > 0 && s->kind < SLOT_CLOSE ? c->result : 0;
+		if (received && !deliver(r, record, b->user, b->live, received < b->len ? received : b->len))
 			return 0;
 		b->lent = 0;
-		r->filled += c->result > 0 ? c->result : 0;
+		r->filled += received;
 		user_data = s->user_data;
-		if (!(c->flags & MORE)) {
-			*s = (struct slot){.len = r->free};
-			r->free = s - r->slots + 1;
-		}
+		if (!(c->flags & MORE))
+			free_slot(r, s);
 	}
 	struct completion *shown = (struct completion *)(r->views[CQ_VIEW].start + offset);
 	copy(shown, c, r->completion_size);

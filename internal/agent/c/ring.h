@@ -2,8 +2,8 @@
 
 enum { SQ_VIEW, CQ_VIEW, REQUESTS_VIEW, NUM_VIEWS };
 enum { SQ_HEAD, SQ_FLAGS, SQ_DROPPED, CQ_OVERFLOW, CQ_TAIL, NUM_WORDS };
-enum { SLOT_UNUSED, SLOT_BUFFER, SLOT_GROUP, SLOT_CLOSE };
-enum { OP_PLAIN = 1, OP_SENDS, OP_RECEIVES, OP_RECEIVES_FIXED, OP_ACCEPTS, OP_PROVIDES, OP_CLOSES, OP_TIMES };
+enum { SLOT_UNUSED, SLOT_BUFFER, SLOT_GROUP, SLOT_CLOSE, SLOT_WRITE, SLOT_WRITE_REGISTERED, SLOT_RECORDER };
+enum { OP_PLAIN = 1, OP_SENDS, OP_RECEIVES, OP_RECEIVES_FIXED, OP_ACCEPTS, OP_PROVIDES, OP_CLOSES, OP_TIMES, OP_WRITES, OP_OPENS };
 enum { MOST_FILLED = 64 << 20, NUM_WRITABLE = 256 };
 enum { NUM_OPERATIONS = 64, NUM_GROUPS = 8, NUM_REGISTERED = 1 << 14, NUM_SLOTS = 1 << 18, NUM_PROVIDED = 1 << 16 };
 
@@ -48,7 +48,7 @@ struct ring {
 	struct word words[NUM_WORDS];
 	u32 tid, index;
 	u32 free, nslots, nwindows, ngroups;
-	u8 mapped, careful, drains, counts, knows_writable;
+	u8 mapped, careful, drains, counts, knows_writable, holds_files;
 	struct ring_rule operations[NUM_OPERATIONS];
 	struct group groups[NUM_GROUPS];
 	u64 writable[NUM_WRITABLE];

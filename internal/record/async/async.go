@@ -12,6 +12,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/mappings"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/stdio"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // Parts is what asynchronous I/O needs of the rest of the recorder.
@@ -33,7 +34,8 @@ type Common struct {
 
 	spaces             map[*proc.Space]*space
 	repeats            map[*proc.Task]*repeat
-	queues             int // in all spaces
+	unreported         map[tracee.Inode]bool // files that requests with no completion have changed
+	queues             int                   // in all spaces
 	interval, nextPoll time.Duration
 }
 
@@ -49,7 +51,7 @@ type space struct {
 // New returns the state of a recording that has made no request yet.
 func New(parts Parts) *Common {
 	return &Common{Parts: parts, FallsShort: map[linux.Role]func(*proc.Task, *proc.Call, uint64) bool{},
-		spaces: map[*proc.Space]*space{}, repeats: map[*proc.Task]*repeat{}, interval: longestPoll}
+		spaces: map[*proc.Space]*space{}, repeats: map[*proc.Task]*repeat{}, unreported: map[tracee.Inode]bool{}, interval: longestPoll}
 }
 
 func (a *Common) space(s *proc.Space) *space {

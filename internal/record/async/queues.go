@@ -23,6 +23,8 @@ type Queue interface {
 	Progress() uint32
 	// Blinds reports whether a call on some descriptor may tell of a completion that the agent cannot show.
 	Blinds() bool
+	// AppendWrites adds to a list the requests in flight that may change a file. A Change that is put there takes effect.
+	AppendWrites(list []*Work, file tracee.Inode) []*Work
 	// AppendBusy adds to a list the parts of the mirror that the kernel may still use, unless it cannot tell now.
 	AppendBusy(list []linux.Range) (_ []linux.Range, known bool)
 }

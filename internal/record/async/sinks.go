@@ -34,6 +34,45 @@ type File struct {
 	handle *os.File // if it can be mapped; the collector closes it
 	// appends is set if offsets do not say where it is written.
 	appends bool
+	// path is where to look for it, while a request is still opening it.
+	path string
+}
+
+// IsWritable reports whether a write to f could change a mapping.
+func (f *File) IsWritable() bool { return f != nil && (f.handle != nil || f.path != "") }
+
+// Expect describes the file that a request is to open for writing. args are those of openat.
+func Expect(t *proc.Task, args linux.Args) *File {
+	f := &File{path: t.PathArgument(args, 1), appends: args[2]&unix.O_APPEND != 0}
+	if args[2]&unix.O_TMPFILE == unix.O_TMPFILE {
+		f.path = ""
+	}
+	f.Look()
+	return f
+}
+
+// Look learns which file is now at the path of one that is being opened.
+func (f *File) Look() {
+	var st unix.Stat_t
+	if f.path == "" || tracee.Stat(f.path, &st) != nil || proc.InodeOf(&st) == f.Inode {
+		return
+	}
+	f.Inode, f.handle = proc.InodeOf(&st), nil
+	if st.Mode&unix.S_IFMT == unix.S_IFREG {
+		f.handle = hold(f.path)
+	}
+}
+
+// Opened is told that f has been opened, or that nothing will say so.
+func (a *Common) Opened(f *File) {
+	f.Look()
+	f.path = ""
+	var st unix.Stat_t
+	if f.Inode == (tracee.Inode{}) {
+		a.Warn("io_uring opened a registered file that reprise cannot find; replay will diverge if the ring writes to it while it is mapped")
+	} else if f.handle != nil && unix.Fstat(int(f.handle.Fd()), &st) == nil {
+		a.Mappings.StopDeferring(&st)
+	}
 }
 
 // Identify describes one of t's files, or returns nil for a bad descriptor.
@@ -87,11 +126,14 @@ func (a *Common) PrepareWrite(t *proc.Task, w Write, work *Work) (err error) {
 	sink := w.Row.Sink
 	fd, prints := int32(w.Args[sink.Fd]), sink.Kind <= linux.SinkKernel
 	switch f := w.Registered; {
-	case f != nil:
+	case f != nil && sink.Kind != linux.SinkPath:
 		if prints {
 			work.Stream = f.stream
 		}
-		if f.handle == nil || !a.Mappings.IsMapped(f.Inode) {
+		if f.Look(); !f.IsWritable() {
+			return nil
+		} else if !a.Mappings.IsMapped(f.Inode) {
+			work.Target = &Target{f, w.offset(f.appends)}
 			return nil
 		}
 		return a.expectChange(t, f.handle, w.offset(f.appends), work)
@@ -109,8 +151,13 @@ func (a *Common) PrepareWrite(t *proc.Task, w Write, work *Work) (err error) {
 	}
 	c := &proc.Call{Row: w.Row}
 	c.Nr, c.Args = uint32(w.Nr), w.Args
-	if err := a.Mappings.PrepareWrite(t, c, path, &st); err != nil || len(c.Effects) == 0 {
+	if err := a.Mappings.PrepareWrite(t, c, path, &st); err != nil {
 		return err
+	} else if len(c.Effects) == 0 {
+		if st.Mode&unix.S_IFMT == unix.S_IFREG {
+			work.Target = &Target{&File{Inode: proc.InodeOf(&st)}, w.offset(false)}
+		}
+		return nil
 	}
 	offset := int64(-1)
 	if path == "" {
@@ -143,13 +190,15 @@ func (w Write) isIdempotent() bool {
 	return w.Nr == unix.SYS_FTRUNCATE || w.Nr == unix.SYS_FALLOCATE && w.Args[1]&(unix.FALLOC_FL_COLLAPSE_RANGE|unix.FALLOC_FL_INSERT_RANGE) == 0
 }
 
+const changedLate = "an asynchronous request changes a mapped file; replay will diverge if the program reads that part before the request completes"
+
 func (a *Common) expectChange(t *proc.Task, handle *os.File, offset int64, work *Work) error {
 	var st unix.Stat_t
 	if handle == nil || unix.Fstat(int(handle.Fd()), &st) != nil {
 		a.Warn("an asynchronous request changes a mapped file that reprise cannot open; replay will diverge if the mapping is read")
 		return nil //nolint:nilerr // the recording goes on
 	}
-	a.Warn("an asynchronous request changes a mapped file; replay will diverge if the program reads that part before the request completes")
+	a.Warn(changedLate)
 	work.Change = &Change{handle, uint64(st.Size), offset}
 	return a.Mappings.ExpectChange(t, &st)
 }
@@ -162,6 +211,9 @@ func (a *Common) noteChange(t *proc.Task, c *Change, written uint64) error {
 	changed := linux.Span(0, max(c.size, uint64(st.Size)))
 	if c.offset >= 0 {
 		changed = linux.Range{Start: linux.Addr(min(uint64(c.offset), c.size)), End: linux.Addr(min(uint64(c.offset)+written, uint64(st.Size)))}
+		if uint64(st.Size) > c.size { // it may have appended
+			changed.End = linux.Addr(st.Size)
+		}
 	}
 	defer runtime.KeepAlive(c.handle)
 	return a.Mappings.NoteChange(t, pathOf(c.handle), &st, changed)

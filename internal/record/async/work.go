@@ -19,6 +19,8 @@ type Work struct {
 	Text   []linux.Range
 	// Change is set if it changes a mapped file.
 	Change *Change
+	// Target is set if it changes a file that is not mapped, but could be before it completes.
+	Target *Target
 }
 
 // Complete does the work of a request with this result, and adds to ops its effects on t's space.

@@ -182,3 +182,22 @@ CASE(aio_writes_a_mapped_file_and_prints)
 	int n = sprintf(got, "%llu\n", (unsigned long long)now());
 	CHECK(finish(&ASK(PWRITE, 1, got, n)) == n);
 }
+
+/* The writes are large, so that with a disk some are still in flight. */
+CASE(aio_writes_a_file_that_is_mapped_meanwhile)
+{
+	enum { WRITES = 16 };
+	static struct iocb q[WRITES];
+	struct iocb *list[WRITES];
+	struct io_event events[WRITES];
+	int fd = begin();
+	for (int i = 0; i < WRITES; i++)
+		CHECK(pwrite(fd, got, sizeof got, i * sizeof got) == sizeof got);
+	for (int i = 0; i < WRITES; i++)
+		*(list[i] = &q[i]) = ASK(PWRITE, fd, noise, sizeof noise, .aio_offset = i * sizeof noise);
+	CHECK(syscall(SYS_io_submit, context, WRITES, list) == WRITES);
+	const char *view = mmap(0, WRITES * sizeof noise, PROT_READ, MAP_SHARED, fd, 0);
+	CHECK(collect(WRITES, WRITES, events, 0) == WRITES);
+	for (int i = 0; i < WRITES; i++)
+		see(view + i * sizeof noise, 64);
+}

@@ -684,3 +684,89 @@ CASE(ring_writes_a_mapped_file)
 		SAME(view + 900 * way, noise, 900);
 	}
 }
+
+CASE(ring_writes_a_mapped_file_that_it_has_registered)
+{
+	for (int way = 0; way < 5; way++) {
+		struct ring *r = new_ring(8, 0); /* one that has met no mapped file */
+		uint64_t how[3] = {O_WRONLY};
+		CHECK(!control(r, IORING_REGISTER_FILES, (int[]){-1, -1}, 2));
+		char name[] = {'a' + way, 0};
+		int made = way == 4, fd = made ? -1 : create(name, PAGE), index = way;
+		const char *view = made ? 0 : mmap(0, PAGE, PROT_READ, MAP_SHARED, fd, 0);
+		if (way == 0) {
+			ASK(r, OPENAT, 0, .fd = AT_FDCWD, .addr = POINTER(name), .open_flags = O_RDWR, .file_index = index + 1, .flags = LINK | SILENT);
+		} else if (way == 1) {
+			ASK(r, OPENAT2, 0, .fd = AT_FDCWD, BYTES(name, 24), .off = POINTER(how), .file_index = index + 1);
+			EXPECT(r, 0, 0);
+		} else if (way == 2) {
+			index = fd;
+			ASK(r, FILES_UPDATE, 0, BYTES(&index, 1), .off = IORING_FILE_INDEX_ALLOC);
+			EXPECT(r, 0, 1);
+		} else {
+			ASK(r, OPENAT, 0, .fd = AT_FDCWD, BYTES(name, 0600), .open_flags = O_RDWR | O_CREAT, .file_index = IORING_FILE_INDEX_ALLOC);
+			CHECK((index = next(r).res) >= 0);
+		}
+		if (made)
+			view = mmap(0, PAGE, PROT_READ, MAP_SHARED, open(name, O_RDONLY), 0);
+		make_noise();
+		ASK(r, WRITE, 1, .fd = index, BYTES(noise, 900), .off = 100, .flags = IOSQE_FIXED_FILE);
+		EXPECT(r, 1, 900);
+		SAME(view + 100, noise, 900);
+		end_ring(r);
+	}
+}
+
+CASE(ring_writes_a_file_that_is_mapped_meanwhile)
+{
+	enum { PLAIN, APPENDS, PRIVATE, REGISTERED, REPLACED, RESIZES, WAYS };
+	for (int way = 0; way < WAYS; way++) {
+		struct ring *r = new_ring(8, 0);
+		char name[] = {'a' + way, 0};
+		int fd = create(name, 1000), registered = way == REGISTERED || way == REPLACED, gate[2], at = way == APPENDS ? 1000 : 100;
+		CHECK(!pipe(gate) && !control(r, IORING_REGISTER_FILES, &fd, 1) && !fcntl(fd, F_SETFL, way == APPENDS ? O_APPEND : 0));
+		make_noise();
+		ASK(r, POLL_ADD, 0, .fd = gate[0], .poll_events = POLLIN, .flags = LINK);
+		if (way == RESIZES)
+			ASK(r, FALLOCATE, 1, .fd = fd, .addr = 2 * PAGE);
+		else
+			ASK(r, WRITE, 1, .fd = registered ? 0 : fd, BYTES(noise, 900), .off = 100, .flags = registered ? IOSQE_FIXED_FILE : 0);
+		CHECK(submit(r) == 2);
+		if (way == REPLACED) { /* a linked request looks its file up only when it starts */
+			int other = open(name, O_RDWR);
+			CHECK(control(r, IORING_REGISTER_FILES_UPDATE, &(struct io_uring_rsrc_update){.data = POINTER(&other)}, 1) == 1);
+		}
+		const char *view = mmap(0, 2 * PAGE, PROT_READ, way == PRIVATE ? MAP_PRIVATE : MAP_SHARED, fd, 0);
+		CHECK(!view[at - 1] && write(gate[1], "", 1) == 1);
+		EXPECT(r, 0, POLLIN);
+		EXPECT(r, 1, way == RESIZES ? 0 : 900);
+		if (way == RESIZES)
+			SEE(view[PAGE]);
+		else
+			SAME(view + at, noise, 900);
+		end_ring(r);
+	}
+}
+
+CASE(ring_writes_a_file_that_another_process_maps_meanwhile)
+{
+	int fd = create("file", PAGE), gate[2], go[2];
+	end_ring(new_ring(1, 0));
+	make_noise();
+	CHECK(!pipe(gate) && !pipe(go));
+	pid_t child = fork();
+	if (!child) {
+		CHECK(read(go[0], got, 1) == 1);
+		const char *view = mmap(0, PAGE, PROT_READ, MAP_SHARED, fd, 0);
+		CHECK(write(gate[1], "", 1) == 1 && read(go[0], got, 1) == 1);
+		SAME(view, noise, 900);
+		_exit(0);
+	}
+	struct ring *r = new_ring(8, 0);
+	ASK(r, POLL_ADD, 0, .fd = gate[0], .poll_events = POLLIN, .flags = LINK);
+	ASK(r, WRITE, 1, .fd = fd, BYTES(noise, 900));
+	CHECK(submit(r) == 2 && write(go[1], "", 1) == 1);
+	EXPECT(r, 0, POLLIN);
+	EXPECT(r, 1, 900);
+	CHECK(write(go[1], "", 1) == 1 && !reap(child));
+}

@@ -61,6 +61,22 @@ CASE(streams)
 	CHECK(!getrusage(RUSAGE_SELF, &usage) && usage.ru_maxrss < 128 << 10);
 }
 
+/* Each use could change a mapped file unseen. */
+CASE(unseen_writes)
+{
+	struct ring *r = new_ring(8, 0), *other = new_ring(8, 0);
+	int fd = create("file", PAGE), late = create("late", PAGE), gate[2];
+	CHECK(!pipe(gate) && !control(r, IORING_REGISTER_FILES, (int[]){fd, -1}, 2) && !control(other, IORING_REGISTER_FILES, (int[]){-1}, 1));
+	ASK(r, WRITE, 0, .fd = fd, BYTES("x", 1), .flags = SILENT);
+	CHECK(submit(r) == 1 && mmap(0, PAGE, PROT_READ, MAP_SHARED, fd, 0) != MAP_FAILED);
+	ASK(r, MSG_RING, 0, .fd = other->fd, .addr = IORING_MSG_SEND_FD, .file_index = 1);
+	EXPECT(r, 0, 0);
+	ASK(r, OPENAT, 0, .fd = AT_FDCWD, BYTES(".", 0600), .open_flags = O_RDWR | O_TMPFILE, .file_index = 2, .flags = SILENT);
+	ASK(other, POLL_ADD, 0, .fd = gate[0], .poll_events = POLLIN, .flags = LINK);
+	ASK(other, WRITE, 0, .fd = late, BYTES("x", 1));
+	CHECK(submit(r) == 1 && submit(other) == 2 && mmap(0, PAGE, PROT_READ, MAP_SHARED, late, 0) != MAP_FAILED);
+}
+
 /* Runs $COMMAND under a filter that allows everything. */
 CASE(confine)
 {

@@ -5,6 +5,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/async"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // The layouts of struct aio_ring, from the kernel's fs/aio.c, and of struct io_event.
@@ -135,6 +136,16 @@ func (ctx *context) Progress() uint32 { return ctx.tail }
 
 // Blinds is true while an eventfd may tell of an event.
 func (ctx *context) Blinds() bool { return ctx.signalling > 0 }
+
+// AppendWrites lists the requests in flight that change a file.
+func (ctx *context) AppendWrites(list []*async.Work, file tracee.Inode) []*async.Work {
+	for _, q := range ctx.requests {
+		if q.Changes(file) {
+			list = append(list, &q.Work)
+		}
+	}
+	return list
+}
 
 // AppendBusy lists the outputs of the requests in flight.
 func (ctx *context) AppendBusy(list []linux.Range) ([]linux.Range, bool) {

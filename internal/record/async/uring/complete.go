@@ -163,6 +163,9 @@ func (r *core) complete(t *proc.Task, ops []trace.Op, c completion) (_ []trace.O
 		_ = t.Space.Agent.Forget(q.fd) // a death shows up as a stop
 	}
 	ops, result, err = r.common.Complete(t, ops, &q.Work, result)
+	if q.installs != nil {
+		r.install(q.installs, q.Space, result)
+	}
 	if q.cancelled > 0 {
 		result = max(result, 0) + q.cancelled
 	}
@@ -182,6 +185,9 @@ func (r *core) completeSilent(t *proc.Task, ops []trace.Op, tokens []uint64) (_ 
 			q := r.trackedAt(index)
 			r.release(index)
 			ops, _, err = r.common.Complete(t, ops, &q.Work, linux.MaxTransfer)
+			if q.installs != nil {
+				r.install(q.installs, q.Space, linux.MaxTransfer)
+			}
 		}
 	}
 	return ops, err

@@ -8,7 +8,6 @@ import (
 	"github.com/reprise-dev/reprise/internal/record/async"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
-	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 func (p *Proxy) prepareRegister(t *proc.Task, c *proc.Call) error {
@@ -72,7 +71,9 @@ func (p *Proxy) noteRegistered(t *proc.Task, c *proc.Call, r *ring, command uint
 	case linux.RegisterFilesUpdate, linux.RegisterFilesUpdate2:
 		r.noteFiles(t, first, done, field(8))
 	case linux.UnregisterFiles:
-		clear(r.files)
+		for index := range r.files {
+			r.setFile(index, nil)
+		}
 	case linux.RegisterEventfd, linux.RegisterEventfdAsync:
 		ours, _ := copyDescriptor(t, uint64(first)) // we have copied the ring's, so only a death fails this
 		r.setEventfd(ours)
@@ -120,62 +121,6 @@ func (r *ring) noteBuffers(first, count uint32, list linux.Addr) {
 	for i := int(first); len(iovecs) >= async.IovecSize && i < len(r.Registered); i, iovecs = i+1, iovecs[async.IovecSize:] {
 		r.Registered[i], r.registered = linux.Span(linux.Addr(le.Uint64(iovecs)), le.Uint64(iovecs[8:])), max(r.registered, i+1)
 	}
-}
-
-// noteFiles learns the registered files from first on, from a list of descriptors. The agent cannot tell what such a file is.
-func (r *ring) noteFiles(t *proc.Task, first, count uint32, list linux.Addr) {
-	const unchanged = -2 // IORING_REGISTER_FILES_SKIP
-	fds := r.space.Mem.Peek(list, 4*int(count))
-	for index := first; len(fds) >= 4; index, fds = index+1, fds[4:] {
-		fd := int32(le.Uint32(fds))
-		if fd == unchanged {
-			continue
-		}
-		delete(r.files, index)
-		if f := r.common.Identify(t, fd); f != nil {
-			r.files[index], r.Careful = f, r.Careful || r.common.IsWatched(f)
-		}
-	}
-}
-
-// noteMappedFile is told that t is about to map a file, which may be a registered one.
-func (p *Proxy) noteMappedFile(t *proc.Task, fd int32) {
-	var st unix.Stat_t
-	if len(p.rings) == 0 || t.Tid.StatFd(fd, &st) != nil {
-		return
-	}
-	for s, rings := range p.rings {
-		for _, r := range rings {
-			if r.owner == s {
-				r.watch(proc.InodeOf(&st))
-			}
-		}
-	}
-}
-
-func (r *core) watch(inode tracee.Inode) {
-	for _, f := range r.files {
-		r.Careful = r.Careful || f.Inode == inode
-	}
-}
-
-// prepareFilesUpdate sees to a request that changes the registered files. If the kernel is to choose their indexes, it writes those to the list.
-func (r *ring) prepareFilesUpdate(t *proc.Task, q *linux.Request, work *tracked) error {
-	const allocate, mostFiles = 1<<32 - 1, 1 << 20
-	if q.Len > mostFiles {
-		return errUnsupported
-	} else if uint32(q.Offset) != allocate {
-		r.noteFiles(t, uint32(q.Offset), q.Len, linux.Addr(q.Addr))
-		return nil
-	}
-	var (
-		args linux.Args
-		err  error
-	)
-	row := &linux.Call{Out: []linux.Out{{Kind: linux.Fixed, Size: 4 * int(q.Len)}}}
-	args, work.Outputs, err = r.common.Mirror(r.space).Redirect(t, row, linux.Args{q.Addr})
-	q.Addr = args[0]
-	return err
 }
 
 // register notes that t now calls a ring by an index.

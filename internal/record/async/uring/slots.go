@@ -15,6 +15,9 @@ import (
 // tracked is that work.
 type tracked struct {
 	async.Work
+	token uint64
+	// installs are the files that it registers, at indexes that may be known only when it completes.
+	installs  *installation
 	group     *group // from which the kernel chooses its buffer
 	cancelled int64  // requests that we have cancelled for it, which its result must count
 	closes    bool   // it frees fd
@@ -30,7 +33,8 @@ func (q *tracked) writes() bool { return len(q.Data)+len(q.Others) > 0 || q.grou
 
 // isSimple reports whether q has nothing to do but deliver data.
 func (q *tracked) isSimple() bool {
-	return len(q.Others)+len(q.silent)+len(q.sends) == 0 && q.Stream == 0 && q.Change == nil && q.cancelled == 0 && !q.closes
+	return len(q.Others)+len(q.silent)+len(q.sends) == 0 && q.Stream == 0 && q.Change == nil && q.Target == nil && q.installs == nil &&
+		q.cancelled == 0 && !q.closes
 }
 
 func (q *tracked) isNeeded() bool { return q.writes() || !q.isSimple() }
@@ -54,7 +58,7 @@ func (r *core) track(userData uint64, q *tracked) uint64 {
 	case simple && q.group != nil && q.group.index < len(r.Groups):
 		slot.Kind, slot.Group = agent.SlotGroup, uint8(q.group.index)
 	default:
-		r.tracked[index] = q
+		q.token, r.tracked[index] = slot.Token, q
 	}
 	r.Slots[index] = slot
 	return slot.Token
@@ -74,7 +78,7 @@ func (r *core) slotOf(userData uint64) (index uint32, ok bool) {
 
 // trackedAt describes the request in a slot, whoever has submitted it.
 func (r *core) trackedAt(index uint32) tracked {
-	if q := r.tracked[index]; q != nil {
+	if q := r.tracked[index]; q != nil && q.token == r.Slots[index].Token {
 		return *q
 	}
 	slot, q := r.Slots[index], tracked{Work: async.Work{Space: r.owner}}
@@ -83,6 +87,7 @@ func (r *core) trackedAt(index uint32) tracked {
 		q.group = r.groups[r.Groups[int(slot.Group)%len(r.Groups)].ID]
 	case agent.SlotClose:
 		q.closes, q.fd = true, slot.Len
+	case agent.SlotWrite, agent.SlotWriteRegistered:
 	default:
 		q.Data = []async.Piece{{Range: linux.Span(slot.User, uint64(slot.Len)), Live: slot.Live}}
 	}

@@ -89,6 +89,10 @@ func (r *ring) prepareRequest(t *proc.Task, q *linux.Request) error {
 	r.Drains = r.Drains || q.Flags&drain != 0
 	err := r.translate(t, q, &work)
 	skips, linked := q.Flags&skipSuccess != 0, q.Flags&links != 0
+	if skips && err == nil {
+		r.common.Abandon(&work.Work)
+		r.abandon(&work)
+	}
 	switch {
 	case err != nil || !work.isNeeded():
 	case skips && (work.group != nil || !linked && (work.writes() || len(work.silent) > 0)):
@@ -129,8 +133,8 @@ func (r *ring) translate(t *proc.Task, q *linux.Request, work *tracked) error {
 	if op == nil || q.Ioprio&op.Unknown != 0 {
 		return errUnsupported
 	}
-	if op.Installs && q.FileIndex != 0 {
-		delete(r.files, q.FileIndex-1)
+	if op.Installs && q.FileIndex != 0 && op.Use != linux.UseOpen && op.Use != linux.UseOpenHow {
+		r.setFile(q.FileIndex-1, nil)
 	}
 	switch op.Use {
 	case linux.UseCancel:
@@ -146,9 +150,17 @@ func (r *ring) translate(t *proc.Task, q *linux.Request, work *tracked) error {
 		return r.space.Agent.Forget(uint32(q.Fd))
 	case linux.UseTimeout:
 		r.Counts = r.Counts || q.Offset != 0
+	case linux.UseMessage:
+		if q.Addr != 0 && r.files[uint32(q.Addr3)].IsWritable() {
+			r.common.Warn("a registered file was passed to another io_uring; replay will diverge if that writes to it while it is mapped")
+		}
+	case linux.UseOpen:
+		_, args := op.Call(q)
+		r.prepareOpen(t, q, args, work)
 	case linux.UseOpenHow:
 		flags, _ := r.space.Mem.Word(linux.Addr(q.Offset))
 		args := linux.Args{uint64(q.Fd), q.Addr, flags}
+		r.prepareOpen(t, q, args, work)
 		if row := linux.Lookup(unix.SYS_OPENAT, args); row.Sink != nil {
 			return r.common.PrepareWrite(t, async.Write{Nr: unix.SYS_OPENAT, Row: row, Args: args}, &work.Work)
 		}

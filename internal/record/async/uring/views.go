@@ -69,6 +69,9 @@ func (p *Proxy) prepareMapping(t *proc.Task, c *proc.Call, usual proc.Role) erro
 	}
 	live, err := c.Args, usual(t, c)
 	c.Args = given
+	if err == nil && c.Nr == unix.SYS_MMAP && c.Args[3]&unix.MAP_ANONYMOUS == 0 {
+		err = p.common.PrepareMapping(t, c, int32(c.Args[4]))
+	}
 	if err != nil || len(p.rings[t.Space]) == 0 {
 		return err
 	}
