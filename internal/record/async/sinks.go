@@ -60,6 +60,9 @@ func (f *File) Look() {
 	f.Inode, f.handle = proc.InodeOf(&st), nil
 	if st.Mode&unix.S_IFMT == unix.S_IFREG {
 		f.handle = hold(f.path)
+		if f.handle == nil {
+			f.Inode = tracee.Inode{}
+		}
 	}
 }
 
@@ -111,6 +114,16 @@ type Change struct {
 	handle *os.File
 	size   uint64 // of the file, before
 	offset int64  // of the bytes that the result counts, or negative if it may change any
+	// repeated is set if a call has made the change already.
+	repeated bool
+}
+
+// dropRepeated frees a Change that only repeats a call. They can come faster than the collector would close their files.
+func (w *Work) dropRepeated() {
+	if c := w.Change; c != nil && c.repeated {
+		_ = c.handle.Close() // it only leads to the file
+		w.Change = nil
+	}
 }
 
 // PrepareWrite sees to a request whose file may be mapped, or be one of the recording's outputs. It sets the Stream and
@@ -167,8 +180,14 @@ func (a *Common) PrepareWrite(t *proc.Task, w Write, work *Work) (err error) {
 	if w.Ordered || offset < 0 && !w.isIdempotent() {
 		return a.expectChange(t, hold(path), offset, work)
 	}
+	// The request may yet write something else: it can be overtaken by another, or its registered buffer be unmapped.
+	if offset >= 0 {
+		if handle := hold(path); handle != nil {
+			work.Change = &Change{handle: handle, size: uint64(st.Size), offset: offset, repeated: true}
+		}
+	}
 	result, err := t.InjectAtEntry(agent.Call{Nr: w.Nr, Args: w.Args})
-	if agent.Refused(err) { // and so will the request be
+	if agent.Refused(err) {
 		return nil
 	} else if err != nil {
 		return err
@@ -199,7 +218,7 @@ func (a *Common) expectChange(t *proc.Task, handle *os.File, offset int64, work 
 		return nil //nolint:nilerr // the recording goes on
 	}
 	a.Warn(changedLate)
-	work.Change = &Change{handle, uint64(st.Size), offset}
+	work.Change = &Change{handle: handle, size: uint64(st.Size), offset: offset}
 	return a.Mappings.ExpectChange(t, &st)
 }
 

@@ -28,6 +28,7 @@ func (w *Work) Changes(file tracee.Inode) bool {
 
 // Abandon is for a request that has no completion if it succeeds, and so may change its Target at any time from now on.
 func (a *Common) Abandon(w *Work) {
+	w.dropRepeated()
 	if w.Target == nil {
 		return
 	}
@@ -67,7 +68,7 @@ func (a *Common) PrepareMapping(t *proc.Task, c *proc.Call, fd int32) error {
 		handle := hold(t.Tid.FdPath(fd))
 		for _, w := range writes {
 			if w.Change == nil && handle != nil {
-				w.Change = &Change{handle, uint64(st.Size), w.Target.Offset}
+				w.Change = &Change{handle: handle, size: uint64(st.Size), offset: w.Target.Offset}
 			}
 		}
 		return nil

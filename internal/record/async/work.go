@@ -26,6 +26,7 @@ type Work struct {
 // Complete does the work of a request with this result, and adds to ops its effects on t's space.
 // It returns the result, which a bad buffer turns into EFAULT.
 func (a *Common) Complete(t *proc.Task, ops []trace.Op, w *Work, result int64) ([]trace.Op, int64, error) {
+	defer w.dropRepeated()
 	if result < 0 {
 		return ops, result, nil
 	}

@@ -199,5 +199,5 @@ CASE(aio_writes_a_file_that_is_mapped_meanwhile)
 	const char *view = mmap(0, WRITES * sizeof noise, PROT_READ, MAP_SHARED, fd, 0);
 	CHECK(collect(WRITES, WRITES, events, 0) == WRITES);
 	for (int i = 0; i < WRITES; i++)
-		see(view + i * sizeof noise, 64);
+		SAME(view + i * sizeof noise, noise, 64);
 }

@@ -770,3 +770,17 @@ CASE(ring_writes_a_file_that_another_process_maps_meanwhile)
 	EXPECT(r, 1, 900);
 	CHECK(write(go[1], "", 1) == 1 && !reap(child));
 }
+
+/* The kernel writes from the pages that were registered, and not from those that are at their address now. */
+CASE(ring_writes_a_mapped_file_from_an_unmapped_buffer)
+{
+	struct ring *r = new_ring(8, 0);
+	int fd = create("file", PAGE);
+	char *buffer = map(PAGE, MAP_PRIVATE, -1), *view = mmap(0, PAGE, PROT_READ, MAP_SHARED, fd, 0);
+	make_noise();
+	memcpy(buffer, noise, 900);
+	CHECK(!control(r, IORING_REGISTER_BUFFERS, &(struct iovec){buffer, PAGE}, 1) && !munmap(buffer, PAGE));
+	ASK(r, WRITE_FIXED, 1, .fd = fd, BYTES(buffer, 900));
+	EXPECT(r, 1, 900);
+	SAME(view, noise, 900);
+}
