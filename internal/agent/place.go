@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sync"
 
@@ -65,6 +66,8 @@ func Collides(path string) bool {
 // NoRoom explains why MapRegion has failed in a program with these mappings.
 func NoRoom(exe string, maps []tracee.Mapping, errno error) error {
 	switch {
+	case errors.Is(errno, fs.ErrPermission):
+		return errors.New(exe + " may not have memory that is both writable and executable, which reprise needs; lift MemoryDenyWriteExecute, PR_SET_MDWE or the security module's rule")
 	case !slices.ContainsFunc(maps, func(m tracee.Mapping) bool { return m.Overlaps(Region) }):
 		return fmt.Errorf("cannot map reprise's %d KB in %s; raise its limit on memory: %w", Region.Len()>>10, exe, errno)
 	case Base == UsualBase:

@@ -104,7 +104,7 @@ func (o *attachOptions) run(cmd *cobra.Command, args []string) error {
 func detachOnSignals(detach func()) {
 	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE, unix.SIGXFSZ) // the process would stop with us
 	caught := make(chan os.Signal, 1)
-	signal.Notify(caught, unix.SIGINT, unix.SIGTERM)
+	signal.Notify(caught, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
 	if !signal.Ignored(unix.SIGHUP) {
 		signal.Notify(caught, unix.SIGHUP)
 	}

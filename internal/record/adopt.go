@@ -112,6 +112,11 @@ func (a *adopter) adoptProcess(found *attach.Process) error {
 	if err := cmp.Or(err, s.Agent.Decline(func(nr uint32) bool { return nr == unix.SYS_RSEQ })); err != nil {
 		return err
 	}
+	for _, t := range tasks {
+		if err := a.seccomp.Adopt(t, a.tasks[t].Sandbox); err != nil {
+			return err
+		}
+	}
 	a.out.PutSpace(s.Space)
 	for _, t := range tasks {
 		e := &trace.Event{Kind: trace.KindStart}
@@ -155,7 +160,7 @@ func (a *adopter) start(t *proc.Task) *linux.Regs {
 	regs := a.tasks[t].Found
 	if call := a.tasks[t].Call; call != nil {
 		regs.Rip, regs.Rax = regs.Rip-proc.SyscallLen, call.Nr
-	} else if _, cut := transfer.NextPiece(t); cut {
+	} else if transfer.IsCut(t) {
 		regs.Rip, regs.Rax = regs.Rip-proc.SyscallLen, regs.OrigRax
 	}
 	regs.OrigRax, regs.Eflags = tracee.NoCall, regs.Eflags&^linux.FlagResume

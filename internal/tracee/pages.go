@@ -34,6 +34,7 @@ const (
 	pageWritten  = 1 << 1
 	pagePresent  = 1 << 3
 	pageSwapped  = 1 << 4
+	pageGuards   = 1 << 8
 	scanProtects = 1 << 0
 )
 
@@ -63,6 +64,12 @@ func (p *Pagemap) scan(pages []linux.Addr, r linux.Range, flags, required uint64
 func (p *Pagemap) Written(pages []linux.Addr, r linux.Range) ([]linux.Addr, error) {
 	pages, err := p.scan(pages, r, scanProtects, pageWritten)
 	return pages, p.tid.Check(err)
+}
+
+// Guards lists the pages in r that MADV_GUARD_INSTALL has made fault. A kernel before 6.15 does not say.
+func (p *Pagemap) Guards(r linux.Range) []linux.Addr {
+	pages, _ := p.scan(nil, r, 0, pageGuards)
+	return pages
 }
 
 // MostListed is the largest range whose pages are listed without PAGEMAP_SCAN. A sanitizer's terabytes would take minutes.

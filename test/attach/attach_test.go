@@ -67,7 +67,11 @@ type resident struct {
 
 // startResident runs it with some jobs, under a command that may be empty.
 func startResident(t *testing.T, box *testkit.Sandbox, under []string, jobs ...string) *resident {
-	command := append(append(under, testkit.Compile(t, "testdata/resident.c")), jobs...)
+	return startProgram(t, box, append(append(under, testkit.Compile(t, "testdata/resident.c")), jobs...)...)
+}
+
+// startProgram runs any program that answers each line of input.
+func startProgram(t *testing.T, box *testkit.Sandbox, command ...string) *resident {
 	cmd := box.Command(command[0], command[1:]...)
 	// Unlike StdinPipe's, this stays open when a recorder that stands in for the program has ended.
 	theirs, input, err := os.Pipe()
@@ -97,7 +101,7 @@ func (r *resident) end() testkit.Result {
 	r.t.Helper()
 	check(r.t, r.input.Close())
 	result := r.Wait()
-	if result.Status != 0 && result.Signal != syscall.SIGKILL || strings.Contains(result.Stderr, "resident.c") {
+	if result.Status != 0 && result.Signal != syscall.SIGKILL || strings.Contains(result.Stderr, ".c:") {
 		r.t.Fatal(result)
 	}
 	return result

@@ -59,6 +59,9 @@ func (target *Target) Inspect() error {
 			target.Members = append(target.Members, pid)
 		}
 	}
+	if err := target.checkOthers(); err != nil {
+		return err
+	}
 	if len(places) == 0 {
 		return errors.New(`it has memory at both places where reprise can put its own code; start it with "reprise record"`)
 	}
@@ -145,7 +148,8 @@ func checkProcess(pid tracee.Tid) error {
 		return err
 	}
 	mem.Close()
-	return nil
+	_, err = hasForeignFilters(status)
+	return err
 }
 
 func errTraced(pid, tracer tracee.Tid) error {
@@ -188,6 +192,8 @@ func checkMappings(maps []tracee.Mapping) error {
 			return errRing
 		case strings.HasPrefix(m.Name, "/[aio]"):
 			return errors.New("it already uses AIO, whose requests write to its memory at any time" + restart)
+		case strings.HasPrefix(m.Name, "/secretmem"):
+			return errors.New("it has secret memory, which no other process can read" + restart)
 		case m.Has("ss"):
 			return errors.New("it has a shadow stack" + restart)
 		case strings.HasPrefix(m.Name, "[v"):
@@ -247,30 +253,4 @@ func inspectFile(path string, has func(*elf.File) bool) bool {
 	defer file.Close() //nolint:errcheck // read-only
 	f, err := elf.NewFile(file)
 	return err == nil && has(f)
-}
-
-// Outsiders lists the files that a member maps shared, and that some other process can write to through its own mapping.
-func (target *Target) Outsiders() (names []string) {
-	shared := map[tracee.Inode]bool{}
-	for _, pid := range target.Members {
-		maps, _ := pid.Mappings() // it may have ended
-		for _, m := range maps {
-			if m.Shared {
-				shared[m.Inode] = true
-			}
-		}
-	}
-	for _, pid := range tracee.Processes() {
-		if len(shared) == 0 || slices.Contains(target.Members, pid) {
-			continue
-		}
-		maps, _ := pid.Mappings() // most are not ours to read
-		for _, m := range maps {
-			if m.Shared && m.Prot&unix.PROT_WRITE != 0 && shared[m.Inode] {
-				delete(shared, m.Inode)
-				names = append(names, fmt.Sprintf("%s is shared with process %d", strings.TrimSuffix(m.Name, " (deleted)"), pid))
-			}
-		}
-	}
-	return names
 }

@@ -37,6 +37,8 @@ type Thread struct {
 	Found linux.Regs
 	// Call is set if it waits in one.
 	Call *Call
+	// Sandbox lists its seccomp filters, unless reprise has the same.
+	Sandbox []linux.Filter
 }
 
 type stopper struct {

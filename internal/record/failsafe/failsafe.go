@@ -76,6 +76,11 @@ func (k *Keeper) Boot(t *proc.Task, maps []tracee.Mapping, calls []agent.Call) (
 	p.Doomed = false
 	ledger.Threads.Set(k.Ledger, t.Tid, &ledger.Thread{Standing: tracee.Standing{Regs: t.Regs, Mask: mask}})
 	k.putProcess(t.Process)
+	for _, call := range calls { // attaching may fail before any event shows the first stubs
+		if r := linux.Span(linux.Addr(call.Args[0]), call.Args[1]); call.Nr == unix.SYS_MMAP && r != agent.Region {
+			k.noteStubs(t.Space, r)
+		}
+	}
 	if err := t.Space.Mem.Write(s.BootGate(), []byte(ledger.BootCode)); err != nil {
 		return nil, err
 	}

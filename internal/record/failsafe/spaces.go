@@ -78,6 +78,13 @@ func (k *Keeper) notePatches(s *proc.Space, ops []trace.Op) {
 	ledger.Patches.Put(k.Ledger, s.ID, ours.patches)
 }
 
+func (k *Keeper) noteStubs(s *proc.Space, r linux.Range) {
+	if ours := k.spaces[s]; !slices.Contains(ours.stubs, r) {
+		ours.stubs = append(ours.stubs, r)
+		ledger.Stubs.Put(k.Ledger, s.ID, ours.stubs)
+	}
+}
+
 // Observe notes the stubs that an event has mapped, and forgets what it has taken away.
 func (k *Keeper) Observe(s *proc.Space, e *trace.Event) {
 	if k == nil || k.spaces[s] == nil {
@@ -88,8 +95,7 @@ func (k *Keeper) Observe(s *proc.Space, e *trace.Event) {
 		op := &e.Ops[i]
 		switch r := linux.Span(op.Addr, op.Len); {
 		case op.Kind == trace.OpStubs:
-			ours.stubs = append(ours.stubs, r)
-			ledger.Stubs.Put(k.Ledger, s.ID, ours.stubs)
+			k.noteStubs(s, r)
 		case op.Kind == trace.OpUnmap || op.Kind == trace.OpMap:
 			if slices.ContainsFunc(ours.stubs, r.Overlaps) {
 				ours.stubs = linux.Without(ours.stubs, r)

@@ -77,6 +77,11 @@ func (a *Adoption) Survey(pid tracee.Tid, maps []tracee.Mapping) {
 // Adopt starts to follow t's space, whose break is brk, and adds to e the effects that map what it has.
 func (a *Adoption) Adopt(t *proc.Task, e *trace.Event, maps []tracee.Mapping, brk linux.Addr) error {
 	k, s := a.tracker, t.Space
+	pagemap, err := tracee.OpenPagemap(t.Tid)
+	if err != nil {
+		return err
+	}
+	defer pagemap.Close()
 	l, err := k.begin(s, brk)
 	for _, m := range maps {
 		if err != nil {
@@ -99,6 +104,9 @@ func (a *Adoption) Adopt(t *proc.Task, e *trace.Event, maps []tracee.Mapping, br
 			if m.Has("gd") {
 				err = cmp.Or(err, l.growth.noteGrowing(t, e, m.End))
 			}
+		}
+		for _, page := range pagemap.Guards(m.Range) { // newer versions of glibc put one below each thread's stack
+			e.Ops = append(e.Ops, proc.RangeOp(trace.OpProtect, linux.Span(page, linux.PageSize), unix.PROT_NONE))
 		}
 		if m.Has("lo") {
 			err = cmp.Or(err, k.notePopulated(t, e, linux.Range{}, true))

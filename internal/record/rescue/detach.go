@@ -158,11 +158,35 @@ func (t *thread) checkTransfer() error {
 		return nil
 	}
 	flow := t.regs.Row().Flow
+	if flow.Kind == linux.FlowMmsghdr {
+		return t.checkBatch(flow)
+	}
 	if err := t.space.mem.Write(agent.Strings, linux.AMD64.Append(nil, uint64(uint32(t.regs.Args()[flow.Fd])))); err != nil {
 		return err
 	}
 	_, err := t.call(unix.SYS_POLL, uint64(agent.Strings), 1)
 	answer, _ := t.space.mem.Word(agent.Strings + eventsAt)
 	t.failed = flow.Sends && answer&(unix.POLLERR|unix.POLLHUP) != 0
+	return err
+}
+
+// checkBatch lets the count of a stream's messages stand, since the last may not be whole. It also
+// takes from the socket the error that recvmmsg has left there for being woken, which the program would get next.
+func (t *thread) checkBatch(flow *linux.Flow) error {
+	option := func(name uint64) (value int32, err error) {
+		const lengthAt = 4
+		if err = t.space.mem.Write(agent.Strings, linux.AMD64.Append(nil, 4<<(8*lengthAt))); err == nil {
+			_, err = t.call(unix.SYS_GETSOCKOPT, t.regs.Args()[flow.Fd], unix.SOL_SOCKET, name, uint64(agent.Strings), uint64(agent.Strings+lengthAt))
+		}
+		word, _ := t.space.mem.Word(agent.Strings)
+		return int32(word), err
+	}
+	kind, err := option(unix.SO_TYPE)
+	t.failed = kind == unix.SOCK_STREAM
+	if err != nil || flow.Sends || !transfer.IsCut(t.task()) {
+		return err
+	}
+	errno, err := option(unix.SO_ERROR)
+	t.failed = t.failed || errno != 0 && !proc.WasInterrupted(-int64(errno))
 	return err
 }

@@ -32,6 +32,7 @@ type Sandboxes struct {
 
 type sandbox struct {
 	filters    []linux.Filter // shared between tasks, so never changed in place
+	kernel     []linux.Filter // those that it had before the recording, which the kernel enforces
 	strict     bool
 	noNewPrivs bool // the program has asked for that
 }
@@ -40,6 +41,14 @@ type sandbox struct {
 func New(j *journal.Journal, traced func(t *proc.Task, data uint32) error, unfiltered bool) *Sandboxes {
 	set, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
 	return &Sandboxes{j, traced, map[*proc.Task]sandbox{}, set == 1 || unfiltered, unfiltered}
+}
+
+// Adopt is told of the filters that a running thread has already.
+func (all *Sandboxes) Adopt(t *proc.Task, filters []linux.Filter) error {
+	if len(filters) > 0 {
+		all.tasks[t] = sandbox{kernel: filters}
+	}
+	return all.RestrictAgent(t)
 }
 
 // Of returns what the recorder enforces for t.
@@ -91,10 +100,20 @@ func (s sandbox) judge(data []uint32) (verdict uint32, sure bool) {
 			verdict = v
 		}
 	}
+	if len(s.kernel) == 0 {
+		return verdict, true
+	}
+	// The kernel's SIGSYS would name our code as the caller, and handlers check that.
+	v, sure := sandbox{filters: s.kernel}.judge(data)
+	if !sure {
+		return 0, false
+	} else if v&unix.SECCOMP_RET_ACTION_FULL == unix.SECCOMP_RET_TRAP && int32(verdict&unix.SECCOMP_RET_ACTION_FULL) > unix.SECCOMP_RET_TRAP {
+		verdict = v
+	}
 	return verdict, true
 }
 
-func (s sandbox) active() bool { return s.strict || len(s.filters) > 0 }
+func (s sandbox) active() bool { return s.strict || len(s.filters)+len(s.kernel) > 0 }
 
 // RestrictAgent has the agent leave to the recorder each call that t's filters might not allow.
 func (all *Sandboxes) RestrictAgent(t *proc.Task) error {

@@ -5,24 +5,33 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/outputs"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 )
 
-// NextPiece is for a task that is no longer recorded, and whose Regs are those after a call that a wake-up may have cut short.
-// It returns a call that moves some more of the data, and needs no memory of ours. It reports false if there is no more to wait for.
-func NextPiece(t *proc.Task) (agent.Call, bool) {
+// IsCut reports whether t's Regs are those after a call that a wake-up may have cut short, and that would have waited for more.
+func IsCut(t *proc.Task) bool {
 	if t.Regs.CallArch() != linux.AMD64 || !IsShort(t) {
+		return false
+	}
+	r, _ := measure(t, t.RowAtEntry().Flow, t.Regs.OrigRax)
+	f := describe(t, r.flow, r.args)
+	return f.canBeCut(&r) && !f.isPrompt(t) && !r.peeks() && !r.endsInRights(t.Space.Mem)
+}
+
+// NextPiece is for a task that is no longer recorded. If IsCut, it returns a call that moves some more
+// of the data, and needs no memory of ours. A batch of messages must be on a socket of datagrams.
+func NextPiece(t *proc.Task) (agent.Call, bool) {
+	if !IsCut(t) {
 		return agent.Call{}, false
 	}
 	r, _ := measure(t, t.RowAtEntry().Flow, t.Regs.OrigRax)
 	f := describe(t, r.flow, r.args)
-	if !f.canBeCut(&r) || f.isPrompt(t) || r.peeks() || r.endsInRights(t.Space.Mem) {
-		return agent.Call{}, false
-	}
 	call := agent.Call{Nr: t.Regs.OrigRax, Args: r.args}
 	switch count := r.flow.Count; r.flow.Kind {
 	case linux.FlowMmsghdr: // the count is of messages, each of which is whole
-		return call, false
+		call.Args[1], call.Args[count] = r.args[1]+r.done*outputs.MmsghdrWords*r.arch.Word(), r.size-r.done
+		return call, true
 	case linux.FlowKernel:
 		call.Args[count] -= r.done
 		if call.Nr == unix.SYS_SPLICE {
