@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -79,7 +78,7 @@ func (o *attachOptions) run(cmd *cobra.Command, args []string) error {
 	stopSaves, detaching := o.openWindow(out, stderr), o.offerDetach(out, true)
 	detachOnSignals(detaching.ask)
 	o.Started = func(int) {
-		notify(stderr, `recording process %d (%s); Ctrl-C or "reprise detach %d" ends that`, pid, strings.Join(o.Argv, " "), pid)
+		notify(stderr, `recording process %d (%s); Ctrl-C or "reprise detach %d" ends that`, pid, attach.OneLine(o.Argv), pid)
 		if o.length > 0 {
 			time.AfterFunc(o.length, detaching.ask)
 		}
@@ -100,7 +99,7 @@ func (o *attachOptions) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// detachOnSignals calls detach for the first signal that would end reprise. A second does end it, which the process survives too.
+// detachOnSignals calls detach for the first signal that would end reprise. One that comes later does end it, which the process survives too.
 func detachOnSignals(detach func()) {
 	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE, unix.SIGXFSZ) // the process would stop with us
 	caught := make(chan os.Signal, 1)
@@ -110,7 +109,8 @@ func detachOnSignals(detach func()) {
 	}
 	go func() {
 		<-caught
-		signal.Stop(caught)
 		detach()
+		time.Sleep(time.Second) // timeout(1) sends each signal twice: to its child, and to its group
+		signal.Stop(caught)
 	}()
 }

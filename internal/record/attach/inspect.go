@@ -85,7 +85,7 @@ func (target *Target) about(pid tracee.Tid, err error) error {
 	case err == nil || tracee.Gone(err):
 		return nil
 	case pid != target.Pid:
-		return fmt.Errorf("its descendant %d (%s) stands in the way: %w, or leave out --tree", pid, strings.Join(Arguments(pid), " "), err)
+		return fmt.Errorf("its descendant %d (%s) stands in the way: %w, or leave out --tree", pid, OneLine(Arguments(pid)), err)
 	}
 	return err
 }
@@ -98,6 +98,9 @@ func Arguments(pid tracee.Tid) []string {
 	}
 	return strings.Split(strings.TrimRight(string(text), "\x00 \n"), "\x00")
 }
+
+// OneLine is a command line for a message. An argument may be a whole script.
+func OneLine(argv []string) string { return strings.Join(strings.Fields(strings.Join(argv, " ")), " ") }
 
 func (target *Target) inspect(pid tracee.Tid) ([]tracee.Mapping, error) {
 	if err := pid.Check(checkProcess(pid)); err != nil {
