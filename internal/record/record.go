@@ -313,7 +313,7 @@ func (r *recorder) start() error {
 	if r.Attach != nil {
 		return adoptTarget(r)
 	}
-	launch := &tracee.Launch{Path: r.Path, Argv: r.Argv, Env: r.Env, Inherited: tracee.Inheritance()}
+	launch := &tracee.Launch{Path: r.Path, Argv: r.Argv, Env: r.Env, Inherited: tracee.Inheritance(), Outlives: r.failsafe != nil}
 	if r.failsafe == nil {
 		launch.Filter = r.password.Admit(tracee.TraceAllBut(linux.Range{Start: agent.Base, End: agent.UntracedEnd}))
 	}

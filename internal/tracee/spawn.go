@@ -3,6 +3,7 @@ package tracee
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"syscall"
 	"unsafe"
@@ -20,6 +21,8 @@ type Launch struct {
 	Inherited  Inherited
 	Input      int  // becomes descriptor 0
 	OwnSession bool // keeps the terminal's signals away
+	// Outlives gives it a parent that does not end with the tracer's thread, which would send it its PR_SET_PDEATHSIG.
+	Outlives bool
 }
 
 // ErrForbidden means that this machine or container does not let us trace a child.
@@ -142,6 +145,18 @@ func (p *childPlan) fork() (uintptr, syscall.Errno) {
 	}
 }
 
+func (p *childPlan) forkFromLastingThread() (pid uintptr, e syscall.Errno) {
+	forked := make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		pid, e = p.fork()
+		close(forked)
+		select {}
+	}()
+	<-forked
+	return pid, e
+}
+
 //go:nosplit
 //go:norace
 func (p *childPlan) fillInPid() {
@@ -195,7 +210,11 @@ func (tr *Tracer) Start(l *Launch) (t *Thread, err error) {
 	defer unix.Close(p.gate[0]) //nolint:errcheck // nothing is lost
 	defer unix.Close(p.gate[1]) //nolint:errcheck // nothing is lost
 	syscall.ForkLock.Lock()
-	pid, e := p.fork()
+	fork := p.fork
+	if l.Outlives {
+		fork = p.forkFromLastingThread
+	}
+	pid, e := fork()
 	syscall.ForkLock.Unlock()
 	if e != 0 {
 		return nil, fmt.Errorf("cannot start a process: %w", e)

@@ -205,6 +205,12 @@ func TestAttachRecordDetach(t *testing.T) {
 		"Ctrl-C": func(t *testing.T, _ *testkit.Sandbox, r *recorder, _ string) {
 			check(t, r.Process.Process.Signal(syscall.SIGINT))
 		},
+		"timeout": func(t *testing.T, _ *testkit.Sandbox, r *recorder, _ string) {
+			for range 5 { // timeout(1) sends two
+				check(t, r.Process.Process.Signal(syscall.SIGTERM))
+				time.Sleep(time.Millisecond)
+			}
+		},
 		"detach": func(t *testing.T, box *testkit.Sandbox, r *recorder, pid string) {
 			expect(t, box.Must("reprise", "detach", pid).Stdout, "^"+r.dir+"\n$")
 		},
@@ -346,6 +352,14 @@ func TestFlightRecorderIsOutlived(t *testing.T) {
 			t.Fatal(result)
 		}
 		expect(t, box.Must("reprise", "replay", "-a", dir).Stdout, `^\d+ question 1\n(\d+ question 2\n)?$`)
+	})
+	t.Run("detach is no death of its parent", func(t *testing.T) {
+		t.Parallel()
+		box := newSandbox(t)
+		service := startResident(t, box, append(flight[:3:3], "setpriv", "--pdeathsig=ABRT"), "clocks")
+		box.Must("reprise", "detach", service.pid())
+		service.say("")
+		service.end()
 	})
 	t.Run("lost rescuer", func(t *testing.T) {
 		t.Parallel()
