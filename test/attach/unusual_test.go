@@ -5,8 +5,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/testkit"
+	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
 // startUnusual runs testdata/unusual.c.
@@ -101,4 +104,23 @@ func TestNewWorkerIsNoOutsider(t *testing.T) {
 		attach(t, box, service.pid(), "--tree", "--for=10ms").replays(t, box, "runs on")
 	}
 	service.end()
+}
+
+func TestLongVforkHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	service := startUnusual(t, "spawner")
+	worker := tracee.Children(tracee.Tid(service.Process.Process.Pid))[0]
+	recording := attach(t, service.box, service.pid(), "--tree")
+	service.say("")
+	check(t, recording.Process.Process.Signal(syscall.SIGTERM))
+	// It is untraced for an instant before the rescuer takes it, too.
+	if !testkit.Eventually(time.Minute, func() bool {
+		maps, _ := worker.MappingsOver(agent.Region)
+		return len(maps) == 0
+	}) {
+		t.Fatal("the worker has not been let go")
+	}
+	service.say("")
+	service.end()
+	recording.replays(t, service.box, "runs on")
 }

@@ -73,9 +73,13 @@ func (r *rescue) run() (released []tracee.Tid, err error) {
 		}
 	}
 	err = errors.Join(err, r.stopAll())
+	// A vfork may be waiting for any of the others, so its space comes last.
+	spaces := slices.SortedFunc(maps.Keys(r.spaces), func(a, b trace.SpaceID) int {
+		return cmp.Or(r.spaces[a].vforks()-r.spaces[b].vforks(), cmp.Compare(a, b))
+	})
 	// None runs on before all are restored, or it could find another in between.
 	for _, step := range []func(*space) error{r.restoreSpace, r.detachSpace} {
-		for _, id := range slices.Sorted(maps.Keys(r.spaces)) {
+		for _, id := range spaces {
 			if s := r.spaces[id]; len(s.threads) > 0 {
 				err = errors.Join(err, r.endIfFailed(s, proc.IgnoreDeath(step(s))))
 			}
@@ -119,6 +123,8 @@ func (s *space) stopped() []*thread {
 	return slices.DeleteFunc(slices.Clone(s.threads), func(t *thread) bool { return t.inVfork })
 }
 
+func (s *space) vforks() int { return len(s.threads) - len(s.stopped()) }
+
 func (r *rescue) restoreSpace(s *space) error {
 	for _, step := range []func() error{
 		func() error { return s.open(s.threads[0].Tid) },
@@ -137,7 +143,7 @@ func (r *rescue) restoreSpace(s *space) error {
 
 func (r *rescue) detachSpace(s *space) error {
 	// The parent of a vfork stops only when its child has run on.
-	for len(s.stopped()) < len(s.threads) {
+	for s.vforks() > 0 {
 		if err := s.each(r.detach); err != nil {
 			return err
 		}

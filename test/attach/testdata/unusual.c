@@ -58,7 +58,7 @@ static sigjmp_buf escape;
 static void leap(int sig) { siglongjmp(escape, 1); }
 
 enum { BATCH = 6 };
-static int ends[2];
+static int ends[2], begun[2];
 
 static void *receive_batch(void *unused)
 {
@@ -113,6 +113,14 @@ int main(int argc, char **argv)
 		lacking = madvise((char *)pages + 4096, 4096, GUARD_INSTALL), signal(SIGSEGV, leap);
 	} else if (IS("workers")) {
 		CHECK(mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) != MAP_FAILED && !pthread_create(&thread, 0, keep_forking, 0));
+	} else if (IS("spawner")) { /* a worker answers, and at its second line its parent begins a vfork that lasts until the worker ends */
+		CHECK(!pipe(ends) && !pipe(begun));
+		if (fork()) {
+			close(ends[1]);
+			if (read(ends[0], &(char){0}, 1) == 1 && !vfork())
+				write(begun[1], "", 1), read(ends[0], &(char){0}, 1), _exit(0);
+			return 0;
+		}
 	} else if (IS("batch")) {
 		CHECK(!socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) && !pthread_create(&thread, 0, receive_batch, 0));
 	}
@@ -121,6 +129,8 @@ int main(int argc, char **argv)
 	int lines = 0;
 	for (char line[64]; fgets(line, sizeof line, stdin); dprintf(1, "%ld %s", clock(), line)) {
 		lines++;
+		if (IS("spawner") && lines == 2)
+			CHECK(write(ends[1], "", 1) == 1 && read(begun[0], &(char){0}, 1) == 1);
 		if (IS("trap"))
 			CHECK(getppid() == 77);
 		if (IS("guard") && !lacking && !sigsetjmp(escape, 1))
