@@ -80,6 +80,14 @@ func Test32BitTracesMoveInAndOutOfContainers(t *testing.T) {
 	}
 }
 
+func TestScratchFindsRoomBesideALarge32BitHeap(t *testing.T) {
+	t.Parallel()
+	box := testkit.New(t)
+	recorded := box.Must("reprise", "record", testkit.Compile32(t, "testdata/programs/crowded.c"))
+	expect(t, recorded.Stdout+recorded.Stderr, `^seen after \d+\n$`)
+	replayMatches(t, box, recorded)
+}
+
 func TestRingsLookUnsupportedTo32BitPrograms(t *testing.T) {
 	t.Parallel()
 	roundTrip(t, testkit.New(t), `^io_uring_setup: Function not implemented\nio_setup: Function not implemented\n$`,

@@ -160,7 +160,11 @@ func (r *recorder) planOutputs(t *proc.Task, c *proc.Call) error {
 			return err
 		}
 		// Keeping the turn instead would hang a call that waits for another thread.
-		r.warn("the program's limits leave no memory to hold the outputs of a blocked %s, so its trace may not replay; raise ulimit -v", c.Row.Name)
+		remedy := "raise ulimit -v"
+		if c.Row.Arch == linux.I386 {
+			remedy += ", or have it leave some of its 4 GB unmapped"
+		}
+		r.warn("the program's limits leave no memory to hold the outputs of a blocked %s, so its trace may not replay; %s", c.Row.Name, remedy)
 	}
 	c.Outputs.PlanInPlace(t, &t.Space.Scratch, c.Row, args)
 	return nil

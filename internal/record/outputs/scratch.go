@@ -100,13 +100,38 @@ func (s *Scratch) grow(t Injector, size uint64, arch linux.Arch) (linux.Addr, er
 	if arch == linux.I386 {
 		hint, flags = s.vacantFrom(preferred32, size), flags|unix.MAP_32BIT
 	}
-	at, err := t.InjectAtEntry(agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(hint), size, agent.Hidden, flags, ^uint64(0)}})
+	mmap := func(at linux.Addr, flags uint64) (uint64, error) {
+		return t.InjectAtEntry(agent.Call{Nr: unix.SYS_MMAP, Args: linux.Args{uint64(at), size, agent.Hidden, flags, ^uint64(0)}})
+	}
+	at, err := mmap(hint, flags)
+	if arch == linux.I386 && agent.Refused(err) { // MAP_32BIT covers only the second gigabyte
+		if gap, ok := s.lowGap(size); ok {
+			at, err = mmap(gap, flags&^unix.MAP_32BIT|unix.MAP_FIXED_NOREPLACE)
+		}
+	}
 	if err != nil {
 		return 0, err
 	}
 	area := linux.Span(linux.Addr(at), size)
 	s.free = join(s.free, area)
 	return area.Start, s.add(t, area)
+}
+
+// lowGap returns the highest place for size bytes that a 32-bit pointer reaches, apart from the room that the stack grows into.
+func (s *Scratch) lowGap(size uint64) (at linux.Addr, ok bool) {
+	const lowest = 1 << 20          // well clear of null pointers and mmap_min_addr
+	maps, _ := s.Mem.Via.Mappings() // A process that is gone has no gaps.
+	from := linux.Addr(lowest)
+	for _, m := range maps {
+		if m.Name == "[stack]" {
+			break
+		}
+		if end := min(m.Start, linux.End32); from+linux.Addr(size) <= end {
+			at, ok = end-linux.Addr(size), true
+		}
+		from = max(from, m.End)
+	}
+	return at, ok
 }
 
 // Vacant returns the best address for more memory of ours.
