@@ -27,10 +27,17 @@ type difference struct {
 	change func(*Call)
 }
 
-func writing(sizes ...int) difference       { return difference{sizes: sizes} }
-func taking(places string) difference       { return difference{places: places} }
-func changed(change func(*Call)) difference { return difference{change: change} }
-func like(name string) difference           { return difference{of: name} }
+func writing(sizes ...int) difference { return difference{sizes: sizes} }
+func taking(places string) difference { return difference{places: places} }
+func like(name string) difference     { return difference{of: name} }
+
+func changed(changes ...func(*Call)) difference {
+	return difference{change: func(c *Call) {
+		for _, change := range changes {
+			change(c)
+		}
+	}}
+}
 
 func (d difference) like(name string) difference { d.of = name; return d }
 
@@ -160,8 +167,8 @@ func differences() map[string]difference {
 
 		"mq_getsetattr": writing(sizeMqAttr32),
 		"msgrcv":        changed(func(c *Call) { c.Out[0].Header = sizeLong32 }),
-		"msgctl":        changed(resizedCases(map[int]int{sizeMsqid: sizeMsqid32})),
-		"semctl":        changed(resizedCases(map[int]int{sizeSemid: sizeSemid32})),
+		"msgctl":        changed(resizedCases(map[int]int{sizeMsqid: sizeMsqid32}), versionedCommands),
+		"semctl":        changed(resizedCases(map[int]int{sizeSemid: sizeSemid32}), versionedCommands),
 		"shmctl":        changed(resizedCases(map[int]int{sizeShmid: sizeShmid32, sizeShmLimits: sizeShmLimits32, sizeShmUsage: sizeShmUsage32})),
 	}
 }
@@ -220,7 +227,7 @@ func ipcOperations() map[uint16]difference {
 		11:        {of: "msgsnd", places: "1 4 2 3"},
 		ipcMsgrcv: {of: "msgrcv", places: "1 4 2 5 3"},
 		13:        {of: "msgget", places: "1 2"},
-		14:        {of: "msgctl", places: "1 2 4", change: versionedCommands},
+		14:        {of: "msgctl", places: "1 2 4"},
 		ipcShmat:  {of: "shmat", places: "1 4 2 3", change: func(c *Call) { c.Args, c.Out = "dpxp", []Out{fixed(3, sizeLong32)} }},
 		22:        {of: "shmdt", places: "4"},
 		23:        {of: "shmget", places: "1 2 3"},
@@ -236,7 +243,6 @@ func versionedCommands(c *Call) {
 
 // semctlByIPC describes a semctl whose last argument lies in memory.
 func semctlByIPC(c *Call) {
-	versionedCommands(c)
 	for _, exact := range c.Mux.Cases {
 		for i, out := range exact.Out {
 			exact.Out[i] = custom(out.Arg, func(m Memory, args Args) []Range {

@@ -117,6 +117,8 @@ CASE(system_v_by_one_call)
 	CHECK(CALL(IPC, SEMTIMEDOP, set, 1, 0, WORDS(0xffff0000, 0), WORDS(0, 1000000)) == -EAGAIN);
 	SHOW(IPC, MSGCTL, queue, STATUS, 0, out), SHOW(IPC, SHMCTL, segment, STATUS, 0, out), SEE(*shared);
 	CHECK(!CALL(IPC, SEMCTL, set, 0, STATUS, WORDS(status))), see(AT(status), 128);
+	enum { OWN_SEMCTL = 394, OWN_MSGCTL = 402 }; /* these accept IPC_64 too */
+	SHOW(OWN_SEMCTL, set, 0, STATUS, out), SHOW(OWN_MSGCTL, queue, STATUS, out);
 	CHECK(!CALL(IPC, MSGCTL, queue, 0) && !CALL(IPC, SEMCTL, set, 0, 0, WORDS(0)) && !CALL(IPC, SHMCTL, segment, 0));
 	CHECK(!CALL(IPC, SHMDT, 0, 0, 0, *AT(address)));
 }
