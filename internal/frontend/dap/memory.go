@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/google/go-dap"
-	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/safetext"
@@ -101,7 +100,7 @@ func (a *adapter) instruction(pc linux.Addr) dap.DisassembledInstruction {
 	} else if out.InstructionBytes == "f3 0f 1e fb" {
 		out.Instruction = "endbr32"
 	} else if in.Known() {
-		out.Instruction = x86asm.GNUSyntax(in.Inst.Inst, uint64(pc), func(addr uint64) (string, uint64) {
+		out.Instruction = in.Text(func(addr uint64) (string, uint64) {
 			symbol, _ := program.SymbolAt(linux.Addr(addr))
 			return safetext.Text(source.Demangle(symbol.Name)), symbol.Addr
 		})

@@ -47,6 +47,21 @@ func TestEffects(t *testing.T) {
 	}
 }
 
+func TestAddressZeroIsPrinted(t *testing.T) {
+	for _, c := range []struct {
+		arch       linux.Arch
+		code, want string
+	}{
+		{linux.I386, "\xa1\x00\x00\x00\x00", "mov 0x0,%eax"},
+		{linux.AMD64, "\x89\x04\x25\x00\x00\x00\x00", "mov %eax,0x0"},
+		{linux.AMD64, "\x64\x48\x8b\x04\x25\x00\x00\x00\x00", "mov %fs:0x0,%rax"},
+	} {
+		if in, _ := Decode(c.arch, []byte(c.code), base); in.String() != c.want {
+			t.Errorf("got %q, want %q", in.String(), c.want)
+		}
+	}
+}
+
 func TestLastWriters(t *testing.T) {
 	// 0: mov %rdi, %rax; 3: test %rsi, %rsi; 6: je 11; 8: mov %rsi, %rax; 11: ret
 	f := function("\x48\x89\xf8\x48\x85\xf6\x74\x03\x48\x89\xf0\xc3")

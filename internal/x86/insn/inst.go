@@ -62,11 +62,24 @@ func Decode(arch linux.Arch, code []byte, pc linux.Addr) (in Inst, ok bool) {
 // Next is the address of the instruction that follows.
 func (in *Inst) Next() linux.Addr { return in.PC + linux.Addr(in.Shape.Len) }
 
-func (in *Inst) String() string {
+func (in *Inst) String() string { return in.Text(nil) }
+
+// Text is the instruction in GNU syntax, with the names that symbols gives, unless that is nil.
+func (in *Inst) Text(symbols x86asm.SymLookup) string {
 	if in.Op == 0 {
 		return ""
 	}
-	return x86asm.GNUSyntax(in.Inst, uint64(in.PC), nil)
+	// x86asm prints nothing for the address 0, so it gets one that no other operand can equal.
+	const standIn, printed = -1 << 62, "-0x4000000000000000"
+	shown := in.Inst
+	for i, arg := range shown.Args {
+		if m, ok := arg.(x86asm.Mem); ok && m.Base == 0 && m.Index == 0 && m.Disp == 0 {
+			m.Disp = standIn
+			shown.Args[i] = m
+			return strings.Replace(x86asm.GNUSyntax(shown, uint64(in.PC), nil), printed, "0x0", 1)
+		}
+	}
+	return x86asm.GNUSyntax(shown, uint64(in.PC), symbols)
 }
 
 // Known reports whether the operands have been decoded.
