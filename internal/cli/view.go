@@ -121,6 +121,8 @@ func (o *viewOptions) gather(cmd *cobra.Command, t *trace.Trace, sel steps.Selec
 		return nil, cmp.Or(damage, error(exitError{statusBadChoice, errors.New(`there is nothing to show in that range; "reprise ps --json" gives each process's events`)}))
 	case damage != nil:
 		page.Notes = append(page.Notes, sentence(damage.Error()))
+	case t.Saved && t.Header.Attached:
+		page.Notes = append(page.Notes, fmt.Sprintf("The trace ends at event %d, and the process ran on.", t.Last))
 	case t.Saved:
 		page.Notes = append(page.Notes, fmt.Sprintf("The window was saved after event %d, while the recording went on.", t.Last))
 	case !t.Complete:

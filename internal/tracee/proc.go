@@ -301,12 +301,18 @@ func Children(parents ...Tid) (children []Tid) {
 	return children
 }
 
-// DescendsFrom reports whether a process is below another one.
-func (tid Tid) DescendsFrom(ancestor Tid) bool {
+// Parent is 0 for a process that has none, or is gone.
+func (tid Tid) Parent() Tid {
 	fields, err := tid.Stat()
 	if err != nil {
-		return false
+		return 0
 	}
 	parent, _ := strconv.Atoi(fields[4])
-	return Tid(parent) == ancestor || Tid(parent).DescendsFrom(ancestor)
+	return Tid(parent)
+}
+
+// DescendsFrom reports whether a process is below another one.
+func (tid Tid) DescendsFrom(ancestor Tid) bool {
+	parent := tid.Parent()
+	return parent != 0 && (parent == ancestor || parent.DescendsFrom(ancestor))
 }

@@ -91,8 +91,9 @@ func (r *resident) say(line string) string {
 	if r.asked++; line == "" {
 		line = fmt.Sprint("question ", r.asked)
 	}
-	_, err := io.WriteString(r.input, line+"\n")
-	check(r.t, err)
+	if _, err := io.WriteString(r.input, line+"\n"); err != nil {
+		r.t.Fatal(err, r.Wait())
+	}
 	r.Await(" " + line + "\n")
 	return line
 }

@@ -88,6 +88,8 @@ func (s *explainer) whyUnfinished() string {
 		return "It outlived the first process, so reprise ended it."
 	case s.To < s.Trace.Last:
 		return "The range of events ends before it does."
+	case s.Trace.Saved && s.Trace.Header.Attached:
+		return "It went on running after the trace ends."
 	case s.Trace.Saved:
 		return "The window was saved while it went on running."
 	}

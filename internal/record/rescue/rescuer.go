@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -103,7 +104,9 @@ func Serve(notify func(format string, args ...any)) error {
 			answer.Error = err.Error()
 		}
 		if len(orders) == 0 && len(released) > 0 {
-			notify("the recorder has died; process %d runs on unrecorded", released[0])
+			// Ids wrap round, so the lowest need not be the service's own.
+			top := slices.IndexFunc(released, func(pid tracee.Tid) bool { return pid.Parent() != 0 && !slices.Contains(released, pid.Parent()) })
+			notify("the recorder has died; process %d runs on unrecorded", released[max(top, 0)])
 		}
 		if len(orders) == 0 && err != nil {
 			notify("the recorder has died: %v", err)
