@@ -196,6 +196,9 @@ func (tr *Tracer) intercept(tid Tid, options int) (Tid, unix.WaitStatus, unix.Er
 		shown, reported, t := status, true, tr.threads[got]
 		if t != nil && status != 0 && t.Dispatches() && !t.dispatch.raw {
 			shown, reported = t.onStop(status)
+		} else if t != nil && t.PassesSignals && status != 0 && decode(got, status).Kind == Signalled {
+			_ = cmp.Or(t.Interrupt(), t.command(unix.PTRACE_CONT, 0, uintptr(status.StopSignal()))) // a death shows up as a stop
+			continue
 		}
 		switch got, taken, _ := wait4(got, unix.WNOHANG); {
 		case got <= 0: // it has been killed, and has yet to say so

@@ -33,6 +33,9 @@ type Thread struct {
 	Tid Tid
 	// RunsStopped says that it has been let out of its group stop, which the kernel would go on reporting for each interrupt.
 	RunsStopped bool
+	// PassesSignals has each signal delivered, and the thread interrupted, before the stop is taken.
+	// A tracer that is killed then loses none. It needs UseDispatch.
+	PassesSignals bool
 	// PutsOffStop has a SIGSTOP that comes during RunOurs sent again afterwards, for the tracer to see.
 	PutsOffStop bool
 

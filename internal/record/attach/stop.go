@@ -134,6 +134,8 @@ func (p *Process) describe(vdso linux.Range) error {
 
 // await waits for a thread that has been asked to stop. A signal that comes first is delivered.
 func (s *stopper) await(t *Thread) error {
+	t.PassesSignals = true
+	defer func() { t.PassesSignals = false }()
 	for {
 		stop, err := t.WaitUntil(s.deadline)
 		switch {
@@ -145,7 +147,7 @@ func (s *stopper) await(t *Thread) error {
 			return tracee.ErrGone
 		case stop.Kind == tracee.GroupStopped:
 			return errors.New("it has just been stopped; continue it first")
-		case stop.Kind == tracee.Signalled:
+		case stop.Kind == tracee.Signalled: // it came while another thread was awaited
 			err = cmp.Or(t.Interrupt(), t.Continue(stop.Signal))
 		default:
 			raised, _ := t.FaultPending()
