@@ -102,6 +102,7 @@ func (tr *Tracer) UseDispatch(gates Gates, keep func(*Thread)) { tr.gates, tr.ke
 
 // Dispatch holds a stopped thread, whose process has the gates, at these registers. From now
 // on its calls stop, and so do those of the threads and processes that it starts, until an exec.
+// Its signals are left blocked, since a handler must not start from a gate. The caller unblocks them with Standing's mask.
 func (t *Thread) Dispatch(regs *linux.Regs) error {
 	mask, err := t.kernelMask()
 	if err != nil {
@@ -109,7 +110,7 @@ func (t *Thread) Dispatch(regs *linux.Regs) error {
 	}
 	t.dispatch = &dispatched{regs: *regs, mask: mask, own: mask}
 	t.Settle(regs)
-	return cmp.Or(t.hold(), t.Block(mask))
+	return cmp.Or(t.Block(^Sigset(0)), t.hold())
 }
 
 // Dispatches reports whether the thread's calls are stopped that way.
@@ -267,6 +268,7 @@ func (t *Thread) onStop(status unix.WaitStatus) (shown unix.WaitStatus, reported
 		d.Signal = info
 	}
 	if stop.Kind == CallReturned && t.callSeesMask() {
+		defer t.unblockTraps() // until the mask has been kept, the kernel's is the only record of it
 		t.takeMask(d.Unmasked)
 		t.EditSavedMask(linux.Addr(d.entry.Rsp)+ContextMask, d.Unmasked, 0)
 		d.Mask, d.Unmasked = d.own, 0
@@ -341,8 +343,12 @@ func (t *Thread) takeMask(hidden Sigset) {
 	mask, _ := t.kernelMask()
 	d := t.dispatch
 	d.mask, d.own = mask|hidden, mask|hidden
-	if mask&Traps != 0 {
-		_ = t.Block(d.mask)
+}
+
+// unblockTraps must follow takeMask.
+func (t *Thread) unblockTraps() {
+	if mask := t.dispatch.mask; mask&Traps != 0 {
+		_ = t.Block(mask)
 	}
 }
 
@@ -361,6 +367,7 @@ func (t *Thread) enterHandler() {
 	} else {
 		t.takeMask(d.mask & Traps)
 	}
+	t.unblockTraps()
 }
 
 // ContextMask is the offset of uc_sigmask in a ucontext_t, at which the stack pointer stands in a sigreturn.

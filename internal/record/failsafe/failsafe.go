@@ -130,7 +130,7 @@ func (k *Keeper) Guard(threads []*proc.Task, running bool) error {
 		}
 	}
 	for _, t := range threads {
-		if err := t.Tie(k.isTied(t.Process)); err != nil {
+		if err := cmp.Or(t.Block(t.Standing().Mask), t.Tie(k.isTied(t.Process))); err != nil {
 			return err
 		}
 	}

@@ -183,21 +183,6 @@ func (t *thread) run() error {
 	return t.take(stop)
 }
 
-// unwind has the thread return from the stand-in for a handler, and keeps the signal.
-func (t *thread) unwind() error {
-	const contextAt, infoAt = 8, 8 + 304 // in struct rt_sigframe
-	var info tracee.Siginfo
-	if err := t.space.mem.Read(linux.Addr(t.regs.Rsp+infoAt), info[:]); err != nil {
-		return err
-	}
-	t.regs.Rsp += contextAt
-	if err := cmp.Or(t.MakeCall(&t.regs, t.space.gate(), unix.SYS_RT_SIGRETURN, linux.Args{}), t.takeMask()); err != nil {
-		return err
-	}
-	t.noteSignal(&info)
-	return nil
-}
-
 // recall takes the registers from the ledger. If the thread has come back from a call since, result is that call's.
 func (t *thread) recall(returned bool, result int64) {
 	switch noted, found := &t.noted, t.regs; {
