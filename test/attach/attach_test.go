@@ -340,6 +340,15 @@ func TestFlightRecorderIsOutlived(t *testing.T) {
 			expect(t, service.end().Stderr, `^reprise: the recorder has died; process \d+ runs on unrecorded\n$`)
 		}
 	})
+	t.Run("libuv", func(t *testing.T) {
+		t.Parallel()
+		program := testkit.Compile(t, "testdata/resident.c", "-rdynamic", "-Wl,--defsym=uv_loop_init=main")
+		service := startProgram(t, newSandbox(t), "reprise", "record", "--last=1h", program, "echoes")
+		service.say("no ring")
+		check(t, service.Process.Process.Kill())
+		service.say("")
+		service.end()
+	})
 	t.Run("detach", func(t *testing.T) {
 		t.Parallel()
 		box := newSandbox(t)

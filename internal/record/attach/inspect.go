@@ -248,6 +248,21 @@ func hasSequences(f *elf.File) bool { return f.Section("__rseq_cs") != nil }
 // UsesVsyscall reports whether a program cannot be recorded by dispatch, for that reason.
 func UsesVsyscall(exe string) bool { return inspectFile(exe, patch.CallsVsyscall) }
 
+// UsesLibuv reports whether a process has that library, on its own or within another file, as Node has.
+func UsesLibuv(pid tracee.Tid) bool {
+	maps, _ := pid.Mappings() // a death shows up as a stop
+	return slices.ContainsFunc(maps, func(m tracee.Mapping) bool {
+		if m.Prot&unix.PROT_EXEC == 0 || m.Inode.Ino == 0 {
+			return false
+		}
+		path, _ := pid.FindMapped(m)
+		return inspectFile(path, func(f *elf.File) bool {
+			symbols, _ := f.DynamicSymbols() // it may have none
+			return slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == "uv_loop_init" })
+		})
+	})
+}
+
 func inspectFile(path string, has func(*elf.File) bool) bool {
 	file, err := tracee.Open(path)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
+	"github.com/reprise-dev/reprise/internal/record/attach"
 	"github.com/reprise-dev/reprise/internal/record/ledger"
 	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -240,6 +241,8 @@ func (k *Keeper) Prepare(t *proc.Task, c *proc.Call) error {
 	case c.Row.Role == linux.RoleExec: // the new program has no gates, and rdtsc still traps
 		c.Then(func(*trace.Event) error { return t.Tie(k.isTied(t.Process)) })
 		return t.Tie(true)
+	case c.Nr == unix.SYS_IO_URING_SETUP && attach.UsesLibuv(t.Tid): // it always asks for a ring, and does as well without
+		return proc.Refuse(unix.ENOSYS)
 	case c.Nr == unix.SYS_IO_URING_SETUP || c.Nr == unix.SYS_IO_SETUP:
 		c.OnSuccess(func(*trace.Event) error { return k.doom(t) })
 	case k.processes[t.Process].Bare:
