@@ -88,14 +88,18 @@ func (n *Namer) Name(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) (*trace
 }
 
 // Begin is for a process that has run before the recording. It spares the first moment the pages that were written then.
-func (n *Namer) Begin(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs) error {
+// That walks the page tables, so another walk can be made meanwhile, on another thread.
+func (n *Namer) Begin(t *tracee.Thread, pid tracee.Tid, regs *linux.Regs, meanwhile func() error) error {
 	return t.WithSignalsBlocked(func() error {
 		s, err := (&naming{n, t, pid, regs}).startScan()
-		if err == nil {
-			s.written()
-			s.pagemap.Close()
+		if err != nil {
+			return err
 		}
-		return err
+		defer s.pagemap.Close()
+		done := make(chan error)
+		go func() { done <- meanwhile() }()
+		s.written()
+		return <-done
 	})
 }
 

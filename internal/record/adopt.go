@@ -26,10 +26,11 @@ type adopter struct {
 	*recorder
 	images *mappings.Adoption
 	tasks  map[*proc.Task]*attach.Thread
+	execs  map[*attach.Process]*trace.Event
 }
 
 func adoptTarget(r *recorder) error {
-	a := adopter{r, mappings.NewAdoption(r.mappings), map[*proc.Task]*attach.Thread{}}
+	a := adopter{r, mappings.NewAdoption(r.mappings), map[*proc.Task]*attach.Thread{}, map[*attach.Process]*trace.Event{}}
 	for _, pid := range r.Attach.Members {
 		if err := a.images.Prefetch(pid); err != nil {
 			return err
@@ -46,14 +47,13 @@ func adoptTarget(r *recorder) error {
 	if err != nil {
 		return err
 	}
-	for _, p := range found {
-		a.images.Survey(p.Pid, p.Maps)
-	}
-	for _, p := range found {
-		if err := a.adoptProcess(p); tracee.Gone(err) {
-			return fmt.Errorf("process %d has just ended", p.Pid)
-		} else if err != nil {
-			return err
+	for _, step := range []func(*attach.Process) error{a.takeHold, a.beginSpace} {
+		for _, p := range found {
+			if err := step(p); tracee.Gone(err) {
+				return fmt.Errorf("process %d has just ended", p.Pid)
+			} else if err != nil {
+				return err
+			}
 		}
 	}
 	for s := range r.table.Spaces {
@@ -72,7 +72,8 @@ func adoptTarget(r *recorder) error {
 	return r.snapshots.Tend(tracee.Now(), false)
 }
 
-func (a *adopter) adoptProcess(found *attach.Process) error {
+// takeHold gives a process the agent, and learns its mappings.
+func (a *adopter) takeHold(found *attach.Process) error {
 	p := a.table.AddProcess(found.Pid, a.table.Processes[found.Parent], a.journal.Seq()+1)
 	p.Argv, p.Execed = attach.Arguments(found.Pid), true
 	var tasks []*proc.Task
@@ -91,6 +92,7 @@ func (a *adopter) adoptProcess(found *attach.Process) error {
 		t.Space = s
 	}
 	image := &trace.Event{Kind: trace.KindExec}
+	a.execs[found] = image
 	if err := a.installAgent(first, image, found.Maps); err != nil {
 		return err
 	}
@@ -102,6 +104,21 @@ func (a *adopter) adoptProcess(found *attach.Process) error {
 			return err
 		}
 	}
+	regs := first.Regs
+	if err := cmp.Or(s.Namer.Begin(first.Thread, p.Tgid, &regs, found.ReadFlags), first.StoreRegs()); err != nil {
+		return err
+	}
+	a.images.Survey(found.Pid, found.Maps)
+	return nil
+}
+
+// beginSpace patches a process, and writes its first events.
+func (a *adopter) beginSpace(found *attach.Process) error {
+	var tasks []*proc.Task
+	for _, thread := range found.Threads {
+		tasks = append(tasks, a.table.Tasks[thread.Tid])
+	}
+	first, s, image := tasks[0], tasks[0].Space, a.execs[found]
 	brk, err := first.Inject(agent.Call{Nr: unix.SYS_BRK})
 	if err != nil {
 		return err
@@ -126,8 +143,7 @@ func (a *adopter) adoptProcess(found *attach.Process) error {
 		e.After = a.start(t)
 		a.journal.Append(s, t, e)
 	}
-	regs := first.Regs
-	return cmp.Or(s.Namer.Begin(first.Thread, p.Tgid, &regs), first.StoreRegs(), a.makeRoomForHandoff(tasks[len(tasks)-1]))
+	return a.makeRoomForHandoff(tasks[len(tasks)-1])
 }
 
 // confine gives a thread the settings that it would have inherited in a recording, and learns those that it has made.

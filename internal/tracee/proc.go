@@ -183,6 +183,9 @@ type Mapping struct {
 // Has reports whether a mapping that Smaps has listed has a flag, such as "wf"; see proc_pid_smaps(5).
 func (m *Mapping) Has(flag string) bool { return strings.Contains(m.flags, " "+flag) }
 
+// CopyFlags gives it those of another.
+func (m *Mapping) CopyFlags(from *Mapping) { m.flags = from.flags }
+
 // Smaps is Mappings, with their flags. The kernel walks the page tables for it.
 func (tid Tid) Smaps() (maps []Mapping, err error) {
 	text, err := tid.Read("smaps")

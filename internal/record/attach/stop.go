@@ -24,8 +24,8 @@ const (
 // Process is a member of the target, all of whose threads have stopped.
 type Process struct {
 	Pid, Parent tracee.Tid
-	Maps        []tracee.Mapping
-	Threads     []*Thread // the first has the process's id
+	Maps        []tracee.Mapping // with no flags until ReadFlags
+	Threads     []*Thread        // the first has the process's id
 	// Busy lists the addresses at which its threads, and their signal handlers, will go on.
 	Busy []linux.Addr
 }
@@ -120,7 +120,7 @@ func (p *Process) describe(vdso linux.Range) error {
 	}
 	parent, _ := strconv.Atoi(stat[4])
 	p.Parent, p.Threads[0], p.Threads[i] = tracee.Tid(parent), p.Threads[i], p.Threads[0]
-	p.Maps, err = p.Pid.Smaps()
+	p.Maps, err = p.Pid.Mappings()
 	if err == nil && tracee.VDSO(p.Maps) != vdso {
 		return errors.New("it has just begun another program; try again")
 	}
@@ -130,6 +130,20 @@ func (p *Process) describe(vdso linux.Range) error {
 		}
 	}
 	return cmp.Or(err, checkMappings(p.Maps), checkFilters(p.Threads))
+}
+
+// ReadFlags completes Maps, which is slow in a large process. It leaves out what has been mapped since the stop.
+func (p *Process) ReadFlags() error {
+	now, err := p.Pid.Smaps()
+	for i := range p.Maps {
+		for len(now) > 0 && now[0].End <= p.Maps[i].Start {
+			now = now[1:]
+		}
+		if len(now) > 0 {
+			p.Maps[i].CopyFlags(&now[0])
+		}
+	}
+	return cmp.Or(err, checkMappings(p.Maps))
 }
 
 // await waits for a thread that has been asked to stop. A signal that comes first is delivered.
