@@ -34,7 +34,7 @@ var (
 	length  = flag.Duration("for", time.Minute, "how long each run lasts")
 	heap    = flag.Int("heap", 64, "the server's heap, in `MB`")
 	hot     = flag.Int("hot", 20, "how many `MB` of it change")
-	modes   = flag.String("modes", "native,plain,window", "which `runs` to make")
+	modes   = flag.String("modes", "native,plain,window,tied", "which `runs` to make")
 )
 
 const clients = 4
@@ -63,6 +63,7 @@ func measureAll() error {
 	for mode := range strings.SplitSeq(*modes, ",") {
 		traceDir := filepath.Join(dir, "trace")
 		prefix, ok := map[string][]string{"native": nil, "plain": {*reprise, "record", "-o", traceDir},
+			"tied":   {*reprise, "record", "-o", traceDir, "--last", "10s", "--tied"},
 			"window": {*reprise, "record", "-o", traceDir, "--last", "10s"}}[mode]
 		if !ok {
 			return fmt.Errorf("there is no mode %q; use native, plain or window", mode)
