@@ -105,7 +105,10 @@ func Serve(notify func(format string, args ...any)) error {
 		}
 		if len(orders) == 0 && len(released) > 0 {
 			// Ids wrap round, so the lowest need not be the service's own.
-			top := slices.IndexFunc(released, func(pid tracee.Tid) bool { return pid.Parent() != 0 && !slices.Contains(released, pid.Parent()) })
+			top := slices.IndexFunc(released, func(pid tracee.Tid) bool {
+				parent := pid.Parent() // once, since a child may end at any time
+				return parent != 0 && !slices.Contains(released, parent)
+			})
 			notify("the recorder has died; process %d runs on unrecorded", released[max(top, 0)])
 		}
 		if len(orders) == 0 && err != nil {
