@@ -144,17 +144,18 @@ func (d *Domain) Merge(other *Domain) error {
 }
 
 // Exclude keeps the tasks of other spaces from running while t has the turn, by merging their
-// domains into t's. If one of them is running now, t's call must be postponed, and the error says so.
+// domains into t's. If one of them is running or paused, t's call must be postponed, and the error says so.
 func (t *Task) Exclude(others ...*Space) error {
-	d := t.Space.Domain
+	d, paused := t.Space.Domain, false
 	for _, s := range others {
 		if s.Domain != d {
+			paused = paused || s.Domain.Paused() // a snapshot may be reading it
 			if err := d.Merge(s.Domain); !Tolerable(err) {
 				return err
 			}
 		}
 	}
-	if d.Holders()+d.Ahead() > 1 {
+	if paused || d.Holders()+d.Ahead() > 1 {
 		return ForMerge
 	}
 	return nil

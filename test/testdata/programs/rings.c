@@ -57,8 +57,8 @@ CASE(streams)
 		EXPECT(r, i, 8);
 		CHECK(!strcmp(waiting[i], "halffull"));
 	}
-	struct rusage usage;
-	CHECK(!getrusage(RUSAGE_SELF, &usage) && usage.ru_maxrss < 128 << 10);
+	static char status[8192]; /* getrusage would count the peak of whatever ran before the exec */
+	CHECK(read(open("/proc/self/status", O_RDONLY), status, sizeof status - 1) > 0 && atol(strstr(status, "VmHWM:") + 6) < 128 << 10);
 }
 
 /* Each use could change a mapped file unseen. */
