@@ -319,3 +319,9 @@ func (tid Tid) DescendsFrom(ancestor Tid) bool {
 	parent := tid.Parent()
 	return parent != 0 && (parent == ancestor || parent.DescendsFrom(ancestor))
 }
+
+// YamaScope reads kernel.yama.ptrace_scope. It is empty on a kernel without Yama.
+func YamaScope() string {
+	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
+	return strings.TrimSpace(string(text))
+}

@@ -165,8 +165,7 @@ func errTraced(pid, tracer tracee.Tid) error {
 }
 
 func errForbidden(owner int) error {
-	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
-	switch scope := strings.TrimSpace(string(text)); {
+	switch scope := tracee.YamaScope(); {
 	case scope == "3":
 		return errors.New("kernel.yama.ptrace_scope=3 forbids all tracing, until the machine is restarted with a lower value")
 	case os.Geteuid() == 0 && (scope == "1" || scope == "2"):

@@ -80,12 +80,7 @@ func (target *Target) Outsiders() (names []string) {
 // includes reports whether a process is a member, or a descendant that has been born since those were listed.
 func (target *Target) includes(pid tracee.Tid) bool {
 	for target.Tree && pid > 0 && !slices.Contains(target.Members, pid) {
-		stat, err := pid.Stat()
-		if err != nil {
-			return false
-		}
-		parent, _ := strconv.Atoi(stat[4])
-		pid = tracee.Tid(parent)
+		pid = pid.Parent()
 	}
 	return slices.Contains(target.Members, pid)
 }

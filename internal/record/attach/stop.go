@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -114,12 +113,11 @@ func (s *stopper) stopProcess(pid tracee.Tid) (*Process, error) {
 // describe checks the process again, now that it stands still.
 func (p *Process) describe(vdso linux.Range) error {
 	i := slices.IndexFunc(p.Threads, func(t *Thread) bool { return t.Tid == p.Pid })
-	stat, err := p.Pid.Stat()
-	if i < 0 || err != nil {
+	if i < 0 {
 		return tracee.ErrGone
 	}
-	parent, _ := strconv.Atoi(stat[4])
-	p.Parent, p.Threads[0], p.Threads[i] = tracee.Tid(parent), p.Threads[i], p.Threads[0]
+	p.Parent, p.Threads[0], p.Threads[i] = p.Pid.Parent(), p.Threads[i], p.Threads[0]
+	var err error
 	p.Maps, err = p.Pid.Mappings()
 	if err == nil && tracee.VDSO(p.Maps) != vdso {
 		return errors.New("it has just begun another program; try again")

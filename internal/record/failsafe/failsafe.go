@@ -7,7 +7,6 @@ package failsafe
 import (
 	"cmp"
 	"os"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -49,8 +48,7 @@ type Keeper struct {
 
 // New returns a keeper that knows no process yet. It must be called on the tracer's thread.
 func New(parts Parts) *Keeper {
-	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
-	k := &Keeper{Parts: parts, clock: ledger.Now() - tracee.Now(), yama: strings.TrimSpace(string(scope)) == "1",
+	k := &Keeper{Parts: parts, clock: ledger.Now() - tracee.Now(), yama: tracee.YamaScope() == "1",
 		spaces: map[*proc.Space]*space{}, processes: map[*proc.Process]*ledger.Process{}, threads: map[*proc.Task]*thread{},
 		residents: map[trace.SpaceID]int{}}
 	ledger.Recorders.Set(k.Ledger, 0, &ledger.Recorder{Tracer: tracee.Tid(unix.Gettid()), AgentBase: agent.Base})

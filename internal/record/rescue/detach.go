@@ -50,7 +50,7 @@ func (t *thread) letGo(sig unix.Signal) error {
 func (t *thread) restartCall() {
 	regs, mem := &t.regs, t.space.mem
 	restart := regs.CallArch().Number(unix.SYS_RESTART_SYSCALL)
-	if t.noted.Unfinished != 0 && !t.inCall() && regs.Rax == restart && string(mem.Peek(regs.PC(), syscallLen)) == "\x0f\x05" {
+	if t.noted.Unfinished != 0 && !t.inCall() && regs.Rax == restart && string(mem.Peek(regs.PC(), proc.SyscallLen)) == "\x0f\x05" {
 		*regs = proc.EntryRegs(*regs)
 		t.setResult(linux.RestartBlock)
 	}
@@ -104,7 +104,7 @@ func (t *thread) nextPiece() bool {
 		return false
 	}
 	regs := t.regs
-	regs.Rip, regs.Rax, regs.OrigRax = regs.Rip-syscallLen, call.Nr, tracee.Ran
+	regs.Rip, regs.Rax, regs.OrigRax = regs.Rip-proc.SyscallLen, call.Nr, tracee.Ran
 	regs.SetArgs(call.Args)
 	// A signal that is ignored would wake a traced thread, and a socket's timeout would start again each time.
 	caught, ignored, _ := t.Handlers()

@@ -11,6 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/agent"
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/ledger"
+	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/record/seccomp"
 	"github.com/reprise-dev/reprise/internal/record/sites"
 	"github.com/reprise-dev/reprise/internal/trace"
@@ -195,5 +196,5 @@ func (s *space) unmap(threads []*thread) error {
 }
 
 func (t *thread) mayCall(nr uint64, args linux.Args) bool {
-	return !t.strict && seccomp.Verdict(t.filters, t.space.gate()+syscallLen, nr, args) == unix.SECCOMP_RET_ALLOW
+	return !t.strict && seccomp.Verdict(t.filters, t.space.gate()+proc.SyscallLen, nr, args) == unix.SECCOMP_RET_ALLOW
 }

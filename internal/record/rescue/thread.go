@@ -11,6 +11,7 @@ import (
 	"github.com/reprise-dev/reprise/internal/linux"
 	"github.com/reprise-dev/reprise/internal/record/ledger"
 	"github.com/reprise-dev/reprise/internal/record/outputs"
+	"github.com/reprise-dev/reprise/internal/record/proc"
 	"github.com/reprise-dev/reprise/internal/tracee"
 )
 
@@ -153,7 +154,7 @@ func (t *thread) parking() (why agent.Parking, result int64, parked bool, err er
 		return agent.ParkedBySignal, 0, true, nil
 	case pc == gates.Landing:
 		return agent.ParkedAfterCall, t.result(), true, nil
-	case pc == gates.Landing-syscallLen: // the kernel is restarting the call
+	case pc == gates.Landing-proc.SyscallLen: // the kernel is restarting the call
 		return agent.ParkedAfterCall, linux.RestartNoIntr, true, nil
 	}
 	for {
@@ -166,8 +167,6 @@ func (t *thread) parking() (why agent.Parking, result int64, parked bool, err er
 		}
 	}
 }
-
-const syscallLen = 2
 
 // run lets the thread go on from regs, until its next call or for a moment.
 func (t *thread) run() error {
